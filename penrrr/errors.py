@@ -1,0 +1,37 @@
+"""The package's error and warnings."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Data, a formula or an option that penrrr cannot use. The message gives the cause."""
+
+
+class PenrrrWarning(UserWarning):
+    """The base of every warning from penrrr."""
+
+
+class DataWarning(PenrrrWarning):
+    """The fit ran, but something in the data deserves a look."""
+
+
+class ConvergenceWarning(PenrrrWarning):
+    """A fit stopped before it met its tolerance."""
+
+
+def warn(message: str, category: type[PenrrrWarning] = DataWarning) -> None:
+    """Warn at the user's line, however deep inside the package the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] == "penrrr":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    by_lower = {str(each).lower(): each for each in known}
+    near = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower[near[0]]!r}?" if near else ""

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("the real data sets in ../shared are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def yeast(shared):
+    frame = pd.read_csv(shared / "data" / "yeast.csv", index_col="gene")
+    return frame.rename(columns={name: f"Y{k + 1}" for k, name in enumerate(frame.columns[:18])})
