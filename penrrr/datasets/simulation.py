@@ -1,0 +1,253 @@
+"""The generator of Jung and Park's simulation study, with more families and correlations."""
+
+import numbers
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import matmul_toeplitz
+
+from penrrr.errors import InputError, suggest
+
+# The linear predictor's SD, as a root mean square over the responses: a clear signal that
+# neither separates the classes nor lets a few huge counts rule the likelihood.
+SPREAD = {"poisson": 0.7, "negbin": 0.7, "binomial": 1.5, "multinomial": 1.5}
+COUNTS = ("poisson", "negbin")
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """The model that simulated data came from.
+
+    Attributes
+    ----------
+    coef : DataFrame
+        The p × q coefficients BAᵀ, on the scale of the linear predictor.
+    B, A : DataFrame
+        The p × rank and q × rank factors as drawn. Unlike a fit's, A is not orthonormal.
+    selected : list of str
+        The predictors whose rows are not zero.
+    rank : int
+        The rank of `coef`.
+
+    Examples
+    --------
+    >>> from penrrr.datasets import simulate
+    >>> _, truth = simulate(p0=2)
+    >>> truth.selected, truth.rank
+    (['X1', 'X2'], 2)
+    """
+
+    coef: pd.DataFrame
+    B: pd.DataFrame
+    A: pd.DataFrame
+    selected: list[str]
+    rank: int
+
+
+def simulate(
+    n: int = 100,
+    p: int = 30,
+    q: int = 10,
+    rank: int | None = None,
+    p0: int | None = None,
+    rho_x: float = 0.0,
+    rho_e: float = 0.0,
+    sigma2: float = 3.0,
+    seed: int | np.random.Generator | None = 0,
+    *,
+    correlation: str = "equal",
+    snr: float | None = None,
+    family: str = "gaussian",
+    mean: float | None = None,
+) -> tuple[pd.DataFrame, Truth]:
+    """Draw data from a row-sparse reduced-rank model, Y = XBAᵀ + E.
+
+    X is normal with unit variances. A, and the first `p0` rows of B, are standard normal; the
+    other rows of B are zero. The defaults give case 1 of Jung and Park's study.
+
+    Parameters
+    ----------
+    n, p, q : int
+        The numbers of rows, predictors and responses (classes, for ``"multinomial"``).
+    rank : int, optional
+        The rank of the coefficients: 3, or the most that `p0` and `q` allow if that is less.
+    p0 : int, optional
+        The number of true predictors: 10, but at least `rank` and at most `p`. With 0 the
+        responses are pure noise, and the true rank is 0.
+    rho_x, rho_e : float
+        The correlation among the predictors, and among the Gaussian errors.
+    sigma2 : float
+        The variance of the Gaussian errors.
+    seed : int, Generator or None
+        Passed to `numpy.random.default_rng`.
+    correlation : {"equal", "ar1"}
+        Columns i and j, of X and of E alike, have correlation ρ, or ρ to the power ``|i − j|``.
+    snr : float, optional
+        The signal's total variance over the Gaussian errors'. It replaces `sigma2`.
+    family : {"gaussian", "poisson", "negbin", "binomial", "multinomial"}
+        Outside the Gaussian family, B is scaled so that the linear predictor has an SD of 0.7
+        (counts, log link) or 1.5 (classes, logit link), as a root mean square over the
+        responses. The negative binomial's variance is μ + μ² / 2.
+    mean : float, optional
+        The mean of each count response; 2 if not given.
+
+    Returns
+    -------
+    data : DataFrame
+        Float columns ``Y1``…``Yq`` and ``X1``…``Xp``. For ``"multinomial"`` the response is one
+        categorical column ``Y``, with classes ``c1``…``cq``.
+    truth : Truth
+        The coefficients and the true predictors.
+
+    Examples
+    --------
+    >>> from penrrr.datasets import simulate
+    >>> data, truth = simulate(n=50, p=4, q=2)
+    >>> list(data.columns), truth.coef.shape, truth.rank
+    (['Y1', 'Y2', 'X1', 'X2', 'X3', 'X4'], (4, 2), 2)
+    """
+    _check_choice("family", family, ["gaussian", *SPREAD])
+    _check_choice("correlation", correlation, ["equal", "ar1"])
+    classes = family == "multinomial"
+    for name, count, least in [("n", n, 1), ("p", p, 1), ("q", q, 1 + classes)]:
+        _check_count(name, count, least)
+    rank, p0 = _rank_and_support(rank, p0, p, q - classes)
+    _check_correlation("rho_x", rho_x, p, correlation)
+    _check_correlation("rho_e", rho_e, q, correlation)
+    _check_noise(family, p0, rho_e, sigma2, snr, mean)
+
+    # One array, a variable to a row, is filled in place and becomes the frame without a copy.
+    block = np.empty((p if classes else q + p, n))
+    Y, X = block[:-p], block[-p:]
+    rng = np.random.default_rng(seed)
+    B = np.zeros((p, rank))
+    B[:p0] = rng.standard_normal((p0, rank))
+    A = rng.standard_normal((q, rank))
+    if classes:
+        A -= A.mean(axis=0)  # only differences between classes can be identified
+    _fill_normal(X, rho_x, correlation, rng)
+
+    variance = _signal_variance(B[:p0], A, rho_x, correlation)
+    if family in SPREAD and p0:
+        factor = SPREAD[family] ** 2 / variance.mean()
+        B *= np.sqrt(factor)
+        variance *= factor
+    scores = B[:p0].T @ X[:p0]
+
+    if family == "gaussian":
+        _fill_normal(Y, rho_e, correlation, rng)
+        Y *= np.sqrt(sigma2 if snr is None else variance.mean() / snr)
+    for k, y in enumerate(Y):
+        eta = A[k] @ scores
+        if family == "gaussian":
+            y += eta
+        elif family == "binomial":
+            y[:] = rng.logistic(size=n) < eta
+        else:
+            mu = (mean or 2.0) * np.exp(eta - variance[k] / 2)  # E exp(η) = exp(var / 2)
+            y[:] = rng.poisson(mu * rng.gamma(2.0, 0.5, n) if family == "negbin" else mu)
+
+    predictors, responses = _names("X", p), _names("c" if classes else "Y", q)
+    data = pd.DataFrame(block.T, columns=responses[: len(Y)] + predictors, copy=False)
+    if classes:
+        data.insert(0, "Y", pd.Categorical.from_codes(_draw_classes(A, scores, rng), responses))
+    components = pd.RangeIndex(1, rank + 1, name="component")
+    return data, Truth(
+        coef=pd.DataFrame(B @ A.T, predictors, responses, copy=False),
+        B=pd.DataFrame(B, predictors, components),
+        A=pd.DataFrame(A, responses, components),
+        selected=predictors[:p0],
+        rank=rank,
+    )
+
+
+def _names(stem: str, count: int) -> list[str]:
+    return [f"{stem}{k + 1}" for k in range(count)]
+
+
+def _fill_normal(Z: np.ndarray, rho: float, correlation: str, rng: np.random.Generator) -> None:
+    """Fill the rows of Z with correlated standard normal variables, in place."""
+    rng.standard_normal(out=Z)
+    if rho and correlation == "ar1":
+        Z[1:] *= np.sqrt(1 - rho**2)
+        for before, row in pairwise(Z):
+            row += rho * before
+    elif rho:
+        # The correlation matrix has one eigenvalue along the mean, and 1 − ρ across it.
+        along, across = np.sqrt(1 + (len(Z) - 1) * rho), np.sqrt(1 - rho)
+        shared = (along - across) * Z.mean(axis=0)
+        Z *= across
+        Z += shared
+
+
+def _signal_variance(B: np.ndarray, A: np.ndarray, rho: float, correlation: str) -> np.ndarray:
+    """The diagonal of ABᵀΣBAᵀ. Both kinds of Σ are Toeplitz, so neither is formed."""
+    if not B.size:
+        return np.zeros(len(A))
+    lags = np.arange(len(B))
+    first_column = float(rho) ** (lags if correlation == "ar1" else np.minimum(lags, 1))
+    return np.sum((A @ (B.T @ matmul_toeplitz(first_column, B))) * A, axis=1)
+
+
+def _draw_classes(A: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Softmax draws by the Gumbel maximum, a class at a time so that no n × q array is held."""
+    n = scores.shape[1]
+    codes, best = np.zeros(n, dtype=int), np.full(n, -np.inf)
+    for k, row in enumerate(A):
+        utility = row @ scores + rng.gumbel(size=n)
+        codes[utility > best] = k
+        best = np.maximum(best, utility)
+    return codes
+
+
+def _rank_and_support(rank: int | None, p0: int | None, p: int, most: int) -> tuple[int, int]:
+    """Fill in the defaults. `most` is the highest rank that the responses allow."""
+    if rank is not None:
+        _check_count("rank", rank, 0 if p0 == 0 else 1)
+    if p0 is None:
+        p0 = min(max(10, rank or 0), p)
+    _check_count("p0", p0, 0)
+    if p0 > p:
+        raise InputError(f"p0={p0} true predictors do not fit among p={p}. Use at most {p}.")
+    most = min(most, p0)
+    if rank is None or p0 == 0:
+        return min(3, most), p0
+    if rank > most:
+        raise InputError(f"rank={rank} is impossible: p0 and q allow at most {most}.")
+    return rank, p0
+
+
+def _check_choice(name: str, value: str, known: Collection[str]) -> None:
+    if value not in known:
+        choices = ", ".join(map(repr, known))
+        raise InputError(f"Unknown {name} {value!r}: use one of {choices}.{suggest(value, known)}")
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
+
+
+def _check_correlation(name: str, rho: float, size: int, correlation: str) -> None:
+    low = -1 / max(size - 1, 1) if correlation == "equal" else -1
+    if not isinstance(rho, numbers.Real) or not low < rho < 1:
+        raise InputError(f"{name} must lie strictly between {low:.3g} and 1, not {rho!r}.")
+
+
+def _check_noise(
+    family: str, p0: int, rho_e: float, sigma2: float, snr: float | None, mean: float | None
+) -> None:
+    if not isinstance(sigma2, numbers.Real) or not 0 <= sigma2 < np.inf:
+        raise InputError(f"sigma2 must be a finite number of at least 0, not {sigma2!r}.")
+    for name, value in [("snr", snr), ("mean", mean)]:
+        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < np.inf):
+            raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
+    if family != "gaussian" and (rho_e or snr):
+        raise InputError(f"rho_e and snr describe Gaussian errors. Leave them out for {family!r}.")
+    if mean and family not in COUNTS:
+        raise InputError(f"mean is the mean of counts. Leave it out for {family!r}.")
+    if snr and not p0:
+        raise InputError("With p0=0 there is no signal for snr to refer to. Give sigma2 instead.")
