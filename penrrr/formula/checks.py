@@ -1,0 +1,100 @@
+"""Signs that a column is not what it seems, and the limits on a design's size."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from penrrr.errors import InputError
+
+MAX_TERMS = 1_000_000  # made by one product of terms
+MAX_CELLS = 2**30  # in the columns that a formula adds to the data's own: 8 GiB
+MAX_LEVELS = 5_000
+
+_NUMBER = re.compile(r"\s*[<>$€£]?\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*%?\s*")
+_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
+_BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "nd"}
+
+
+def written(name: str) -> str:
+    """A column's name as a formula needs it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
+def row_label(index: pd.Index, row: Any) -> str:
+    return repr(index[[int(row)]].tolist()[0])
+
+
+def _mostly(pattern: re.Pattern, values: Iterable[Any]) -> bool:
+    texts = [text for text in map(str, values) if text.strip().lower() not in _BLANKS]
+    return bool(texts) and 2 * sum(bool(pattern.fullmatch(t)) for t in texts) > len(texts)
+
+
+def _offender(values: Iterable[Any]) -> Any:
+    """The value that kept a column from being read as numbers."""
+    series = pd.Series(list(values), dtype=object)
+    unread = series[pd.to_numeric(series, errors="coerce").isna()]
+    return (unread if len(unread) else series).iloc[0]
+
+
+def refuse_text(name: str, values: Iterable[Any], remedy: str = "") -> NoReturn:
+    """Raise for a column that must hold numbers."""
+    raise InputError(
+        f"{name!r} must hold numbers, but it holds text or labels such as {_offender(values)!r}. "
+        f"Convert it with pd.to_numeric{remedy}."
+    )
+
+
+def refuse_numbers_as_text(name: str, values: Iterable[Any]) -> None:
+    if _mostly(_NUMBER, values) and not _mostly(_DATE, values):
+        raise InputError(
+            f"{name!r} holds numbers as text, such as {_offender(values)!r}. Convert it with "
+            f"pd.to_numeric, or write C({written(name)}) if these are categories."
+        )
+
+
+def refuse_date(name: str) -> NoReturn:
+    raise InputError(
+        f"Column {name!r} holds dates or times. Write `- {name}` in the formula to leave it out, "
+        f"convert it to numbers, or write C({written(name)}) for a level per value."
+    )
+
+
+def refuse_identifier(name: str, levels: list[Any], rows: int) -> None:
+    """Raise if a text column that `.` picked up is a date or names the rows."""
+    if _mostly(_DATE, levels):
+        refuse_date(name)
+    if rows > 4 and len(levels) > 0.9 * rows:
+        raise InputError(
+            f"Column {name!r} looks like an id: it has {len(levels):,} different values in "
+            f"{rows:,} rows. Write `- {name}` in the formula to leave it out, or make it the index."
+        )
+
+
+def check_size(rows: int, columns: int, terms: int = 0) -> None:
+    """Refuse a design whose added columns would not fit in memory."""
+    if terms > MAX_TERMS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"The design is too large: the formula makes {columns:,} columns, which for {rows:,} "
+            f"rows take {8 * rows * columns / 2**30:,.1f} GiB of memory. The limits are "
+            f"{MAX_TERMS:,} terms and {8 * MAX_CELLS // 2**30} GiB. Use fewer interactions."
+        )
+
+
+def check_range(name: str, kind: str, values: np.ndarray, index: pd.Index) -> None:
+    """Raise if a response has a value that its family cannot take. NaN passes."""
+    need, outside = {
+        "count": ("counts (whole numbers from 0)", lambda y: (y < 0) | (np.floor(y) < y)),
+        "binary": ("values between 0 and 1", lambda y: (y < 0) | (y > 1)),
+        "positive": ("positive values", lambda y: y <= 0),
+        "nonnegative": ("values that are not negative", lambda y: y < 0),
+    }[kind]
+    if len(rows := np.flatnonzero(outside(values))):
+        value = values[rows[0]]
+        fault = "negative " if value < 0 else "fractional " if kind == "count" else ""
+        raise InputError(
+            f"The family of response {name!r} needs {need}, but row {row_label(index, rows[0])} "
+            f"has the {fault}value {value:.15g}. Correct the data or choose another family."
+        )

@@ -1,0 +1,250 @@
+"""A formula's text to lists of terms: patsy's grammar, with `.`, `...` and backticks.
+
+patsy parses. The tree is expanded here, because patsy's expansion recurses once per term and
+takes quadratic time.
+"""
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain, combinations, pairwise
+from tokenize import TokenError
+from typing import Any
+
+from patsy import EvalEnvironment, PatsyError
+from patsy.parse_formula import parse_formula
+
+from penrrr.errors import InputError, warn
+from penrrr.formula.checks import check_size
+from penrrr.formula.expression import Expression, per_row, python_tree, quoted_name
+from penrrr.formula.table import Table, by_label
+
+Term = tuple[str, ...]  # the labels of its factors
+
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_QUOTED = re.compile(rf"`([^`]*)`|{_STRING}|…")
+_TILDE = re.compile(rf"{_STRING}|[~()\[\]]")
+_BARE = re.compile(r"[^\W\d][\w.]*|\.|\.\.\.")
+_NUMBERED = re.compile(r"(.*?)(\d+)")
+
+
+def unquote(text: str) -> str:
+    """Backticks as Q(), so that a name is never read as code."""
+
+    def replace(match: re.Match) -> str:
+        return f"Q({match[1]!r})" if match[1] is not None else {"…": "..."}.get(match[0], match[0])
+
+    return _QUOTED.sub(replace, text)
+
+
+def split(formula: Any) -> tuple[str, str]:
+    """The two sides of a formula."""
+    if not isinstance(formula, str):
+        raise InputError(f"The formula must be text like 'Y1 + Y2 ~ .', not {type(formula)}.")
+    text, depth, tildes = unquote(formula), 0, []
+    for match in _TILDE.finditer(text):
+        depth += (match[0] in "([") - (match[0] in ")]")
+        if match[0] == "~" and depth == 0:
+            tildes.append(match.start())
+    if len(tildes) != 1 or not text[: tildes[0]].strip() or not text[tildes[0] + 1 :].strip():
+        raise InputError(
+            "A formula needs responses, one ~ and predictors, as in 'Y1 + Y2 ~ .', with its "
+            "brackets closed."
+        )
+    return text[: tildes[0]], text[tildes[0] + 1 :]
+
+
+def key(term: Term) -> Term:
+    """What a:b and b:a share."""
+    return term if len(term) == 1 else tuple(sorted(term))
+
+
+class Reader:
+    """Reads lists of terms against one table, and keeps the expressions it meets."""
+
+    def __init__(self, table: Table, env: EvalEnvironment, in_memory: bool) -> None:
+        self.table, self.env = table, env
+        self.rows = table.n if in_memory else None
+        self.columns = table.names  # without vectors taken from the caller's scope
+        self.expressions: dict[str, Expression] = {}
+        self.named: set[str] = set()  # the columns written out in the last side read
+        self.dot: list[str] | None = None  # what `.` stood for there
+        self._taken: set[str] = set()
+
+    def side(self, text: str, taken: Iterable[str]) -> tuple[list[Term], bool]:
+        """The terms, and whether the intercept stays. `.` skips the columns ``taken``."""
+        self.named, self.dot, self._taken = set(), None, set(taken)
+        terms, intercept = self._sum(_summands(text))
+        return terms, intercept is not False
+
+    def factor(self, text: str) -> str:
+        """The label of a column or Python expression."""
+        if text not in self.table.where:
+            if text.isidentifier():
+                self._from_scope(text)
+            elif (name := quoted_name(python_tree(text))) is not None:
+                text = name
+                self._from_scope(text)
+            else:
+                return self._expression(text)
+        self.named.add(text)
+        return text
+
+    def _from_scope(self, name: str) -> None:
+        """Make a per-row vector of the caller's a column, so that it shares the rows' mask."""
+        if name in self.table.where:
+            return
+        values = self.env.namespace.get(name)
+        if not per_row(name, values, self.rows):
+            self.table.unknown(name)
+        if hasattr(values, "iloc"):
+            values = by_label(values, self.table.index, name).array
+        self.table = self.table.with_column(name, values)
+
+    def _expression(self, text: str) -> str:
+        expression = Expression.read(text, self.table, self.env, self.rows)
+        for name in expression.columns:
+            self._from_scope(name)
+        known = self.expressions.setdefault(expression.label, expression)
+        same = (known.code, known.columns) == (expression.code, expression.columns)
+        if not same or expression.label in self.table.where:
+            raise InputError(f"{expression.label!r} has two meanings here. Rename the column.")
+        self.named.update(expression.columns)
+        return expression.label
+
+    def _sum(self, summands: list[tuple[str, Any]]) -> tuple[list[Term], bool | None]:
+        terms: dict[Term, Term] = {}
+        intercept = None
+        for k, (sign, node) in enumerate(summands):
+            if _text(node) in ("0", "1"):
+                intercept = (_text(node) == "1") == (sign == "+")
+                continue
+            if _text(node) == "...":
+                found = self._between(summands[max(k - 1, 0) : k + 2])
+            elif _text(node) is None and node.type in "+-":
+                found, inner = self._sum(_flatten(node))
+                intercept = intercept if inner is None else inner == (sign == "+")
+            else:
+                found = self._expand(node)
+            for term in found:
+                if sign == "+":
+                    terms.setdefault(key(term), term)
+                else:
+                    terms.pop(key(term), None)
+        return list(terms.values()), intercept
+
+    def _expand(self, node: Any) -> list[Term]:
+        text = _text(node)
+        if text == ".":
+            self.dot = [name for name in self.columns if name not in self._taken]
+            return list(zip(self.dot))
+        if text == "..." or (text is not None and not isinstance(node, str) and _is_number(node)):
+            raise InputError(f"{text} cannot stand there in a formula. For arithmetic, use I().")
+        if text is not None and re.match(r"cbind\s*\(", text):
+            call = python_tree(text)
+            parts = [ast.unparse(part) for part in getattr(call, "args", [])]
+            return self._sum([("+", part) for part in parts])[0]
+        if text is not None:
+            return [(self.factor(text),)]
+        if node.type in "+-":
+            return self._sum(_flatten(node))[0]
+        if node.type == "~":
+            raise InputError("A formula has one ~, and covariates have none.")
+        left = self._expand(node.args[0])
+        if node.type == "**":
+            return self._power(left, _text(node.args[1]) or "")
+        right = self._expand(node.args[1])
+        outer = [_merge(left)] if node.type == "/" else left
+        self._check(len(outer) * len(right))
+        products = [_merge((a, b)) for a in outer for b in right]
+        return _unique({":": [], "/": left, "*": left + right}[node.type] + products)
+
+    def _power(self, terms: list[Term], power: str) -> list[Term]:
+        if not power.isdecimal() or int(power) < 1:
+            raise InputError("** needs a positive whole number. For a power, write I(x**0.5).")
+        degrees = range(1, min(int(power), len(terms)) + 1)
+        count = 0
+        for degree in degrees:
+            count += math.comb(len(terms), degree)
+            self._check(count)
+        return _unique(_merge(some) for degree in degrees for some in combinations(terms, degree))
+
+    def _check(self, terms: int) -> None:
+        dense = self.rows and not self.table.sparse
+        check_size(self.table.n if dense else 0, terms, terms)
+
+    def _between(self, around: list[tuple[str, Any]]) -> list[Term]:
+        """The columns that `first + ... + last` stands for."""
+        texts = [_text(node) for _, node in around]
+        ends = [self.factor(text) for text in texts[::2] if text and text.strip(".")]
+        alike = len({sign for sign, _ in around}) == 1
+        if len(ends) != 2 or not alike or not self.table.where.keys() >= set(ends):
+            raise InputError("... needs a column on each side, as in 'Y1 + ... + Y18'.")
+        names = _run(ends[0], ends[1], self.columns)
+        self.named.update(names)
+        return list(zip(names))
+
+
+def _run(first: str, last: str, columns: list[str]) -> list[str]:
+    start, stop = _NUMBERED.fullmatch(first), _NUMBERED.fullmatch(last)
+    if not (start and stop and start[1] == stop[1]):
+        if first not in columns or last not in columns[columns.index(first) :]:
+            raise InputError(f"In {first} + ... + {last}, {last!r} must follow {first!r} in data.")
+        return columns[columns.index(first) : columns.index(last) + 1]
+    stem, (low, high) = start[1], sorted([int(start[2]), int(stop[2])])
+    tails = (name[len(stem) :] for name in columns if name.startswith(stem))
+    run = sorted((int(t), stem + t) for t in tails if t.isdecimal() and low <= int(t) <= high)
+    steps = [b - a for (a, _), (b, _) in pairwise(run)]
+    step = min(steps, default=0)
+    if step and 2 * steps.count(step) >= len(steps) and not any(s % step for s in steps):
+        gaps = [number + step for (number, _), s in zip(run, steps) if s > step]
+        if gaps:
+            absent = f"{stem}{gaps[0]:0{len(run[0][1]) - len(stem)}}"
+            warn(f"{first} + ... + {last} has a gap: the data has no column {absent!r}.")
+    return [name for _, name in run][:: 1 if int(start[2]) == low else -1]
+
+
+def _summands(text: str) -> list[tuple[str, Any]]:
+    names = [name.strip() for name in text.split("+")]
+    if all(map(_BARE.fullmatch, names)):  # nothing to parse, which is the usual case
+        return [("+", name) for name in names]
+    try:
+        return _flatten(parse_formula(f"~ {text}").args[0])
+    except (PatsyError, SyntaxError, TokenError, AssertionError) as error:
+        raise InputError(
+            f"The formula cannot be read: {error}\nPut unusual column names in backticks."
+        ) from None
+
+
+def _flatten(node: Any) -> list[tuple[str, Any]]:
+    """A chain of + and - as (sign, operand) pairs, without recursion."""
+    summands = []
+    while node.type in "+-" and len(node.args) == 2:
+        summands.append((node.type, node.args[1]))
+        node = node.args[0]
+    summands.append((node.type, node.args[0]) if node.type in "+-" else ("+", node))
+    return summands[::-1]
+
+
+def _text(node: Any) -> str | None:
+    """A leaf as it was typed, and None for an operator."""
+    if isinstance(node, str):
+        return node
+    return None if node.args else node.token.origin.relevant_code().strip()
+
+
+def _is_number(node: Any) -> bool:
+    # patsy takes the names inf and nan for numbers too.
+    return node.type != "PYTHON_EXPR" and not node.token.extra.isidentifier()
+
+
+def _merge(terms: Sequence[Term]) -> Term:
+    return tuple(dict.fromkeys(chain.from_iterable(terms)))
+
+
+def _unique(terms: Iterable[Term]) -> list[Term]:
+    found: dict[Term, Term] = {}
+    for term in terms:
+        found.setdefault(key(term), term)
+    return list(found.values())

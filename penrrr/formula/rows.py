@@ -1,0 +1,152 @@
+"""One mask for all: which rows a fit can use."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penrrr.errors import InputError, warn
+from penrrr.formula.checks import row_label
+from penrrr.formula.factor import Value, refuse_infinite
+from penrrr.formula.table import Table, spans
+from penrrr.formula.terms import Terms
+
+
+@dataclass
+class Source:
+    """The rows as they came. With a formula, the tables are one and the same."""
+
+    tables: dict[str, Table]  # under "y", "x", "u" and "offset"
+    weights: np.ndarray | None = None
+    groups: pd.Series | None = None
+
+
+@dataclass
+class Selection:
+    """The usable rows of a source, and what was computed on the way to them."""
+
+    source: Source
+    keep: np.ndarray
+    values: dict[str, dict[str, Value]]
+    blocks: dict[str, np.ndarray] = field(default_factory=dict)  # finished, but with every row
+    holes: Counter = field(default_factory=Counter)  # missing cells by column
+    n_dropped: int = 0
+
+
+def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
+    """Find the rows with positive weight and no missing value."""
+    index = source.tables["x"].index
+    wanted = np.ones(len(index), bool) if source.weights is None else source.weights != 0
+    found = Selection(source, wanted.copy(), {part: {} for part in lists})
+
+    def holes(names: list[str], rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Record the missing ``cells`` of ``rows``, and count them by row."""
+        rows, cells = rows[wanted[rows]], cells[wanted[rows]]
+        counts = cells.sum(0)
+        found.holes.update({names[j]: int(counts[j]) for j in np.flatnonzero(counts)})
+        by_row = np.zeros(len(index), int)
+        by_row[rows] = cells.sum(1)
+        return by_row
+
+    def scan(block: np.ndarray, names: list[str]) -> Any:
+        # A row's sum is finite unless the row needs a closer look.
+        with np.errstate(all="ignore"):
+            suspects = np.flatnonzero(~np.isfinite(block @ np.ones(len(names))) & wanted)
+        count: Any = 0
+        for span in spans(len(suspects), len(names)):
+            cells = block[suspects[span]]
+            refuse_infinite(cells, names, index[suspects[span]])
+            count = count + holes(names, suspects[span], np.isnan(cells))
+        return count
+
+    def flag(name: str, absent: np.ndarray) -> np.ndarray:
+        return holes([name], np.flatnonzero(absent), absent[absent, None])
+
+    for part, terms in lists.items():
+        table, names = source.tables[part], terms.plain
+        lacking: Any = 0
+        if part == "x" and table.is_sparse(names):
+            stored = table.compressed(names)
+            odd = np.flatnonzero(~np.isfinite(stored.data))
+            for j in np.unique(np.searchsorted(stored.indptr, odd, side="right") - 1):
+                lacking = lacking + scan(stored[:, [j]].toarray(), [names[j]])
+        elif terms.simple and names:
+            found.blocks[part] = table.floats(names, copy=True)
+            lacking = scan(found.blocks[part], names)
+        else:
+            for span in spans(len(names), table.n):
+                lacking = lacking + scan(table.floats(names[span]), names[span])
+        for label, factor in terms.factors.items():
+            if factor.passes:
+                absent = ~factor.inputs(table, wanted, training=True)[0]
+            else:
+                value = found.values[part][label] = factor.evaluate(table, wanted)
+                cells = pd.isna(value.data)
+                absent = cells.any(1) if cells.ndim == 2 else cells
+                if cells.ndim == 2:
+                    refuse_infinite(value.data, [label] * cells.shape[1], index)
+            lacking = lacking + flag(label, absent)
+        observed = part == "y" and missing == "observed"
+        found.keep &= lacking < (len(terms.terms) if observed else 1)
+    if source.weights is not None:
+        found.keep &= scan(source.weights[:, None], ["weights"]) == 0
+        if len(negative := np.flatnonzero(source.weights < 0)):
+            raise InputError(
+                f"weights cannot be negative, but row {row_label(index, negative[0])} has "
+                f"{source.weights[negative[0]]:g}."
+            )
+    if source.groups is not None:
+        found.keep &= flag("groups", source.groups.isna().to_numpy()) == 0
+    dropped = np.flatnonzero(wanted & ~found.keep)
+    found.n_dropped = len(dropped)
+    if missing == "raise" and found.n_dropped:
+        raise InputError(
+            f"Values are missing in {_worst(found)}, first in row {row_label(index, dropped[0])}. "
+            "Fill them in, or pass missing='drop'."
+        )
+    return found
+
+
+def _worst(found: Selection) -> str:
+    return ", ".join(f"{name!r} ({count:,})" for name, count in found.holes.most_common(3))
+
+
+def review(found: Selection) -> None:
+    """Raise or warn about the missing values of a whole data set."""
+    wanted = int(found.keep.sum()) + found.n_dropped
+    if not wanted:
+        raise InputError(
+            "No rows are left: all weights are 0." if len(found.keep) else "The data has no rows."
+        )
+    for name, count in found.holes.most_common(1):
+        if count == wanted:
+            raise InputError(
+                f"{name!r} is missing in every row. Fill it in, or leave it out (`- {name}`)."
+            )
+    if found.n_dropped == wanted:
+        raise InputError(
+            f"No rows are left: each has a missing value, most often in {_worst(found)}. "
+            "Fill those columns in or leave them out."
+        )
+    if 10 * found.n_dropped > wanted:
+        warn(
+            f"{found.n_dropped:,} of {wanted:,} rows were dropped for missing values, most often "
+            f"in {_worst(found)}."
+        )
+
+
+def compact(block: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """The kept rows of a private array, moved up within its own memory."""
+    if keep.all() and (block.flags.c_contiguous or block.flags.f_contiguous):
+        return block
+    rows, width = np.flatnonzero(keep), block.shape[1]
+    if not block.flags.f_contiguous:
+        for span in spans(len(rows), width):
+            block[span] = block[rows[span]]
+        return np.ascontiguousarray(block[: len(rows)])
+    out = block.ravel("F")[: len(rows) * width].reshape((len(rows), width), order="F")
+    for span in spans(width, len(block)):
+        out[:, span] = block.T[span].take(rows, axis=1).T
+    return out

@@ -1,0 +1,110 @@
+"""The checked arrays of a fit."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from penrrr.errors import InputError, suggest
+from penrrr.formula.design import Design
+from penrrr.formula.labels import decode_labels, encode_labels
+from penrrr.formula.table import Table, by_label
+
+_ARRAYS = ("Y", "U", "weights", "offset", "groups", "keep")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """The rows that a fit uses, as float64 arrays that share no memory with the caller's.
+
+    Examples
+    --------
+    >>> from penrrr.formula import from_formula
+    >>> data = {"y": [1, 2, 4], "x": [0.5, 0.1, 0.2], "w": [1, 0, 2], "fold": ["a", "b", "c"]}
+    >>> sample = from_formula("y ~ x", data, weights="w")
+    >>> sample.X.ravel(), sample.align("fold", "cv")
+    (array([0.5, 0.2]), array(['a', 'c'], dtype=object))
+    """
+
+    design: Design
+    Y: np.ndarray
+    X: Any
+    U: np.ndarray
+    weights: np.ndarray | None
+    offset: np.ndarray | None
+    groups: np.ndarray | None
+    index: pd.Index
+    n_dropped: int
+    notes: list[str]
+    keep: np.ndarray  # which of the original rows these are
+    full_index: pd.Index
+    response_reads: list[str] = field(default_factory=list)
+    frame: pd.DataFrame | None = None  # a view of the caller's data, for `align`
+
+    def reserved_ok(self, name: Any) -> bool:
+        """Whether a column is neither a predictor nor a response."""
+        return str(name) not in self.response_reads and str(name) not in self.design.x.reads
+
+    def align(self, values: Any, option: str) -> np.ndarray:
+        """A column's name, a Series or an array, as values over the kept rows."""
+        if isinstance(values, str):
+            return self._column(values, option)
+        if isinstance(values, pd.Series):
+            if values.index.equals(self.full_index):
+                return values.to_numpy()[self.keep]
+            return by_label(values, self.index, option).to_numpy()
+        array = np.asarray(values)
+        if array.shape == self.keep.shape:
+            return array[self.keep]
+        if array.shape != self.index.shape:
+            raise InputError(
+                f"{option} needs one value for each of the {len(self.keep):,} rows, but its shape "
+                f"is {array.shape}."
+            )
+        return array
+
+    def _column(self, name: str, option: str) -> np.ndarray:
+        table = Table(pd.DataFrame() if self.frame is None else self.frame)
+        if name in table.where:
+            return table.column(name).to_numpy()[self.keep]
+        design = self.design
+        held = (design.columns, self.X), (design.responses, self.Y)
+        for names, matrix in (*held, (design.covariate_columns, self.U)):
+            if name in names:
+                column = matrix[:, [names.get_loc(name)]]
+                return (column.toarray() if sparse.issparse(column) else column)[:, 0]
+        hint = suggest(name, [*table.names, *design.columns]) or " Pass its values instead."
+        raise InputError(f"{option}={name!r} is not a column that the model holds.{hint}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.frame is None:
+            return vars(self)
+        held = {*self.design.columns, *self.design.responses}
+        others = [j for j, name in enumerate(self.frame.columns) if str(name) not in held]
+        return vars(self) | {"frame": self.frame.iloc[:, others]}
+
+    def to_state(self) -> dict[str, Any]:
+        """The rows as nested JSON scalars and numeric arrays, without the design."""
+        X = self.X
+        if sparse.issparse(X):
+            X = {"data": X.data, "indices": X.indices, "indptr": X.indptr}
+        return {name: getattr(self, name) for name in _ARRAYS} | {
+            "X": X,
+            "index": encode_labels(self.full_index),
+            "n_dropped": self.n_dropped,
+            "notes": self.notes,
+            "response_reads": self.response_reads,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], design: Design) -> "Sample":
+        """The inverse of `to_state`."""
+        X, index = state["X"], decode_labels(state["index"])
+        if isinstance(X, dict):
+            shape = len(state["Y"]), len(design.columns)
+            X = sparse.csc_array((X["data"], X["indices"], X["indptr"]), shape=shape)
+        kept = index if state["keep"].all() else index[state["keep"]]
+        rest = {name: state[name] for name in (*_ARRAYS, "n_dropped", "notes", "response_reads")}
+        return cls(design=design, X=X, index=kept, full_index=index, **rest)

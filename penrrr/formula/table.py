@@ -1,0 +1,232 @@
+"""Columns by name, whatever holds them, read as float64 with as few copies as possible."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from penrrr.errors import InputError, suggest
+from penrrr.formula.checks import refuse_text
+
+CHUNK = 2**20  # cells in a temporary array
+
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_DATES = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    """Slices over ``count`` vectors of ``size`` cells, each small enough for a temporary."""
+    step = max(1, CHUNK // max(size, 1))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+class Table:
+    """A frame's columns under their names as text. The frame is only read."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+        self._name(list(map(str, frame.columns.tolist())), frame.index)
+        self.dtypes = frame.dtypes.tolist()
+        # Columns that numpy cannot cast by itself: text, categories, nullable and sparse ones.
+        self.special = {
+            name
+            for name, dtype in zip(self.names, self.dtypes)
+            if not (isinstance(dtype, np.dtype) and dtype.kind in "fiub")
+        }
+        self.sparse = {n for n in self.special if isinstance(self.dtype(n), pd.SparseDtype)}
+
+    def _name(self, names: list[str], index: pd.Index) -> None:
+        self.names, self.index, self.n = names, index, len(index)
+        self.where = dict(zip(names, range(len(names))))
+        self.repeated: set[str] = set()
+        if len(self.where) < len(names):
+            self.repeated = {name for name, count in Counter(names).items() if count > 1}
+
+    def dtype(self, name: str) -> Any:
+        return self.dtypes[self.where[name]]
+
+    def with_column(self, name: str, values: Any) -> "Table":
+        frame = self.frame.copy(deep=False)
+        frame[name] = values
+        return Table(frame)
+
+    def unknown(self, name: str) -> NoReturn:
+        raise InputError(f"The data has no column {name!r}.{suggest(name, self.names)}")
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        if self.repeated and (twice := self.repeated.intersection(names)):
+            raise InputError(f"Two columns are named {min(twice)!r}. Rename or drop one of them.")
+        try:
+            return list(map(self.where.__getitem__, names))
+        except KeyError as error:
+            absent = error.args[0]
+        self.unknown(absent)
+
+    def column(self, name: str) -> pd.Series:
+        return self.frame.iloc[:, self.positions([name])[0]]
+
+    def role(self, name: str) -> str:
+        """What a column holds: number, category, date or text."""
+        if name not in self.special or self.dtype(name).kind in "fiub":
+            return "number"
+        dtype = self.dtype(name)
+        if dtype.kind == "c":
+            raise InputError(f"Column {name!r} is complex. Use its real and imaginary parts.")
+        if isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary"):
+            return "category"
+        if dtype.kind in "mM":
+            return "date"
+        if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
+            return "text"
+        held = pd.api.types.infer_dtype(self.column(name).dropna().to_numpy(object))
+        return "number" if held in _NUMBERS else "date" if held in _DATES else "text"
+
+    def is_boolean(self, name: str) -> bool:
+        if name not in self.special:
+            return self.dtype(name).kind == "b"
+        return pd.api.types.infer_dtype(self.column(name).dropna().to_numpy(object)) == "boolean"
+
+    def vector(self, name: str) -> np.ndarray:
+        """One column as floats; perhaps a view."""
+        column = self.column(name)
+        if name not in self.special:
+            return column.to_numpy(float)
+        if self.role(name) == "number" and column.dtype.kind in "fiub":
+            return np.asarray(column.to_numpy(float, na_value=np.nan))
+        present = column.notna().to_numpy()
+        if self.role(name) != "number" and present.any():
+            refuse_text(name, column[present].unique())
+        values = np.full(self.n, np.nan)
+        values[present] = column[present].to_numpy(object)
+        return values
+
+    def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
+        """These columns as floats; with ``copy``, in one private and contiguous array."""
+        at = self.positions(names)
+        if not at or not self.special.isdisjoint(names):
+            out = np.empty((self.n, len(at)), order="F")
+            for j, name in enumerate(names):
+                out[:, j] = self.vector(name)
+            return out
+        if at == list(range(at[0], at[0] + len(at))):
+            return self.frame.iloc[:, at[0] : at[-1] + 1].to_numpy(float, copy=copy)
+        out = np.empty((self.n, len(at)), order="F")
+        for span in spans(len(at), self.n):
+            out[:, span] = self.frame.iloc[:, at[span]].to_numpy(float)
+        return out
+
+    def is_sparse(self, names: Sequence[str]) -> bool:
+        return bool(self.sparse) and not self.sparse.isdisjoint(names)
+
+    def compressed(self, names: Sequence[str]) -> sparse.csc_array:
+        """These columns as a private sparse array."""
+        rows, values = [np.empty(0, np.int32)], [np.empty(0)]
+        for name in names:
+            array = self.column(name).array
+            if name in self.sparse and not pd.isna(array.fill_value) and array.fill_value == 0:
+                rows.append(array.sp_index.to_int_index().indices)
+                values.append(array.sp_values.astype(float))
+            else:
+                dense = self.vector(name)
+                rows.append(np.flatnonzero(dense))
+                values.append(dense[rows[-1]])
+        parts = np.concatenate(values), np.concatenate(rows), np.cumsum(list(map(len, rows)))
+        return sparse.csc_array(parts, shape=(self.n, len(names)))
+
+
+class SparseTable(Table):
+    """A scipy.sparse matrix under the same interface."""
+
+    def __init__(self, matrix: Any, names: list[str], index: pd.Index) -> None:
+        self.matrix = sparse.csc_array(matrix)
+        self._name(names, index)
+        self.dtypes = [self.matrix.dtype] * len(names)
+        self.special, self.sparse = set(), set(names)
+
+    def column(self, name: str) -> pd.Series:
+        return pd.Series(self.floats([name])[:, 0], self.index)
+
+    def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
+        return self.compressed(names).toarray()
+
+    def compressed(self, names: Sequence[str]) -> sparse.csc_array:
+        part = self.matrix[:, self.positions(names)].astype(float, copy=False)
+        part.sum_duplicates()
+        return part
+
+
+def as_frame(data: Any, option: str) -> pd.DataFrame | None:
+    """Data with named columns as a pandas frame, and None for anything else."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if hasattr(data, "to_pandas"):
+        return pd.DataFrame(data.to_pandas())
+    if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
+        columns = dict(data) if isinstance(data, Mapping) else data
+        if isinstance(columns, dict) and all(map(pd.api.types.is_scalar, columns.values())):
+            columns = [columns]
+        try:
+            return pd.DataFrame(columns)
+        except ValueError as error:
+            raise InputError(f"{option} must hold 1-D columns of one length: {error}.") from None
+    return None
+
+
+def as_matrix(data: Any, option: str) -> Any:
+    """Unlabelled values as a 2-D array, dense or sparse."""
+    if not sparse.issparse(data):
+        if np.ma.isMaskedArray(data):
+            data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
+        try:
+            data = np.asarray(data)
+        except ValueError:
+            raise InputError(f"The rows of {option} differ in length.") from None
+    if data.ndim not in (1, 2):
+        raise InputError(f"{option} must have one or two dimensions, not {data.ndim}.")
+    if data.dtype.kind == "c":
+        raise InputError(f"{option} is complex. Use its real and imaginary parts.")
+    return data.reshape(-1, 1) if data.ndim == 1 else data
+
+
+def matrix_table(matrix: Any, names: list[str], index: pd.Index) -> Table:
+    if sparse.issparse(matrix):
+        return SparseTable(matrix, names, index)
+    return Table(pd.DataFrame(matrix, index, pd.Index(names, dtype=object), copy=False))
+
+
+def as_table(data: Any, option: str, stem: str, index: pd.Index | None = None) -> Table:
+    """A frame, Series or array as a table over ``index``. Unnamed columns are stem1, stem2..."""
+    if isinstance(data, pd.Categorical | pd.Index):
+        data = pd.Series(data, index if index is not None and len(index) == len(data) else None)
+    labelled = isinstance(data, pd.Series | pd.DataFrame)
+    if isinstance(data, pd.Series):
+        data = data.to_frame(f"{stem}1" if data.name is None else data.name)
+    frame = as_frame(data, option)
+    values = as_matrix(data, option) if frame is None else frame
+    index = pd.RangeIndex(values.shape[0]) if index is None else index
+    if labelled:
+        return Table(by_label(values, index, option))
+    if values.shape[0] != len(index):
+        raise InputError(f"{option} has {values.shape[0]} rows, but the data has {len(index)}.")
+    if frame is not None:
+        return Table(frame.set_axis(index))
+    return matrix_table(values, [f"{stem}{j + 1}" for j in range(values.shape[1])], index)
+
+
+def by_label(values: Any, index: pd.Index, option: str) -> Any:
+    """The rows of a Series or frame in the order of ``index``."""
+    if values.index.equals(index):
+        return values
+    remedy = "Give both the same index, or pass .to_numpy() to match the rows by position."
+    if not (values.index.is_unique and index.is_unique):
+        raise InputError(
+            f"The index of {option} differs from the data's, and labels repeat. {remedy}"
+        )
+    at = values.index.get_indexer(index)
+    if (at < 0).any():
+        absent = index[at < 0].tolist()[0]
+        raise InputError(f"{option} has no row labelled {absent!r}, as the data has. {remedy}")
+    return values.iloc[at]

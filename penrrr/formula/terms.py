@@ -1,0 +1,184 @@
+"""A list of terms and the matrix it makes from a table."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from itertools import chain, groupby, product
+from operator import mul
+from typing import Any
+
+import numpy as np
+import patsy
+from patsy.redundancy import pick_contrasts_for_term
+from scipy import sparse
+
+from penrrr.formula.factor import Factor, Value
+from penrrr.formula.parse import Term
+from penrrr.formula.table import Table, spans
+
+Coding = list[list[tuple[str, bool]]]  # per block of columns: its factors, and which have full rank
+
+
+@dataclass
+class Terms:
+    """Terms over numeric columns and ``factors``. Those with a factor have a coding."""
+
+    terms: list[Term]
+    factors: dict[str, Factor] = field(default_factory=dict)
+    codings: dict[int, Coding] = field(default_factory=dict)
+
+    @cached_property
+    def plain(self) -> list[str]:
+        """The numeric columns that are used as they are."""
+        labels = dict.fromkeys(chain.from_iterable(self.terms))
+        return [label for label in labels if label not in self.factors]
+
+    @cached_property
+    def simple(self) -> bool:
+        """Whether the matrix is just the plain columns."""
+        return not self.factors and max(map(len, self.terms), default=1) == 1
+
+    @cached_property
+    def reads(self) -> list[str]:
+        """Every column that is read, in order of first use."""
+        if not self.factors:
+            return self.plain
+        labels = dict.fromkeys(chain.from_iterable(self.terms))
+        columns = (self.factors[k].columns if k in self.factors else [k] for k in labels)
+        return list(dict.fromkeys(chain.from_iterable(columns)))
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return self.plain if self.simple else list(map(":".join, self.terms))
+
+    def subset(self, numbers: Sequence[int]) -> "Terms":
+        terms = [self.terms[k] for k in numbers]
+        used = set(chain.from_iterable(terms))
+        factors = {label: each for label, each in self.factors.items() if label in used}
+        codings = {new: self.codings[old] for new, old in enumerate(numbers) if old in self.codings}
+        return Terms(terms, factors, codings)
+
+    def _names(self, label: str, full: bool) -> list[str]:
+        return self.factors[label].names(full) if label in self.factors else [label]
+
+    def widths(self) -> np.ndarray:
+        widths = np.ones(len(self.terms), np.int64)
+        for k, coding in self.codings.items():
+            widths[k] = sum(math.prod(len(self._names(*f)) for f in block) for block in coding)
+        return widths
+
+    def names(self) -> list[str]:
+        """The columns' names, as patsy has them: a product's first factor varies fastest."""
+        if not self.codings:
+            return self.labels
+        names = []
+        for k, label in enumerate(self.labels):
+            for block in self.codings.get(k, [[(label, False)]]):
+                parts = [self._names(*each) for each in block] if k in self.codings else [[label]]
+                names += [":".join(reversed(some)) for some in product(*reversed(parts))]
+        return names
+
+    def matrix(
+        self, table: Table, rows: np.ndarray, values: dict[str, Value], compressed: bool = False
+    ) -> Any:
+        """The terms' columns on ``rows``, in a private array."""
+        n = int(rows.sum())
+        values = {
+            k: values.get(k) or each.evaluate(table, rows) for k, each in self.factors.items()
+        }
+        with np.errstate(all="ignore"):
+            pieces = self._pieces(table, rows, values, compressed)
+            if compressed:
+                blocks = [sparse.csc_array(piece) for piece in pieces] or [sparse.csc_array((n, 0))]
+                return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csc")
+            out, start = np.empty((n, self.widths().sum()), order="F"), 0
+            for piece in pieces:
+                out[:, start : start + piece.shape[1]] = piece
+                start += piece.shape[1]
+        return out
+
+    def _pieces(
+        self, table: Table, rows: np.ndarray, values: dict[str, Value], compressed: bool
+    ) -> Iterator[Any]:
+        everything = rows.all()
+
+        def read(names: Sequence[str], compressed: bool = compressed) -> Any:
+            block = table.compressed(names) if compressed else table.floats(names)
+            return block if everything else block[np.flatnonzero(rows)]
+
+        def degree(k: int) -> int:
+            return 0 if k in self.codings else len(self.terms[k])
+
+        for size, numbers in groupby(range(len(self.terms)), degree):
+            if size == 0:
+                for block in chain.from_iterable(self.codings[k] for k in numbers):
+                    parts = (
+                        self.factors[label].matrix(values[label], rows, full)
+                        if label in self.factors
+                        else read([label], False)
+                        for label, full in block
+                    )
+                    yield reduce(_interact, parts)
+                continue
+            run = [self.terms[k] for k in numbers]
+            names = list(dict.fromkeys(chain.from_iterable(run)))
+            chunks = spans(len(run), 1 if compressed else table.n)
+            if size == 1:
+                yield from (read(names[span]) for span in chunks)
+                continue
+            base, at = read(names), dict(zip(names, range(len(names))))
+            picks = np.array([[at[name] for name in term] for term in run])
+            yield from (reduce(mul, (base[:, j] for j in picks[span].T)) for span in chunks)
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "terms": list(map(list, self.terms)),
+            "factors": [factor.to_state() for factor in self.factors.values()],
+            "codings": [
+                [k, [list(map(list, block)) for block in coding]]
+                for k, coding in self.codings.items()
+            ],
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], env: patsy.EvalEnvironment) -> "Terms":
+        return cls(
+            list(map(tuple, state["terms"])),
+            {each["label"]: Factor.from_state(each, env) for each in state["factors"]},
+            {k: [list(map(tuple, block)) for block in coding] for k, coding in state["codings"]},
+        )
+
+
+def _interact(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    width = left.shape[1] * right.shape[1]
+    return (right[:, :, None] * left[:, None, :]).reshape(len(left), width)
+
+
+def choose_codings(lists: list[Terms], intercept: bool, contrasts: dict[str, Any]) -> None:
+    """Code the categorical factors by patsy's rule, so that no column repeats an earlier term."""
+    if not any(terms.factors for terms in lists):
+        return
+    categorical = {k for each in lists for k, f in each.factors.items() if f.levels is not None}
+    # Only terms with the same numeric factors can span each other.
+    buckets = defaultdict(list)
+    for terms in lists:
+        for k, term in enumerate(terms.terms):
+            buckets[frozenset(term) - categorical].append((terms, k, term))
+    for numeric, members in buckets.items():
+        if all(terms.factors.keys().isdisjoint(term) for terms, _, term in members):
+            continue
+        spanned: set = set()
+        if intercept and not numeric:
+            pick_contrasts_for_term(patsy.INTERCEPT, numeric, spanned)
+        for terms, k, term in sorted(members, key=lambda member: len(member[2])):
+            blocks = pick_contrasts_for_term(patsy.Term(term), numeric, spanned)
+            if terms.factors.keys().isdisjoint(term):
+                continue
+            terms.codings[k] = [
+                [(f, block.get(f, False)) for f in term if f in numeric or f in block]
+                for block in blocks
+            ]
+            for label, full in chain.from_iterable(block.items() for block in blocks):
+                terms.factors[label].code(full, contrasts[label])
