@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the repository's root: ``python -m benchmarks.<name> --help``."""

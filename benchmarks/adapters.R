@@ -1,0 +1,73 @@
+# The R contenders, and their side of worker.py.
+# Usage: Rscript adapters.R FOLDER ADAPTER PACKAGE REPEATS BUDGET RANK
+args <- commandArgs(trailingOnly = TRUE)
+folder <- args[1]
+rank <- as.integer(args[6])
+if (!requireNamespace(args[3], quietly = TRUE)) quit(status = 3)
+suppressMessages(library(args[3], character.only = TRUE))
+
+# Each does the timed work and returns a function that reads the answer off the clock.
+adapters <- list(
+  # For "mgaussian" and the grouped multinomial alike, its lambda is ours.
+  glmnet = function(d) {
+    classes <- d$family == "multinomial"
+    fit <- cv.glmnet(
+      d$X, if (classes) factor(d$Y) else d$Y,
+      family = if (classes) "multinomial" else "mgaussian", type.multinomial = "grouped",
+      lambda = d$lam, foldid = d$folds + 1, standardize = FALSE
+    )$glmnet.fit
+    function() sapply(d$probes, function(k) {
+      slopes <- sapply(fit$beta, function(path) path[, k])
+      t(if (classes) rbind(fit$a0[, k], slopes) else slopes)
+    })
+  },
+  # It minimizes RSS / 2 + lamA * sum of row norms, so lamA is n times our lambda. Its folds are
+  # consecutive runs of norder, and keep the full data's lamA.
+  rrpack = function(d) {
+    fit <- cv.srrr(
+      d$Y, d$X, nrank = rank, nfold = max(d$folds) + 1, norder = order(d$folds),
+      modstr = list(lamA = nrow(d$X) * d$lam, nlam = length(d$lam))
+    )
+    function() sapply(d$probes, function(k) fit$V.path[k, , ] %*% t(fit$A.path[k, , ]))
+  },
+  # No penalty; the answer is the deviance.
+  rrvglm = function(d) {
+    set.seed(1)
+    X <- d$X
+    classes <- d$family == "multinomial"
+    Y <- if (classes) factor(d$Y) else d$Y
+    fit <- rrvglm(Y ~ X, if (classes) multinomial() else poissonff(), Rank = rank)
+    function() deviance(fit)
+  }
+)
+
+load_problem <- function(name) {
+  path <- function(part) file.path(folder, name, part)
+  doubles <- function(part) readBin(path(part), "double", file.size(path(part)) / 8)
+  shape <- doubles("shape")
+  block <- file(path("block"), "rb")
+  on.exit(close(block))
+  columns <- function(count) `dim<-`(readBin(block, "double", shape[1] * count), c(shape[1], count))
+  list(
+    Y = columns(shape[3]), X = columns(shape[2]), lam = doubles("lam"), folds = doubles("folds"),
+    probes = doubles("probes") + 1, family = readLines(path("family"))
+  )
+}
+
+memory <- function(field) {
+  line <- grep(field, readLines("/proc/self/status"), value = TRUE)
+  as.numeric(gsub("\\D", "", line)) * 1024 / 1e6
+}
+
+adapter <- adapters[[args[2]]]
+invisible(adapter(load_problem("small")))
+invisible(gc())
+cat("5", file = "/proc/self/clear_refs")
+base <- memory("VmRSS")
+problem <- load_problem("full")
+times <- c()
+while (length(times) < as.integer(args[4]) && sum(times) < as.numeric(args[5])) {
+  times <- c(times, system.time(answer <- adapter(problem))[["elapsed"]])
+  if (length(times) == 1) peak <- memory("VmHWM") - base
+}
+writeBin(c(min(times), peak, answer()), file.path(folder, "result"))
