@@ -1,0 +1,1 @@
+"""The numerical core: arrays go in and frozen records come out."""

@@ -1,0 +1,135 @@
+"""Numerical settings, and the threads that work runs on."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from penrrr.core.kernels.jit import Array, load
+from penrrr.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Control:
+    """The solver's settings.
+
+    Parameters
+    ----------
+    tol : float
+        A fit has converged when its optimality residual is at most tol·min(λ_max, 100λ). The fit
+        that is returned is then polished far beyond that.
+    max_iter : int
+        The most rounds for one fit.
+    per_decade : int
+        How many values the default grid has for each factor of ten in λ.
+
+    Examples
+    --------
+    >>> Control(tol=1e-6)
+    Control(tol=1e-06, max_iter=5000, per_decade=25)
+    """
+
+    tol: float = 1e-4
+    max_iter: int = 5000
+    per_decade: int = 25
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tol, Real) and math.isfinite(self.tol) and 0 < self.tol < 1):
+            raise InputError(f"tol must lie between 0 and 1; got {self.tol!r}.")
+        object.__setattr__(self, "tol", float(self.tol))
+        for name, most in ("max_iter", 10**9), ("per_decade", 1000):
+            count = getattr(self, name)
+            if not (isinstance(count, Integral) and 1 <= int(count) <= most):
+                raise InputError(f"{name} must be an integer from 1 to {most:,}; got {count!r}.")
+            object.__setattr__(self, name, int(count))
+
+
+class Interrupted(Exception):
+    """Ends a worker's task once the caller has stopped waiting for it."""
+
+
+_local = threading.local()
+
+
+def stop_flag() -> Array:
+    """The flag that kernels poll; `Interrupted` if it is already set."""
+    flag = getattr(_local, "flag", np.zeros(1, np.uint8))
+    if flag[0]:
+        raise Interrupted
+    return flag
+
+
+class Workers:
+    """Threads for folds. Even one job runs off the main thread, which stays free for Ctrl-C."""
+
+    def __init__(self, count: int, bar: Any) -> None:
+        self.flag, self.bar = np.zeros(1, np.uint8), bar
+        self.pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_local, "flag", self.flag))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        futures = deque(self.pool.submit(function, item) for item in items)
+        while futures:
+            while not wait([futures[0]], timeout=0.2).done:
+                self.bar.update(0)  # so that the bar appears during a long task too
+            yield futures.popleft().result()
+
+    def run(self, function: Callable[[], R]) -> R:
+        return next(self.map(lambda _: function(), [None]))
+
+
+class _OneBlasThread:
+    """Holds BLAS to one thread while any fit runs, so that no result depends on `n_jobs`.
+
+    The limit is global, so overlapping fits share it, and the last one out restores it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit = _controller().limit(limits=1, user_api="blas")
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.restore_original_limits()
+
+
+_controller = cache(ThreadpoolController)
+_one_blas_thread = _OneBlasThread()
+
+
+def progress_bar(progress: bool | None, **options: Any) -> Any:
+    """A text bar, which needs no notebook widget. By default it appears after two seconds."""
+    delay = 0 if progress else 2
+    return tqdm(disable=progress is False, delay=delay, leave=False, miniters=0, **options)
+
+
+@contextmanager
+def workers(count: int, progress: bool | None = False) -> Iterator[Workers]:
+    """Threads with the kernels loaded. Leaving, as by Ctrl-C, stops whatever they are running."""
+    load()
+    with _one_blas_thread, progress_bar(progress, desc="penrrr", unit=" fits") as bar:
+        team = Workers(count, bar)
+        try:
+            yield team
+        finally:
+            team.flag[0] = 1
+            team.pool.shutdown(cancel_futures=True)

@@ -1,0 +1,110 @@
+"""The arrays that a fit takes, and how their rows are split."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from penrrr.core.families import Likelihood
+from penrrr.core.kernels.jit import Array
+
+UNUSED, TRAIN, TEST = range(3)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is known of a model without its rows."""
+
+    starts: Array  # group g holds X's columns starts[g] to starts[g + 1]
+    intercept: bool  # whether U's first column is all ones
+    standardize: bool = True
+    standardize_y: bool = False
+    likelihood: Likelihood | None = None  # None for least squares on complete responses
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.diff(self.starts)
+
+    def columns(self, groups: Array) -> tuple[Array, Array]:
+        """The columns of these groups, and where each group starts among them."""
+        widths = self.widths[groups]
+        starts = np.concatenate([[0], np.cumsum(widths)]).astype(np.int64)
+        return np.arange(starts[-1]) + np.repeat(self.starts[groups] - starts[:-1], widths), starts
+
+
+@dataclass(frozen=True)
+class Data:
+    """Checked rows: responses Y, predictors X (dense or CSC) and covariates U."""
+
+    Y: Array
+    X: Any
+    U: Array
+    layout: Layout
+    weights: Array | None = None
+    offset: Array | None = None
+    groups: Array | None = None
+
+    @property
+    def n(self) -> int:
+        return len(self.Y)
+
+    @cached_property
+    def targets(self) -> Array:
+        """What least squares fits: Y less the offset."""
+        return self.Y if self.offset is None else self.Y - self.offset
+
+    def shift(self, M: Any) -> Array:
+        """A typical value of each column. Summing about it keeps a timestamp's digits."""
+        if not self.layout.intercept:
+            return np.zeros(M.shape[1])
+        rows = M[np.linspace(0, self.n - 1, 7).astype(int)]
+        if sparse.issparse(M):  # only a column without gaps can be shifted and stay sparse
+            return np.sort(rows.toarray(), axis=0)[3] * (np.diff(M.indptr) == self.n)
+        return np.sort(rows, axis=0)[3]
+
+    @cached_property
+    def x_shift(self) -> Array:
+        return self.shift(self.X)
+
+    @cached_property
+    def u_shift(self) -> Array:
+        shift = self.shift(self.U)
+        shift[:1] = 0.0
+        return shift
+
+    def shifted(self, rows: Array | slice, columns: Array | slice) -> Any:
+        """A copy of part of X, less its shift."""
+        part, shift = self.X[:, columns], self.x_shift[columns]
+        if not sparse.issparse(part):
+            return part[rows] - shift
+        values = part.data - np.repeat(shift, np.diff(part.indptr))
+        return sparse.csc_array((values, part.indices, part.indptr), shape=part.shape)[rows]
+
+    def take(self, rows: Array, counts: Array | None = None) -> "Data":
+        """These rows, each counted `counts` times."""
+        weights, offset, groups = (
+            None if values is None else values[rows]
+            for values in (self.weights, self.offset, self.groups)
+        )
+        if counts is not None:
+            weights = counts * (1.0 if weights is None else weights)
+        Y, X, U = self.Y[rows], self.X[rows], self.U[rows]
+        return replace(self, Y=Y, X=X, U=U, weights=weights, offset=offset, groups=groups)
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Splits of the rows. Rows that share their place in every split form a block."""
+
+    block: Array  # each row's block
+    place: Array  # blocks × splits: UNUSED, TRAIN or TEST
+
+    @classmethod
+    def from_labels(cls, block: Array, count: int) -> "Folds":
+        """Each of `count` blocks is held out once."""
+        return cls(block, TRAIN + np.eye(count, dtype=np.int8))
+
+    def rows(self, split: int, role: int) -> Array:
+        return np.flatnonzero((self.place[:, split] == role)[self.block])

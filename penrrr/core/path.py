@@ -1,0 +1,228 @@
+"""Warm-started paths on working sets.
+
+A path follows a convex penalty down from λ_max. A nonconvex fit starts from the path's fit at the
+same *level*, the λ of the lasso with the same entry threshold.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from penrrr.core.control import Control
+from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
+from penrrr.core.problem import Fits, Goal, Problem, Work
+
+Refit = Penalty | Literal["ols"] | None
+
+_RUNG = 0.75  # a path never falls by more than this ratio in one step
+_SPAN = 0.7  # the ratio of levels that share a working set
+_SMALL = 400  # so few columns need no working set
+_BARRED = 1e60  # a level that keeps a group at zero
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What all the fits of one call share."""
+
+    control: Control = field(default_factory=Control)
+    factors: Array | None = None  # a multiplier of each group's w_j
+    summed_rows: int | None = None  # the full data's n under loss="sum"
+
+    def units(self, penalty: Penalty) -> float:
+        """What the loss is multiplied by, against this penalty."""
+        return 1.0 if self.summed_rows is None else 2 * self.summed_rows / penalty.printed
+
+    def level(self, penalty: Penalty, lam: Array) -> Array:
+        return (lam / self.units(penalty)) ** (1 / (2 - min(penalty.power, 1)))
+
+    def lam(self, penalty: Penalty, level: Array) -> Array:
+        return self.units(penalty) * level ** (2 - min(penalty.power, 1))
+
+
+def leader(penalty: Penalty) -> Penalty:
+    """Penalties with the same leader can share a path."""
+    return Lasso() if penalty.power == 1 and not isinstance(penalty, AdaptiveLasso) else penalty
+
+
+class Path:
+    """The fits of one problem at one rank and ridge, for the penalties that `lead` leads."""
+
+    def __init__(
+        self, problem: Problem, rank: int, ridge: float, lead: Penalty, settings: Settings
+    ) -> None:
+        self.problem, self.rank, self.ridge, self.settings = problem, rank, ridge, settings
+        self.curvature = problem.curvature * problem.scaling.curvature + ridge
+        self._weights: dict[Penalty, Array] = {}
+        self.base = lead if lead.power > 1 else Lasso()
+        self.w = self.weights(lead)
+        if lead.power < 1:
+            self.w = lead.gate(self.w, self.curvature)
+        self.free = np.flatnonzero(self.w == 0)
+        self.priority = self._ratio(problem.strength, np.inf)
+        self.small = problem.layout.starts[-1] <= _SMALL or lead.power > 1
+        self.last = problem.zero(self._work(self.free), rank)
+        self.pull, self.floor = problem.strength, 1e-13 * problem.strength.max(initial=0.0)
+        if len(self.free):
+            levels = np.where(self.w[self.last.work.groups] > 0, _BARRED, 0.0)[None]
+            goal = self._goal(Lasso(), levels, np.array([1e5 * self.floor]))
+            self.last = problem.solve(self.last, goal)
+            self.pull = problem.pull(self.last)[0]
+
+        self.unit = self.pull[self.w > 0].max(initial=0.0)
+        #: The level above which no penalized group enters; a bridge above 1 is near zero there.
+        self.top = float(self._ratio(self.pull, 0.0).max(initial=0.0))
+        if lead.power > 1:
+            slope = lead.derivative(0.01 * self.pull / self.curvature)
+            self.top = float(self._ratio(self.pull / np.maximum(slope, 1e-300), 0.0).max())
+        else:
+            self.unit = min(self.unit, self.top)
+        if self.unit <= 1e6 * self.floor:  # nothing left to explain
+            self.top = self.unit = 1e7 * self.floor or 1.0
+        self.levels = np.array([self.top])  # of `last`
+
+    def _ratio(self, values: Array, unpenalized: float) -> Array:
+        return np.divide(values, self.w, out=np.full(len(values), unpenalized), where=self.w > 0)
+
+    def weights(self, penalty: Penalty) -> Array:
+        """Each group's w_j."""
+        penalty = penalty if isinstance(penalty, AdaptiveLasso) else Lasso()
+        if penalty not in self._weights:
+            problem, factors = self.problem, self.settings.factors
+            w = np.sqrt(np.maximum(problem.scaling.freedom, 1.0))
+            if isinstance(penalty, AdaptiveLasso):
+                ridge = problem.scaling.curvature.mean() * problem.layout.starts[-1] / problem.n
+                pilot = problem.closed_form(self.rank, ridge).norms[0] / w
+                w = w * np.maximum(pilot / (pilot.max() or 1.0), 1e-12) ** -penalty.gamma
+            self._weights[penalty] = w if factors is None else w * factors
+        return self._weights[penalty]
+
+    def _work(self, groups: Array) -> Work:
+        """A working set, swept by decreasing ‖S_j‖ / w_j so that column order cannot matter."""
+        if self.small or len(groups) > 0.8 * len(self.w):
+            groups = np.arange(len(self.w))
+        keys = -self.problem.strength[groups], -self.priority[groups]
+        return Work(self.problem, groups[np.lexsort(keys)])
+
+    def tols(self, levels: Array, tighten: float = 1.0) -> Array:
+        tol = self.settings.control.tol * tighten
+        return np.maximum(tol * self.unit * np.minimum(1.0, 100 * levels / self.top), self.floor)
+
+    def _goal(self, penalty: Penalty, levels: Array, tols: Array) -> Goal:
+        shape = penalty.shape(self.settings.units(penalty) / self.problem.curvature)
+        levels, max_iter = np.ascontiguousarray(levels), self.settings.control.max_iter
+        return Goal(levels, shape, self.ridge, tols, max_iter, np.zeros(len(levels)))
+
+    def _settle(
+        self, fits: Fits, penalty: Penalty, w: Array, lams: Array, goal: Goal
+    ) -> tuple[Fits, Array | None]:
+        """Check the groups outside the working set, and solve again until none wants in.
+
+        Also returns the last fit's gradient norms.
+        """
+        todo, last = np.arange(len(fits)), None
+        while len(todo) and not fits.work.whole:
+            pull, inside = self.problem.pull(fits[todo]), fits.work.groups
+            last = pull[-1] if todo[-1] == len(fits) - 1 else last
+            excess = pull - penalty.gate(np.outer(lams[todo], w), self.curvature)
+            excess[:, inside] = 0.0
+            violates = excess > goal.tols[todo, None]
+            todo = todo[violates.any(axis=1)]
+            if len(todo):
+                new = np.flatnonzero(violates.any(axis=0))
+                new = new[np.argsort(-excess[:, new].max(axis=0))[: max(len(inside), 50)]]
+                fits = fits.on(self._work(np.concatenate([inside, new])))
+                again = self._goal(penalty, np.outer(lams[todo], w[fits.work.groups]), goal.tols[todo])
+                fits[todo] = self.problem.solve(fits[todo], replace(again, max_iter=goal.max_iter))
+        return fits, last
+
+    def _next_work(self, level: float) -> Work:
+        """The groups in use, and those likely to enter by this level."""
+        work = self.last.work
+        if work.whole:
+            return work
+        keep = np.union1d(work.groups[self.last.norms.any(axis=0)], self.free)
+        ratio = self._ratio(self.pull, 0.0)
+        ratio[keep] = 0.0
+        near = np.flatnonzero(ratio > 0.85 * level)
+        near = near[np.argsort(-ratio[near])[: 60 + len(keep)]]
+        return self._work(np.concatenate([keep, near]))
+
+    def advance(self, levels: Array) -> Iterator[Fits]:
+        """Follow the path on through these decreasing levels, a batch of fits at a time."""
+        steps, wanted, at = [], [], min(self.levels[-1], self.top)
+        for level in levels:
+            while level < at * _RUNG * (1 - 1e-9) and at > 1e-9 * self.top:
+                steps.append(at := at * _RUNG)
+                wanted.append(False)
+            steps.append(level)
+            wanted.append(True)
+            at = min(level, self.top)
+        ladder, keep = np.array(steps), np.array(wanted)
+        while len(ladder):
+            count = int(np.sum(ladder >= _SPAN * min(ladder[0], self.top))) or 1
+            work = self._next_work(ladder[count - 1])
+            if work.whole:  # the batch is then limited only by its memory
+                count = max(count, int(2e6 / (self.last.B.shape[1] * len(work.columns) + 1)))
+            fits = self._descend(work, ladder[:count])
+            if keep[:count].any():
+                yield fits if keep[:count].all() else fits[keep[:count]]
+            ladder, keep = ladder[count:], keep[count:]
+
+    def _descend(self, work: Work, levels: Array) -> Fits:
+        given, run = len(self.last), np.concatenate([self.levels, levels])
+        goal = self._goal(self.base, np.outer(run, self.w[work.groups]), self.tols(run))
+        goal.tols[:given] = np.inf  # these only lend their coefficients
+        falls = -np.diff(np.minimum(run, self.top))
+        np.divide(falls[1:], falls[:-1], out=goal.strides[2:], where=falls[:-1] > 0.3 * falls[1:])
+        fits = self.problem.solve(self.last.on(work), goal)[given:]
+        goal = replace(goal, tols=goal.tols[given:])
+        fits, pull = self._settle(fits, self.base, self.w, levels, goal)
+        self.pull = self.pull if pull is None else pull
+        both = self.last.on(fits.work)[-1:].padded(2) if len(fits) == 1 else fits[[-2, -1]]
+        both[1] = fits[-1]
+        self.last, self.levels = both, run[-2:]
+        return self._second_start(fits, levels) if len(self.free) else fits
+
+    def _second_start(self, fits: Fits, levels: Array) -> Fits:
+        """Unpenalized groups can hold A in a poor direction, so also start from S's leading ones."""
+        work, r = fits.work, fits.B.shape[1]
+        if r == self.problem.q:
+            return fits
+        start = self.problem.zero(work, r)
+        directions = np.linalg.svd(work.S, full_matrices=False)[0].T[:r]
+        start.A[0, : len(directions)] = directions
+        start.B[0] = 1e-8 * start.A[0] @ work.S / np.diag(work.G)
+        other = self._solve(start.padded(len(fits)), self.base, self.w, levels, self.tols(levels))
+        fits = fits.on(other.work)
+        better = other.objective < fits.objective * (1 - 1e-6)
+        fits[better] = other[better]
+        return fits
+
+    def _solve(
+        self, start: Fits, penalty: Penalty, w: Array, lams: Array, tols: Array, most: int = 10**9
+    ) -> Fits:
+        goal = self._goal(penalty, np.outer(lams, w[start.work.groups]), tols)
+        goal = replace(goal, max_iter=min(most, goal.max_iter))
+        return self._settle(self.problem.solve(start, goal), penalty, w, lams, goal)[0]
+
+    def bend(
+        self, start: Fits, penalty: Penalty, levels: Array, tighten: float = 1.0, most: int = 10**9
+    ) -> Fits:
+        """The fits of `penalty`, each from its entry of `start`, in at most `most` rounds."""
+        if penalty.convex and tighten == 1:
+            return start
+        lams = self.settings.lam(penalty, levels) / self.settings.units(penalty)
+        fits = self._solve(start, penalty, self.weights(penalty), lams, self.tols(levels, tighten), most)
+        return fits
+
+    def refit(
+        self, start: Fits, kept: Array, refit: Refit, lams: Array, tols: Array, most: int = 10**9
+    ) -> Fits:
+        """The second stage: `penalty` at `lams`, on only the working groups that `kept` marks."""
+        penalty = refit if isinstance(refit, Penalty) else Lasso()  # "ols" has λ = 0
+        w = self.weights(penalty)[start.work.groups] / self.settings.units(penalty)
+        goal = self._goal(penalty, np.where(kept | (w == 0), np.outer(lams, w), _BARRED), tols)
+        return self.problem.solve(start, replace(goal, max_iter=min(most, goal.max_iter)))

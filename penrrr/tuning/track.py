@@ -1,0 +1,166 @@
+"""Candidates that share a path, followed in step on all rows and in every fold."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from penrrr.core.control import Workers
+from penrrr.core.estimate import Candidate, unpenalized
+from penrrr.core.kernels.jit import Array
+from penrrr.core.path import Path, Refit, leader
+from penrrr.core.penalties import Penalty
+from penrrr.core.problem import Fits, Problem
+from penrrr.tuning.criteria import CRITERIA, criterion
+from penrrr.tuning.plan import Plan
+
+_PAST = 3.0  # the default grid runs at least this factor beyond a curve's minimum
+_DECADES = 7  # and no further than this below λ_max
+
+
+class Scored(NamedTuple):
+    """What is kept of a run of fits on one problem."""
+
+    score: Array
+    converged: Array
+    importance: sparse.csr_array | None = None  # on all rows only
+    unexplained: Array | None = None
+
+
+@dataclass
+class Line:
+    """Candidates that differ in λ alone. `errors` has a row for each split, or one for a criterion."""
+
+    rank: int
+    penalty: Penalty | None
+    ridge: float
+    refit: Refit
+    ratio: float
+    lams: list[float] = field(default_factory=list)
+    errors: Array = field(init=False)
+    score: Array = field(init=False)
+    converged: Array = field(init=False)
+    runs: list[list[Scored]] = field(default_factory=list)  # by problem
+
+    def candidates(self) -> list[Candidate]:
+        return [
+            Candidate(self.rank, self.penalty, lam, self.ridge, self.refit, self.ratio * lam)
+            for lam in self.lams
+        ]
+
+    def extend(self, lams: Array, runs: list[list[Scored]], folds: list[Problem]) -> None:
+        self.lams += lams.tolist()
+        self.runs = [old + new for old, new in zip(self.runs, runs)] or runs
+        scored = self.runs[1:] or self.runs
+        self.errors = np.array([np.concatenate([s.score for s in run]) for run in scored])
+        self.score = np.average(self.errors, 0, [fold.test_weight for fold in folds] or None)
+        done = [np.concatenate([s.converged for s in run]) for run in self.runs]
+        self.converged = np.all(done, axis=0)
+
+    @property
+    def n_selected(self) -> Array:
+        return np.concatenate([np.diff(s.importance.indptr) for s in self.runs[0]])  # type: ignore[union-attr]
+
+
+class Track:
+    """The lines of one rank and ridge whose penalties have one leader."""
+
+    def __init__(self, problems: list[Problem], lines: list[Line], plan: Plan) -> None:
+        self.problems, self.lines, self.plan = problems, lines, plan
+        self.rank, self.ridge, self.penalty = lines[0].rank, lines[0].ridge, lines[0].penalty
+        self.paths: dict[int, Path] = {}
+
+    def run(self, team: Workers) -> None:
+        settings, lams = self.plan.settings, self.plan.lams
+        if self.penalty is not None and lams is None:
+            self._run_default_grid(team)
+            return
+        grid = np.array([0.0] if self.penalty is None or lams is None else lams)
+        if self.penalty is not None and grid[0] > 0:
+            self._advance(team, self.lines, settings.level(self.penalty, grid[grid > 0]), grid)
+        if grid[-1] == 0:
+
+            def score(i: int) -> list[Scored]:
+                fits = unpenalized(self.problems[i], self.rank, self.ridge, settings)
+                return [self._score(i, fits)]
+
+            runs = list(team.map(score, range(len(self.problems))))
+            team.bar.update(len(runs))
+            for line in self.lines:
+                line.extend(grid[-1:], runs, self.problems[1:])
+
+    def _run_default_grid(self, team: Workers) -> None:
+        per_decade = self.plan.settings.control.per_decade
+        top = team.run(lambda: self.path(0).top)
+        levels = top * 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
+        reach, least = int(np.ceil(np.log10(_PAST) * per_decade)), -(-per_decade // 5)
+        live, done, count = self.lines, 0, reach + least
+        while live and done < len(levels):
+            self._advance(team, live, levels[done : done + count])
+            done += count
+            left = [self._left(line, reach) for line in live]
+            live = [line for line, more in zip(live, left) if more]
+            count = max(least, min([more for more in left if more], default=0))
+
+    def _left(self, line: Line, reach: int) -> int:
+        """How many more values of λ a line needs at least. None once it has turned or saturated."""
+        whole, score, selected = self.problems[0], line.score, line.n_selected
+        unexplained = line.runs[0][-1].unexplained[-1]  # type: ignore[index]
+        crowded = selected[-1] >= min(np.count_nonzero(whole.scaling.freedom), whole.n / 2)
+        if not np.isfinite(score[-1]) or unexplained < whole.saturation(crowded):
+            return 0
+        best = int(np.argmin(score))
+        if crowded:  # little can still enter, so a curve that has levelled off is at its end
+            best = int(np.argmax(score <= score[best] + 1e-4 * abs(score[best])))
+        if best + reach >= len(score):
+            return best + reach + 1 - len(score)
+        # A plateau is no end: weaker terms may be yet to come. The rise must be a clear one.
+        rise = line.errors[:, -1] - line.errors[:, best]
+        noise = rise.std(ddof=1) / np.sqrt(len(rise)) if len(rise) > 1 else 0.0
+        return 0 if crowded or (rise.mean() > noise and selected[-1] > selected[best]) else 1
+
+    def path(self, i: int) -> Path:
+        assert self.penalty is not None
+        if i not in self.paths:
+            lead, settings = leader(self.penalty), self.plan.settings
+            self.paths[i] = Path(self.problems[i], self.rank, self.ridge, lead, settings)
+        return self.paths[i]
+
+    def _advance(self, team: Workers, lines: list[Line], levels: Array, grid: Array | None = None) -> None:
+        """Score these lines at these levels. `grid` gives the λ where the user did."""
+        settings = self.plan.settings
+        penalties = [line.penalty for line in lines if line.penalty is not None]
+        lams = [settings.lam(p, levels) if grid is None else grid[: len(levels)] for p in penalties]
+
+        def follow(i: int) -> list[list[Scored]]:
+            path, first = self.path(i), 0
+            out: list[list[Scored]] = [[] for _ in lines]
+            for start in path.advance(levels):
+                batch = slice(first, first := first + len(start))
+                bent = {p: path.bend(start, p, levels[batch]) for p in dict.fromkeys(penalties)}
+                for line, penalty, lam, run in zip(lines, penalties, lams, out):
+                    fits = stage = bent[penalty]
+                    if line.refit is not None:
+                        second, tols = line.ratio * lam[batch], path.tols(levels[batch])
+                        fits = path.refit(stage, stage.norms > 0, line.refit, second, tols)
+                        fits.converged[:] &= stage.converged
+                    run.append(self._score(i, fits))
+                team.bar.update(len(start) * len(lines))
+            return out
+
+        runs = list(team.map(follow, range(len(self.problems))))
+        for k, line in enumerate(lines):
+            line.extend(lams[k], [each[k] for each in runs], self.problems[1:])
+
+    def _score(self, i: int, fits: Fits) -> Scored:
+        problem, select = self.problems[i], self.plan.select
+        if i > 0:
+            return Scored(problem.held_out(fits), fits.converged)
+        norms = fits.norms
+        rows, at = np.nonzero(norms)
+        pointers = np.searchsorted(rows, np.arange(len(fits) + 1))
+        shape = len(fits), len(problem.layout.widths)
+        importance = sparse.csr_array((norms[rows, at], fits.work.groups[at], pointers), shape)
+        score = criterion(select, problem, fits) if select in CRITERIA else fits.loss
+        return Scored(score, fits.converged, importance, fits.loss / (problem.null_loss or np.inf))
