@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,7 @@ def from_formula(
     plan = _plan(lists, source, missing, kinds, fields)
     if lazy:
         return LazySample(plan, frame_sources(data, make), frame.index)
-    _warn_of_ids(table, [name for name in reader.dot or () if name not in reader.named], lists)
+    _warn_of_ids(table, filterfalse(reader.named.__contains__, reader.dot or []), lists)
     return _sample(plan, source, frame)
 
 
@@ -135,6 +135,10 @@ def from_arrays(
         lists["u"] = _all_columns(source.tables["u"], set())
     y, x = _all_columns(source.tables["y"], set()), _all_columns(table, taken)
     _check_sides(y, x, lists["u"])
+    for name in y.reads if table.n else ():
+        shared = name in table.where and name not in taken
+        if shared and table.column(name).equals(source.tables["y"].column(name)):
+            raise InputError(f"{name!r} is a response, and also a column of X. Remove it from X.")
     unnamed = not (hasattr(X, "columns") or isinstance(X, pd.Series | dict))
     fields = {"formula": None, "intercept": True, "unnamed": unnamed}
     lists = {"y": y, "x": x} | lists
@@ -244,8 +248,9 @@ def _array_source(
     for values in (X, Y, covariates, *per_row.values()):
         if index is None and isinstance(values, pd.DataFrame | pd.Series):
             index = values.index
-    if np.shape(X)[:1] != np.shape(Y)[:1] and np.ndim(X) and np.ndim(Y):
-        raise InputError(f"Y has {np.shape(Y)[0]:,} rows, but X has {np.shape(X)[0]:,}.")
+    x_shape, y_shape = getattr(X, "shape", ()), getattr(Y, "shape", ())
+    if x_shape and y_shape and x_shape[0] != y_shape[0]:
+        raise InputError(f"Y has {y_shape[0]:,} rows, but X has {x_shape[0]:,}.")
     table = as_table(X, "X", "X", index)
     source = _frame_source(table, **per_row)
     source.tables["y"] = as_table(Y, "Y", "Y", table.index)
@@ -254,11 +259,11 @@ def _array_source(
     return source
 
 
-def _warn_of_ids(table: Table, picked: list[str], lists: dict[str, Terms]) -> None:
+def _warn_of_ids(table: Table, picked: Iterable[str], lists: dict[str, Terms]) -> None:
     """Warn of whole numbers that rise with every row, among the columns that `.` picked up."""
-    names = [name for name in picked if table.dtype(name).kind in "iu" and name not in table.sparse]
-    if not names or table.n < 8:
+    if not table.has_integers or table.n < 8:
         return
+    names = [name for name in picked if table.dtype(name).kind in "iu" and name not in table.sparse]
     rising = (np.diff(Table(table.frame.iloc[:8]).floats(names), axis=0) > 0).all(0)
     for name in (names[j] for j in np.flatnonzero(rising)):
         used = name in lists["x"].plain or name in lists["y"].plain

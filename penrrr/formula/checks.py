@@ -9,8 +9,8 @@ import pandas as pd
 
 from penrrr.errors import InputError
 
-MAX_TERMS = 1_000_000  # made by one product of terms
-MAX_CELLS = 2**30  # in the columns that a formula adds to the data's own: 8 GiB
+MAX_COLUMNS = 1_000_000  # that a formula adds to the data's own
+MAX_CELLS = 2**30  # in those columns: 8 GiB
 MAX_LEVELS = 5_000
 
 _NUMBER = re.compile(r"\s*[<>$€£]?\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*%?\s*")
@@ -73,13 +73,14 @@ def refuse_identifier(name: str, levels: list[Any], rows: int) -> None:
         )
 
 
-def check_size(rows: int, columns: int, terms: int = 0) -> None:
-    """Refuse a design whose added columns would not fit in memory."""
-    if terms > MAX_TERMS or rows * columns > MAX_CELLS:
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a design whose added columns would not fit in memory. ``rows`` is 0 if unknown."""
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        size = f", or {8 * rows * columns / 2**30:,.1f} GiB for {rows:,} rows" if rows else ""
         raise InputError(
-            f"The design is too large: the formula makes {columns:,} columns, which for {rows:,} "
-            f"rows take {8 * rows * columns / 2**30:,.1f} GiB of memory. The limits are "
-            f"{MAX_TERMS:,} terms and {8 * MAX_CELLS // 2**30} GiB. Use fewer interactions."
+            f"The design is too large for memory: the formula makes {columns:,} columns{size}. "
+            f"The limits are {MAX_COLUMNS:,} such columns and {8 * MAX_CELLS // 2**30} GiB. Use "
+            "fewer interactions or levels."
         )
 
 

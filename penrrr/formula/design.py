@@ -13,7 +13,7 @@ from scipy import sparse
 from penrrr.errors import InputError, suggest
 from penrrr.formula.labels import decode, decode_labels, encode, encode_labels
 from penrrr.formula.scope import capture
-from penrrr.formula.table import Table, as_frame, as_matrix, as_table, matrix_table
+from penrrr.formula.table import Table, as_frame, as_matrix, as_table, by_label, matrix_table
 from penrrr.formula.terms import Terms
 
 
@@ -104,12 +104,12 @@ class Design:
         if covariates is not None:
             if "covariates" not in self.given:
                 raise InputError("covariates= is only for a model that was given them as values.")
-            if not isinstance(covariates, pd.DataFrame | pd.Series):
-                covariates = _new_table(covariates, self.u.reads, True, "covariates").frame
-                covariates = {name: values.array for name, values in covariates.items()}
-            elif isinstance(covariates, pd.Series) and len(self.u.reads) == 1:
-                covariates = covariates.rename(self.u.reads[0])
-            other = as_table(covariates, "covariates", "U", _index_for(new, table, covariates))
+            other = _new_table(covariates, self.u.reads, self.u.reads[:1] == ["U1"], "covariates")
+            if other.n != table.n:
+                raise InputError(f"covariates has {other.n} rows, but the new data has {table.n}.")
+            if table.n > 1 and isinstance(covariates, pd.DataFrame | pd.Series):
+                index = _index_for(new, table, covariates)
+                other = Table(by_label(other.frame, index, "covariates"))
         elif "covariates" in self.given and not table.where.keys() >= set(self.u.reads):
             raise InputError("The model has covariates. Pass those of the new rows as covariates=.")
         U = self.with_intercept(self.u.matrix(other, rows, {}))

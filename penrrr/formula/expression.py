@@ -48,7 +48,7 @@ _HINTS = {
     "poly": " Write x + I(x**2), or bs(x, df=4).",
 }
 _HANDLES_MISSING = re.compile(r"\b(fillna|nan_to_num|isnan|isna|notna|isnull|notnull)\(")
-_Q = re.compile(r"""\bQ\(('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)""")
+_Q = re.compile(r"""\bQ\((\d+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)""")
 
 
 def python_tree(text: str) -> ast.expr:
@@ -70,18 +70,21 @@ def quoted_name(node: ast.AST) -> str | None:
 
 def per_row(name: str, value: Any, rows: int | None) -> bool:
     """Whether a variable of the caller's has a value for each row."""
-    holder = isinstance(value, dict) and any(per_row(name, v, rows) for v in value.values())
-    vector = isinstance(value, list | tuple | range) or getattr(value, "shape", ()) != ()
-    if not holder and (callable(value) or isinstance(value, ModuleType) or not vector):
+    if rows is None:
         return False
-    if not holder and np.shape(value)[0] != rows:
-        return False
-    if holder or np.ndim(value) > 1:
+    if isinstance(value, dict):
+        found = any(per_row(name, each, rows) for each in value.values())
+    elif isinstance(value, list | tuple | range):
+        found = len(value) == rows
+    else:  # a Series of another length may still have every label
+        shape = getattr(value, "shape", None)
+        found = isinstance(value, pd.Series) or (isinstance(shape, tuple) and shape[:1] == (rows,))
+    if found and (isinstance(value, dict) or np.ndim(value) > 1):
         raise InputError(
             f"The formula takes rows from the variable {name!r}. Put its columns in data and name "
             "them, or pass arrays to PenalizedRRR(Y, X)."
         )
-    return True
+    return found
 
 
 class _Binder(ast.NodeTransformer):
@@ -110,9 +113,12 @@ class _Binder(ast.NodeTransformer):
         elif name not in _GIVEN and not hasattr(builtins, name):
             hint = _HINTS.get(name) or suggest(name, _GIVEN)
             raise InputError(f"The formula calls {name}(), which is not defined.{hint}")
-        node.args = [self.visit(each) for each in node.args]
         rows = self.rows
-        for keyword in node.keywords:  # knots are never rows, however many they are
+        self.rows = None if getattr(node.func, "attr", "") in ("map", "replace", "isin") else rows
+        node.args = [self.visit(each) for each in node.args]
+        for (
+            keyword
+        ) in node.keywords:  # knots and look-up tables are not rows, whatever their length
             self.rows = None if keyword.arg in ("knots", "levels", "bins") else rows
             self.visit(keyword)
         self.rows = rows
@@ -150,7 +156,7 @@ class Expression:
     def read(cls, text: str, table: Table, env: EvalEnvironment, rows: int | None) -> "Expression":
         binder = _Binder(table, env, rows)
         code = ast.unparse(binder.visit(python_tree(text)))
-        label = _Q.sub(lambda match: ast.literal_eval(match[1]), normalize_token_spacing(text))
+        label = _Q.sub(lambda match: str(ast.literal_eval(match[1])), normalize_token_spacing(text))
         if not binder.columns:
             raise InputError(f"{label} uses no column of the data.")
         return cls(label, code, binder.columns, binder.variables)

@@ -101,8 +101,9 @@ def encode_labels(index: pd.Index) -> dict[str, Any]:
     elif isinstance(index, pd.PeriodIndex):
         state = {"kind": "period", "values": index.asi8, "dtype": str(index.dtype)}
     elif isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
-        state = {"kind": "time", "values": index.asi8, "dtype": str(index.values.dtype)}
-        state |= {"zone": _zone_name(getattr(index, "tz", None)), "freq": index.freqstr}
+        dtype = f"{index.dtype.kind}8[{index.unit}]"
+        state = {"kind": "time", "values": index.asi8, "dtype": dtype}
+        state |= {"zone": _zone_name(getattr(index, "tz", None)), "regular": bool(index.freq)}
     elif isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf":
         state = {"kind": "numbers", "values": index.to_numpy()}
     else:
@@ -147,7 +148,7 @@ def decode_labels(state: dict[str, Any]) -> pd.Index:
             index = pd.Index(np.array(values).view(state["dtype"]))
             if state["zone"]:
                 index = index.tz_localize("UTC").tz_convert(state["zone"])
-            if state["freq"] and state["freq"] == index.inferred_freq:
+            if state["regular"]:  # pandas' names for frequencies change between versions
                 index = type(index)(index, freq="infer")
         case "numbers":
             index = pd.Index(values)

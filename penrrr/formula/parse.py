@@ -172,7 +172,7 @@ class Reader:
 
     def _check(self, terms: int) -> None:
         dense = self.rows and not self.table.sparse
-        check_size(self.table.n if dense else 0, terms, terms)
+        check_size(self.table.n if dense else 0, terms)
 
     def _between(self, around: list[tuple[str, Any]]) -> list[Term]:
         """The columns that `first + ... + last` stands for."""
@@ -193,7 +193,7 @@ def _run(first: str, last: str, columns: list[str]) -> list[str]:
             raise InputError(f"In {first} + ... + {last}, {last!r} must follow {first!r} in data.")
         return columns[columns.index(first) : columns.index(last) + 1]
     stem, (low, high) = start[1], sorted([int(start[2]), int(stop[2])])
-    tails = (name[len(stem) :] for name in columns if name.startswith(stem))
+    tails = [name[len(stem) :] for name in columns if name.startswith(stem)]
     run = sorted((int(t), stem + t) for t in tails if t.isdecimal() and low <= int(t) <= high)
     steps = [b - a for (a, _), (b, _) in pairwise(run)]
     step = min(steps, default=0)

@@ -65,12 +65,16 @@ class Plan:
                     values[factor.label] = factor.evaluate(chunk.source.tables[part], chunk.keep)
                 seen[k] = factor.observe(values[factor.label], chunk.keep, seen[k])
         contrasts = {}
-        for (_, factor), found in zip(factors, seen.values()):
+        for (part, factor), found in zip(factors, seen.values()):
             if found:
+                declared = found.first.data.categories
+                if part == "y" and self.kinds[factor.label] == "binary" and len(declared) == 2:
+                    found.levels.update(declared.tolist())  # one of the two may never occur
                 factor.settle(found)
                 contrasts[factor.label] = found.first.contrast
         x, u, offset = self.lists["x"], self.lists["u"], self.lists.get("offset")
         choose_codings([u, x], self.fields["intercept"], contrasts)
+        checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
         if offset:
             for factor in offset.factors.values():
                 if factor.levels is not None:
@@ -119,17 +123,14 @@ class Plan:
                 arrays[part] = compact(found.blocks[part], keep)
                 continue
             compressed = part == "x" and table.is_sparse(terms.plain)
-            if terms.codings:
-                added = int(terms.widths()[list(terms.codings)].sum())
-                checks.check_size(n, added, added)
+            checks.check_size(n, sum(terms.coded_widths()))
             arrays[part] = terms.matrix(table, keep, found.values[part], compressed)
             if not terms.simple and not (part == "y" and self.missing == "observed"):
                 _check_finite(arrays[part], terms, index)
-        if part_names := [k for k in (design.x, design.u) if not k.simple or design.u.terms]:
-            names = Counter(name for terms in part_names for name in terms.names())
-            for name, count in names.most_common(1):
-                if count > 1:
-                    raise InputError(f"Two columns of the design are named {name!r}. Rename one.")
+        if design.u.terms or not design.x.simple:
+            name, count = Counter(design.x.names() + design.u.names()).most_common(1)[0]
+            if count > 1:
+                raise InputError(f"Two columns of the design are named {name!r}. Rename one.")
         Y, y = arrays["y"], self.lists["y"]
         for (label, kind), stop, width in zip(self.kinds.items(), y.widths().cumsum(), y.widths()):
             if kind not in ("real", "classes"):

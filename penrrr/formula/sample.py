@@ -73,7 +73,7 @@ class Sample:
         held = (design.columns, self.X), (design.responses, self.Y)
         for names, matrix in (*held, (design.covariate_columns, self.U)):
             if name in names:
-                column = matrix[:, [names.get_loc(name)]]
+                column: Any = matrix[:, [names.get_loc(name)]]
                 return (column.toarray() if sparse.issparse(column) else column)[:, 0]
         hint = suggest(name, [*table.names, *design.columns]) or " Pass its values instead."
         raise InputError(f"{option}={name!r} is not a column that the model holds.{hint}")

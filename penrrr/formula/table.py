@@ -31,11 +31,12 @@ class Table:
         self._name(list(map(str, frame.columns.tolist())), frame.index)
         self.dtypes = frame.dtypes.tolist()
         # Columns that numpy cannot cast by itself: text, categories, nullable and sparse ones.
-        self.special = {
-            name
-            for name, dtype in zip(self.names, self.dtypes)
-            if not (isinstance(dtype, np.dtype) and dtype.kind in "fiub")
-        }
+        kinds = dict(zip(map(id, self.dtypes), self.dtypes))
+        odd = {k for k, d in kinds.items() if not (isinstance(d, np.dtype) and d.kind in "fiub")}
+        self.special = (
+            {n for n, d in zip(self.names, self.dtypes) if id(d) in odd} if odd else set()
+        )
+        self.has_integers = any(dtype.kind in "iu" for dtype in kinds.values())
         self.sparse = {n for n in self.special if isinstance(self.dtype(n), pd.SparseDtype)}
 
     def _name(self, names: list[str], index: pd.Index) -> None:
@@ -79,8 +80,8 @@ class Table:
             return "category"
         if dtype.kind in "mM":
             return "date"
-        if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
-            return "text"
+        if isinstance(dtype, pd.StringDtype) or dtype.kind == "U" or not self.n:
+            return "text"  # with no rows to look at, as when planning for Dask, objects are text
         held = pd.api.types.infer_dtype(self.column(name).dropna().to_numpy(object))
         return "number" if held in _NUMBERS else "date" if held in _DATES else "text"
 
@@ -123,7 +124,8 @@ class Table:
 
     def compressed(self, names: Sequence[str]) -> sparse.csc_array:
         """These columns as a private sparse array."""
-        rows, values = [np.empty(0, np.int32)], [np.empty(0)]
+        rows: list[np.ndarray] = [np.empty(0, np.int32)]
+        values = [np.empty(0)]
         for name in names:
             array = self.column(name).array
             if name in self.sparse and not pd.isna(array.fill_value) and array.fill_value == 0:
@@ -144,7 +146,7 @@ class SparseTable(Table):
         self.matrix = sparse.csc_array(matrix)
         self._name(names, index)
         self.dtypes = [self.matrix.dtype] * len(names)
-        self.special, self.sparse = set(), set(names)
+        self.special, self.sparse, self.has_integers = set(), set(names), False
 
     def column(self, name: str) -> pd.Series:
         return pd.Series(self.floats([name])[:, 0], self.index)

@@ -63,10 +63,15 @@ class Terms:
     def _names(self, label: str, full: bool) -> list[str]:
         return self.factors[label].names(full) if label in self.factors else [label]
 
+    def coded_widths(self) -> list[int]:
+        return [
+            sum(math.prod(len(self._names(*factor)) for factor in block) for block in coding)
+            for coding in self.codings.values()
+        ]
+
     def widths(self) -> np.ndarray:
         widths = np.ones(len(self.terms), np.int64)
-        for k, coding in self.codings.items():
-            widths[k] = sum(math.prod(len(self._names(*f)) for f in block) for block in coding)
+        widths[list(self.codings)] = self.coded_widths()
         return widths
 
     def names(self) -> list[str]:
