@@ -193,7 +193,7 @@ def _index_for(new: Any, table: Table, values: Any) -> pd.Index:
 
 def _loose(label: str) -> str:
     """A term's label without its spacing, its quoting and the order of its factors."""
-    label = re.sub(r"""\bQ\((['"])(.*?)\1\)""", r"\2", label).replace('"', "'")
+    label = re.sub(r"""\bQ\((['"]?)(.*?)\1\)""", r"\2", label).replace('"', "'")
     return ":".join(sorted(re.sub(r"[\s`]", "", label).split(":")))
 
 

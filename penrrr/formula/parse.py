@@ -75,7 +75,10 @@ class Reader:
     def side(self, text: str, taken: Iterable[str]) -> tuple[list[Term], bool]:
         """The terms, and whether the intercept stays. `.` skips the columns ``taken``."""
         self.named, self.dot, self._taken = set(), None, set(taken)
-        terms, intercept = self._sum(_summands(text))
+        try:
+            terms, intercept = self._sum(_summands(text))
+        except RecursionError:
+            raise InputError("The formula nests too many brackets or interactions.") from None
         return terms, intercept is not False
 
     def factor(self, text: str) -> str:

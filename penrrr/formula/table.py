@@ -113,11 +113,22 @@ class Table:
                 out[:, j] = self.vector(name)
             return out
         if at == list(range(at[0], at[0] + len(at))):
-            return self.frame.iloc[:, at[0] : at[-1] + 1].to_numpy(float, copy=copy)
+            run = slice(at[0], at[-1] + 1)
+            if self.n * len(at) <= CHUNK or self._is_view(run):
+                return self.frame.iloc[:, run].to_numpy(float, copy=copy)
         out = np.empty((self.n, len(at)), order="F")
-        for span in spans(len(at), self.n):
-            out[:, span] = self.frame.iloc[:, at[span]].to_numpy(float)
+        if self.n > len(self.names) and self.n * len(at) > CHUNK:
+            for span in spans(self.n, len(at)):
+                out[span] = self.frame.iloc[span].iloc[:, at].to_numpy(float)
+        else:
+            for span in spans(len(at), self.n):
+                out[:, span] = self.frame.iloc[:, at[span]].to_numpy(float)
         return out
+
+    def _is_view(self, run: slice) -> bool:
+        """Whether pandas can hand over these columns without a copy of its own."""
+        first_row = self.frame.iloc[:1].iloc[:, run].to_numpy()
+        return np.may_share_memory(first_row, self.frame.iloc[:, run.start].to_numpy())
 
     def is_sparse(self, names: Sequence[str]) -> bool:
         return bool(self.sparse) and not self.sparse.isdisjoint(names)

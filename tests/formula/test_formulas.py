@@ -188,6 +188,7 @@ def test_callers_scope(df):
         ("Y1 ~ 2 * a", "use I()"),
         ("Y1 ~ (a + b)^2", "cannot be read"),
         ("Y1 ~ I(a^2)", "written ** rather than ^"),
+        pytest.param("Y1 ~ a" + ":b" * 3000, "nests too many", id="deep"),
         ("Y1:Y2 ~ a", "is an interaction"),
         ("Y1 ~ a + offset(b)", "offset= instead"),
         ("Y1 ~ I(a.mean())", "one value, or one row, per row"),
