@@ -23,6 +23,10 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def _as_slice(at: list[int]) -> slice | list[int]:
+    return slice(at[0], at[-1] + 1) if at == list(range(at[0], at[0] + len(at))) else at
+
+
 class Table:
     """A frame's columns under their names as text. The frame is only read."""
 
@@ -112,23 +116,31 @@ class Table:
             for j, name in enumerate(names):
                 out[:, j] = self.vector(name)
             return out
-        if at == list(range(at[0], at[0] + len(at))):
-            run = slice(at[0], at[-1] + 1)
-            if self.n * len(at) <= CHUNK or self._is_view(run):
+        small, wide = self.n * len(at) <= CHUNK, self.n <= len(self.names)
+        if isinstance(run := _as_slice(at), slice):
+            # read_csv gives each column its own block, and slicing those is slow.
+            most = not self.special and 4 * len(at) >= 3 * len(self.names)
+            if most and (small or wide) and self.dtypes[at[0]] == np.float64:
+                whole = self.frame.to_numpy(float)
+                return whole[:, run].copy("K") if copy and self._holds(whole, 0) else whole[:, run]
+            if small or self._is_view(run):
                 return self.frame.iloc[:, run].to_numpy(float, copy=copy)
         out = np.empty((self.n, len(at)), order="F")
-        if self.n > len(self.names) and self.n * len(at) > CHUNK:
-            for span in spans(self.n, len(at)):
-                out[span] = self.frame.iloc[span].iloc[:, at].to_numpy(float)
-        else:
+        if small or wide:
             for span in spans(len(at), self.n):
-                out[:, span] = self.frame.iloc[:, at[span]].to_numpy(float)
+                out[:, span] = self.frame.iloc[:, _as_slice(at[span])].to_numpy(float)
+        else:
+            for span in spans(self.n, len(at)):
+                out[span] = self.frame.iloc[span].iloc[:, run].to_numpy(float)
         return out
+
+    def _holds(self, array: np.ndarray, column: int) -> bool:
+        return np.may_share_memory(array, self.frame.iloc[:, column].to_numpy())
 
     def _is_view(self, run: slice) -> bool:
         """Whether pandas can hand over these columns without a copy of its own."""
-        first_row = self.frame.iloc[:1].iloc[:, run].to_numpy()
-        return np.may_share_memory(first_row, self.frame.iloc[:, run.start].to_numpy())
+        row, stops = self.frame.iloc[:1], (min(run.start + 2, run.stop), run.stop)
+        return all(self._holds(row.iloc[:, run.start : k].to_numpy(), run.start) for k in stops)
 
     def is_sparse(self, names: Sequence[str]) -> bool:
         return bool(self.sparse) and not self.sparse.isdisjoint(names)

@@ -279,3 +279,20 @@ def test_series_from_the_scope_are_matched_by_label(df):
     assert_array_equal(sample.X, np.c_[part.a * part.b, np.where(part.sex == "f", 1, 5)])
     with refused("z has no row labelled 'r0'"):
         from_formula("Y1 ~ I(a * z)", df, env={"z": part.b})
+
+
+@pytest.mark.parametrize("chunk", [10, 2**20])
+@pytest.mark.parametrize("shape", [(6, 12), (30, 12)])
+@pytest.mark.parametrize("layout", ["C", "F", "columns", "float32"])
+@pytest.mark.parametrize("right", [".", ". - x5", "x9 + x10"])
+def test_every_layout_gives_a_private_copy(monkeypatch, chunk, shape, layout, right):
+    monkeypatch.setattr(table, "CHUNK", chunk)
+    data = np.arange(np.prod(shape), dtype="f4" if layout == "float32" else "f8").reshape(shape)
+    data = np.asfortranarray(data) if layout == "F" else data
+    names = [f"x{j}" for j in range(12)]
+    held = dict(zip(names, data.T)) if layout == "columns" else data
+    frame = pd.DataFrame(held, columns=names, copy=False)
+    sample = from_formula(f"x0 ~ {right}", frame)
+    assert_array_equal(sample.X, frame[sample.design.terms])
+    assert sample.X.flags.forc and sample.X.flags.writeable and sample.X.dtype == float
+    assert not np.shares_memory(sample.X, data) and not np.shares_memory(sample.Y, data)
