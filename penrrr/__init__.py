@@ -1,5 +1,33 @@
-"""Penalized reduced-rank regression."""
+"""Penalized reduced-rank regression: a low-rank coefficient matrix that drops whole predictors."""
 
+from importlib.metadata import version
+
+from penrrr import datasets
+from penrrr.api import fit
+from penrrr.core.control import Control
+from penrrr.core.penalties import MCP, SCAD, AdaptiveLasso, Bridge, Hard, Lasso, Penalty
 from penrrr.errors import ConvergenceWarning, DataWarning, InputError, PenrrrWarning
+from penrrr.model import PenalizedRRR
+from penrrr.results import Results, compare, load
 
-__all__ = ["ConvergenceWarning", "DataWarning", "InputError", "PenrrrWarning"]
+__version__ = version("penrrr")
+__all__ = [
+    "MCP",
+    "SCAD",
+    "AdaptiveLasso",
+    "Bridge",
+    "Control",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Hard",
+    "InputError",
+    "Lasso",
+    "PenalizedRRR",
+    "Penalty",
+    "PenrrrWarning",
+    "Results",
+    "compare",
+    "datasets",
+    "fit",
+    "load",
+]

@@ -2,8 +2,11 @@
 
 import difflib
 import inspect
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -35,3 +38,22 @@ def suggest(name: object, known: Iterable[object]) -> str:
     by_lower = {str(each).lower(): each for each in known}
     near = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
+
+
+def check_choice(value: object, option: str, choices: Sequence[object], more: str = "") -> None:
+    if not (isinstance(value, Hashable) and value in choices):
+        listed = ", ".join([*map(repr, choices), *filter(None, [more])])
+        raise InputError(f"{option}={value!r} is not one of {listed}.{suggest(value, choices)}")
+
+
+def check_integer(value: Any, option: str, least: int, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
+        bound = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise InputError(f"{option} must be an integer {bound}; got {value!r}.")
+    return int(value)
+
+
+def check_amount(value: Any, option: str) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+        raise InputError(f"{option} must be a finite number that is not negative; got {value!r}.")
+    return float(value)

@@ -8,15 +8,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from penrrr.core.kernels.jit import Array, load
-from penrrr.errors import InputError
+from penrrr.errors import InputError, check_choice, check_integer
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,10 +52,18 @@ class Control:
             raise InputError(f"tol must lie between 0 and 1; got {self.tol!r}.")
         object.__setattr__(self, "tol", float(self.tol))
         for name, most in ("max_iter", 10**9), ("per_decade", 1000):
-            count = getattr(self, name)
-            if not (isinstance(count, Integral) and 1 <= int(count) <= most):
-                raise InputError(f"{name} must be an integer from 1 to {most:,}; got {count!r}.")
-            object.__setattr__(self, name, int(count))
+            object.__setattr__(self, name, check_integer(getattr(self, name), name, 1, most))
+
+
+def check_run(seed: int, n_jobs: int | None, progress: bool | None) -> tuple[int, int]:
+    """The seed and the number of threads, which counts back from all cores as in joblib."""
+    check_choice(progress, "progress", [None, True, False])
+    count = -1 if n_jobs is None else check_integer(n_jobs, "n_jobs", -4096, 4096)
+    if count == 0:
+        raise InputError("n_jobs must not be 0. Use 1 for one thread, or None for all cores.")
+    return check_integer(seed, "seed", 0, 2**32 - 1), count if count > 0 else max(
+        _cores() + 1 + count, 1
+    )
 
 
 class Interrupted(Exception):
@@ -77,7 +86,9 @@ class Workers:
 
     def __init__(self, count: int, bar: Any) -> None:
         self.flag, self.bar = np.zeros(1, np.uint8), bar
-        self.pool = ThreadPoolExecutor(count, initializer=setattr, initargs=(_local, "flag", self.flag))
+        self.pool = ThreadPoolExecutor(
+            count, initializer=setattr, initargs=(_local, "flag", self.flag)
+        )
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         futures = deque(self.pool.submit(function, item) for item in items)
@@ -112,7 +123,7 @@ class _OneBlasThread:
                 self.limit.restore_original_limits()
 
 
-_controller = cache(ThreadpoolController)
+_controller, _cores = cache(ThreadpoolController), cache(cpu_count)
 _one_blas_thread = _OneBlasThread()
 
 

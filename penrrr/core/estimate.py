@@ -22,7 +22,11 @@ class Candidate:
     lam: float
     ridge: float = 0.0
     refit: Refit = None
-    refit_lam: float = 0.0
+    ratio: float = 0.0  # the second stage's λ as a share of the first's
+
+    @property
+    def refit_lam(self) -> float:
+        return self.ratio * self.lam
 
 
 @dataclass(frozen=True)

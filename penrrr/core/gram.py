@@ -14,7 +14,11 @@ class GramProblem(Problem):
     """`train` and `test` mark blocks of `moments`; `whole` is the problem on all rows."""
 
     def __init__(
-        self, moments: Moments, train: Array, test: Array | None = None, whole: Problem | None = None
+        self,
+        moments: Moments,
+        train: Array,
+        test: Array | None = None,
+        whole: Problem | None = None,
     ) -> None:
         self.layout = layout = moments.layout
         c, p = moments.c, layout.starts[-1]

@@ -72,7 +72,9 @@ class Majorizer:
                     break
                 cells, eta = self.cells, self._predictor(y)[rows]
                 family = likelihood.families[rows[0]]
-                self.theta[rows] = family.estimate(cells.y[rows], eta, self.theta[rows], cells.w[rows])  # type: ignore[attr-defined]
+                self.theta[rows] = family.estimate(
+                    cells.y[rows], eta, self.theta[rows], cells.w[rows]
+                )  # type: ignore[attr-defined]
             if i == 0 or len(likelihood.estimated):
                 least = self.cells.least(self.theta).sum()
             fits.loss[i] = max(fits.loss[i] - least, 0.0)
@@ -101,10 +103,18 @@ class Majorizer:
         loss, slope = self.cells.gradient(self._predictor(at[0]), self.theta)
         gradient = np.concatenate([slope @ self.cells.Q.T, self.work.Z.against(slope)], axis=1)
         x = at[1] - gradient / L
-        B, A, report = B.copy(), np.empty((1, *self.fits.A.shape[1:])), np.empty((1, alternation.REPORT))
+        B, A, report = (
+            B.copy(),
+            np.empty((1, *self.fits.A.shape[1:])),
+            np.empty((1, alternation.REPORT)),
+        )
         alternation.alternate(
             *(self.G, np.ascontiguousarray(x[:, c:]), self.work.starts),
-            *(self.goal.levels[i : i + 1] / L, self.bends, self.goal.tols[i : i + 1] * (_SHRINK / L)),
+            *(
+                self.goal.levels[i : i + 1] / L,
+                self.bends,
+                self.goal.tols[i : i + 1] * (_SHRINK / L),
+            ),
             *(_SHRINK, self.tiny, 1, 50, self.flag, B, A, report, P),
         )
         np.matmul(A[0].T, B[0], out=x[:, c:])
@@ -139,7 +149,11 @@ class Majorizer:
             stop_flag()
             x = step.at + step.move
             last = rounds == self.goal.max_iter
-            if last or self.L**2 * np.einsum("qk,qk->k", step.move[1], step.move[1]).max(initial=0) <= tol**2:
+            if (
+                last
+                or self.L**2 * np.einsum("qk,qk->k", step.move[1], step.move[1]).max(initial=0)
+                <= tol**2
+            ):
                 # Only the gradient at x itself can show that x is optimal.
                 new = self._step(i, x, step.B)
                 rest = np.linalg.norm(new.move[0, :, : self.c])

@@ -1,7 +1,7 @@
 """One pass over the rows: the cross-products of [U X Y], block by block."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -25,14 +25,35 @@ class Moments:
     layout: Layout
     c: int  # U's width
 
+    @property
+    def n(self) -> int:
+        return round(self.totals[:, 0].sum())
+
+    @property
+    def weighted(self) -> bool:
+        return bool(self.totals[:, 2].any())
+
+    def _about(self, shift: Array) -> Array:
+        """The products about another shift. Column 0 is the intercept, so row 0 has plain sums."""
+        gap = self.shift - shift
+        if not gap.any():
+            return self.products
+        half = self.products[:, 0] + 0.5 * self.products[:, 0, :1] * gap
+        return self.products + half[:, :, None] * gap + gap[:, None] * half[:, None, :]
+
     def __add__(self, other: "Moments") -> "Moments":
-        """The sums over both sets of rows, about the first one's shift."""
-        theirs, gap = other.products, other.shift - self.shift
-        if gap.any():  # column 0 is the intercept, so its row holds the plain sums
-            half = theirs[:, 0] + 0.5 * theirs[:, 0, :1] * gap
-            theirs = theirs + half[:, :, None] * gap + gap[:, None] * half[:, None, :]
-        totals = self.totals + other.totals
-        return Moments(self.products + theirs, totals, self.shift, self.layout, self.c)
+        """The same blocks over both sets of rows."""
+        products = self.products + other._about(self.shift)
+        return replace(self, products=products, totals=self.totals + other.totals)
+
+    def block(self, i: int) -> "Moments":
+        return replace(self, products=self.products[i : i + 1], totals=self.totals[i : i + 1])
+
+    @staticmethod
+    def stack(parts: list["Moments"]) -> "Moments":
+        """The blocks of all the parts."""
+        products = np.concatenate([part._about(parts[0].shift) for part in parts])
+        return replace(parts[0], products=products, totals=np.vstack([p.totals for p in parts]))
 
     def over(self, blocks: Array) -> tuple[Array, Array]:
         """The mean products and the totals over these blocks: added, never subtracted."""

@@ -134,7 +134,9 @@ class Path:
                 new = np.flatnonzero(violates.any(axis=0))
                 new = new[np.argsort(-excess[:, new].max(axis=0))[: max(len(inside), 50)]]
                 fits = fits.on(self._work(np.concatenate([inside, new])))
-                again = self._goal(penalty, np.outer(lams[todo], w[fits.work.groups]), goal.tols[todo])
+                again = self._goal(
+                    penalty, np.outer(lams[todo], w[fits.work.groups]), goal.tols[todo]
+                )
                 fits[todo] = self.problem.solve(fits[todo], replace(again, max_iter=goal.max_iter))
         return fits, last
 
@@ -215,7 +217,9 @@ class Path:
         if penalty.convex and tighten == 1:
             return start
         lams = self.settings.lam(penalty, levels) / self.settings.units(penalty)
-        fits = self._solve(start, penalty, self.weights(penalty), lams, self.tols(levels, tighten), most)
+        fits = self._solve(
+            start, penalty, self.weights(penalty), lams, self.tols(levels, tighten), most
+        )
         return fits
 
     def refit(

@@ -304,7 +304,9 @@ class Problem(ABC):
         fits.rank[0] = len(A)
         return fits
 
-    def unpenalized(self, rank: int, ridge: float, tol: float, max_iter: int, start: Fits | None = None) -> Fits:
+    def unpenalized(
+        self, rank: int, ridge: float, tol: float, max_iter: int, start: Fits | None = None
+    ) -> Fits:
         """The fit with no selection."""
         return self.closed_form(rank, ridge)
 

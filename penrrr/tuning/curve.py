@@ -1,6 +1,6 @@
 """Every candidate's score, and the rules that pick one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,8 @@ class Curve:
     def along(self, candidate: Candidate) -> Array:
         """The entries that differ from this candidate in λ alone, by decreasing λ."""
 
-        def line(one: Candidate) -> Candidate:
-            return replace(one, lam=0.0, refit_lam=round(one.refit_lam / (one.lam or 1.0), 9))
+        def line(one: Candidate) -> tuple[object, ...]:
+            return one.rank, one.penalty, one.ridge, one.refit, one.ratio
 
         wanted = line(candidate)
         return np.flatnonzero([line(one) == wanted for one in self.candidates])

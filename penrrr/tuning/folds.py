@@ -64,7 +64,9 @@ def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
         role = np.zeros(n, np.int8)
         role[train], role[test] = TRAIN, TEST
         if np.count_nonzero(role) != len(train) + len(test) or not len(train) or not len(test):
-            raise InputError("Each split in cv needs training and held-out rows, with none repeated.")
+            raise InputError(
+                "Each split in cv needs training and held-out rows, with none repeated."
+            )
         kinds, block = np.unique(3 * block + role, return_inverse=True)
         place = np.column_stack([place[kinds // 3], (kinds % 3).astype(np.int8)])
     check_count(place.shape[1], MAX_SPLITS, "")
@@ -83,6 +85,20 @@ def check_groups(folds: Folds, groups: Array) -> None:
             )
 
 
+def _gram_fits(data: Data, splits: int) -> bool:
+    columns = data.U.shape[1] + data.X.shape[1] + data.Y.shape[1]
+    return columns**2 * max(splits + 1, 6) <= _GRAM_ENTRIES
+
+
+def check_gram(data: Data, splits: int) -> None:
+    """Refuse data that must be fitted from moments, but is too wide for them."""
+    if not _gram_fits(data, splits):
+        raise InputError(
+            "Dask data is fitted from each fold's cross-products, which limits it to "
+            f"{int((_GRAM_ENTRIES / max(splits + 1, 6)) ** 0.5):,} columns. Fit wider data in memory."
+        )
+
+
 def problems(
     source: Data | Moments, folds: Folds | None, team: Workers
 ) -> tuple[Problem, list[Problem]]:
@@ -92,13 +108,15 @@ def problems(
     if isinstance(source, Data):
         data = source
         block = np.zeros(data.n, np.int16) if folds is None else folds.block
-        p = data.X.shape[1]
-        entries = (p + data.Y.shape[1] + data.U.shape[1]) ** 2
-        wide = p > max(data.n, 256) or entries * max(len(splits) + 1, 6) > _GRAM_ENTRIES
+        wide = data.X.shape[1] > max(data.n, 256) or not _gram_fits(data, len(splits))
         if data.layout.likelihood or wide:
             kind = LikelihoodProblem if data.layout.likelihood else RowsProblem
             whole: Problem = team.run(lambda: kind(data, np.arange(data.n)))
-            pairs = (np.flatnonzero((place[:, s] == role)[block]) for s in splits for role in (TRAIN, TEST))
+            pairs = (
+                np.flatnonzero((place[:, s] == role)[block])
+                for s in splits
+                for role in (TRAIN, TEST)
+            )
             return whole, list(team.map(lambda rows: kind(data, *rows, whole), zip(pairs, pairs)))
         if len(place) > 2 * len(splits) + 20:  # as when repeated: nearly every row is a block
             whole, roles = problems(data, None, team)[0], np.arange(3)

@@ -29,14 +29,19 @@ class Plan:
     refits: tuple[Refit, ...] = (None,)
     select: str = "cv"
     settings: Settings = field(default_factory=Settings)
+    given: Candidate | None = None  # stands in for all the rest
 
     def stages(self, penalty: Penalty | None) -> list[tuple[Refit, float]]:
         """The second stages after this penalty, each with its λ as a share of the first's."""
         refits = (None,) if penalty is None else self.refits
-        return [(r, ratio) for r in refits for ratio in (_RATIOS if isinstance(r, Penalty) else [0])]
+        return [
+            (r, ratio) for r in refits for ratio in (_RATIOS if isinstance(r, Penalty) else [0])
+        ]
 
     def only(self) -> Candidate | None:
         """The candidate, where there is nothing to choose."""
+        if self.given:
+            return self.given
         (penalty, ridge), *others = self.pairs
         lams, stages = (0.0,) if penalty is None else self.lams or (), self.stages(penalty)
         if others or len(self.ranks or ()) != 1 or len(lams) != 1 or len(stages) != 1:

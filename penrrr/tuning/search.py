@@ -15,6 +15,7 @@ from penrrr.core.moments import Moments
 from penrrr.core.path import leader
 from penrrr.core.penalties import Penalty
 from penrrr.core.problem import Problem
+from penrrr.errors import InputError
 from penrrr.tuning.curve import Curve
 from penrrr.tuning.folds import problems
 from penrrr.tuning.plan import Plan
@@ -34,6 +35,14 @@ class Outcome:
     curve: Curve | None  # None where nothing was chosen
     thin: Array  # responses that lose all their variation in some fold
     rule: str | None  # the `select` that picked the fit; None where the user did
+    splits: int
+
+    @property
+    def recipe(self) -> Plan:
+        """The plan that would arrive at this fit again."""
+        if self.rule is not None:
+            return replace(self.plan, select=self.rule)
+        return replace(self.plan, given=self.fit.candidate)
 
     @property
     def entry(self) -> int | None:
@@ -58,20 +67,26 @@ def tune(
     for split in splits:
         if isinstance(split, LikelihoodProblem):
             thin |= split.degenerate
-    return Outcome(fit, plan, folds, curve, thin, curve and plan.select)
+    return Outcome(fit, plan, folds, curve, thin, curve and plan.select, len(splits))
 
 
-def move(source: Source, outcome: Outcome, to: Candidate, rule: str | None = None) -> Outcome:
-    """Another candidate's fit, with the same curve."""
+def _move(source: Source, outcome: Outcome, to: Candidate, rule: str | None) -> Outcome:
     with workers(1, None) as team:
         whole = problems(source, None, team)[0]
         fit = team.run(lambda: estimate(whole, to, outcome.plan.settings))
     return replace(outcome, fit=fit, rule=rule)
 
 
-def at_lam(candidate: Candidate, lam: float) -> Candidate:
-    """The same candidate at another λ; a second stage keeps its ratio."""
-    return replace(candidate, lam=lam, refit_lam=lam * (candidate.refit_lam / (candidate.lam or 1)))
+def choose_again(source: Source, outcome: Outcome, select: str) -> Outcome:
+    """Apply another rule to the same scores."""
+    rules = ("cv", "cv1se") if outcome.splits else (outcome.plan.select,)
+    if outcome.curve is None or select not in rules:
+        raise InputError(f"This fit has no scores for select={select!r}. Fit again with it.")
+    return _move(source, outcome, outcome.curve.candidates[outcome.curve.choose(select)], select)
+
+
+def move_to_lam(source: Source, outcome: Outcome, lam: float) -> Outcome:
+    return _move(source, outcome, replace(outcome.fit.candidate, lam=lam), None)
 
 
 def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
@@ -81,11 +96,14 @@ def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
     if curve is not None and len(line := curve.along(here)):
         nearest = np.lexsort([curve.score[line], np.abs(curve.n_selected[line] - size)])[0]
         lam = curve.candidates[line[nearest]].lam or lam
+    kept = len(outcome.fit.importance) if here.penalty and here.penalty.power > 1 else 0
+    if size < (least := kept or (0 if settings.factors is None else np.sum(settings.factors == 0))):
+        raise InputError(f"n_selected must be at least {least}: so many terms are never dropped.")
     low, high, best = 0.0, np.inf, None
     with workers(1, None) as team:
         whole = problems(source, None, team)[0]
         while high > low * (1 + 1e-6) and (best is None or lam > 1e-9 * best.candidate.lam):
-            fit = team.run(lambda: estimate(whole, at_lam(here, lam), settings))  # noqa: B023
+            fit = team.run(lambda: estimate(whole, replace(here, lam=lam), settings))  # noqa: B023
             count = np.count_nonzero(fit.importance)
             if count <= size and (best is None or count > np.count_nonzero(best.importance)):
                 best = fit
@@ -102,10 +120,12 @@ def trace(source: Source, outcome: Outcome) -> Curve:
     one = outcome.fit.candidate
     assert one.penalty is not None
     plan = replace(outcome.plan, select="cv")
-    line = Line(one.rank, one.penalty, one.ridge, one.refit, one.refit_lam / (one.lam or 1))
+    line = Line(one.rank, one.penalty, one.ridge, one.refit, one.ratio)
     with workers(1, None) as team:
         whole = problems(source, None, team)[0]
-        top = float(plan.settings.lam(one.penalty, np.array(Track([whole], [line], plan).path(0).top)))
+        top = float(
+            plan.settings.lam(one.penalty, np.array(Track([whole], [line], plan).path(0).top))
+        )
         lams = np.geomspace(max(top, 1.1 * one.lam), one.lam or 1e-3 * top, 30)
         Track([whole], [line], replace(plan, lams=tuple(lams))).run(team)
     return _curve([line])

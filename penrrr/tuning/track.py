@@ -45,7 +45,7 @@ class Line:
 
     def candidates(self) -> list[Candidate]:
         return [
-            Candidate(self.rank, self.penalty, lam, self.ridge, self.refit, self.ratio * lam)
+            Candidate(self.rank, self.penalty, lam, self.ridge, self.refit, self.ratio)
             for lam in self.lams
         ]
 
@@ -127,7 +127,9 @@ class Track:
             self.paths[i] = Path(self.problems[i], self.rank, self.ridge, lead, settings)
         return self.paths[i]
 
-    def _advance(self, team: Workers, lines: list[Line], levels: Array, grid: Array | None = None) -> None:
+    def _advance(
+        self, team: Workers, lines: list[Line], levels: Array, grid: Array | None = None
+    ) -> None:
         """Score these lines at these levels. `grid` gives the λ where the user did."""
         settings = self.plan.settings
         penalties = [line.penalty for line in lines if line.penalty is not None]

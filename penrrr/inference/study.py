@@ -1,0 +1,120 @@
+"""What the resampling methods share: seeded repeats through joblib, and a labelled table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from penrrr import text
+from penrrr.core.control import check_run, progress_bar, workers
+from penrrr.core.data import TEST, TRAIN, Data, Folds
+from penrrr.core.estimate import Fit
+from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
+from penrrr.tuning import Outcome, Plan, tune
+
+if TYPE_CHECKING:
+    from statsmodels.iolib.summary import Summary
+
+MAX_REPEATS = 1_000_000
+
+
+class Study:
+    """A fit's rows and tuning, and how often to resample them."""
+
+    def __init__(
+        self,
+        data: Data,
+        outcome: Outcome,
+        terms: list[Any],
+        n: int,
+        seed: int,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> None:
+        self.data, self.outcome, self.terms, self.progress = data, outcome, terms, progress
+        self.n = check_integer(n, "n", 1, MAX_REPEATS)
+        self.seed, threads = check_run(seed, n_jobs, progress)
+        self.n_jobs = -1 if n_jobs is None else threads  # -1 also means all of a cluster
+
+    def repeat(self, task: Callable[..., tuple[Any, bool]], *arguments: Any) -> list[Any]:
+        """task(rng, *arguments), n times. Each gives a value and whether its fits converged."""
+        seeds = np.random.SeedSequence(self.seed).spawn(self.n)
+        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
+        calls = (delayed(task)(np.random.default_rng(seed), *arguments) for seed in seeds)
+        with workers(1), progress_bar(self.progress, total=self.n, desc="penrrr") as bar:
+            answers = []
+            for answer in parallel(calls):
+                answers.append(answer)
+                bar.update()
+        if missed := sum(not converged for _, converged in answers):
+            message = f"The fit did not converge in {missed} of {self.n} resamples."
+            warn(f"{message} Raise max_iter in penrrr.Control.", ConvergenceWarning)
+        return [value for value, _ in answers]
+
+
+def units(data: Data) -> tuple[np.ndarray, int]:
+    """Each row's independent unit, which is its group or else itself; and their number."""
+    if data.groups is None:
+        return np.arange(data.n), data.n
+    labels, unit = np.unique(data.groups, return_inverse=True)
+    if len(labels) < 2:
+        raise InputError("Resampling needs at least two groups.")
+    return unit, len(labels)
+
+
+def retune(
+    data: Data, folds: Folds | None, plan: Plan, rows: np.ndarray, counts: np.ndarray | None = None
+) -> Fit:
+    """The whole tuning again on some rows, each in the folds that it had before."""
+    if folds is not None and plan.needs_folds:
+        present, block = np.unique(folds.block[rows], return_inverse=True)
+        place = folds.place[present]
+        usable = (place == TRAIN).any(axis=0) & (place == TEST).any(axis=0)
+        if usable.sum() < 1 + (plan.select == "cv1se"):
+            raise InputError("A resample has too few rows, or groups, to be cross-validated.")
+        return tune(data.take(rows, counts), Folds(block, place[:, usable]), plan).fit
+    return tune(data.take(rows, counts), None, plan).fit
+
+
+@dataclass(frozen=True, repr=False)
+class Inference:
+    """A labelled `table` from `n` repeats."""
+
+    table: pd.DataFrame
+    n: int
+    title: ClassVar[str]
+
+    @property
+    def note(self) -> str:
+        """How to read the table."""
+        raise NotImplementedError
+
+    @property
+    def summary_columns(self) -> pd.DataFrame:
+        """What `Results.summary` adds to its table of terms."""
+        return pd.DataFrame()
+
+    def _ranked(self) -> pd.DataFrame:
+        return self.table
+
+    def _parts(self, most: int) -> tuple[str, list[text.Block], list[str]]:
+        table = self._ranked()
+        rows = [[str(name), *map(text.fixed, row)] for name, row in table.head(most).iterrows()]
+        block = text.Block(rows, "l" + "r" * table.shape[1], [table.index.name, *table.columns])
+        cut = [f"Showing {most} of {len(table):,} rows; .table has all."] * (len(table) > most)
+        return self.title, [block], [*cut, self.note]
+
+    def summary(self, max_terms: int = 20) -> "Summary":
+        """The leading rows as a statsmodels `Summary`."""
+        from penrrr.report import Report
+
+        return Report(*self._parts(check_integer(max_terms, "max_terms", 1)))
+
+    def __repr__(self) -> str:
+        return text.plain(*self._parts(10))
+
+    def _repr_html_(self) -> str:
+        return text.html(*self._parts(10))

@@ -1,0 +1,70 @@
+"""A fit's arithmetic on rows. It holds no training data, so it travels light to Dask's workers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penrrr.core.estimate import Fit
+from penrrr.core.families import Likelihood
+from penrrr.formula import Sample
+from penrrr.results.record import Record
+
+
+class _Known(NamedTuple):
+    X: Any
+    U: np.ndarray
+    offset: np.ndarray | None
+    Y: np.ndarray
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Each method takes rows whose X has only the selected terms' columns."""
+
+    terms: np.ndarray
+    columns: np.ndarray
+    B: np.ndarray
+    At: np.ndarray  # Aᵀ in the responses' own units
+    gamma: np.ndarray
+    origin: np.ndarray
+    likelihood: Likelihood
+    levels: np.ndarray  # the classes; or q × 2, each binary response's labels
+
+    @classmethod
+    def of(cls, record: Record, fit: Fit) -> "Predictor":
+        terms, design = np.flatnonzero(fit.importance), record.design
+        columns, levels = record.layout.columns(terms)[0], design.responses.to_numpy(object)
+        if not record.likelihood.multinomial:
+            levels = np.array([design.levels.get(name, (0, 1)) for name in levels], object)
+        At = fit.A.T * fit.y_scale
+        return cls(
+            terms, columns, fit.B[columns], At, fit.gamma, fit.origin, record.likelihood, levels
+        )
+
+    def on_sample(self, method: Callable[[Any], np.ndarray], sample: Sample) -> np.ndarray:
+        X = sample.X if len(self.columns) == sample.X.shape[1] else sample.X[:, self.columns]
+        return method(_Known(X, sample.U, sample.offset, sample.Y))
+
+    def scores(self, rows: Any) -> np.ndarray:
+        return rows.X @ self.B - rows.U @ self.origin
+
+    def linear(self, rows: Any) -> np.ndarray:
+        eta = (rows.X @ self.B) @ self.At + rows.U @ self.gamma
+        return eta if rows.offset is None else eta + rows.offset
+
+    def mean(self, rows: Any) -> np.ndarray:
+        return self.likelihood("mean", self.linear(rows).T).T
+
+    def resid(self, rows: Any) -> np.ndarray:
+        return rows.Y - self.mean(rows)
+
+    def labels(self, rows: Any) -> np.ndarray:
+        mean = self.mean(rows)
+        if self.likelihood.multinomial:
+            labels = self.levels[mean.argmax(axis=1, keepdims=True)]
+        else:
+            labels = np.where(mean > 0.5, self.levels[:, 1], self.levels[:, 0])
+        labels[np.isnan(mean).any(axis=1)] = None
+        return labels

@@ -1,0 +1,25 @@
+"""What a result knows of its model, apart from the rows."""
+
+from dataclasses import dataclass
+
+from penrrr.core.data import Data, Layout
+from penrrr.core.families import Family, Likelihood
+from penrrr.formula import Design, Sample
+
+
+@dataclass(frozen=True)
+class Record:
+    design: Design
+    layout: Layout
+    n_dropped: int
+    notes: list[str]  # from reading the data
+    weighted: bool
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.layout.likelihood or Likelihood((Family(),) * len(self.design.responses))
+
+
+def as_data(sample: Sample, layout: Layout) -> Data:
+    """The sample without its names."""
+    return Data(sample.Y, sample.X, sample.U, layout, sample.weights, sample.offset, sample.groups)

@@ -1,0 +1,177 @@
+"""The file format: a zip of plain arrays and one JSON document. `docs/saving.md` describes it.
+
+The names written here are the format. They must not follow a class's fields when those change.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from penrrr.core.control import Control
+from penrrr.core.data import Folds, Layout
+from penrrr.core.estimate import Candidate, Fit
+from penrrr.core.families import FAMILIES, Borrowed, Family, Likelihood
+from penrrr.core.moments import Moments
+from penrrr.core.path import Settings
+from penrrr.core.penalties import PENALTIES, Penalty
+from penrrr.errors import InputError
+from penrrr.formula import Design, LazySample, Sample
+from penrrr.results.record import Record, as_data
+from penrrr.tuning import Curve, Outcome, Plan, Source
+
+VERSION = 1
+_FIT = (
+    *("B", "A", "y_scale", "gamma", "origin", "importance", "theta", "objective", "converged"),
+    *("nobs", "llf", "df_model", "df_fixed", "deviance", "null_deviance", "explained", "loadings"),
+    *("constant", "degenerate", "separated", "unique"),
+)
+_CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio"
+_CURVE = "score", "se", "n_selected", "converged"
+_Parts = tuple[Record, Outcome, Sample | None, Source | None]
+
+
+def _pick(source: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _named(value: Any) -> dict[str, Any]:
+    """A penalty or a family, by its name and its public parameters."""
+    key = "$penalty" if isinstance(value, Penalty) else "$family"
+    name = "statsmodels" if isinstance(value, Borrowed) else value.name
+    return {key: name} | _pick(value, *(field.name for field in fields(value)))
+
+
+def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None) -> dict[str, Any]:
+    plan, curve, layout = outcome.plan, outcome.curve, record.layout
+    state = {
+        "format": "penrrr",
+        "version": VERSION,
+        "design": record.design.to_state(),
+        "model": _pick(record, "n_dropped", "notes", "weighted")
+        | _pick(layout, "standardize", "standardize_y")
+        | {"families": layout.likelihood and layout.likelihood.families},
+        "plan": _pick(plan, "ranks", "pairs", "lams", "refits", "select")
+        | _pick(plan.settings, "factors", "summed_rows")
+        | _pick(plan.settings.control, "tol", "max_iter", "per_decade"),
+        "choice": _pick(outcome.fit.candidate, *_CANDIDATE),
+        "search": _pick(outcome, "thin", "rule", "splits"),
+        "fit": _pick(outcome.fit, *_FIT),
+    }
+    if curve is not None:
+        state["curve"] = _pick(curve, *_CURVE) | _pick(
+            curve.importance, "data", "indices", "indptr"
+        )
+        state["candidates"] = [_pick(one, *_CANDIDATE) for one in curve.candidates]
+    if isinstance(source, Moments):
+        state["moments"] = _pick(source, "products", "totals", "shift")
+    elif sample is not None:
+        state["rows"] = sample.to_state()
+        state["folds"] = outcome.folds and _pick(outcome.folds, "block", "place")
+    return state
+
+
+def _restore(state: dict[str, Any], env: Any) -> _Parts:
+    design, model, plan = Design.from_state(state["design"], env), state["model"], state["plan"]
+    likelihood = model["families"] and Likelihood(tuple(model["families"]))
+    layout = Layout(
+        design.starts, design.intercept, model["standardize"], model["standardize_y"], likelihood
+    )
+    record = Record(design, layout, model["n_dropped"], model["notes"], model["weighted"])
+    control = Control(plan["tol"], plan["max_iter"], plan["per_decade"])
+    plan = Plan(
+        ranks=plan["ranks"] and tuple(plan["ranks"]),
+        pairs=tuple((penalty, ridge) for penalty, ridge in plan["pairs"]),
+        lams=plan["lams"] and tuple(plan["lams"]),
+        refits=tuple(plan["refits"]),
+        select=plan["select"],
+        settings=Settings(control, plan["factors"], plan["summed_rows"]),
+    )
+    curve = state.get("curve")
+    if curve is not None:
+        candidates = tuple(Candidate(**one) for one in state["candidates"])
+        shape = len(candidates), len(design.terms)
+        importance = sparse.csr_array((curve["data"], curve["indices"], curve["indptr"]), shape)
+        curve = Curve(candidates, importance=importance, **{name: curve[name] for name in _CURVE})
+    fit = Fit(Candidate(**state["choice"]), **state["fit"])
+    folds = Folds(**state["folds"]) if state.get("folds") else None
+    outcome = Outcome(fit, plan, folds, curve, **state["search"])
+    if "moments" in state:
+        c = len(design.covariate_columns)
+        return record, outcome, None, Moments(**state["moments"], layout=layout, c=c)
+    sample = Sample.from_state(state["rows"], design) if "rows" in state else None
+    return record, outcome, sample, sample and as_data(sample, layout)
+
+
+def write(
+    path: str | os.PathLike[str],
+    record: Record,
+    outcome: Outcome,
+    sample: Sample | LazySample | None,
+    source: Source | None,
+) -> None:
+    """Write beside `path` and then rename, so that a failure leaves an older file whole."""
+    arrays: list[np.ndarray] = []
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            arrays.append(value)
+            return {"$array": f"{len(arrays) - 1}.npy"}
+        return _named(value) if isinstance(value, Penalty | Family) else value.item()
+
+    document = json.dumps(_state(record, outcome, sample, source), default=encode)
+    target = Path(path).expanduser().resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".penrrr-") as folder:
+        draft = Path(folder, "draft")
+        with draft.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("model.json", document, zipfile.ZIP_DEFLATED)
+                for i, array in enumerate(arrays):
+                    with archive.open(f"{i}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+
+
+def read(path: str | os.PathLike[str], env: Any) -> _Parts:
+    def decode(value: dict[str, Any]) -> Any:
+        if "$array" in value:
+            with archive.open(value["$array"]) as member:
+                return np.load(member, allow_pickle=False)
+        if "$penalty" in value:
+            return PENALTIES[value.pop("$penalty")](**value)
+        if "$family" in value:
+            return (FAMILIES | {"statsmodels": Borrowed})[value.pop("$family")](**value)
+        return value
+
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                document = archive.read("model.json")
+                version = json.loads(document)["version"]
+                if version > VERSION:
+                    raise InputError(
+                        f"{path} has format version {version}, but this penrrr reads up to "
+                        f"{VERSION}. Upgrade penrrr."
+                    )
+                if (name := archive.testzip()) is not None:
+                    raise ValueError(f"bad checksum in {name}")
+                return _restore(json.loads(document, object_hook=decode), env)
+        except InputError:
+            raise
+        except (
+            *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+            *(LookupError, TypeError, ValueError),
+        ) as error:
+            raise InputError(f"{path} is damaged, or is not a penrrr file ({error}).") from error

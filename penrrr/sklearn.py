@@ -1,0 +1,100 @@
+"""penrrr as a scikit-learn estimator."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from penrrr.core.control import Control
+from penrrr.model import Amounts, PenalizedRRR, Penalties, Ranks
+
+
+class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Gaussian penalized reduced-rank regression, tuned inside `fit`.
+
+    The parameters are those of `penrrr.fit`, with `random_state` for its `seed`.
+
+    Attributes
+    ----------
+    coef_ : ndarray
+        q × p, or of length p for a one-dimensional y.
+    intercept_ : ndarray or float
+    feature_importances_ : ndarray
+        Each column's importance, which is free of its units and zero if it was dropped.
+    results_ : Results
+        The whole fit.
+
+    Examples
+    --------
+    >>> from sklearn.feature_selection import SelectFromModel
+    >>> import penrrr
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
+    >>> selector = SelectFromModel(PenalizedRRRRegressor(rank=2, penalty="hard"), threshold=1e-12)
+    >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
+    ['X1', 'X2', 'X3', 'X4']
+    """
+
+    def __init__(
+        self,
+        rank: Ranks = None,
+        *,
+        penalty: Penalties = "scad",
+        lam: Amounts | None = None,
+        ridge: Amounts = 0.0,
+        refit: Penalties = None,
+        penalty_factor: Any = None,
+        select: str = "cv",
+        cv: Any = 5,
+        loss: str = "mean",
+        standardize: bool = True,
+        standardize_y: bool = False,
+        random_state: int = 0,
+        n_jobs: int | None = 1,
+        control: Control | None = None,
+    ) -> None:
+        self.rank = rank
+        self.penalty = penalty
+        self.lam = lam
+        self.ridge = ridge
+        self.refit = refit
+        self.penalty_factor = penalty_factor
+        self.select = select
+        self.cv = cv
+        self.loss = loss
+        self.standardize = standardize
+        self.standardize_y = standardize_y
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.control = control
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> "PenalizedRRRRegressor":
+        """Tune and fit. The rows of one of `groups` share a fold."""
+        checks = {"multi_output": True, "y_numeric": True, "ensure_min_samples": 2}
+        X, y = validate_data(self, X, y, accept_sparse="csc", dtype=float, **checks)
+        options = self.get_params(deep=False)
+        scaling = {name: options.pop(name) for name in ("standardize", "standardize_y")}
+        weights, groups = (None if v is None else np.asarray(v) for v in (sample_weight, groups))
+        if self.penalty_factor is not None and hasattr(self, "feature_names_in_"):
+            names = {name: f"X{j + 1}" for j, name in enumerate(self.feature_names_in_)}
+            options["penalty_factor"] = {names.get(k, k): v for k, v in self.penalty_factor.items()}
+        model = PenalizedRRR(y, X, weights=weights, groups=groups, **scaling)
+        self.results_ = model.fit(seed=options.pop("random_state"), progress=False, **options)
+        params = self.results_.params.to_numpy(copy=True)
+        params = params[:, 0] if y.ndim == 1 else params
+        self.intercept_, self.coef_ = params[0], params[1:].T
+        self.feature_importances_ = self.results_.importance.to_numpy(copy=True)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted responses."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
+        return X @ self.coef_.T + self.intercept_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
