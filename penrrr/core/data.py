@@ -76,9 +76,11 @@ class Data:
 
     def shifted(self, rows: Array | slice, columns: Array | slice) -> Any:
         """A copy of part of X, less its shift."""
-        part, shift = self.X[:, columns], self.x_shift[columns]
-        if not sparse.issparse(part):
-            return part[rows] - shift
+        shift = self.x_shift[columns]
+        if not sparse.issparse(self.X):
+            part = self.X.T[columns]
+            return (part[:, rows] if isinstance(rows, slice) else part.take(rows, 1)).T - shift
+        part = self.X[:, columns]
         values = part.data - np.repeat(shift, np.diff(part.indptr))
         return sparse.csc_array((values, part.indices, part.indptr), shape=part.shape)[rows]
 

@@ -87,7 +87,7 @@ def estimate(problem: Problem, candidate: Candidate, settings: Settings) -> Fit:
     else:
         path = Path(problem, rank, ridge, leader(penalty), settings)
         level, unique = settings.level(penalty, np.array([candidate.lam])), True
-        loose = path.bend(next(path.advance(level)), penalty, level)
+        loose = path.bend(path.advance(level), penalty, level)
         tight = path.bend(loose, penalty, level, problem.polish, _POLISH_ROUNDS)
         if candidate.refit is not None:
             first, refit, lam = loose, candidate.refit, np.array([candidate.refit_lam])

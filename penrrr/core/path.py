@@ -4,8 +4,7 @@ A path follows a convex penalty down from λ_max. A nonconvex fit starts from th
 same *level*, the λ of the lasso with the same entry threshold.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -18,7 +17,7 @@ from penrrr.core.problem import Fits, Goal, Problem, Work
 Refit = Penalty | Literal["ols"] | None
 
 _RUNG = 0.75  # a path never falls by more than this ratio in one step
-_SPAN = 0.7  # the ratio of levels that share a working set
+_NEAR = [0.95, 0.7]  # the ratio of levels that share a working set
 _SMALL = 400  # so few columns need no working set
 _BARRED = 1e60  # a level that keeps a group at zero
 
@@ -62,26 +61,28 @@ class Path:
             self.w = lead.gate(self.w, self.curvature)
         self.free = np.flatnonzero(self.w == 0)
         self.priority = self._ratio(problem.strength, np.inf)
-        self.small = problem.layout.starts[-1] <= _SMALL or lead.power > 1
-        self.last = problem.zero(self._work(self.free), rank)
-        self.pull, self.floor = problem.strength, 1e-13 * problem.strength.max(initial=0.0)
+        small = problem.layout.starts[-1] <= _SMALL or lead.power > 1
+        work = Work(problem, self._ordered(np.arange(len(self.w)) if small else self.free))
+        self.last = problem.zero(work, rank)
+        pull, self.floor = problem.strength, 1e-13 * problem.strength.max(initial=0.0)
         if len(self.free):
-            levels = np.where(self.w[self.last.work.groups] > 0, _BARRED, 0.0)[None]
+            levels = np.where(self.w[work.groups] > 0, _BARRED, 0.0)[None]
             goal = self._goal(Lasso(), levels, np.array([1e5 * self.floor]))
             self.last = problem.solve(self.last, goal)
-            self.pull = problem.pull(self.last)[0]
+            pull = next(problem.pulls(self.last))
 
-        self.unit = self.pull[self.w > 0].max(initial=0.0)
+        self.unit = pull[self.w > 0].max(initial=0.0)
         #: The level above which no penalized group enters; a bridge above 1 is near zero there.
-        self.top = float(self._ratio(self.pull, 0.0).max(initial=0.0))
+        self.top = float(self._ratio(pull, 0.0).max(initial=0.0))
         if lead.power > 1:
-            slope = lead.derivative(0.01 * self.pull / self.curvature)
-            self.top = float(self._ratio(self.pull / np.maximum(slope, 1e-300), 0.0).max())
+            slope = lead.derivative(0.01 * pull / self.curvature)
+            self.top = float(self._ratio(pull / np.maximum(slope, 1e-300), 0.0).max())
         else:
             self.unit = min(self.unit, self.top)
         if self.unit <= 1e6 * self.floor:  # nothing left to explain
             self.top = self.unit = 1e7 * self.floor or 1.0
-        self.levels = np.array([self.top])  # of `last`
+        self.levels = np.array([self.top])  # of the fits in `last`
+        self.pulls = pull[None]  # and their gradient norms
 
     def _ratio(self, values: Array, unpenalized: float) -> Array:
         return np.divide(values, self.w, out=np.full(len(values), unpenalized), where=self.w > 0)
@@ -99,94 +100,93 @@ class Path:
             self._weights[penalty] = w if factors is None else w * factors
         return self._weights[penalty]
 
-    def _work(self, groups: Array) -> Work:
-        """A working set, swept by decreasing ‖S_j‖ / w_j so that column order cannot matter."""
-        if self.small or len(groups) > 0.8 * len(self.w):
-            groups = np.arange(len(self.w))
-        keys = -self.problem.strength[groups], -self.priority[groups]
-        return Work(self.problem, groups[np.lexsort(keys)])
+    def _ordered(self, groups: Array) -> Array:
+        """By decreasing ‖S_j‖ / w_j, the order of a sweep, so that column order cannot matter."""
+        return groups[np.lexsort([-self.problem.strength[groups], -self.priority[groups]])]
+
+    def _grown(self, work: Work, urge: Array, most: int) -> Work:
+        """The working set with up to `most` more groups, those of largest positive `urge`."""
+        urge[work.groups] = 0.0
+        new = np.flatnonzero(urge > 0)
+        new = self._ordered(new[np.argsort(-urge[new])[:most]])
+        return self.problem.extend(work, new) if len(new) else work
 
     def tols(self, levels: Array, tighten: float = 1.0) -> Array:
         tol = self.settings.control.tol * tighten
         return np.maximum(tol * self.unit * np.minimum(1.0, 100 * levels / self.top), self.floor)
 
-    def _goal(self, penalty: Penalty, levels: Array, tols: Array) -> Goal:
+    def _goal(self, penalty: Penalty, levels: Array, tols: Array, most: int = 10**9) -> Goal:
         shape = penalty.shape(self.settings.units(penalty) / self.problem.curvature)
-        levels, max_iter = np.ascontiguousarray(levels), self.settings.control.max_iter
-        return Goal(levels, shape, self.ridge, tols, max_iter, np.zeros(len(levels)))
+        max_iter = min(most, self.settings.control.max_iter)
+        return Goal(np.ascontiguousarray(levels), shape, self.ridge, tols, max_iter, np.zeros(len(levels)))
 
     def _settle(
-        self, fits: Fits, penalty: Penalty, w: Array, lams: Array, goal: Goal
-    ) -> tuple[Fits, Array | None]:
+        self, fits: Fits, penalty: Penalty, w: Array, lams: Array, tols: Array, most: int
+    ) -> tuple[Fits, Array]:
         """Check the groups outside the working set, and solve again until none wants in.
 
-        Also returns the last fit's gradient norms.
+        Also returns the gradient norms of the last two fits.
         """
-        todo, last = np.arange(len(fits)), None
+        todo, latest = np.arange(len(fits)), self.pulls[:0]
         while len(todo) and not fits.work.whole:
-            pull, inside = self.problem.pull(fits[todo]), fits.work.groups
-            last = pull[-1] if todo[-1] == len(fits) - 1 else last
-            excess = pull - penalty.gate(np.outer(lams[todo], w), self.curvature)
-            excess[:, inside] = 0.0
-            violates = excess > goal.tols[todo, None]
-            todo = todo[violates.any(axis=1)]
-            if len(todo):
-                new = np.flatnonzero(violates.any(axis=0))
-                new = new[np.argsort(-excess[:, new].max(axis=0))[: max(len(inside), 50)]]
-                fits = fits.on(self._work(np.concatenate([inside, new])))
-                again = self._goal(
-                    penalty, np.outer(lams[todo], w[fits.work.groups]), goal.tols[todo]
-                )
-                fits[todo] = self.problem.solve(fits[todo], replace(again, max_iter=goal.max_iter))
-        return fits, last
+            urge, wrong = np.zeros(len(w)), []
+            outside = np.ones(len(w), bool)
+            outside[fits.work.groups] = False
+            for i, pull in zip(todo, self.problem.pulls(fits[todo])):
+                excess = (pull - penalty.gate(lams[i] * w, self.curvature)) * outside
+                if excess.max() > tols[i]:
+                    wrong.append(i)
+                    np.maximum(urge, excess + 0.05 * lams[i] * w * outside, out=urge)
+                if i >= len(fits) - 2 and len(latest) < min(len(fits), 2):
+                    latest = np.vstack([latest, pull])
+            if len(todo := np.array(wrong, int)):
+                fits = fits.on(self._grown(fits.work, urge, max(len(fits.work.groups), 50)))
+                goal = self._goal(penalty, np.outer(lams[todo], w[fits.work.groups]), tols[todo], most)
+                fits[todo] = self.problem.solve(fits[todo], goal)
+        return fits, latest
 
     def _next_work(self, level: float) -> Work:
-        """The groups in use, and those likely to enter by this level."""
-        work = self.last.work
-        if work.whole:
-            return work
-        keep = np.union1d(work.groups[self.last.norms.any(axis=0)], self.free)
-        ratio = self._ratio(self.pull, 0.0)
-        ratio[keep] = 0.0
-        near = np.flatnonzero(ratio > 0.85 * level)
-        near = near[np.argsort(-ratio[near])[: 60 + len(keep)]]
-        return self._work(np.concatenate([keep, near]))
+        """Add the groups whose gradients, carried on as they were going, come near this level."""
+        if self.last.work.whole:
+            return self.last.work
+        pull, fall = self.pulls[-1], self.levels[0] - self.levels[-1]
+        if fall > 0:
+            pull = pull + (pull - self.pulls[0]) * min((self.levels[-1] - level) / fall, 10.0)
+        used = np.count_nonzero(self.last.norms[-1])
+        return self._grown(self.last.work, self._ratio(pull, 0.0) - _NEAR[0] * level, 60 + used)
 
-    def advance(self, levels: Array) -> Iterator[Fits]:
-        """Follow the path on through these decreasing levels, a batch of fits at a time."""
+    def advance(self, levels: Array) -> Fits:
+        """Follow the path on through these decreasing levels."""
         steps, wanted, at = [], [], min(self.levels[-1], self.top)
-        for level in levels:
+        for level in levels.tolist():
             while level < at * _RUNG * (1 - 1e-9) and at > 1e-9 * self.top:
                 steps.append(at := at * _RUNG)
                 wanted.append(False)
             steps.append(level)
             wanted.append(True)
             at = min(level, self.top)
-        ladder, keep = np.array(steps), np.array(wanted)
+        ladder, keep, batches = np.array(steps), np.array(wanted), []
         while len(ladder):
-            count = int(np.sum(ladder >= _SPAN * min(ladder[0], self.top))) or 1
-            work = self._next_work(ladder[count - 1])
-            if work.whole:  # the batch is then limited only by its memory
-                count = max(count, int(2e6 / (self.last.B.shape[1] * len(work.columns) + 1)))
-            fits = self._descend(work, ladder[:count])
-            if keep[:count].any():
-                yield fits if keep[:count].all() else fits[keep[:count]]
+            count = int(np.sum(ladder >= _NEAR[1] * min(ladder[0], self.top))) or 1
+            count = len(ladder) if self.last.work.whole else count
+            fits = self._descend(self._next_work(ladder[count - 1]), ladder[:count])
+            batches.append(fits[keep[:count]])
             ladder, keep = ladder[count:], keep[count:]
+        fits = Fits.join(batches)
+        return self._second_start(fits, levels) if len(self.free) else fits
 
     def _descend(self, work: Work, levels: Array) -> Fits:
         given, run = len(self.last), np.concatenate([self.levels, levels])
-        goal = self._goal(self.base, np.outer(run, self.w[work.groups]), self.tols(run))
-        goal.tols[:given] = np.inf  # these only lend their coefficients
+        tols = self.tols(run)
+        tols[:given] = np.inf  # these only lend their coefficients
+        goal = self._goal(self.base, np.outer(run, self.w[work.groups]), tols)
         falls = -np.diff(np.minimum(run, self.top))
         np.divide(falls[1:], falls[:-1], out=goal.strides[2:], where=falls[:-1] > 0.3 * falls[1:])
         fits = self.problem.solve(self.last.on(work), goal)[given:]
-        goal = replace(goal, tols=goal.tols[given:])
-        fits, pull = self._settle(fits, self.base, self.w, levels, goal)
-        self.pull = self.pull if pull is None else pull
-        both = self.last.on(fits.work)[-1:].padded(2) if len(fits) == 1 else fits[[-2, -1]]
-        both[1] = fits[-1]
-        self.last, self.levels = both, run[-2:]
-        return self._second_start(fits, levels) if len(self.free) else fits
+        fits, pulls = self._settle(fits, self.base, self.w, levels, tols[given:], goal.max_iter)
+        self.last = Fits.join([self.last[-1:], fits])[[-2, -1]] if len(fits) < 2 else fits[[-2, -1]]
+        self.levels, self.pulls = run[-2:], np.vstack([self.pulls, pulls])[-2:]
+        return fits
 
     def _second_start(self, fits: Fits, levels: Array) -> Fits:
         """Unpenalized groups can hold A in a poor direction, so also start from S's leading ones."""
@@ -206,9 +206,8 @@ class Path:
     def _solve(
         self, start: Fits, penalty: Penalty, w: Array, lams: Array, tols: Array, most: int = 10**9
     ) -> Fits:
-        goal = self._goal(penalty, np.outer(lams, w[start.work.groups]), tols)
-        goal = replace(goal, max_iter=min(most, goal.max_iter))
-        return self._settle(self.problem.solve(start, goal), penalty, w, lams, goal)[0]
+        goal = self._goal(penalty, np.outer(lams, w[start.work.groups]), tols, most)
+        return self._settle(self.problem.solve(start, goal), penalty, w, lams, tols, most)[0]
 
     def bend(
         self, start: Fits, penalty: Penalty, levels: Array, tighten: float = 1.0, most: int = 10**9
@@ -216,11 +215,12 @@ class Path:
         """The fits of `penalty`, each from its entry of `start`, in at most `most` rounds."""
         if penalty.convex and tighten == 1:
             return start
+        groups = start.work.groups
+        if not penalty.convex and not np.array_equal(order := self._ordered(groups), groups):
+            start = start.on(Work(self.problem, order))  # the set grew in order of entry
         lams = self.settings.lam(penalty, levels) / self.settings.units(penalty)
-        fits = self._solve(
-            start, penalty, self.weights(penalty), lams, self.tols(levels, tighten), most
-        )
-        return fits
+        tols = self.tols(levels, tighten)
+        return self._solve(start, penalty, self.weights(penalty), lams, tols, most)
 
     def refit(
         self, start: Fits, kept: Array, refit: Refit, lams: Array, tols: Array, most: int = 10**9
@@ -228,5 +228,5 @@ class Path:
         """The second stage: `penalty` at `lams`, on only the working groups that `kept` marks."""
         penalty = refit if isinstance(refit, Penalty) else Lasso()  # "ols" has λ = 0
         w = self.weights(penalty)[start.work.groups] / self.settings.units(penalty)
-        goal = self._goal(penalty, np.where(kept | (w == 0), np.outer(lams, w), _BARRED), tols)
-        return self.problem.solve(start, replace(goal, max_iter=min(most, goal.max_iter)))
+        goal = self._goal(penalty, np.where(kept | (w == 0), np.outer(lams, w), _BARRED), tols, most)
+        return self.problem.solve(start, goal)

@@ -4,7 +4,7 @@ Coefficients are in the solver's basis (see `scaling`) and transposed, as in the
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ from penrrr.errors import InputError
 
 #: The most entries (4 GB) in a Gram matrix or a basis.
 MAX_ENTRIES = 500_000_000
-P = np.array([1.0, 4, 8, 0.5])
+P = np.array([1.0, 6, 12, 0.0])
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -89,13 +89,23 @@ class Fits:
         return self[np.minimum(np.arange(count), len(self) - 1)]
 
     def on(self, work: Work) -> "Fits":
-        """The same fits on another working set, which holds all their nonzero groups."""
+        """The same fits on another working set, which holds all of this one."""
         if work is self.work:
             return self
-        _, mine, theirs = np.intersect1d(self.work.columns, work.columns, True, True)
         B = np.zeros((*self.B.shape[:2], len(work.columns)))
-        B[:, :, theirs] = self.B[:, :, mine]
+        mine = self.work.columns
+        if np.array_equal(mine, work.columns[: len(mine)]):
+            B[:, :, : len(mine)] = self.B
+        else:
+            order = np.argsort(work.columns)
+            B[:, :, order[np.searchsorted(work.columns, mine, sorter=order)]] = self.B
         return replace(self, work=work, B=B)
+
+    @staticmethod
+    def join(runs: list["Fits"]) -> "Fits":
+        """One run, on the last one's working set."""
+        work = runs[-1].work
+        return Fits(work, *map(np.concatenate, zip(*(run.on(work)._arrays() for run in runs))))
 
     @property
     def objective(self) -> Array:
@@ -187,6 +197,10 @@ class Problem(ABC):
     def design(self, work: Work) -> Any:
         raise TypeError("this problem has no rows")
 
+    def extend(self, work: Work, groups: Array) -> Work:
+        """The working set with these groups added at its end."""
+        return Work(self, np.concatenate([work.groups, groups]))
+
     @property
     def q(self) -> int:
         return len(self.y_scale)
@@ -212,14 +226,16 @@ class Problem(ABC):
         return K
 
     def group_norms(self, gradient: Array) -> Array:
+        if not self.scaling.blocks:
+            return np.sqrt(np.einsum("rp,rp->p", gradient, gradient)) * self.scaling.scale
         white = self.scaling.whiten(gradient)
         return np.sqrt(self.scaling.group_sums(np.einsum("rp,rp->p", white, white)))
 
-    def pull(self, fits: Fits) -> Array:
-        """Every group's gradient norm, L × groups. While A has free columns, all directions count."""
+    def pulls(self, fits: Fits) -> Iterator[Array]:
+        """Each fit's gradient norm for every group. While A has free columns, all directions count."""
         r = fits.A.shape[1]
         views = [A if rank == r else np.eye(self.q) for A, rank in zip(fits.A, fits.rank)]
-        return np.array([self.group_norms(each) for each in self.gradients(fits, views)])
+        return map(self.group_norms, self.gradients(fits, views))
 
     def zero(self, work: Work, rank: int) -> Fits:
         """The fit with no predictors."""

@@ -152,6 +152,18 @@ class RowsProblem(Problem):
     def gram(self, work: Work) -> Array:
         return work.Z.gram(self.train.w)
 
+    def extend(self, work: Work, groups: Array) -> Work:
+        grown, old = super().extend(work, groups), len(work.columns)
+        if old and not sparse.issparse(self.data.X):  # keep what is already computed
+            new, size = Work(self, groups), len(grown.columns)
+            check_size(size, size)
+            grown.Z = Columns(np.concatenate([work.Z.Z.T, new.Z.Z.T]).T)
+            grown.S = np.hstack([work.S, new.S])
+            grown.G = G = np.empty((size, size))
+            np.matmul(new.Z.Z.T * self.train.w, work.Z.Z, out=G[old:, :old])
+            G[:old, :old], G[:old, old:], G[old:, old:] = work.G, G[old:, :old].T, new.G
+        return grown
+
     def cross(self, work: Work) -> Array:
         return work.Z.against(self.working)
 

@@ -59,7 +59,7 @@ def _statistic(data: Data, settings: Settings | None) -> tuple[float, bool]:
             fits = unpenalized(problem, 1, 0.0, Settings())
         else:
             path = Path(problem, 1, 0.0, Lasso(), settings)
-            fits = next(path.advance(np.array([path.top / 2])))
+            fits = path.advance(np.array([path.top / 2]))
     return 1 - fits.loss[0] / problem.null_loss if problem.null_loss else 0.0, fits.converged[0]
 
 

@@ -135,11 +135,15 @@ class Track:
         penalties = [line.penalty for line in lines if line.penalty is not None]
         lams = [settings.lam(p, levels) if grid is None else grid[: len(levels)] for p in penalties]
 
+        size = self.rank * min(self.problems[0].layout.starts[-1], 5000)
+        step = int(np.clip(4e6 // size, 2, 50))  # a run's coefficients stay small in memory
+        batches = [slice(first, first + step) for first in range(0, len(levels), step)]
+
         def follow(i: int) -> list[list[Scored]]:
-            path, first = self.path(i), 0
+            path = self.path(i)
             out: list[list[Scored]] = [[] for _ in lines]
-            for start in path.advance(levels):
-                batch = slice(first, first := first + len(start))
+            for batch in batches:
+                start = path.advance(levels[batch])
                 bent = {p: path.bend(start, p, levels[batch]) for p in dict.fromkeys(penalties)}
                 for line, penalty, lam, run in zip(lines, penalties, lams, out):
                     fits = stage = bent[penalty]
