@@ -1,7 +1,5 @@
 """Least squares from stored moments: the route for tall data, which never revisits a row."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
@@ -37,7 +35,7 @@ class GramProblem(Problem):
             layout, np.diag(R)[:p], size[:p], lambda at: R[at, at], whole and whole.scaling
         )
         self.S = self.YX * self.scale_responses(size[p:], layout.standardize_y, whole)[:, None]
-        self.strength = self.group_norms(self.S)
+        self.strength = np.sqrt(self.group_squares(self.S))
 
         if test is not None:  # the held-out rows lose the training rows' fit on U, not their own
             M, (_, self.test_weight, _) = moments.over(test)
@@ -58,9 +56,10 @@ class GramProblem(Problem):
     def correlate(self, fits: Fits) -> Array:
         return self._times_gram(fits)[0]
 
-    def gradients(self, fits: Fits, views: list[Array]) -> Iterable[Array]:
-        for view, A, H in zip(views, fits.A, self._times_gram(fits)):
-            yield view @ self.S - (view @ A.T) @ H
+    def gradients(self, fits: Fits, null_views: Array) -> Array:
+        out = np.tensordot(np.concatenate([fits.A, null_views]), self.S, 1)
+        out[: len(fits)] -= self._times_gram(fits)
+        return out
 
     def score_moments(self, fits: Fits, held_out: bool) -> tuple[Array, Array, Array]:
         XX, YX, YY = self.test if held_out else (self.XX, self.YX, self.y_variance)

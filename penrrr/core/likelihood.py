@@ -141,11 +141,14 @@ class LikelihoodProblem(RowsProblem):
             Majorizer(self.cells, self.curvature, fits, goal, ridge_weights).run(len(start))
         return fits
 
-    def residuals(self, fits: Fits, views: list[Array]) -> list[Array]:
-        return [
-            -view @ self._free(self.cells.gradient(self.predictor(fits, i), theta[:, -1:])[1])
-            for i, (view, theta) in enumerate(zip(views, fits.nuisance))
-        ]
+    def pulls(self, fits: Fits) -> Array:
+        views = []
+        for i, (A, rank, nuisance) in enumerate(zip(fits.A, fits.rank, fits.nuisance)):
+            slope = self._free(self.cells.gradient(self.predictor(fits, i), nuisance[:, -1:])[1])
+            views.append(A @ slope if rank == len(A) else slope)
+        rows = self.against_all(np.vstack(views)[None])[0]
+        parts = np.split(rows, np.cumsum([len(view) for view in views])[:-1])
+        return np.sqrt([self.group_squares(part) for part in parts])
 
     def _free(self, R: Array) -> Array:
         """R less what is left of its gradient in the covariates, which raw X would pick up."""

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from penrrr.core.control import Control
+from penrrr.core.control import Control, stop_flag
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
 from penrrr.core.problem import Fits, Goal, Problem, Work
@@ -17,7 +17,8 @@ from penrrr.core.problem import Fits, Goal, Problem, Work
 Refit = Penalty | Literal["ols"] | None
 
 _RUNG = 0.75  # a path never falls by more than this ratio in one step
-_NEAR = [0.95, 0.7]  # the ratio of levels that share a working set
+_NEAR = [1.0, 0.65]  # the ratio of levels that share a working set
+_ENTRIES = 2_000_000  # in the gradients computed at a time
 _SMALL = 400  # so few columns need no working set
 _BARRED = 1e60  # a level that keeps a group at zero
 
@@ -69,7 +70,7 @@ class Path:
             levels = np.where(self.w[work.groups] > 0, _BARRED, 0.0)[None]
             goal = self._goal(Lasso(), levels, np.array([1e5 * self.floor]))
             self.last = problem.solve(self.last, goal)
-            pull = next(problem.pulls(self.last))
+            pull = problem.pulls(self.last)[0]
 
         self.unit = pull[self.w > 0].max(initial=0.0)
         #: The level above which no penalized group enters; a bridge above 1 is near zero there.
@@ -128,17 +129,19 @@ class Path:
         Also returns the gradient norms of the last two fits.
         """
         todo, latest = np.arange(len(fits)), self.pulls[:0]
+        step = max(2, _ENTRIES // (fits.B.shape[1] * max(self.problem.layout.starts[-1], self.problem.n)))
         while len(todo) and not fits.work.whole:
-            urge, wrong = np.zeros(len(w)), []
-            outside = np.ones(len(w), bool)
-            outside[fits.work.groups] = False
-            for i, pull in zip(todo, self.problem.pulls(fits[todo])):
-                excess = (pull - penalty.gate(lams[i] * w, self.curvature)) * outside
-                if excess.max() > tols[i]:
-                    wrong.append(i)
-                    np.maximum(urge, excess + 0.05 * lams[i] * w * outside, out=urge)
-                if i >= len(fits) - 2 and len(latest) < min(len(fits), 2):
-                    latest = np.vstack([latest, pull])
+            urge, wrong, first = np.zeros(len(w)), [], not len(latest)
+            for some in (todo[at : at + step] for at in range(0, len(todo), step)):
+                stop_flag()
+                pulls = self.problem.pulls(fits if len(some) == len(fits) else fits[some])
+                latest = np.concatenate([latest, pulls[-2:]])[-2:] if first else latest
+                pulls -= penalty.gate(np.outer(lams[some], w), self.curvature)
+                pulls[:, fits.work.groups] = 0.0
+                if (bad := pulls.max(axis=1) > tols[some]).any():
+                    wrong += some[bad].tolist()
+                    near = pulls[bad].max(axis=0) + 0.05 * lams[some[bad][-1]] * w
+                    np.maximum(urge, near, out=urge)
             if len(todo := np.array(wrong, int)):
                 fits = fits.on(self._grown(fits.work, urge, max(len(fits.work.groups), 50)))
                 goal = self._goal(penalty, np.outer(lams[todo], w[fits.work.groups]), tols[todo], most)

@@ -4,8 +4,7 @@ Coefficients are in the solver's basis (see `scaling`) and transposed, as in the
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -72,7 +71,7 @@ class Fits:
     converged: Array
 
     def _arrays(self) -> list[Array]:
-        return [getattr(self, field.name) for field in fields(self)[1:]]
+        return [self.B, self.A, self.nuisance, self.loss, self.penalty, self.rank, self.converged]
 
     def __len__(self) -> int:
         return len(self.B)
@@ -187,8 +186,8 @@ class Problem(ABC):
         """The covariances of the first fit's scores with all of X's own columns, r × p."""
 
     @abstractmethod
-    def gradients(self, fits: Fits, views: list[Array]) -> Iterable[Array]:
-        """For each fit, its view of the responses times the gradient for all of X's own columns."""
+    def gradients(self, fits: Fits, null_views: Array) -> Array:
+        """For all of X's own columns: each fit's A·E, and then `null_views`·S; any × r × p."""
 
     @abstractmethod
     def score_moments(self, fits: Fits, held_out: bool) -> tuple[Array, Array, Array]:
@@ -225,17 +224,23 @@ class Problem(ABC):
         K[:1] += shift - u_shift @ K
         return K
 
-    def group_norms(self, gradient: Array) -> Array:
+    def group_squares(self, gradients: Array) -> Array:
+        """Each group's sum of squares, from any × r × p gradients in X's own columns."""
         if not self.scaling.blocks:
-            return np.sqrt(np.einsum("rp,rp->p", gradient, gradient)) * self.scaling.scale
-        white = self.scaling.whiten(gradient)
-        return np.sqrt(self.scaling.group_sums(np.einsum("rp,rp->p", white, white)))
+            return np.einsum("...rp,...rp->...p", gradients, gradients) * self.scaling.scale**2
+        white = self.scaling.whiten(gradients)
+        return self.scaling.group_sums(np.einsum("...rp,...rp->...p", white, white))
 
-    def pulls(self, fits: Fits) -> Iterator[Array]:
-        """Each fit's gradient norm for every group. While A has free columns, all directions count."""
-        r = fits.A.shape[1]
-        views = [A if rank == r else np.eye(self.q) for A, rank in zip(fits.A, fits.rank)]
-        return map(self.group_norms, self.gradients(fits, views))
+    def pulls(self, fits: Fits) -> Array:
+        """Each fit's gradient norm for every group. While A has free columns, all directions count.
+
+        Outside A's span the gradient is still S, so that part is ‖S_j‖² − ‖A·S_j‖².
+        """
+        short = fits.rank < fits.A.shape[1]
+        squares = self.group_squares(self.gradients(fits, fits.A[short]))
+        if short.any():
+            squares[: len(fits)][short] += np.maximum(self.strength**2 - squares[len(fits) :], 0.0)
+        return np.sqrt(squares[: len(fits)])
 
     def zero(self, work: Work, rank: int) -> Fits:
         """The fit with no predictors."""

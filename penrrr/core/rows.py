@@ -1,6 +1,5 @@
 """Least squares from the rows: the route for wide data, which never forms all of G."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from penrrr.core.problem import Fits, Problem, Work, check_size
 from penrrr.core.scaling import ROUNDING, Scaling, covariate_basis
 
 _CACHE = 200_000  # entries of X shifted at a time
-_BATCH = 2_000_000  # entries of the gradients computed at a time
 
 
 def _dense(M: Any) -> Array:
@@ -139,7 +137,7 @@ class RowsProblem(Problem):
 
         variance = size - np.einsum("cp,cp->p", self.along, self.along)
         self.scaling = Scaling(self.layout, variance, size, block, whole and whole.scaling)
-        self.strength = self.group_norms(products[c:])
+        self.strength = np.sqrt(self.group_squares(products[c:]))
 
     def design(self, work: Work, part: Part | None = None) -> Columns:
         part = part or self.train
@@ -173,22 +171,17 @@ class RowsProblem(Problem):
         return Z.times(fits.B.reshape(L * r, k)).reshape(L, r, len(Z))
 
     def correlate(self, fits: Fits) -> Array:
-        return self._spread(self.scores(fits, fits.work.Z)[0] * self.train.w) @ self.data.X
+        return self.against_all(self.scores(fits, fits.work.Z) * self.train.w)[0]
 
-    def residuals(self, fits: Fits, views: list[Array]) -> list[Array]:
-        """Each fit's view of its weighted residuals."""
-        scores = self.scores(fits, fits.work.Z) * self.train.w
-        return [V @ self.working - (V @ A.T) @ F for V, A, F in zip(views, fits.A, scores)]
+    def against_all(self, R: Array) -> Array:
+        """R·X, for any × r × n values on the training rows."""
+        flat = self._spread(R.reshape(-1, self.n)) @ self.data.X
+        return flat.reshape(*R.shape[:2], self.data.X.shape[1])
 
-    def gradients(self, fits: Fits, views: list[Array]) -> Iterable[Array]:
-        # Reading X is the cost, so several fits share each product.
-        step = max(1, int(_BATCH / max(self.data.X.shape) / np.mean([len(V) for V in views])))
-        for first in range(0, len(fits), step):
-            stop_flag()
-            some = slice(first, first + step)
-            R = self.residuals(fits[some], views[some])
-            product = self._spread(np.vstack(R)) @ self.data.X
-            yield from np.split(product, np.cumsum([len(each) for each in R[:-1]], dtype=int))
+    def gradients(self, fits: Fits, null_views: Array) -> Array:
+        R = np.concatenate([fits.A, null_views]) @ self.working
+        R[: len(fits)] -= self.scores(fits, fits.work.Z) * self.train.w
+        return self.against_all(R)
 
     def score_moments(self, fits: Fits, held_out: bool) -> tuple[Array, Array, Array]:
         part = self.test if held_out else self.train
