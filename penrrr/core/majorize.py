@@ -16,7 +16,7 @@ from penrrr.core.control import stop_flag
 from penrrr.core.kernels import alternation
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.linalg import two_loop
-from penrrr.core.problem import P, Fits, Goal, with_ridge
+from penrrr.core.problem import Fits, Goal, with_ridge
 
 if TYPE_CHECKING:
     from penrrr.core.likelihood import Cells
@@ -115,7 +115,7 @@ class Majorizer:
                 self.bends,
                 self.goal.tols[i : i + 1] * (_SHRINK / L),
             ),
-            *(_SHRINK, self.tiny, 1, 50, self.flag, B, A, report, P),
+            *(_SHRINK, self.tiny, 1, 50, self.flag, B, A, report),
         )
         np.matmul(A[0].T, B[0], out=x[:, c:])
         move = self._with_image(x - at[0])

@@ -17,7 +17,6 @@ from penrrr.core.problem import Fits, Goal, Problem, Work
 Refit = Penalty | Literal["ols"] | None
 
 _RUNG = 0.75  # a path never falls by more than this ratio in one step
-_NEAR = [1.0, 0.65]  # the ratio of levels that share a working set
 _ENTRIES = 2_000_000  # in the gradients computed at a time
 _SMALL = 400  # so few columns need no working set
 _BARRED = 1e60  # a level that keeps a group at zero
@@ -140,7 +139,7 @@ class Path:
                 pulls[:, fits.work.groups] = 0.0
                 if (bad := pulls.max(axis=1) > tols[some]).any():
                     wrong += some[bad].tolist()
-                    near = pulls[bad].max(axis=0) + 0.05 * lams[some[bad][-1]] * w
+                    near = pulls[bad].max(axis=0) + 0.02 * lams[some[bad][-1]] * w
                     np.maximum(urge, near, out=urge)
             if len(todo := np.array(wrong, int)):
                 fits = fits.on(self._grown(fits.work, urge, max(len(fits.work.groups), 50)))
@@ -156,7 +155,7 @@ class Path:
         if fall > 0:
             pull = pull + (pull - self.pulls[0]) * min((self.levels[-1] - level) / fall, 10.0)
         used = np.count_nonzero(self.last.norms[-1])
-        return self._grown(self.last.work, self._ratio(pull, 0.0) - _NEAR[0] * level, 60 + used)
+        return self._grown(self.last.work, self._ratio(pull, 0.0) - level, 60 + used)
 
     def advance(self, levels: Array) -> Fits:
         """Follow the path on through these decreasing levels."""
@@ -169,8 +168,10 @@ class Path:
             wanted.append(True)
             at = min(level, self.top)
         ladder, keep, batches = np.array(steps), np.array(wanted), []
+        # Levels within this ratio share a working set. At high rank, spare groups cost more.
+        span = 0.65 if self.rank < 8 else 0.8
         while len(ladder):
-            count = int(np.sum(ladder >= _NEAR[1] * min(ladder[0], self.top))) or 1
+            count = int(np.sum(ladder >= span * min(ladder[0], self.top))) or 1
             count = len(ladder) if self.last.work.whole else count
             fits = self._descend(self._next_work(ladder[count - 1]), ladder[:count])
             batches.append(fits[keep[:count]])

@@ -20,7 +20,6 @@ from penrrr.errors import InputError
 
 #: The most entries (4 GB) in a Gram matrix or a basis.
 MAX_ENTRIES = 500_000_000
-P = np.array([1.0, 6, 12, 0.0])
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -141,7 +140,7 @@ def alternate(G: Array, S: Array, goal: Goal, fits: Fits, given: int, shrink: fl
     report = np.empty((len(fits), alternation.REPORT))
     alternation.alternate(
         *(G, S, fits.work.starts, goal.levels, goal.shape, goal.tols, shrink, goal.strides),
-        *(given, goal.max_iter, stop_flag(), fits.B, fits.A, report, P),
+        *(given, goal.max_iter, stop_flag(), fits.B, fits.A, report),
     )
     stop_flag()
     return report

@@ -12,6 +12,7 @@ from penrrr.core.kernels.linalg import blend, cholesky, clear, dot, multiply
 LOSS, PENALTY, RESIDUAL, FIRST_RESIDUAL, RANK, ROUNDS, LQA_STEPS = range(7)
 REPORT = 7
 
+_WAIT = 6  # rounds of sweeps alone, before the first LQA step
 _DEPTH = 6  # iterates that Anderson extrapolation combines
 _F1, _F2, _F3 = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
 
@@ -39,9 +40,22 @@ def _anderson(moves: Array, newest: int, count: int, gram: Array, mix: Array, wo
     return total > 0.0
 
 
+@inner
+def _face_downhill(past: Array, move: Array, newest: int, count: int, mix: Array) -> None:
+    """Near a saddle the extrapolation points back at it, against the last move. Turn it round."""
+    mix[0, newest] -= 1.0
+    along = 0.0
+    for a in range(count):
+        for c in range(len(move)):
+            along += mix[0, a] * dot(past[a], c, move, c)
+    for a in range(count):
+        mix[0, a] *= -0.5 if along < 0.0 else 1.0
+    mix[0, newest] += 1.0
+
+
 @entry(
     *(_F2, _F2, types.int64[::1], _F2, SHAPE, _F1, types.float64, _F1),
-    *(types.int64, types.int64, types.uint8[::1], _F3, _F3, _F2, _F1),
+    *(types.int64, types.int64, types.uint8[::1], _F3, _F3, _F2),
 )
 def alternate(
     G: Array,
@@ -58,7 +72,6 @@ def alternate(
     all_B: Array,
     all_A: Array,
     report: Array,
-    P: Array,
 ) -> None:
     """Solve one problem per row of `all_levels`, into `all_B`, `all_A` and `report`.
 
@@ -100,7 +113,7 @@ def alternate(
                 blend(B, 1.0 + strides[fit], all_B[fit - 2], -strides[fit])
                 blend(H, 1.0 + strides[fit], old_H, -strides[fit])
             blend(old_H, 0.0, past_H[0], 1.0)
-            spent *= P[3]
+            spent = 0.0
         if r == q:  # no rank limit: A is the identity throughout
             blend(A, 0.0, V, 1.0)
             blend(T, 0.0, S, 1.0)
@@ -146,7 +159,7 @@ def alternate(
             active = steps.lqa_weights(starts, levels, shape, sizes, weights)
             spent += r * k * (active + 2.0 * q * (r < q) + 100.0)
             price = active * active * (active / 3.0 + 60.0)
-            if spent >= P[0] * price and rounds >= (P[1] if factored == 0 else P[2]):
+            if spent >= price and rounds >= (_WAIT if factored == 0 else 2 * _WAIT):
                 K = K if len(K) >= active else np.empty((active, active))
                 factored = steps.lqa_factor(G, weights, K, members, words)
                 spent, stored = 0.0, 0
@@ -171,6 +184,7 @@ def alternate(
             if trial:
                 loss, penalty = steps.objective(T, B, H, levels, shape, sizes)
                 bar = loss + penalty
+                _face_downhill(past_B, moves[slot], slot, count, mix)
                 for a in range(count):
                     blend(B, 1.0 * (a > 0), past_B[a], mix[0, a])
                     blend(H, 1.0 * (a > 0), past_H[a], mix[0, a])
