@@ -97,14 +97,12 @@ def estimate(problem: Problem, candidate: Candidate, settings: Settings) -> Fit:
             tight = path.refit(loose, kept, refit, lam, tols, _POLISH_ROUNDS)
             loose.converged[:] &= first.converged
 
-    separated = problem.separated(loose, tight)
-    fits = loose if separated.any() else tight
     scale = 2.0 * settings.summed_rows if settings.summed_rows else 1.0
     return replace(
-        _describe(problem, fits, candidate),
-        objective=float(fits.objective[0] * scale),
+        _describe(problem, tight, candidate),
+        objective=float(tight.objective[0] * scale),
         converged=bool(loose.converged[0]),
-        separated=separated,
+        separated=problem.separated(loose, tight),
         unique=unique,
     )
 

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from penrrr.core.data import Data
-from penrrr.core.families import Likelihood
+from penrrr.core.families import Likelihood, NegativeBinomial
 from penrrr.core.kernels.jit import Array
 from penrrr.core.majorize import Majorizer
 from penrrr.core.penalties import Lasso
@@ -36,6 +36,19 @@ class Cells:
         slope *= self.w
         return float(np.vdot(loss, self.w)), slope
 
+    def curvatures(self, eta: Array, slope: Array, theta: Array) -> tuple[Array, Array | None]:
+        """Each cell's second derivative; and for classes, the vectors that couple a row's cells."""
+        if self.likelihood.multinomial:
+            h = self.likelihood("mean", eta) * self.w
+            return h, h / np.sqrt(np.maximum(self.w, 1e-300))
+        return np.maximum(self.gradient(eta + 1e-5, theta)[1] - slope, 0.0) / 1e-5, None
+
+    def estimate_theta(self, eta: Array, theta: Array) -> None:
+        rows = self.likelihood.estimated
+        theta[rows] = NegativeBinomial().estimate(
+            self.y[rows], eta[rows], theta[rows], self.w[rows]
+        )
+
     def least(self, theta: Array) -> Array:
         return (self.likelihood("least_loss", self.y, theta) * self.w).sum(axis=1)
 
@@ -48,6 +61,7 @@ class Cells:
 class LikelihoodProblem(RowsProblem):
     """The rows' problem with the mean negative log-likelihood as its loss."""
 
+    few_columns = 40
     polish = 1e-3
 
     def take_responses(self, whole: Problem | None) -> Array:
@@ -112,7 +126,7 @@ class LikelihoodProblem(RowsProblem):
 
     @cached_property
     def null_loss(self) -> float:
-        return np.inf  # until the null model is fitted
+        return 0.0  # until the null model is fitted
 
     @property
     def free_responses(self) -> int:
@@ -211,19 +225,27 @@ class LikelihoodProblem(RowsProblem):
         work.G, work.Z = np.eye(m), Columns(everything.Z.times(T.T).T)
         goal = self._free_goal(work, ridge, tol, max_iter)
 
-        def solve(start: Fits) -> Fits:
-            return self.solve(start, goal, np.einsum("km,km->m", T, T))
+        def solve(start: Fits, slack: float = 1.0) -> Fits:
+            rough = replace(goal, tols=slack * goal.tols)
+            return self.solve(start, rough, np.einsum("km,km->m", T, T))
+
+        def at_rank(fits: Fits, rank: int) -> Fits:
+            C, new = fits.A[0].T @ fits.B[0], self.zero(work, rank)
+            new.A[0] = np.linalg.svd(C, full_matrices=False)[0].T[:rank]
+            new.B[0], new.nuisance[:] = new.A[0] @ C, fits.nuisance
+            return new
 
         if start is not None:
             B = (everything.Z.times(start.B[0]) * self.train.w) @ work.Z.Z
             best = solve(replace(start, work=work, B=B[None]))
-        else:
+        elif rank >= min(m, self.free_responses):
             best = solve(self.zero(work, rank))
-            if rank < min(m, self.free_responses):
-                full, other = solve(self.zero(work, self.q)), self.zero(work, rank)
-                other.A[0] = np.linalg.svd(full.B[0], full_matrices=False)[0].T[:rank]
-                other.B[0], other.nuisance[:] = other.A[0] @ full.B[0], full.nuisance
-                best = min(best, solve(other), key=lambda fits: fits.objective[0])
+        else:  # a rank limit has local optima: come at it from below and from above
+            below = self.zero(work, 1)
+            for r in range(2, rank + 1):
+                below = at_rank(solve(below, 100), r)
+            above = at_rank(solve(self.zero(work, self.q), 300), rank)
+            best = min(solve(below), solve(above), key=lambda fits: fits.objective[0])
         return replace(best, work=everything, B=best.B @ T.T * self.scaling.live)
 
     def separated(self, loose: Fits, tight: Fits) -> Array:

@@ -18,7 +18,6 @@ Refit = Penalty | Literal["ols"] | None
 
 _RUNG = 0.75  # a path never falls by more than this ratio in one step
 _ENTRIES = 2_000_000  # in the gradients computed at a time
-_SMALL = 400  # so few columns need no working set
 _BARRED = 1e60  # a level that keeps a group at zero
 
 
@@ -61,7 +60,7 @@ class Path:
             self.w = lead.gate(self.w, self.curvature)
         self.free = np.flatnonzero(self.w == 0)
         self.priority = self._ratio(problem.strength, np.inf)
-        small = problem.layout.starts[-1] <= _SMALL or lead.power > 1
+        small = problem.layout.starts[-1] <= problem.few_columns or lead.power > 1
         work = Work(problem, self._ordered(np.arange(len(self.w)) if small else self.free))
         self.last = problem.zero(work, rank)
         pull, self.floor = problem.strength, 1e-13 * problem.strength.max(initial=0.0)
@@ -118,7 +117,9 @@ class Path:
     def _goal(self, penalty: Penalty, levels: Array, tols: Array, most: int = 10**9) -> Goal:
         shape = penalty.shape(self.settings.units(penalty) / self.problem.curvature)
         max_iter = min(most, self.settings.control.max_iter)
-        return Goal(np.ascontiguousarray(levels), shape, self.ridge, tols, max_iter, np.zeros(len(levels)))
+        return Goal(
+            np.ascontiguousarray(levels), shape, self.ridge, tols, max_iter, np.zeros(len(levels))
+        )
 
     def _settle(
         self, fits: Fits, penalty: Penalty, w: Array, lams: Array, tols: Array, most: int
@@ -128,7 +129,9 @@ class Path:
         Also returns the gradient norms of the last two fits.
         """
         todo, latest = np.arange(len(fits)), self.pulls[:0]
-        step = max(2, _ENTRIES // (fits.B.shape[1] * max(self.problem.layout.starts[-1], self.problem.n)))
+        step = max(
+            2, _ENTRIES // (fits.B.shape[1] * max(self.problem.layout.starts[-1], self.problem.n))
+        )
         while len(todo) and not fits.work.whole:
             urge, wrong, first = np.zeros(len(w)), [], not len(latest)
             for some in (todo[at : at + step] for at in range(0, len(todo), step)):
@@ -143,7 +146,9 @@ class Path:
                     np.maximum(urge, near, out=urge)
             if len(todo := np.array(wrong, int)):
                 fits = fits.on(self._grown(fits.work, urge, max(len(fits.work.groups), 50)))
-                goal = self._goal(penalty, np.outer(lams[todo], w[fits.work.groups]), tols[todo], most)
+                goal = self._goal(
+                    penalty, np.outer(lams[todo], w[fits.work.groups]), tols[todo], most
+                )
                 fits[todo] = self.problem.solve(fits[todo], goal)
         return fits, latest
 
@@ -232,5 +237,7 @@ class Path:
         """The second stage: `penalty` at `lams`, on only the working groups that `kept` marks."""
         penalty = refit if isinstance(refit, Penalty) else Lasso()  # "ols" has λ = 0
         w = self.weights(penalty)[start.work.groups] / self.settings.units(penalty)
-        goal = self._goal(penalty, np.where(kept | (w == 0), np.outer(lams, w), _BARRED), tols, most)
+        goal = self._goal(
+            penalty, np.where(kept | (w == 0), np.outer(lams, w), _BARRED), tols, most
+        )
         return self.problem.solve(start, goal)

@@ -170,6 +170,7 @@ class Problem(ABC):
     u_rank: int  # independent covariates, the intercept included
     on_u: Array  # c × (p + q): the least-squares fits of X and Y on U
     curvature = 1.0  # of the loss at the null model
+    few_columns = 400  # so few need no working set
     polish = 1e-6  # a returned fit goes on to this fraction of the tolerance
 
     @abstractmethod

@@ -49,6 +49,10 @@ class Columns:
         """R·Z."""
         return R @ self.Z
 
+    def rows(self, columns: Array) -> Array:
+        """These columns, as the rows of a dense array."""
+        return self.Z.T[columns]
+
     def gram(self, w: Array) -> Array:
         root = self.Z * np.sqrt(w)[:, None]
         return root.T @ root
@@ -67,6 +71,9 @@ class SparseColumns(Columns):
 
     def against(self, R: Array) -> Array:
         return self.scaling.whiten(R @ self.Z - (R @ self.Q.T) @ self.along, self.groups)
+
+    def rows(self, columns: Array) -> Array:
+        return self.times(1.0 * (columns[:, None] == np.arange(self.Z.shape[1])))
 
     def gram(self, w: Array) -> Array:
         raw = (self.Z.T @ self.Z.multiply(w[:, None])).toarray() - self.along.T @ self.along

@@ -14,6 +14,7 @@ from penrrr.core.penalties import Penalty
 from penrrr.errors import InputError, check_amount, check_choice, check_integer
 from penrrr.formula import LazySample, Sample, is_lazy, lazy_new_rows
 from penrrr.results import storage, summary
+from penrrr.results.figures import Figures
 from penrrr.results.notes import notes, warn_about
 from penrrr.results.predictor import Predictor
 from penrrr.results.record import Record
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 
-class Results:
+class Results(Figures):
     """A fitted model, as `penrrr.fit` returns it. Coefficients are in the data's own units.
 
     Examples

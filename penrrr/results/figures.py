@@ -1,0 +1,5 @@
+"""The plots of `Results`."""
+
+
+class Figures:
+    """The plotting methods of `Results`."""
