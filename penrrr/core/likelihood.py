@@ -111,8 +111,7 @@ class LikelihoodProblem(RowsProblem):
         for precision in 1e-5, 1e-9:
             loose, tol = null, precision * (size or 1.0) * min(self.curvature, 1.0)
             null = self.solve(null, self._free_goal(work, 0.0, tol, 500))
-        self.null_separated = self.separated(loose, null)
-        self.null = loose if self.null_separated.any() else null
+        self.null, self.null_separated = null, self._drifts(loose, null)
         self.nuisance, self.null_loss = self.null.nuisance, float(self.null.loss[0])
         eta, theta = self.predictor(self.null, 0), self.nuisance[0, :, -1:]
         self.working = -cells.gradient(eta, theta)[1]
@@ -180,6 +179,12 @@ class LikelihoodProblem(RowsProblem):
         self.test_weight = self.test.weight * size
         deviances = [cells.deviance(self.predictor(fits, i, Z), theta) for i in range(len(fits))]
         return np.array(deviances) @ units / size
+
+    def comparable_loss(self, fits: Fits) -> Array:
+        if not len(self.likelihood.estimated):
+            return fits.loss
+        etas, theta = (self.predictor(fits, i) for i in range(len(fits))), self.nuisance[0, :, -1:]
+        return np.array([self.cells.deviance(eta, theta).sum() / 2 for eta in etas])
 
     def loglike(self, fits: Fits, i: int) -> float:
         """In the responses' own units. Gaussian responses on their own share one variance."""
@@ -249,6 +254,9 @@ class LikelihoodProblem(RowsProblem):
         return replace(best, work=everything, B=best.B @ T.T * self.scaling.live)
 
     def separated(self, loose: Fits, tight: Fits) -> Array:
+        return self._drifts(loose, tight) | self.null_separated
+
+    def _drifts(self, loose: Fits, tight: Fits) -> Array:
         # Without a finite optimum, a tighter tolerance moves the fit far along a flat direction.
         eta = self.predictor(tight, 0)
         drift = eta - self.predictor(loose, 0)

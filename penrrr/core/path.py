@@ -16,7 +16,9 @@ from penrrr.core.problem import Fits, Goal, Problem, Work
 
 Refit = Penalty | Literal["ols"] | None
 
-_RUNG = 0.75  # a path never falls by more than this ratio in one step
+# The largest falls of a path in one step. It starts gently: while the components are forming, a
+# long step can give the last one to the wrong term.
+_RUNGS = 0.9, 0.7
 _ENTRIES = 2_000_000  # in the gradients computed at a time
 _BARRED = 1e60  # a level that keeps a group at zero
 
@@ -166,8 +168,11 @@ class Path:
         """Follow the path on through these decreasing levels."""
         steps, wanted, at = [], [], min(self.levels[-1], self.top)
         for level in levels.tolist():
-            while level < at * _RUNG * (1 - 1e-9) and at > 1e-9 * self.top:
-                steps.append(at := at * _RUNG)
+            while at > 1e-9 * self.top:
+                at *= _RUNGS[bool(at < self.top / 4)]
+                if at <= level:
+                    break
+                steps.append(at)
                 wanted.append(False)
             steps.append(level)
             wanted.append(True)

@@ -283,6 +283,10 @@ class Problem(ABC):
         """The held-out error per cell."""
         return (self.errors(fits, True) / self.score_scale**2).mean(axis=1)
 
+    def comparable_loss(self, fits: Fits) -> Array:
+        """The training loss on a scale that all fits share, as `null_loss` does."""
+        return fits.loss
+
     def misfit(self, fits: Fits) -> Array:
         """The fit term of an information criterion, N log(RSS / N)."""
         cells = self.residual_cells

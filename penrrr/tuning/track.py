@@ -168,5 +168,6 @@ class Track:
         pointers = np.searchsorted(rows, np.arange(len(fits) + 1))
         shape = len(fits), len(problem.layout.widths)
         importance = sparse.csr_array((norms[rows, at], fits.work.groups[at], pointers), shape)
-        score = criterion(select, problem, fits) if select in CRITERIA else fits.loss
-        return Scored(score, fits.converged, importance, fits.loss / (problem.null_loss or np.inf))
+        loss = problem.comparable_loss(fits)
+        score = criterion(select, problem, fits) if select in CRITERIA else loss
+        return Scored(score, fits.converged, importance, loss / (problem.null_loss or np.inf))
