@@ -70,7 +70,11 @@ def violation(E, C, rank, slope, gate):
 def residual(res, Y, X, penalty, factors=1.0, ridge=0.0, standardize=True):
     """The Gaussian fit's optimality residual."""
     scale = X.std(axis=0) if standardize else np.ones(X.shape[1])
-    Z, C, lam = (X - X.mean(axis=0)) / scale, res.coef.to_numpy() * scale[:, None], res.lam * factors
+    Z, C, lam = (
+        (X - X.mean(axis=0)) / scale,
+        res.coef.to_numpy() * scale[:, None],
+        res.lam * factors,
+    )
     E = Z.T @ (Y - Y.mean(axis=0) - Z @ C) / len(X) - ridge * C
     gate = 1.5 * lam ** (2 / 3) if penalty == "bridge" else lam
     return violation(E, C, res.rank, lambda t: DERIVATIVES[penalty](t, lam), gate)

@@ -73,7 +73,7 @@ class Binomial(_Discrete):
 
     def loss(self, y: Array, eta: Array, theta: Array) -> tuple[Array, Array]:
         total = 1.0 + np.exp(-np.abs(eta))
-        side = (eta > 0) - y
+        side: Array = (eta > 0) - y
         return np.log(total) + side * eta, side + np.copysign(1.0 - 1.0 / total, 0.0 - eta)
 
     def least_loss(self, y: Array, theta: Array) -> Array:
@@ -245,7 +245,7 @@ class Likelihood:
         return [(family, np.array(ks)) for family, ks in rows.items()]
 
     def __call__(self, method: str, *arrays: Array) -> Any:
-        """Call a method of each family on its own rows of `arrays`, and put the answers together."""
+        """Call a method of each family on its own rows of `arrays`, and join the answers."""
         if len(self.parts) == 1:
             return getattr(self.families[0], method)(*arrays)
         answers = [getattr(f, method)(*(each[rows] for each in arrays)) for f, rows in self.parts]

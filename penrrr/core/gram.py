@@ -32,7 +32,7 @@ class GramProblem(Problem):
         self.XX, self.YX, self.y_variance = R[:p, :p], R[p:, :p], np.diag(R)[p:]
         self.y_total = size[p:] - layout.intercept * M[0, c + p :] ** 2
         self.scaling = Scaling(
-            layout, np.diag(R)[:p], size[:p], lambda at: R[at, at], whole and whole.scaling
+            layout, np.diag(R)[:p], size[:p], lambda at: R[at, at], whole.scaling if whole else None
         )
         self.S = self.YX * self.scale_responses(size[p:], layout.standardize_y, whole)[:, None]
         self.strength = np.sqrt(self.group_squares(self.S))

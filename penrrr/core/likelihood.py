@@ -202,7 +202,7 @@ class LikelihoodProblem(RowsProblem):
         return self.unshift(K, self.data.u_shift, 0.0)
 
     def deviances(self, fits: Fits) -> list[Array]:
-        """Each response's deviance: under the first fit, the covariates alone, the intercept alone."""
+        """Each response's deviance under the first fit, the covariates, and the intercept alone."""
         data, bare = self.data, self
         if data.U.shape[1] > self.layout.intercept:
             layout = replace(self.layout, starts=np.arange(2))

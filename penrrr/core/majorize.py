@@ -53,6 +53,7 @@ class Majorizer:
         self.group = np.arange(len(self.work.groups)).repeat(np.diff(self.work.starts))
         self.shape = (len(cells.y), self.c + fits.B.shape[2])
         self.pairs = np.empty((_MEMORY, 4, self.shape[0] * self.shape[1]))
+        self.known: tuple[bytes | None, Any] = None, None
 
     def run(self, given: int) -> None:
         fits, cells = self.fits, self.cells
@@ -134,7 +135,7 @@ class Majorizer:
     def _minimize(self, y: Array) -> int:
         """Solve fit i from y. Returns the rounds taken."""
         fits, i, tol = self.fits, self.i, self.goal.tols[self.i]
-        self.known: tuple[bytes | None, Any] = None, None
+        self.known = None, None  # theta may have changed
         self.damping = 0.01
         (q, n), r = self.cells.y.shape, fits.B.shape[1]
         round_cost = _CALLS + n * q * (2 * self.shape[1] + 200)
@@ -152,7 +153,7 @@ class Majorizer:
                     break
                 step = check if self._holds(check) else self._plain(x, step.B)
                 continue
-            price = newton.cost(n, q, self.c, r, np.count_nonzero(step.B[0].any(axis=0)))
+            price = newton.cost(n, q, self.c, r, int(step.B[0].any(axis=0).sum()))
             if price <= 0.4 * (rounds + 2) * round_cost:  # rent or buy
                 step = self._plain(*self._lqa(step, x))
                 continue

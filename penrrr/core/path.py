@@ -161,7 +161,7 @@ class Path:
         pull, fall = self.pulls[-1], self.levels[0] - self.levels[-1]
         if fall > 0:
             pull = pull + (pull - self.pulls[0]) * min((self.levels[-1] - level) / fall, 10.0)
-        used = np.count_nonzero(self.last.norms[-1])
+        used = int(np.count_nonzero(self.last.norms[-1]))
         return self._grown(self.last.work, self._ratio(pull, 0.0) - level, 60 + used)
 
     def advance(self, levels: Array) -> Fits:
@@ -203,7 +203,7 @@ class Path:
         return fits
 
     def _second_start(self, fits: Fits, levels: Array) -> Fits:
-        """Unpenalized groups can hold A in a poor direction, so also start from S's leading ones."""
+        """Unpenalized groups can hold A in a poor place, so also try S's leading directions."""
         work, r = fits.work, fits.B.shape[1]
         if r == self.problem.q:
             return fits

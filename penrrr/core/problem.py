@@ -26,7 +26,7 @@ def check_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_ENTRIES:
         raise InputError(
             f"This fit keeps so many columns that it needs a dense {rows:,} × {columns:,} matrix; "
-            f"the limit is {MAX_ENTRIES:,} entries. Use a penalty that drops terms, or a larger lam."
+            f"the limit is {MAX_ENTRIES:,} entries. Use a penalty that drops terms, or raise lam."
         )
 
 

@@ -35,7 +35,7 @@ class Part:
 class Columns:
     """Z: a working set's columns on some rows, less the covariates and standardized."""
 
-    def __init__(self, Z: Array) -> None:
+    def __init__(self, Z: Any) -> None:
         self.Z = Z
 
     def __len__(self) -> int:
@@ -143,7 +143,7 @@ class RowsProblem(Problem):
             return _dense(X.T @ (X * train.w[:, None])) - along.T @ along
 
         variance = size - np.einsum("cp,cp->p", self.along, self.along)
-        self.scaling = Scaling(self.layout, variance, size, block, whole and whole.scaling)
+        self.scaling = Scaling(self.layout, variance, size, block, whole.scaling if whole else None)
         self.strength = np.sqrt(self.group_squares(products[c:]))
 
     def design(self, work: Work, part: Part | None = None) -> Columns:

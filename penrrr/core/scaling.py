@@ -62,7 +62,7 @@ class Scaling:
         self.scale = self.live / np.where(self.live & layout.standardize, self.sd, 1.0)
         self.curvature = np.where(self.live, variance * self.scale**2, 1.0)[layout.starts[:-1]]
         self.blocks: dict[int, Array] = {}
-        for g in np.flatnonzero(layout.widths > 1):
+        for g in np.flatnonzero(layout.widths > 1).tolist():
             columns = slice(layout.starts[g], layout.starts[g + 1])
             gram, m = block(columns), layout.widths[g]
             T = orthonormalizer(gram, size[columns] * self.live[columns])

@@ -34,8 +34,8 @@ class Bootstrap(Inference):
     @property
     def note(self) -> str:
         return (
-            f"Frequency is the share of {self.n} bootstrap resamples, each tuned afresh, that select "
-            "the term. It and the spread of importance show stability; they are not a test."
+            f"Frequency is the share of {self.n} bootstrap resamples, each tuned afresh, that "
+            "select the term. It and the spread of importance show stability; they are no test."
         )
 
     @property

@@ -79,7 +79,7 @@ def _permuted(
 
 
 def _stages(study: Study) -> list[Data]:
-    """For each component, the data under its null hypothesis, with Y as residuals (Freedman–Lane)."""
+    """For each component, the data under its null, with Y as residuals (Freedman and Lane)."""
     data, fit = study.data, study.outcome.fit
     if data.layout.likelihood is not None:
         extras = data.weights, data.groups, data.offset

@@ -15,7 +15,9 @@ def criterion(name: str, problem: Problem, fits: Fits) -> Array:
     df, s = degrees_of_freedom(problem, fits)
     N, p = problem.residual_cells, problem.scaling.freedom.sum()
     if name == "gcv":
-        score = 2 * problem.n * problem.comparable_loss(fits) / N / np.maximum(1 - df / N, 1e-9) ** 2
+        score = (
+            2 * problem.n * problem.comparable_loss(fits) / N / np.maximum(1 - df / N, 1e-9) ** 2
+        )
     else:
         score = problem.misfit(fits) + (2.0 if name == "aic" else np.log(N)) * df
     if name == "ebic":

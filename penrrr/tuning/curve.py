@@ -22,11 +22,11 @@ class Curve:
     importance: Any  # sparse, candidates × groups, on all rows
 
     def choose(self, select: str) -> int:
-        """The lowest score; or for "cv1se", the smallest rank and then sparsest fit within one SE."""
+        """The lowest score; for "cv1se", the smallest rank and then sparsest fit within one SE."""
         lowest = self.score.min()
         if not np.isfinite(lowest):
             raise InputError(
-                f"Every candidate is too close to the saturated fit for select={select!r} to judge. "
+                f"Every candidate is too close to the saturated fit for select={select!r}. "
                 "Try larger values of lam, or select='cv'."
             )
         # On a plateau rounding must not decide, so the first of the equals wins.

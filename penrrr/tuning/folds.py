@@ -93,9 +93,10 @@ def _gram_fits(data: Data, splits: int) -> bool:
 def check_gram(data: Data, splits: int) -> None:
     """Refuse data that must be fitted from moments, but is too wide for them."""
     if not _gram_fits(data, splits):
+        most = int((_GRAM_ENTRIES / max(splits + 1, 6)) ** 0.5)
         raise InputError(
             "Dask data is fitted from each fold's cross-products, which limits it to "
-            f"{int((_GRAM_ENTRIES / max(splits + 1, 6)) ** 0.5):,} columns. Fit wider data in memory."
+            f"{most:,} columns. Fit wider data in memory."
         )
 
 

@@ -67,7 +67,7 @@ def tune(
     for split in splits:
         if isinstance(split, LikelihoodProblem):
             thin |= split.degenerate
-    return Outcome(fit, plan, folds, curve, thin, curve and plan.select, len(splits))
+    return Outcome(fit, plan, folds, curve, thin, plan.select if curve else None, len(splits))
 
 
 def _move(source: Source, outcome: Outcome, to: Candidate, rule: str | None) -> Outcome:

@@ -30,7 +30,7 @@ class Scored(NamedTuple):
 
 @dataclass
 class Line:
-    """Candidates that differ in λ alone. `errors` has a row for each split, or one for a criterion."""
+    """Candidates that differ in λ alone. `errors` has a row per split, or one for a criterion."""
 
     rank: int
     penalty: Penalty | None

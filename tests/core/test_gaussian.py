@@ -144,7 +144,10 @@ def test_summed_loss_is_the_papers_2_7(penalty, printed, bend):
     res = fit(Y, X, rank=2, penalty=penalty, lam=lam, loss="sum", standardize=False)
 
     def total(C):
-        return np.sum((Y - Y.mean(axis=0) - X @ C) ** 2) + printed(np.linalg.norm(C, axis=1), lam).sum()
+        return (
+            np.sum((Y - Y.mean(axis=0) - X @ C) ** 2)
+            + printed(np.linalg.norm(C, axis=1), lam).sum()
+        )
 
     B, A = res.B.to_numpy(), res.A.to_numpy()
     t = np.linalg.norm(B, axis=1)
@@ -169,7 +172,9 @@ def test_a_factor_is_one_orthonormal_group(rank, p):
     A = res.A.to_numpy()
     assert res.importance["C(site)"] == pytest.approx(np.linalg.norm(block))
     pull = Q.T @ res.resid.to_numpy() @ A / len(Y)
-    np.testing.assert_allclose(pull, 0.15 * np.sqrt(3) * block @ A / np.linalg.norm(block), atol=1e-8)
+    np.testing.assert_allclose(
+        pull, 0.15 * np.sqrt(3) * block @ A / np.linalg.norm(block), atol=1e-8
+    )
 
 
 @pytest.mark.parametrize("p", [15, 500])

@@ -60,7 +60,9 @@ def test_reference_level(seed, penalty, reference):
     site = np.r_[3, np.arange(59) % 3]  # "d" is seen once, so one fold never trains on it
     data = plain.frame(Y + np.outer(site == 1, Y[0] - 3), X).assign(site=np.array([*"abcd"])[site])
     one, other = (
-        penrrr.fit(f"Y1+...+Y5 ~ X1+...+X5 + C(site, Treatment('{level}'))", data, rank=2, penalty=penalty)
+        penrrr.fit(
+            f"Y1+...+Y5 ~ X1+...+X5 + C(site, Treatment('{level}'))", data, rank=2, penalty=penalty
+        )
         for level in ("a", reference)
     )
     np.testing.assert_allclose(one.cv_curve["cv_error"], other.cv_curve["cv_error"], rtol=1e-4)

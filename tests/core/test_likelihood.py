@@ -36,7 +36,9 @@ def spiders(shared):
 
 @pytest.fixture(scope="module")
 def vowel(shared):
-    return pd.read_csv(shared / "data" / "vowel.csv").query("split == 'train'").drop(columns="split")
+    return (
+        pd.read_csv(shared / "data" / "vowel.csv").query("split == 'train'").drop(columns="split")
+    )
 
 
 @pytest.mark.parametrize(("rank", "vgam"), [(1, 2650.7288), (2, 1553.4953), (3, 1280.2324)])
@@ -92,7 +94,9 @@ def test_full_rank_is_statsmodels_glm(data, family):
 def test_full_rank_negbin_is_statsmodels_maximum_likelihood():
     Y, X = draw("negbin")
     res = fit(Y, X, family="negbin", rank=4, penalty=None)
-    theirs = [sm.NegativeBinomial(y, sm.add_constant(X)).fit(gtol=1e-7, maxiter=500, disp=0) for y in Y.T]
+    theirs = [
+        sm.NegativeBinomial(y, sm.add_constant(X)).fit(gtol=1e-7, maxiter=500, disp=0) for y in Y.T
+    ]
     ours = np.vstack([res.params, res.dispersion]).T
     np.testing.assert_allclose(ours, [each.params for each in theirs], atol=1e-5)
     assert res.aic == pytest.approx(sum(each.aic for each in theirs))
@@ -110,7 +114,18 @@ def test_full_rank_multinomial_is_mnlogit(vowel):
 def test_the_multinomial_lasso_is_glmnets(vowel):
     # glmnet 4.1-6: family="multinomial", type.multinomial="grouped", thresh=1e-14, lambda=0.05
     deviance = 1482.00690
-    norms = [2.702155, 2.205877, 0.108342, 0.33756, 2.245558, 1.482483, 0.809467, 1.525042, 0.15235, 0.309096]
+    norms = [
+        2.702155,
+        2.205877,
+        0.108342,
+        0.33756,
+        2.245558,
+        1.482483,
+        0.809467,
+        1.525042,
+        0.15235,
+        0.309096,
+    ]
     res = penrrr.fit("y ~ .", vowel, family="multinomial", penalty="lasso", rank=10, lam=0.05)
     assert res.deviance == pytest.approx(deviance, rel=1e-6)
     np.testing.assert_allclose(np.linalg.norm(res.coef, axis=1), norms, atol=2e-5)
@@ -128,7 +143,10 @@ def test_optimality(family, penalty, p):
     Y0 = np.eye(4)[Y] if family == "multinomial" else Y
 
     def pull(res):
-        mu, alpha = res.fittedvalues.to_numpy(), res.dispersion.to_numpy() if family == "negbin" else 0
+        mu, alpha = (
+            res.fittedvalues.to_numpy(),
+            res.dispersion.to_numpy() if family == "negbin" else 0,
+        )
         R = np.nan_to_num((Y0 - mu) / (1 + alpha * mu))
         assert np.abs(R.mean(axis=0)).max() < 1e-6
         variance = {"gaussian": 1, "poisson": mu, "negbin": mu / (1 + alpha * mu)}
@@ -158,7 +176,9 @@ def test_cv_is_the_naive_loop_on_observed_cells(family):
         cells = []
         for k in range(3):
             y = Y[fold == k]
-            mu = fit(Y[fold != k], X[fold != k], lam=lam, **options).predict(X[fold == k]).to_numpy()
+            mu = (
+                fit(Y[fold != k], X[fold != k], lam=lam, **options).predict(X[fold == k]).to_numpy()
+            )
             if family == "multinomial":
                 cells.append(-2 * np.log(mu[np.arange(len(y)), y]))
             elif family == "binomial":
@@ -181,10 +201,15 @@ def test_holes_are_filled_and_full_rank_is_each_responses_own_ols():
 
 def test_mixed_families_do_not_depend_on_a_gaussians_units():
     X = draw("poisson")[1]
-    Y = pd.DataFrame({name: draw(name)[0][:, k] for k, name in enumerate(["poisson", "gaussian", "binomial"])})
+    Y = pd.DataFrame(
+        {name: draw(name)[0][:, k] for k, name in enumerate(["poisson", "gaussian", "binomial"])}
+    )
     Y["binomial"] = np.where(Y["binomial"], "yes", "no")
     options = {"family": {name: name for name in Y}, "rank": 2, "lam": 0.1}
-    res, scaled = fit(Y, X, **options), fit(Y.assign(gaussian=1e4 * Y["gaussian"] + 1e9), X, **options)
+    res, scaled = (
+        fit(Y, X, **options),
+        fit(Y.assign(gaussian=1e4 * Y["gaussian"] + 1e9), X, **options),
+    )
     assert res.selected
     np.testing.assert_allclose(scaled.coef / [1, 1e4, 1], res.coef, atol=1e-5)
     assert "binomial is 1 for 'yes'" in " ".join(str(res.summary()).split())
@@ -236,7 +261,9 @@ def one_warning(message, Y, X, **options):
 def test_separation(penalty):
     Y, X = draw("binomial")
     Y[:, 1] = X[:, 0] > 1
-    res = one_warning("Separation: the response Y2 is", Y, X, family="binomial", rank=4, penalty=penalty)
+    res = one_warning(
+        "Separation: the response Y2 is", Y, X, family="binomial", rank=4, penalty=penalty
+    )
     assert (res.predict(which="class")["Y2"] == Y[:, 1]).all()
 
 
@@ -251,7 +278,15 @@ def test_separation_by_a_covariate():
     Y, X = draw("poisson")
     level = np.arange(len(Y)) < 20
     Y[level, 2] = 0
-    one_warning("the response Y3 is", Y, X, family="poisson", rank=2, covariates=1.0 * level, penalty="lasso")
+    one_warning(
+        "the response Y3 is",
+        Y,
+        X,
+        family="poisson",
+        rank=2,
+        covariates=1.0 * level,
+        penalty="lasso",
+    )
 
 
 @pytest.mark.parametrize("family", ["poisson", "negbin", "binomial"])
@@ -266,4 +301,6 @@ def test_a_species_never_seen(family):
 def test_a_class_absent_from_a_fold():
     y, X = draw("multinomial")
     y[0] = 9
-    one_warning("class 9 is absent from a fold", y, X, family="multinomial", rank=2, penalty="lasso")
+    one_warning(
+        "class 9 is absent from a fold", y, X, family="multinomial", rank=2, penalty="lasso"
+    )

@@ -19,7 +19,9 @@ def res():
 
 @pytest.mark.parametrize("method", ["bootstrap", "split_test", "permutation_test"])
 def test_the_seed_decides_and_threads_do_not(res, method):
-    one, two, other = (getattr(res, method)(8, seed=s, n_jobs=j) for s, j in [(1, 1), (1, 2), (2, 2)])
+    one, two, other = (
+        getattr(res, method)(8, seed=s, n_jobs=j) for s, j in [(1, 1), (1, 2), (2, 2)]
+    )
     assert one.table.equals(two.table)
     assert method == "permutation_test" or not one.table.equals(other.table)
     assert one.title in str(one.summary())
@@ -61,7 +63,9 @@ def data_of(Y, X, starts, **extras):
 def test_the_second_halfs_test_is_manova():
     Y, X = draw(n=40, p=5, q=3, noise=6)
     ours = splitting.term_pvalues(data_of(Y, X, [0, 1, 2, 5]), Y, np.arange(3))
-    rows = [(name, np.eye(6)[columns]) for name, columns in [("a", [1]), ("b", [2]), ("c", [3, 4, 5])]]
+    rows = [
+        (name, np.eye(6)[columns]) for name, columns in [("a", [1]), ("b", [2]), ("c", [3, 4, 5])]
+    ]
     tests = sm.MANOVA(Y, sm.add_constant(X)).mv_test(rows).results
     theirs = [tests[name]["stat"].loc["Wilks' lambda", "Pr > F"] for name in "abc"]
     np.testing.assert_allclose(ours, theirs, rtol=1e-7)
@@ -70,7 +74,9 @@ def test_the_second_halfs_test_is_manova():
 def test_with_groups_it_is_the_cluster_jackknife():
     (Y, X), groups = draw(n=60, p=3, q=1, rank=1, p0=1, noise=3), np.arange(60) // 4
     w, D = 1.0 + np.arange(60) % 3, sm.add_constant(X)
-    ours = splitting.term_pvalues(data_of(Y, X, range(4), weights=w, groups=groups), Y, np.arange(3))
+    ours = splitting.term_pvalues(
+        data_of(Y, X, range(4), weights=w, groups=groups), Y, np.arange(3)
+    )
     keeps = [groups >= 0] + [groups != g for g in range(15)]
     whole, *rest = (sm.WLS(Y[keep, 0], D[keep], w[keep]).fit().params[1:] for keep in keeps)
     t = whole / np.linalg.norm(np.array(rest) - whole, axis=0)

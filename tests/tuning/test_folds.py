@@ -50,7 +50,17 @@ def test_with_weights_covariates_a_second_stage_and_a_column_constant_in_a_fold(
     (Y, X), labels = draw(60, p + 2), np.arange(60) % 3
     X[labels != 0, 2] = 0.1
     options = {"weights": 1.0 + np.arange(60) % 4, "covariates": X[:, :2], "refit": "ols"}
-    check(Y, X[:, 2:], labels, by_label(labels), rank=2, penalty="lasso", ridge=0.05, control=TIGHT, **options)
+    check(
+        Y,
+        X[:, 2:],
+        labels,
+        by_label(labels),
+        rank=2,
+        penalty="lasso",
+        ridge=0.05,
+        control=TIGHT,
+        **options,
+    )
 
 
 @pytest.mark.parametrize("penalty", ["lasso", "scad"])
@@ -97,7 +107,7 @@ def test_random_folds_keep_groups_whole_and_share_out_classes():
     assert [np.bincount(classes[block == k]).tolist() for k in range(5)] == [[9, 2, 1]] * 5
     assert not np.array_equal(block, random_folds(Data(*arrays), 5, 1).block)
     block = random_folds(Data(*arrays, groups=GROUPS), 5, 0).block
-    assert (block.reshape(15, 4).T == block[::4]).all()
+    assert (block[::4] == block.reshape(15, 4).T).all()
     assert np.bincount(block).tolist() == [12] * 5
 
 

@@ -20,7 +20,9 @@ def test_lists_are_crossed_on_shared_folds():
         alone = fit(Y, X, rank=rank, penalty=penalties[penalty], ridge=ridge, **options)
         np.testing.assert_allclose(rows["cv_error"], alone.cv_curve["cv_error"], rtol=1e-9)
     best = curve.loc[curve["cv_error"].idxmin()]
-    assert [res.rank, str(res.penalty), res.ridge, res.lam] == [*best[["rank", "penalty", "ridge", "lam"]]]
+    assert [res.rank, str(res.penalty), res.ridge, res.lam] == [
+        *best[["rank", "penalty", "ridge", "lam"]]
+    ]
 
 
 def test_one_se_takes_the_smallest_rank_and_then_the_sparsest_fit():
@@ -93,7 +95,9 @@ def test_the_relaxed_fit_is_unpenalized_on_the_selected_terms():
     first = fit(Y, X, rank=2, penalty="lasso", lam=0.4)
     res, kept = fit(Y, X, rank=2, penalty="lasso", lam=0.4, refit="ols"), first.importance > 0
     assert res.selected == first.selected
-    np.testing.assert_allclose(res.selected_rows, fit(Y, X[:, kept], rank=2, penalty=None).coef, atol=1e-8)
+    np.testing.assert_allclose(
+        res.selected_rows, fit(Y, X[:, kept], rank=2, penalty=None).coef, atol=1e-8
+    )
 
 
 def test_a_second_penalty_is_tuned_jointly_and_is_optimal_on_the_first_stages_terms():

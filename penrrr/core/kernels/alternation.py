@@ -99,7 +99,7 @@ def alternate(
             blend(old_H, 0.0, H, 1.0)
             clear(H)
             multiply(H, B, G, rows)
-            factored, spent = 0, 0.0
+            factored, spent = np.int64(0), 0.0
             for c in range(r):
                 for e in range(r):
                     V[c, e] = c == e
@@ -144,7 +144,7 @@ def alternate(
             if trial and not loss + penalty <= bar + 1e-14 * abs(loss):
                 blend(B, 0.0, past_B[slot], 1.0)
                 blend(H, 0.0, past_H[slot], 1.0)
-                trial, stored = False, 0
+                trial, stored = False, np.int64(0)
                 continue
             miss = steps.residual(G, T, B, H, starts, levels, shape, sizes)
             first = miss if rounds == 0 else first
@@ -162,7 +162,7 @@ def alternate(
             if spent >= price and rounds >= (_WAIT if factored == 0 else 2 * _WAIT):
                 K = K if len(K) >= active else np.empty((active, active))
                 factored = steps.lqa_factor(G, weights, K, members, words)
-                spent, stored = 0.0, 0
+                spent, stored = 0.0, np.int64(0)
             slot = stored % _DEPTH
             blend(moves[slot], 0.0, E, -1.0)
             if factored > 0:
@@ -172,7 +172,7 @@ def alternate(
             if rounds % 64 == 0:  # rounding in H would otherwise build up
                 clear(H)
                 multiply(H, B, G, rows)
-                stored, trial = 0, False
+                stored, trial = np.int64(0), False
                 continue
 
             blend(moves[slot], 1.0, B, 1.0)

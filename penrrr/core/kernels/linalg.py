@@ -1,6 +1,7 @@
 """Linear algebra at sizes where a BLAS call would cost more than the work."""
 
 import math
+from typing import Any
 
 import numpy as np
 from llvmlite import binding
@@ -10,7 +11,7 @@ from numba.extending import get_cython_function_address
 from penrrr.core.kernels.jit import Array, entry, inner
 
 
-def _lapack(name: str, arguments: int) -> types.ExternalFunction:
+def _lapack(name: str, arguments: int) -> Any:
     """SciPy's LAPACK routine, linked by name: a function pointer would defeat numba's cache."""
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     binding.add_symbol(f"penrrr_{name}", address)

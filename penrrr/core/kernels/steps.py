@@ -132,7 +132,7 @@ def sweep(
     D: Array,
     rows: Array,
 ) -> None:
-    """Give each group in turn its exact minimizer. H hears of the changes four columns at a time."""
+    """Give each group in turn its exact minimizer. H is updated four columns at a time."""
     r = B.shape[0]
     waiting = np.int64(0)
     for g in range(len(levels)):
@@ -161,13 +161,13 @@ def sweep(
             waiting += 1
         if waiting >= 4:
             accumulate(H, D, G, rows, waiting)
-            waiting = 0
+            waiting = np.int64(0)
     accumulate(H, D, G, rows, waiting)
 
 
 @inner
 def lqa_weights(starts: Array, levels: Array, shape: Shape, sizes: Array, out: Array) -> int:
-    """The diagonal P′(‖B_j‖) / ‖B_j‖ of (3.5), with −1 for zero groups. Counts the others' columns."""
+    """The diagonal P′(‖B_j‖) / ‖B_j‖ of (3.5), or −1 in zero groups. Counts the other columns."""
     count = 0
     for g in range(len(levels)):
         t = math.sqrt(sizes[g])
@@ -180,18 +180,18 @@ def lqa_weights(starts: Array, levels: Array, shape: Shape, sizes: Array, out: A
 
 @inner
 def lqa_factor(G: Array, weights: Array, K: Array, members: Array, words: Array) -> int:
-    """Factor the matrix of (3.5) into K. Returns how many columns it covers, listed in `members`."""
+    """Factor the matrix of (3.5) into K. Returns its size, with its columns in `members`."""
     size = np.int64(0)
     for j in range(len(weights)):
         if weights[j] >= 0.0:
             members[size] = j
             size += 1
     for a in range(size):
-        j = np.uintp(members[a])
+        i = np.uintp(members[a])
         for b in range(np.uintp(a), np.uintp(size)):
-            K[a, b] = G[j, np.uintp(members[b])]
-        K[a, a] = G[j, j] * (1.0 + 1e-11) + weights[j]  # G is singular where p > n
-    return size if size > 0 and cholesky(K, size, K, size > 0, words) else 0
+            K[a, b] = G[i, np.uintp(members[b])]
+        K[a, a] = G[i, i] * (1.0 + 1e-11) + weights[i]  # G is singular where p > n
+    return int(size) if size > 0 and cholesky(K, size, K, size > 0, words) else 0
 
 
 @inner
