@@ -8,6 +8,7 @@ from penrrr.core.control import Control
 from penrrr.core.penalties import MCP, SCAD, AdaptiveLasso, Bridge, Hard, Lasso, Penalty
 from penrrr.errors import ConvergenceWarning, DataWarning, InputError, PenrrrWarning
 from penrrr.model import PenalizedRRR
+from penrrr.plots.penalties import plot_penalties
 from penrrr.results import Results, compare, load
 
 __version__ = version("penrrr")
@@ -30,4 +31,5 @@ __all__ = [
     "datasets",
     "fit",
     "load",
+    "plot_penalties",
 ]

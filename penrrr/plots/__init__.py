@@ -1,0 +1,1 @@
+"""Drawing, from frames and arrays. Most modules here load matplotlib: import them when used."""
