@@ -75,7 +75,7 @@ def _arrow(ax: Axes, start: Any, end: Any, look: dict[str, Any]) -> None:
 def _frame(ax: Axes, scores: pd.DataFrame, arrows: list[Any]) -> tuple[float, float]:
     """Set up the x axes. Returns their limit, and the score at which a correlation is 1."""
     reach = np.abs(scores.to_numpy()).max()
-    longest = max(np.abs(table.to_numpy()).max(initial=0.05) for table, _ in arrows)
+    longest = max(np.abs(table.to_numpy()).max(initial=0.0) for table, _ in arrows) or 1.0
     stretch = 0.85 * reach / longest
     ax.set(xlim=(-1.08 * reach, 1.08 * reach), xlabel=scores.columns[0])
     ax.axvline(0, color=FAINT, linewidth=0.6, zorder=0)

@@ -39,7 +39,8 @@ def style(i: int) -> dict[str, Any]:
 
 def as_text(name: object, most: int = 24) -> str:
     """A name on one line, cut in the middle if long, that matplotlib will not read as math."""
-    text = " ".join(str(name).split())
+    parts = name if isinstance(name, tuple) else [name]  # a MultiIndex's label is a tuple
+    text = " ".join(", ".join(map(str, parts)).split())
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[1 - most // 2 :]}"
     return text.replace("$", r"\$")

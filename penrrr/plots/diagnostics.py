@@ -41,7 +41,7 @@ def draw_diagnostics(
 
     leverage, size, cooks = table[["leverage", "residual", "cooks_distance"]].to_numpy().T
     shown, number = _some(leverage, size, cooks), np.arange(len(table))
-    worst = np.argsort(-cooks, kind="stable")[: min(most, np.isfinite(cooks).sum())]
+    worst = np.argsort(-cooks, kind="stable")[: min(most, (cooks > 0).sum())]
     for panel, x, y in (rows, leverage, size), (order, number, cooks):
         panel.scatter(x[shown], y[shown], color=BLUE, **dots(len(shown)))
         panel.scatter(x[worst], y[worst], color=RED, s=20, marker="D", linewidths=0)

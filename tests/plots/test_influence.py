@@ -78,3 +78,11 @@ def test_a_planted_row_is_named_and_a_lone_level_has_no_distance():
     res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5, covariates="site")
     assert res.influence()["cooks_distance"].isna().tolist() == [True] + [False] * 99
     assert res.plot_diagnostics()[2].texts[0].get_text() == "row 7"
+
+
+def test_rows_of_a_multiindex_are_named_plainly():
+    df, _ = penrrr.datasets.simulate()
+    df.iloc[7, :10] += 30
+    df = df.set_index([df.index // 2, np.resize(["a", "b"], 100)])
+    res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5)
+    assert res.plot_diagnostics()[2].texts[0].get_text() == "3, b"
