@@ -64,7 +64,8 @@ def fit(
     select : {"cv", "cv1se", "aic", "bic", "ebic", "gcv"}
         "cv1se" takes the smallest rank, then the sparsest fit, within one SE of the best.
     cv : int, str, array or splitter
-        A number of folds, a fold label for each row (or its column), or a scikit-learn splitter.
+        A number of folds, a fold label for each row (or its column), a scikit-learn splitter, or
+        (training, held-out) pairs of row positions.
     loss : {"mean", "sum"}
         RSS / 2n, or the plain RSS of Jung and Park's (2.7).
     family : str, statsmodels family or mapping

@@ -13,9 +13,14 @@ class Report(Summary):
 
     def __init__(self, title: str, blocks: Sequence[text.Block], notes: Sequence[str]) -> None:
         super().__init__()
-        self._parts = title, blocks, notes
+        self._parts = title, blocks, list(notes)
         self.tables = [SimpleTable([list(row) for row in b.rows], b.header) for b in blocks]
         self.extra_txt = "\n".join(notes) or None
+
+    def add_extra_txt(self, etext: Sequence[str]) -> None:
+        """Add notes of your own."""
+        self._parts[2].extend([etext] if isinstance(etext, str) else etext)
+        self.extra_txt = "\n".join(self._parts[2])
 
     def as_text(self) -> str:
         return text.plain(*self._parts)

@@ -1,10 +1,13 @@
 """penrrr as a scikit-learn estimator."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from penrrr.core.control import Control
 from penrrr.model import Amounts, PenalizedRRR, Penalties, Ranks
@@ -14,6 +17,9 @@ class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Gaussian penalized reduced-rank regression, tuned inside `fit`.
 
     The parameters are those of `penrrr.fit`, with `random_state` for its `seed`.
+
+    `SelectFromModel` keeps only the columns of above-average size by default. To keep exactly the
+    selected ones, give it a threshold just above zero, as below.
 
     Attributes
     ----------
@@ -30,7 +36,7 @@ class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> from sklearn.feature_selection import SelectFromModel
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
-    >>> selector = SelectFromModel(PenalizedRRRRegressor(rank=2, penalty="hard"), threshold=1e-12)
+    >>> selector = SelectFromModel(PenalizedRRRRegressor(rank=2, penalty="hard"), threshold=1e-99)
     >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
     ['X1', 'X2', 'X3', 'X4']
     """
@@ -49,7 +55,7 @@ class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         loss: str = "mean",
         standardize: bool = True,
         standardize_y: bool = False,
-        random_state: int = 0,
+        random_state: Any = 0,
         n_jobs: int | None = 1,
         control: Control | None = None,
     ) -> None:
@@ -77,11 +83,18 @@ class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options = self.get_params(deep=False)
         scaling = {name: options.pop(name) for name in ("standardize", "standardize_y")}
         weights, groups = (None if v is None else np.asarray(v) for v in (sample_weight, groups))
-        if self.penalty_factor is not None and hasattr(self, "feature_names_in_"):
-            names = {name: f"X{j + 1}" for j, name in enumerate(self.feature_names_in_)}
-            options["penalty_factor"] = {names.get(k, k): v for k, v in self.penalty_factor.items()}
+        if not isinstance(seed := options.pop("random_state"), Integral):
+            seed = check_random_state(seed).randint(2**31)
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            if sparse.issparse(X):
+                columns = (
+                    pd.arrays.SparseArray.from_spmatrix(X[:, [j]]) for j in range(len(names))
+                )
+                X = pd.DataFrame(dict(zip(names, columns)))
+            else:
+                X = pd.DataFrame(X, columns=names, copy=False)
         model = PenalizedRRR(y, X, weights=weights, groups=groups, **scaling)
-        self.results_ = model.fit(seed=options.pop("random_state"), progress=False, **options)
+        self.results_ = model.fit(seed=seed, progress=False, **options)
         params = self.results_.params.to_numpy(copy=True)
         params = params[:, 0] if y.ndim == 1 else params
         self.intercept_, self.coef_ = params[0], params[1:].T

@@ -2,14 +2,23 @@
 
 import re
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import NamedTuple
 
-_WIDTH = 78
+WIDTH = 78
+_GAP = 4  # the most spare room that a column of numbers takes
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
+# pdflatex stops at these characters, which are common in the names of variables.
+_MATH = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split()))
+_MATH |= {"≤": "le", "≥": "ge", "≠": "ne", "≈": "approx", "∞": "infty"}
 _LATEX = {symbol: "\\" + symbol for symbol in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
+    "~": r"$\sim$",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
@@ -17,7 +26,12 @@ _LATEX = {symbol: "\\" + symbol for symbol in "&%$#_{}"} | {
     "[": "{[}",  # after a line break, these two would be read as its options
     "*": "{*}",
     "\n": " ",
+    "`": r"\textasciigrave{}",
+    '"': r'\texttt{"}',
+    "−": "$-$",
 }
+_LATEX |= {symbol: f"$\\{name}$" for symbol, name in _MATH.items()}
+_LATEX |= {symbol: f"$_{digit}$" for digit, symbol in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 
 
 class Block(NamedTuple):
@@ -49,23 +63,33 @@ def _numbered(notes: Sequence[str]) -> list[str]:
     return [f"[{i}] {note}" for i, note in enumerate(notes, 1)]
 
 
+def _length(cell: str) -> int:
+    """The room that text takes in a terminal."""
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in cell)
+    return len(cell) + wide - sum(unicodedata.combining(c) > 0 for c in cell)
+
+
+def _pad(cell: str, size: int, side: str) -> str:
+    room = " " * (size - _length(cell))
+    return cell + room if side == "l" else room + cell
+
+
 def plain(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     grids = [[*([b.header] if b.header else []), *b.rows] for b in blocks]
-    sizes = [[max(map(len, column)) for column in zip(*grid)] for grid in grids]
-    width = max(_WIDTH, *(sum(each) + 2 * (len(each) - 1) for each in sizes))
+    sizes = [[max(map(_length, column)) for column in zip(*grid)] for grid in grids]
+    width = max(WIDTH, *(sum(each) + 2 * (len(each) - 1) for each in sizes))
     lines = [title.center(width).rstrip()]
     for block, grid, size in zip(blocks, grids, sizes):
-        # Spare room goes before the right-aligned columns, or else between the two halves.
+        # Some of the spare room goes before each right-aligned column, or between two halves.
         spare = width - sum(size) - 2 * (len(size) - 1)
-        wide = [k for k, side in enumerate(block.align) if side == "r"] or [len(size) // 2 - 1]
+        wide = [k for k, side in enumerate(block.align) if side == "r"]
         for i, k in enumerate(wide):
-            size[k] += (spare + i) // len(wide)
+            size[k] += min((spare + i) // len(wide), _GAP)
+        if block.align == "llll":
+            size[1] += min(spare, max(width // 2 - sum(size[:2]) - 4, _GAP))
         lines.append("=" * width)
         for i, row in enumerate(grid):
-            cells = zip(row, size, block.align)
-            lines.append(
-                "  ".join(c.ljust(n) if a == "l" else c.rjust(n) for c, n, a in cells).rstrip()
-            )
+            lines.append("  ".join(map(_pad, row, size, block.align)).rstrip())
             if block.header and i == 0:
                 lines.append("-" * width)
     lines.append("=" * width)
@@ -80,16 +104,18 @@ def _html(cell: str) -> str:
 
 def html(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     def row(cells: Sequence[str], align: str, tag: str) -> str:
-        sides = ("left" if side == "l" else "right" for side in align)
+        sides = ("left" if side == "l" else "right;white-space:nowrap" for side in align)
         style = "padding:2px 10px;text-align"
         inner = (f'<{tag} style="{style}:{s}">{_html(c)}</{tag}>' for c, s in zip(cells, sides))
         return f"<tr>{''.join(inner)}</tr>"
 
+    rule = 'style="border-bottom:1px solid"'
     parts = [f"<p><strong>{_html(title)}</strong></p>"]
     for rows, align, header in blocks:
-        head = f"<thead>{row(header, align, 'th')}</thead>" if header else ""
+        head = f"<thead {rule}>{row(header, align, 'th')}</thead>" if header else ""
         body = "".join(row(cells, align, "td") for cells in rows)
-        style = "margin:0 0 1em;table-layout:auto"
+        style = "margin:0 0 1em;table-layout:auto;border-collapse:collapse;"
+        style += "border-top:1px solid;border-bottom:1px solid;font-variant-numeric:tabular-nums"
         parts.append(
             f'<table class="simpletable" style="{style}">{head}<tbody>{body}</tbody></table>'
         )
@@ -99,7 +125,8 @@ def html(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
 
 
 def _latex(cell: str) -> str:
-    return cell.translate(str.maketrans(_LATEX)).replace("  ", r"\quad{}")
+    cell = cell.translate(str.maketrans(_LATEX)).replace("  ", r"\quad{}")
+    return re.sub("-(?=-)", "-{}", re.sub(r"^-(?=\d)", "$-$", cell))  # a minus sign; no dashes
 
 
 def latex(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
@@ -108,11 +135,12 @@ def latex(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     def row(cells: Sequence[str]) -> str:
         return " & ".join(map(_latex, cells)) + r" \\"
 
-    lines = [r"\begin{center}\small", rf"\textbf{{{_latex(title)}}}"]
+    lines = [r"\begin{flushleft}\small\setlength{\tabcolsep}{3pt}", rf"\textbf{{{_latex(title)}}}"]
     for rows, align, header in blocks:
         lines += [rf"\par\medskip\begin{{tabular}}{{{align}}}", r"\toprule"]
         lines += [row(header), r"\midrule"] if header else []
         lines += [*map(row, rows), r"\bottomrule", r"\end{tabular}"]
-    lines.append(r"\end{center}")
-    lines += [rf"{{\footnotesize\noindent {_latex(note)}\par}}" for note in _numbered(notes)]
+    lines.append(r"\par\medskip\footnotesize")
+    lines += [rf"{_latex(note)}\par" for note in _numbered(notes)]
+    lines.append(r"\end{flushleft}")
     return "\n".join(lines)

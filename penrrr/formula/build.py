@@ -94,7 +94,7 @@ def from_formula(
     source = make(table)
     plan = _plan(lists, source, missing, kinds, fields)
     if lazy:
-        return LazySample(plan, frame_sources(data, make), frame.index)
+        return LazySample(plan, frame_sources(data, make), frame.index, groups is not None)
     _warn_of_ids(table, filterfalse(reader.named.__contains__, reader.dot or []), lists)
     return _sample(plan, source, frame)
 
@@ -144,7 +144,7 @@ def from_arrays(
     lists = {"y": y, "x": x} | lists
     plan = _plan(lists, source, missing, kinds, fields | {"given": ["covariates"] * own})
     if lazy:
-        return LazySample(plan, sources, None)
+        return LazySample(plan, sources, None, groups is not None)
     if unnamed or isinstance(table, SparseTable):
         return _sample(plan, source, None)
     _warn_of_ids(table, x.plain, lists)

@@ -123,7 +123,10 @@ class LazySample:
     [(4, 2), (2, 2)]
     """
 
-    def __init__(self, plan: Plan, sources: list[Any], index: pd.Index | None) -> None:
+    def __init__(
+        self, plan: Plan, sources: list[Any], index: pd.Index | None, grouped: bool
+    ) -> None:
+        self.grouped = grouped
         self._plan, self._sources, self._index = plan, sources, index
         plan.learn(self._chunks)
         self.design: Design = plan.design

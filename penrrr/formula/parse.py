@@ -154,6 +154,8 @@ class Reader:
             return self._sum(_flatten(node))[0]
         if node.type == "~":
             raise InputError("A formula has one ~, and covariates have none.")
+        if node.type == "*":
+            return self._cross(node)
         left = self._expand(node.args[0])
         if node.type == "**":
             return self._power(left, _text(node.args[1]) or "")
@@ -161,7 +163,23 @@ class Reader:
         outer = [_merge(left)] if node.type == "/" else left
         self._check(len(outer) * len(right))
         products = [_merge((a, b)) for a in outer for b in right]
-        return _unique({":": [], "/": left, "*": left + right}[node.type] + products)
+        return _unique(left + products if node.type == "/" else products)
+
+    def _cross(self, node: Any) -> list[Term]:
+        """a*b*c…, whose size is known beforehand when the operands share no factor."""
+        nodes = []
+        while node.type == "*":
+            node, right = node.args
+            nodes.append(right)
+        operands = [self._expand(each) for each in [node, *reversed(nodes)]]
+        factors = [label for terms in operands for label in _merge(terms)]
+        if len(set(factors)) == len(factors):
+            self._check(math.prod(len(terms) + 1 for terms in operands) - 1)
+        found = operands[0]
+        for terms in operands[1:]:
+            self._check(len(found) * len(terms))
+            found = _unique(found + terms + [_merge((a, b)) for a in found for b in terms])
+        return found
 
     def _power(self, terms: list[Term], power: str) -> list[Term]:
         if not power.isdecimal() or int(power) < 1:

@@ -11,7 +11,7 @@ from penrrr.errors import InputError, suggest
 from penrrr.formula import checks
 from penrrr.formula.design import Design
 from penrrr.formula.factor import Factor, Seen
-from penrrr.formula.rows import Selection, Source, compact, select
+from penrrr.formula.rows import Selection, Source, compact, select, weightless
 from penrrr.formula.sample import Sample
 from penrrr.formula.table import Table
 from penrrr.formula.terms import Terms, choose_codings
@@ -140,9 +140,6 @@ class Plan:
         if offset is not None:
             names_given = self.lists["offset"].labels if "offset" in design.given else None
             offset = design.arrange_offset(offset, names_given)
-        notes = []
-        if zero := len(keep) - n - found.n_dropped:
-            notes.append(f"Rows left out for a weight of 0: {zero:,}.")
         return Sample(
             design,
             Y,
@@ -153,7 +150,7 @@ class Plan:
             None if source.groups is None else _codes(source.groups[keep]),
             index,
             found.n_dropped,
-            notes,
+            weightless(len(keep) - n - found.n_dropped),
             keep,
             full_index,
             y.reads,

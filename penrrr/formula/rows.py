@@ -76,7 +76,7 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
             found.blocks[part] = table.floats(names, copy=True)
             lacking = scan(found.blocks[part], names)
         else:
-            for span in spans(len(names), table.n):
+            for span in table.pieces(names):
                 lacking = lacking + scan(table.floats(names[span]), names[span])
         for label, factor in terms.factors.items():
             if factor.passes:
@@ -118,7 +118,9 @@ def review(found: Selection) -> None:
     wanted = int(found.keep.sum()) + found.n_dropped
     if not wanted:
         raise InputError(
-            "No rows are left: all weights are 0." if len(found.keep) else "The data has no rows."
+            "No rows are left: all weights are zero."
+            if len(found.keep)
+            else "The data has no rows."
         )
     for name, count in found.holes.most_common(1):
         if count == wanted:
@@ -135,6 +137,10 @@ def review(found: Selection) -> None:
             f"{found.n_dropped:,} of {wanted:,} rows were dropped for missing values, most often "
             f"in {_worst(found)}."
         )
+
+
+def weightless(count: int) -> list[str]:
+    return [f"Rows left out for a weight of 0: {count:,}."] if count else []
 
 
 def compact(block: np.ndarray, keep: np.ndarray) -> np.ndarray:

@@ -30,6 +30,8 @@ def _as_slice(at: list[int]) -> slice | list[int]:
 class Table:
     """A frame's columns under their names as text. The frame is only read."""
 
+    _joined = False
+
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
         self._name(list(map(str, frame.columns.tolist())), frame.index)
@@ -133,6 +135,18 @@ class Table:
             for span in spans(self.n, len(at)):
                 out[span] = self.frame.iloc[span].iloc[:, run].to_numpy(float)
         return out
+
+    def pieces(self, names: Sequence[str]) -> Iterator[slice]:
+        """Slices over ``names`` for `floats`: all at once where that copies nothing."""
+        if self.n > len(self.names) and len(names) > 1 and self.special.isdisjoint(names):
+            run = _as_slice(self.positions(names))
+            if isinstance(run, slice) and self.dtype(names[0]) == np.float64 and self._is_view(run):
+                return iter([slice(None)])
+        cells = self.n * len(self.names)
+        if self.n < len(names) and CHUNK < cells <= 16 * CHUNK and not self._joined:
+            # read_csv gives each column its own block. A copy joins them, for every later pass.
+            self.frame, self._joined = self.frame.copy(), True
+        return spans(len(names), self.n)
 
     def _holds(self, array: np.ndarray, column: int) -> bool:
         return np.may_share_memory(array, self.frame.iloc[:, column].to_numpy())

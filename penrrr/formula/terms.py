@@ -100,7 +100,7 @@ class Terms:
                 return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csc")
             out, start = np.empty((n, self.widths().sum()), order="F"), 0
             for piece in pieces:
-                out[:, start : start + piece.shape[1]] = piece
+                _fill(out[:, start : start + piece.shape[1]], piece, rows)
                 start += piece.shape[1]
         return out
 
@@ -130,6 +130,9 @@ class Terms:
             run = [self.terms[k] for k in numbers]
             names = list(dict.fromkeys(chain.from_iterable(run)))
             chunks = spans(len(run), 1 if compressed else table.n)
+            if size == 1 and not compressed:  # with every row, as these may be views
+                yield from (table.floats(names[span]) for span in table.pieces(names))
+                continue
             if size == 1:
                 yield from (read(names[span]) for span in chunks)
                 continue
@@ -154,6 +157,15 @@ class Terms:
             {each["label"]: Factor.from_state(each, env) for each in state["factors"]},
             {k: [list(map(tuple, block)) for block in coding] for k, coding in state["codings"]},
         )
+
+
+def _fill(out: np.ndarray, piece: np.ndarray, rows: np.ndarray) -> None:
+    """Copy the kept rows a few at a time, so that a change of order happens in the cache."""
+    at = np.flatnonzero(rows) if len(piece) > len(out) else None
+    step = max(512, 2**16 // max(out.shape[1], 1))
+    for first in range(0, len(out), step):
+        span = slice(first, first + step)
+        out[span] = piece[span if at is None else at[span]]
 
 
 def _interact(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -185,10 +185,9 @@ class PenalizedRRR:
         check_cv(cv, sample)
         source: Source
         if isinstance(sample, LazySample):
-            source, folds, dropped = lazy_moments(
+            source, folds, record = lazy_moments(
                 sample, layout, cv if plan.needs_folds else None, seed
             )
-            record = Record(sample.design, layout, dropped, [], source.weighted)
         else:
             source = as_data(sample, layout)
             folds = make_folds(cv, seed, sample, source) if plan.needs_folds else None

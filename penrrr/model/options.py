@@ -41,7 +41,7 @@ def _listed(value: Any, option: str, check: Callable[[Any], Any]) -> tuple[Any, 
 def _penalty(value: Any, option: str, *others: str) -> Any:
     if value is None or isinstance(value, Penalty):
         return value
-    if value in PENALTIES.values():
+    if isinstance(value, type) and value in PENALTIES.values():
         return value()
     name = value.lower() if isinstance(value, str) else value
     check_choice(name, option, [*PENALTIES, *others])

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -11,14 +12,34 @@ import pandas as pd
 from penrrr.core.data import Data, Folds, Layout
 from penrrr.core.kernels.jit import load
 from penrrr.core.moments import Moments, sum_moments
-from penrrr.errors import InputError, check_integer
+from penrrr.errors import InputError, check_integer, warn
 from penrrr.formula import LazySample, Sample
-from penrrr.results.record import as_data
+from penrrr.formula.rows import weightless
+from penrrr.results.record import Record, as_data
 from penrrr.tuning import folds as splitting
 
 
 def _is_splitter(cv: Any) -> bool:
     return hasattr(cv, "split") and hasattr(cv, "get_n_splits")
+
+
+def _is_pairs(cv: Any) -> bool:
+    listed = isinstance(cv, list | tuple) and len(cv) > 0 and isinstance(cv[0], list | tuple)
+    return listed or isinstance(cv, Iterator)
+
+
+def _kept_pairs(pairs: Any, sample: Sample) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Positions among all the rows, as positions among those that were kept."""
+    place = np.where(sample.keep, np.cumsum(sample.keep) - 1, -1)
+    for pair in pairs:
+        try:
+            train, test = (place[np.atleast_1d(rows)] for rows in pair)
+        except (IndexError, TypeError, ValueError):
+            raise InputError(
+                "Each split in cv must be a pair (training rows, held-out rows) of positions "
+                f"below {len(place):,}."
+            ) from None
+        yield train[train >= 0], test[test >= 0]
 
 
 def check_cv(cv: Any, sample: Sample | LazySample) -> None:
@@ -48,6 +69,8 @@ def make_folds(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
         return splitting.random_folds(data, int(cv), seed)
     if _is_splitter(cv):
         folds = _from_splitter(cv, seed, sample, data)
+    elif _is_pairs(cv):
+        folds = splitting.listed_folds(_kept_pairs(cv, sample), data.n)
     else:
         codes, values = _codes(sample.align(cv, "cv"))
         folds = _from_labels(codes, len(values))
@@ -74,14 +97,14 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
         raise InputError(f"cv={type(cv).__name__} cannot split these rows: {error}") from error
 
 
-_Sums = tuple[dict[Any, Moments], int]  # by fold label; and the rows dropped
+_Sums = tuple[dict[Any, Moments], int, int]  # by fold label; the rows dropped; all the rows
 
 
 def _sum_part(part: tuple[Sample, Any], layout: Layout, cv: Any, seed: int, number: int) -> _Sums:
     sample, labels = part
-    data = as_data(sample, layout)
+    data, counts = as_data(sample, layout), (sample.n_dropped, len(sample.keep))
     if not data.n:
-        return {}, sample.n_dropped
+        return {}, *counts
     if cv is None:
         labels = np.zeros(data.n, int)
     elif labels is None:
@@ -95,32 +118,37 @@ def _sum_part(part: tuple[Sample, Any], layout: Layout, cv: Any, seed: int, numb
     splitting.check_gram(data, len(values))
     load()
     moments = sum_moments(data, codes, len(values))
-    return {label: moments.block(i) for i, label in enumerate(values)}, sample.n_dropped
+    return {label: moments.block(i) for i, label in enumerate(values)}, *counts
 
 
 def _merge(*parts: _Sums) -> _Sums:
     total: dict[Any, Moments] = {}
-    for sums, _ in parts:
+    for sums, _, _ in parts:
         for label, moments in sums.items():
             total[label] = total[label] + moments if label in total else moments
-    return total, sum(dropped for _, dropped in parts)
+    return total, sum(part[1] for part in parts), sum(part[2] for part in parts)
 
 
 def lazy_moments(
     sample: LazySample, layout: Layout, cv: Any, seed: int
-) -> tuple[Moments, Folds | None, int]:
-    """One pass on the active scheduler: each fold's moments, the folds, and the rows dropped."""
+) -> tuple[Moments, Folds | None, Record]:
+    """One pass on the active scheduler: each fold's moments, the folds, and the record."""
     from dask import delayed
 
     if not isinstance(cv, Integral | str | None):
         raise InputError("With Dask data, cv must be a number of folds or the name of a column.")
+    if isinstance(cv, str) and sample.grouped:
+        raise InputError(
+            "With Dask data, a column of fold labels cannot be checked against groups. Give one "
+            "of the two."
+        )
     load()  # so that new workers find the kernels in the cache
     shared = delayed(layout, traverse=False)
     parts = sample.parts(cv if isinstance(cv, str) else None)
     tasks = [delayed(_sum_part)(part, shared, cv, seed, i) for i, part in enumerate(parts)]
     while len(tasks) > 1:
         tasks = [delayed(_merge)(*tasks[i : i + 4]) for i in range(0, len(tasks), 4)]
-    sums, dropped = tasks[0].compute()
+    sums, dropped, rows = tasks[0].compute()
     if not sums:
         raise InputError("No rows are left: each has a missing value or a weight of 0.")
     if isinstance(cv, Integral) and len(sums) < int(cv):
@@ -129,4 +157,8 @@ def lazy_moments(
             "fold labels."
         )
     folds = None if cv is None else _from_labels(np.arange(len(sums)), len(sums))
-    return Moments.stack(list(sums.values())), folds, dropped
+    moments = Moments.stack(list(sums.values()))
+    if 10 * dropped > (wanted := moments.n + dropped):
+        warn(f"{dropped:,} of {wanted:,} rows were dropped for missing values.")
+    notes = weightless(rows - wanted)
+    return moments, folds, Record(sample.design, layout, dropped, notes, moments.weighted)

@@ -40,7 +40,7 @@ def load(path: str | PathLike[str], eval_env: Any = None) -> Results:
 
 
 def compare(*results: Results, **named: Results) -> pd.DataFrame:
-    """A column for each fit: its tuning under ``.loc["fit"]``, its terms under ``.loc["selected"]``.
+    """A column for each fit: its tuning in ``.loc["fit"]``, its terms in ``.loc["selected"]``.
 
     Terms that more fits selected come first. A fit is named by its keyword, or else its penalty.
 

@@ -115,6 +115,12 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
         )
     if len(covariates):
         found.append(f"Covariates, outside the penalty and the rank limit: {listing(covariates)}.")
+    if design.offset is not None:
+        named = "given as values" if "offset" in design.given else listing(design.offset.labels)
+        found.append(f"Offset: {named}.")
+    if len(parts := record.likelihood.parts) > 1:
+        each = (f"{family} for {listing(design.responses[rows])}" for family, rows in parts)
+        found.append(f"Families: {'; '.join(each)}.")
     if design.levels:
         coded = (f"{name} is 1 for {levels[1]!r}" for name, levels in design.levels.items())
         found.append(f"Binary responses: {listing(coded, 20)}.")

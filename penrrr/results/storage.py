@@ -108,7 +108,7 @@ def _restore(state: dict[str, Any], env: Any) -> _Parts:
         c = len(design.covariate_columns)
         return record, outcome, None, Moments(**state["moments"], layout=layout, c=c)
     sample = Sample.from_state(state["rows"], design) if "rows" in state else None
-    return record, outcome, sample, sample and as_data(sample, layout)
+    return record, outcome, sample, None if sample is None else as_data(sample, layout)
 
 
 def write(
@@ -129,6 +129,10 @@ def write(
 
     document = json.dumps(_state(record, outcome, sample, source), default=encode)
     target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot save to {path}: it is not a regular file. Give a file's name.")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".penrrr-") as folder:
         draft = Path(folder, "draft")
         with draft.open("wb") as file:
@@ -159,8 +163,10 @@ def read(path: str | os.PathLike[str], env: Any) -> _Parts:
         try:
             with zipfile.ZipFile(file) as archive:
                 document = archive.read("model.json")
-                version = json.loads(document)["version"]
-                if version > VERSION:
+                header = json.loads(document)
+                if header["format"] != "penrrr":
+                    raise ValueError(f"its format is {header['format']!r}")
+                if (version := header["version"]) > VERSION:
                     raise InputError(
                         f"{path} has format version {version}, but this penrrr reads up to "
                         f"{VERSION}. Upgrade penrrr."
@@ -172,6 +178,6 @@ def read(path: str | os.PathLike[str], env: Any) -> _Parts:
             raise
         except (
             *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-            *(LookupError, TypeError, ValueError),
+            *(AttributeError, LookupError, TypeError, ValueError),
         ) as error:
             raise InputError(f"{path} is damaged, or is not a penrrr file ({error}).") from error

@@ -1,6 +1,7 @@
 """The content of `Results.summary()` and of the short view in a notebook."""
 
 import textwrap
+from collections import Counter
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from penrrr.errors import InputError
 from penrrr.inference import Inference
 from penrrr.results.notes import notes
-from penrrr.text import Block, fixed, listing, number
+from penrrr.text import WIDTH, Block, fixed, listing, number
 
 if TYPE_CHECKING:
     from penrrr.results.results import Results
@@ -19,27 +20,31 @@ TITLE = "Penalized Reduced-Rank Regression"
 _COMPONENTS = 6  # the most that a table shows
 
 
-def _clip(name: object, width: int = 36) -> str:
-    name = " ".join(str(name).split())
-    return name if len(name) <= width else f"{name[: width - 13]}...{name[-10:]}"
+def _clip(names: list[Any], width: int = 36) -> list[str]:
+    """Long names without their middle, unless that makes two of them alike."""
+    whole = [" ".join(str(name).split()) for name in names]
+    short = [n if len(n) <= width else f"{n[: width - 13]}...{n[-10:]}" for n in whole]
+    counts = Counter(short)
+    return [each if counts[each] == 1 else name for each, name in zip(short, whole)]
 
 
 def _chosen_by(res: "Results") -> str:
     outcome = res._outcome
     if outcome.rule is None:
-        return "given"
+        return "the user"
     if outcome.rule not in ("cv", "cv1se"):
         return outcome.rule.upper()
     splits = "validation" if outcome.splits == 1 else f"{outcome.splits}-fold CV"
     return splits + (", one SE" if outcome.rule == "cv1se" else ", minimum")
 
 
-def facts(res: "Results") -> Block:
+def _facts(res: "Results") -> Block:
     record, outcome, one = res._record, res._outcome, res._outcome.fit.candidate
     design, gaussian = record.design, record.likelihood.gaussian.all()
     families = [str(family) for family, _ in record.likelihood.parts]
     rows = f"{res.nobs:,}" + (", weighted" if record.weighted else "")
-    reached = "" if res.rank_reached == res.rank else f" ({res.rank_reached} reached)"
+    remarks = ["chosen"] * (outcome.curve is not None and len(outcome.plan.ranks or ()) != 1)
+    remarks += [f"{res.rank_reached} reached"] * (res.rank_reached != res.rank)
     summed = outcome.plan.settings.summed_rows
     left = [
         ("Family:", families[0] if len(families) == 1 else "mixed"),
@@ -49,7 +54,7 @@ def facts(res: "Results") -> Block:
         ),
         ("Rows used:", rows + (f" ({record.n_dropped:,} dropped)" if record.n_dropped else "")),
         ("Terms selected:", f"{len(res.selected):,} of {len(design.terms):,}"),
-        ("Rank:", f"{res.rank}{reached}"),
+        ("Rank:", f"{res.rank} ({', '.join(remarks)})" if remarks else str(res.rank)),
         ("R-squared:" if gaussian else "Deviance explained:", f"{res.deviance_explained:.3f}"),
     ]
     right = [("Penalty:", str(one.penalty).lower())]
@@ -73,10 +78,11 @@ def facts(res: "Results") -> Block:
     return Block([(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))], "llll")
 
 
-def model_line(res: "Results") -> str:
+def _model_line(res: "Results") -> str:
     design = res._record.design
     formula = design.formula or f"{listing(design.responses, 3)} on {listing(design.terms, 3)}"
-    return textwrap.shorten(formula, 200, placeholder=" ...")
+    formula = " ".join(formula.split())
+    return formula if len(formula) <= 200 else f"{formula[:155]} [...] {formula[-38:]}"
 
 
 def _components(res: "Results") -> Block:
@@ -92,35 +98,45 @@ def _components(res: "Results") -> Block:
 
 def _terms(res: "Results", extra: pd.DataFrame, most: int) -> tuple[Block, list[str]]:
     """A line for each term, and under a wide term a line for each of its columns."""
-    tidy = res.tidy()
-    components = list(res.B.columns[: max(_COMPONENTS - extra.shape[1], 2)])
+    tidy, components = res.tidy(), list(res._components[:_COMPONENTS])
+    terms = list(dict.fromkeys(tidy["term"]))[:most]
     rows: list[list[str]] = []
-    shown = 0
-    for term, part in tidy.groupby("term", sort=False):
+    shown = hidden = 0
+    for term, label in zip(terms, _clip(terms)):
         if len(rows) >= most:
             break
         shown += 1
-        lead = [_clip(term), fixed(part["importance"].iloc[0])]
+        part = tidy[tidy["term"] == term]
+        lead = [label, fixed(part["importance"].iloc[0])]
         lead += map(fixed, extra.loc[term] if extra.shape[1] else [])
-        values = [list(map(fixed, row)) for row in part[components].to_numpy()]
-        if len(part) == 1:
-            rows.append(lead + values[0])
+        head = part.head(max(most // 3, 6))
+        hidden += len(part) - len(head)
+        values = [list(map(fixed, row)) for row in head[components].to_numpy()]
+        names = _clip([str(column).removeprefix(str(term)) for column in head["column"]])
+        if len(part) == 1:  # a two-level factor still has to say which level is meant
+            level = names[0] if names[0].startswith("[") else ""
+            rows.append([label + level, *lead[1:], *values[0]])
             continue
         rows.append(lead + [""] * len(components))
-        for column, row in list(zip(part["column"], values))[: max(most // 3, 6)]:
-            name = _clip(str(column).removeprefix(str(term)))
-            rows.append([f"  {name}", *[""] * (len(lead) - 1), *row])
-    said = []
-    if (
-        len(rows) < len(tidy) + np.sum(tidy["term"].value_counts() > 1)
-        or len(components) < res.rank_reached
-    ):
-        said.append(
-            f"Showing {shown} of {len(res.selected):,} selected terms and {len(components)} of "
-            f"{res.rank_reached} components; tidy() has every row."
-        )
+        rows += [[f"  {name}", *[""] * (len(lead) - 1), *row] for name, row in zip(names, values)]
     header = ["Term", "Importance", *extra.columns, *components]
-    return Block(rows, "l" + "r" * (len(header) - 1), header), said
+    # Later components give way, so that the table stays on the page.
+    ends = np.cumsum([max(map(len, column)) + 2 for column in zip(header, *rows)]) - 2
+    first = len(header) - len(components)
+    count = min(max(int(np.sum(ends <= WIDTH)), first + 2), len(header))
+    cuts = [f"{shown} of {len(res.selected):,} selected terms"] * (shown < len(res.selected))
+    cuts += [f"{count - first} of {res.rank_reached} components"] * (
+        count - first < res.rank_reached
+    )
+    cuts += ["the first columns of wide terms"] * (hidden > 0)
+    said = [f"Showing {' and '.join(cuts)}; tidy() has all."] if cuts else []
+    return Block([row[:count] for row in rows], "l" + "r" * (count - 1), header[:count]), said
+
+
+def brief(res: "Results") -> tuple[str, list[Block], list[str]]:
+    leading = listing(dict.fromkeys(res.tidy()["term"]), 10)
+    said = f"Selected, by importance: {leading}." if res.selected else "No term was selected."
+    return _model_line(res), [_facts(res)], [said, *notes(res._record, res._outcome)]
 
 
 def content(res: "Results", inference: Any, most: int) -> tuple[list[Block], list[str]]:
@@ -131,22 +147,19 @@ def content(res: "Results", inference: Any, most: int) -> tuple[list[Block], lis
             each.summary_columns.size and list(each.table.index) != res._design.terms
         ):
             raise InputError(
-                "inference must come from this model's bootstrap(), split_test() or permutation_test()."
+                "inference must come from this model's bootstrap(), split_test() or "
+                "permutation_test()."
             )
-    model = [
-        [label, line]
-        for label, line in zip_longest(["Model:"], textwrap.wrap(model_line(res), 68), fillvalue="")
-    ]
-    blocks, said = [Block(model, "ll"), facts(res)], ["No term was selected."]
+    model = zip_longest(["Model:"], textwrap.wrap(_model_line(res), 64), fillvalue="")
+    blocks, said = [Block(list(model), "ll"), _facts(res)], ["No term was selected."]
     if res.selected:
         columns = [each.summary_columns for each in inference]
         terms, said = _terms(res, pd.concat(columns, axis=1) if columns else pd.DataFrame(), most)
         blocks += [_components(res), terms]
+        scale = "standardized " * res._record.layout.standardize
         said.append(
-            "Importance is the norm of a term's standardized coefficients; the numbered columns "
-            "are its row of B, where coef = B A'."
-            if res._record.layout.standardize
-            else "Importance is the norm of a term's row of B, where coef = B A'."
+            f"Importance is the norm of a term's {scale}coefficients. Under each RR is its row "
+            "of B, in the data's own units, where coef = B A'."
         )
     said += [each.note for each in inference]
     return blocks, said + notes(res._record, res._outcome)

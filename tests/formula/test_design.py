@@ -169,3 +169,15 @@ def test_pickle_carries_x_once():
 def test_labels_survive_json(index):
     back = decode_labels(through_json(encode_labels(index))[0])
     pd.testing.assert_index_equal(back, index, exact=True)
+
+
+@pytest.mark.parametrize("shape", [(3000, 40), (60, 18_000)])
+@pytest.mark.parametrize("order", "CF")
+def test_large_blocks_beside_a_factor(shape, order):
+    values = np.asarray(np.random.default_rng(0).random(shape), order=order)
+    values[7, 5] = np.nan
+    frame = pd.DataFrame(values, copy=False).add_prefix("v")
+    frame["site"] = np.resize(["a", "b"], len(frame))
+    X = from_formula("v0 ~ .", frame).X
+    expected = np.column_stack([values[:, 1:], frame["site"] == "b"])
+    assert np.array_equal(X, np.delete(expected, 7, axis=0))
