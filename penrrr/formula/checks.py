@@ -13,7 +13,7 @@ MAX_COLUMNS = 1_000_000  # that a formula adds to the data's own
 MAX_CELLS = 2**30  # in those columns: 8 GiB
 MAX_LEVELS = 5_000
 
-_NUMBER = re.compile(r"\s*[<>$€£]?\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*%?\s*")
+_NUMBER = re.compile(r"\s*[<>$€£(]?\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[-%)]?\s*")
 _DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
 _BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "nd"}
 
@@ -53,6 +53,17 @@ def refuse_numbers_as_text(name: str, values: Iterable[Any]) -> None:
             f"{name!r} holds numbers as text, such as {_offender(values)!r}. Convert it with "
             f"pd.to_numeric, or write C({written(name)}) if these are categories."
         )
+
+
+def refuse_padded(name: str, levels: list[Any]) -> None:
+    """Raise if stray spaces have split one level in two."""
+    first: dict[str, str] = {}
+    for level in levels:
+        if isinstance(level, str) and (other := first.setdefault(level.strip(), level)) != level:
+            raise InputError(
+                f"{name!r} has the levels {other!r} and {level!r}, which differ only in spaces. "
+                "Trim the column with .str.strip(), or rename one of them."
+            )
 
 
 def refuse_date(name: str) -> NoReturn:

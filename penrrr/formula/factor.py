@@ -159,6 +159,7 @@ class Factor:
         else:
             levels = sorted(seen.levels, key=SortAnythingKey)
         self._check_text(seen, levels)
+        checks.refuse_padded(self.label, levels)
         # Whole numbers look the same whether or not a NaN made their column float.
         whole = all(isinstance(level, float) and level.is_integer() for level in levels)
         self.levels = [int(level) for level in levels] if whole else levels

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, warn
-from penrrr.formula.checks import row_label
+from penrrr.formula.checks import row_label, written
 from penrrr.formula.factor import Value, refuse_infinite
 from penrrr.formula.table import Table, spans
 from penrrr.formula.terms import Terms
@@ -124,8 +124,9 @@ def review(found: Selection) -> None:
         )
     for name, count in found.holes.most_common(1):
         if count == wanted:
+            term = written(name) if name in found.source.tables["x"].where else name
             raise InputError(
-                f"{name!r} is missing in every row. Fill it in, or leave it out (`- {name}`)."
+                f"{name!r} is missing in every row. Fill it in, or leave it out (- {term})."
             )
     if found.n_dropped == wanted:
         raise InputError(

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from penrrr.errors import InputError, suggest
 from penrrr.formula.checks import refuse_text
+from penrrr.text import listing
 
 CHUNK = 2**20  # cells in a temporary array
 
@@ -61,7 +62,8 @@ class Table:
         return Table(frame)
 
     def unknown(self, name: str) -> NoReturn:
-        raise InputError(f"The data has no column {name!r}.{suggest(name, self.names)}")
+        hint = suggest(name, self.names) or f" It has {listing(map(repr, self.names)) or 'none'}."
+        raise InputError(f"The data has no column {name!r}.{hint}")
 
     def positions(self, names: Sequence[str]) -> list[int]:
         if self.repeated and (twice := self.repeated.intersection(names)):

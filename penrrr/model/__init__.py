@@ -39,10 +39,10 @@ class PenalizedRRR:
     Examples
     --------
     >>> import penrrr
-    >>> df, truth = penrrr.datasets.simulate(n=300, p=8, q=4, rank=2, p0=3, sigma2=1)
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
     >>> model = penrrr.PenalizedRRR(df.filter(like="Y"), df.filter(like="X"))
-    >>> model.fit(rank=2, select="bic").selected
-    ['X1', 'X2', 'X3']
+    >>> model.fit(rank=2, penalty="hard").selected
+    ['X1', 'X2', 'X3', 'X4']
     """
 
     def __init__(

@@ -1,6 +1,7 @@
 """Awkward options and data, through `penrrr.fit` from end to end."""
 
 import inspect
+import io
 import re
 import signal
 import subprocess
@@ -82,6 +83,20 @@ def test_one_response_and_one_predictor(df):
 def test_bad_options(df, options, message):
     with pytest.raises(penrrr.InputError, match=re.escape(message)):
         penrrr.fit(ALL, df, **options)
+
+
+@pytest.mark.parametrize(
+    ("csv", "message"),
+    [
+        ("y,x\n1,north\n2, north \n3,south", "' north ' and 'north', which differ only in spaces"),
+        ("y,x\n1,(0.4)\n2,(0.4)\n3,1.5-", "'x' holds numbers as text"),
+        ("y;x;z\n1;2;3\n2;5;1", "no column 'y'. It has 'y;x;z'."),
+        ("y,x,\n1,2,\n2,5,", "leave it out (- `Unnamed: 2`)"),
+    ],
+)
+def test_untidy_files(csv, message):
+    with pytest.raises(penrrr.InputError, match=re.escape(message)):
+        penrrr.fit("y ~ .", pd.read_csv(io.StringIO(csv)))
 
 
 def test_scad_needs_a_above_two():
