@@ -25,6 +25,7 @@ class Cells:
         self.y, self.w = np.where(seen, y, fill[:, None]) / scale[:, None], seen * part.w
         self.offset = None if data.offset is None else data.offset[part.rows].T / scale[:, None]
         self.Q = part.Q
+        self._least: tuple[Array, Array] | None = None
 
     def predictor(self, gamma: Array, fitted: Array | float) -> Array:
         eta = gamma @ self.Q + fitted
@@ -50,7 +51,12 @@ class Cells:
         )
 
     def least(self, theta: Array) -> Array:
-        return (self.likelihood("least_loss", self.y, theta) * self.w).sum(axis=1)
+        """Each response's loss at the saturated fit."""
+        known = self._least
+        if known is None or not np.array_equal(known[0], theta):
+            cells = self.likelihood("least_loss", self.y, theta)
+            known = self._least = theta.copy(), (cells * self.w).sum(axis=1)
+        return known[1]
 
     def deviance(self, eta: Array, theta: Array) -> Array:
         """Each response's deviance, as a mean over all rows."""

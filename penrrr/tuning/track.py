@@ -15,7 +15,7 @@ from penrrr.core.problem import Fits, Problem
 from penrrr.tuning.criteria import CRITERIA, criterion
 from penrrr.tuning.plan import Plan
 
-_PAST = 3.0  # the default grid runs at least this factor beyond a curve's minimum
+_PAST = 3.0  # the default grid runs about this factor beyond a curve's minimum
 _DECADES = 7  # and no further than this below λ_max
 
 
@@ -94,31 +94,30 @@ class Track:
         per_decade = self.plan.settings.control.per_decade
         top = team.run(lambda: self.path(0).top)
         levels = top * 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
-        reach, least = int(np.ceil(np.log10(_PAST) * per_decade)), -(-per_decade // 5)
-        live, done, count = self.lines, 0, reach + least
+        reach, step = int(np.ceil(np.log10(_PAST) * per_decade)), -(-per_decade // 5)
+        live, done, count = self.lines, 0, 3 * step
         while live and done < len(levels):
             self._advance(team, live, levels[done : done + count])
-            done += count
-            left = [self._left(line, reach) for line in live]
-            live = [line for line, more in zip(live, left) if more]
-            count = max(least, min([more for more in left if more], default=0))
+            live = [line for line in live if not self._ended(line, reach)]
+            done, count = done + count, step
 
-    def _left(self, line: Line, reach: int) -> int:
-        """How many more values of λ a line needs at least. None once it has turned or saturated."""
+    def _ended(self, line: Line, reach: int) -> bool:
+        """Whether a line has turned or saturated. `reach` values of λ span the factor _PAST."""
         whole, score, selected = self.problems[0], line.score, line.n_selected
         unexplained = line.runs[0][-1].unexplained[-1]  # type: ignore[index]
         crowded = selected[-1] >= min(np.count_nonzero(whole.scaling.freedom), whole.n / 2)
         if not np.isfinite(score[-1]) or unexplained < whole.saturation(crowded):
-            return 0
+            return True
         best = int(np.argmin(score))
         if crowded:  # little can still enter, so a curve that has levelled off is at its end
             best = int(np.argmax(score <= score[best] + 1e-4 * abs(score[best])))
-        if best + reach >= len(score):
-            return best + reach + 1 - len(score)
         # A plateau is no end: weaker terms may be yet to come. The rise must be a clear one.
         rise = line.errors[:, -1] - line.errors[:, best]
         noise = rise.std(ddof=1) / np.sqrt(len(rise)) if len(rise) > 1 else 0.0
-        return 0 if crowded or (rise.mean() > noise and selected[-1] > selected[best]) else 1
+        past = (len(score) - 1 - best) / reach
+        if past >= 0.4 and rise.mean() > 2 * noise and selected[-1] >= 2 * selected[best] + 20:
+            return True  # noise is flooding in, and such fits are the dearest
+        return past >= 1 and (crowded or (rise.mean() > noise and selected[-1] > selected[best]))
 
     def path(self, i: int) -> Path:
         assert self.penalty is not None
