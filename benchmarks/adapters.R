@@ -14,7 +14,8 @@ adapters <- list(
     fit <- cv.glmnet(
       d$X, if (classes) factor(d$Y) else d$Y,
       family = if (classes) "multinomial" else "mgaussian", type.multinomial = "grouped",
-      lambda = d$lam, foldid = d$folds + 1, standardize = FALSE
+      lambda = d$lam, foldid = d$folds + 1, standardize = FALSE,
+      maxit = 1e7  # its default gives up part of the way along the vowel grid
     )$glmnet.fit
     function() sapply(d$probes, function(k) {
       slopes <- sapply(fit$beta, function(path) path[, k])

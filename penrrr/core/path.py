@@ -4,7 +4,7 @@ A path follows a convex penalty down from λ_max. A nonconvex fit starts from th
 same *level*, the λ of the lasso with the same entry threshold.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -188,6 +188,12 @@ class Path:
             ladder, keep = ladder[count:], keep[count:]
         fits = Fits.join(batches)
         return self._second_start(fits, levels) if len(self.free) else fits
+
+    def rest(self) -> None:
+        """Let go of a large working set's matrices, which all the folds would hold at once."""
+        work = self.last.work
+        if len(work.columns) > 500:
+            self.last = replace(self.last, work=Work(self.problem, work.groups))
 
     def _descend(self, work: Work, levels: Array) -> Fits:
         given, run = len(self.last), np.concatenate([self.levels, levels])

@@ -152,6 +152,7 @@ class Track:
                         fits.converged[:] &= stage.converged
                     run.append(self._score(i, fits))
                 team.bar.update(len(start) * len(lines))
+            path.rest()
             return out
 
         runs = list(team.map(follow, range(len(self.problems))))
