@@ -16,7 +16,8 @@ from penrrr.tuning.criteria import CRITERIA, criterion
 from penrrr.tuning.plan import Plan
 
 _PAST = 3.0  # the default grid runs about this factor beyond a curve's minimum
-_DECADES = 7  # and no further than this below λ_max
+_PAST_PER_RANK = 1.7  # or this, where each rank of an open search has a curve of its own
+_DECADES = 7  # and never further than this below λ_max
 
 
 class Scored(NamedTuple):
@@ -94,7 +95,8 @@ class Track:
         per_decade = self.plan.settings.control.per_decade
         top = team.run(lambda: self.path(0).top)
         levels = top * 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
-        reach, step = int(np.ceil(np.log10(_PAST) * per_decade)), -(-per_decade // 5)
+        past = _PAST if self.plan.ranks else _PAST_PER_RANK
+        reach, step = int(np.ceil(np.log10(past) * per_decade)), -(-per_decade // 5)
         live, done, count = self.lines, 0, 3 * step
         while live and done < len(levels):
             self._advance(team, live, levels[done : done + count])
@@ -102,7 +104,7 @@ class Track:
             done, count = done + count, step
 
     def _ended(self, line: Line, reach: int) -> bool:
-        """Whether a line has turned or saturated. `reach` values of λ span the factor _PAST."""
+        """Whether a line has turned or saturated. `reach` is how many λ to go past its minimum."""
         whole, score, selected = self.problems[0], line.score, line.n_selected
         unexplained = line.runs[0][-1].unexplained[-1]  # type: ignore[index]
         crowded = selected[-1] >= min(np.count_nonzero(whole.scaling.freedom), whole.n / 2)
