@@ -68,7 +68,7 @@ def main() -> None:
     cli = parser(__doc__, data=True, parts=parts, settings=SETTINGS)
     cli.add_argument("--reps", type=int, default=200, help="data sets of each kind")
     cli.add_argument("--splits", type=int, default=20)
-    cli.add_argument("--permutations", type=int, default=99)
+    cli.add_argument("--permutations", type=int, default=39)
     cli.add_argument("--jobs", type=int, default=2, help="processes")
     args = cli.parse_args()
     targets = Targets()

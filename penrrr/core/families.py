@@ -167,7 +167,9 @@ class NegativeBinomial(Poisson):
             bend = (slope(at[rows] + 1e-3, rows) - here) / 1e-3
             step = np.divide(-here, bend, out=2 * np.sign(here), where=bend < 0)
             moved = np.clip(at[rows] + np.clip(step, -2, 2), *_THETA)
-            unsettled = np.abs(moved - at[rows])[:, 0] > np.maximum(1e-3, 1e-7 * np.exp(moved[:, 0]))
+            unsettled = np.abs(moved - at[rows])[:, 0] > np.maximum(
+                1e-3, 1e-7 * np.exp(moved[:, 0])
+            )
             at[rows] = moved
             if not len(rows := rows[unsettled]):
                 break

@@ -252,3 +252,9 @@ class Path:
             penalty, np.where(kept | (w == 0), np.outer(lams, w), _BARRED), tols, most
         )
         return self.problem.solve(start, goal)
+
+    def unshrunk(self, fits: Fits, last: Refit, lams: Array) -> Array:
+        """How many columns lie where the last stage's penalty is flat."""
+        penalty, groups = last if isinstance(last, Penalty) else Lasso(), fits.work.groups
+        flat = np.outer(lams, self.weights(penalty)[groups]) * penalty.shape()[1]
+        return (fits.norms > flat / self.problem.curvature) @ self.problem.scaling.freedom[groups]

@@ -8,6 +8,8 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Fits, Problem
 
 CRITERIA = ("aic", "bic", "ebic", "gcv")
+#: A fit with more free columns than this share of the rows is too near saturation to be judged.
+NEARLY_ALL = 0.75
 
 
 def criterion(name: str, problem: Problem, fits: Fits) -> Array:
@@ -22,5 +24,5 @@ def criterion(name: str, problem: Problem, fits: Fits) -> Array:
         score = problem.misfit(fits) + (2.0 if name == "aic" else np.log(N)) * df
     if name == "ebic":
         score -= 2 * (np.log(p + 1) + betaln(s + 1, p - s + 1))  # 2 log(p choose s)
-    most = 0.75 * (problem.n - problem.u_rank)
+    most = NEARLY_ALL * (problem.n - problem.u_rank)
     return score if p <= most else np.where((df <= N / 2) & (s <= most), score, np.inf)

@@ -6,9 +6,13 @@ from penrrr.core.estimate import Candidate
 from penrrr.core.path import Refit, Settings
 from penrrr.core.penalties import MCP, SCAD, Hard, Lasso, Penalty
 
-#: penalty="auto": the lasso to HARD, with and without a small ridge.
-AUTO: tuple[tuple[Penalty, float], ...] = tuple(
-    (penalty, ridge) for ridge in (0.0, 0.02) for penalty in (Lasso(), MCP(8), SCAD(), Hard())
+#: penalty="auto": the lasso to HARD, and a gentle bend with a ridge for correlated predictors.
+AUTO: tuple[tuple[Penalty, float], ...] = (
+    (Lasso(), 0.0),
+    (MCP(8), 0.0),
+    (SCAD(), 0.0),
+    (Hard(), 0.0),
+    (MCP(20), 0.01),
 )
 
 _RATIOS = (1.0, 0.5, 0.25, 0.1, 0.03)

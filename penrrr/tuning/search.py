@@ -179,5 +179,5 @@ def _curve(lines: list[Line]) -> Curve:
         se=errors.std(axis=0, ddof=1) / np.sqrt(K) if K > 1 else np.full(errors.shape[1], np.nan),
         n_selected=np.concatenate([line.n_selected for line in lines]).astype(np.int64),
         converged=np.concatenate([line.converged for line in lines]),
-        importance=sparse.vstack([s.importance for line in lines for s in line.runs[0]], "csr"),
+        importance=sparse.vstack([line.importance for line in lines], "csr"),
     )

@@ -1,7 +1,7 @@
 """Candidates that share a path, followed in step on all rows and in every fold."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.path import Path, Refit, leader
 from penrrr.core.penalties import Penalty
 from penrrr.core.problem import Fits, Problem
-from penrrr.tuning.criteria import CRITERIA, criterion
+from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, criterion
 from penrrr.tuning.plan import Plan
 
 _PAST = 3.0  # the default grid runs about this factor beyond a curve's minimum
@@ -27,6 +27,7 @@ class Scored(NamedTuple):
     converged: Array
     importance: sparse.csr_array | None = None  # on all rows only
     unexplained: Array | None = None
+    unshrunk: Array | None = None  # columns that the penalty leaves alone
 
 
 @dataclass
@@ -59,9 +60,27 @@ class Line:
         done = [np.concatenate([s.converged for s in run]) for run in self.runs]
         self.converged = np.all(done, axis=0)
 
+    def cut(self, most: float) -> bool:
+        """End the line before the first fit with more unshrunk columns than this, if there is one.
+
+        Such a fit nearly interpolates the rows, and can be wild where the folds' fits, which have
+        fewer rows than columns, are tame. Its held-out error says nothing about it.
+        """
+        over = np.concatenate([s.unshrunk for s in self.runs[0]])[1:] > most  # type: ignore[arg-type]
+        if over.any():
+            keep = slice(int(np.argmax(over)) + 1)
+            self.lams, self.errors = self.lams[keep], self.errors[:, keep]
+            self.score, self.converged = self.score[keep], self.converged[keep]
+        return bool(over.any())
+
+    @property
+    def importance(self) -> sparse.csr_array:
+        return sparse.vstack([s.importance for s in self.runs[0]], "csr")[: len(self.lams)]
+
     @property
     def n_selected(self) -> Array:
-        return np.concatenate([np.diff(s.importance.indptr) for s in self.runs[0]])  # type: ignore[union-attr]
+        counts = [np.diff(s.importance.indptr) for s in self.runs[0]]  # type: ignore[union-attr]
+        return np.concatenate(counts)[: len(self.lams)]
 
 
 class Track:
@@ -106,6 +125,8 @@ class Track:
     def _ended(self, line: Line, reach: int) -> bool:
         """Whether a line has turned or saturated. `reach` is how many λ to go past its minimum."""
         whole, score, selected = self.problems[0], line.score, line.n_selected
+        if self.ridge == 0 and line.cut(NEARLY_ALL * (whole.n - whole.u_rank)):
+            return True
         unexplained = line.runs[0][-1].unexplained[-1]  # type: ignore[index]
         crowded = selected[-1] >= min(np.count_nonzero(whole.scaling.freedom), whole.n / 2)
         if not np.isfinite(score[-1]) or unexplained < whole.saturation(crowded):
@@ -147,12 +168,13 @@ class Track:
                 start = path.advance(levels[batch])
                 bent = {p: path.bend(start, p, levels[batch]) for p in dict.fromkeys(penalties)}
                 for line, penalty, lam, run in zip(lines, penalties, lams, out):
-                    fits = stage = bent[penalty]
+                    fits, last = bent[penalty], (cast(Refit, penalty), lam[batch])
                     if line.refit is not None:
-                        second, tols = line.ratio * lam[batch], path.tols(levels[batch])
-                        fits = path.refit(stage, stage.norms > 0, line.refit, second, tols)
-                        fits.converged[:] &= stage.converged
-                    run.append(self._score(i, fits))
+                        first, last = fits, (line.refit, line.ratio * lam[batch])
+                        fits = path.refit(first, first.norms > 0, *last, path.tols(levels[batch]))
+                        fits.converged[:] &= first.converged
+                    unshrunk = None if i else path.unshrunk(fits, *last)
+                    run.append(self._score(i, fits)._replace(unshrunk=unshrunk))
                 team.bar.update(len(start) * len(lines))
             path.rest()
             return out

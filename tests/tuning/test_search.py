@@ -135,3 +135,15 @@ def test_exact_data_is_recovered(p):
     res = fit(Y, X)
     assert (res.rank, res.selected) == (2, ["X1", "X2", "X3", "X4"])
     np.testing.assert_allclose(res.resid, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"penalty": "hard"}, {"penalty": "lasso", "refit": "ols"}])
+def test_the_default_grid_ends_before_unshrunk_fits_interpolate(options):
+    for seed in range(12):
+        df, truth = penrrr.datasets.simulate(n=50, p=70, p0=25, rho_x=0.5, seed=seed)
+        res = penrrr.fit("Y1+...+Y10 ~ .", df, rank=3, **options)
+        last = res.at(lam=res.cv_curve["lam"].min())
+        assert np.sum(last.importance > ("refit" not in options) * last.lam) <= 0.75 * 49
+        assert np.sum((res.coef - truth.coef).to_numpy() ** 2) < 2 * np.sum(
+            truth.coef.to_numpy() ** 2
+        )

@@ -1,0 +1,37 @@
+"""Every example in the README and the manual runs, and the README's summary is real."""
+
+import re
+import shlex
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import penrrr
+
+ROOT = Path(__file__).resolve().parents[1]
+CODE = re.compile(r"^```(?:python|\{code-cell\} ipython3)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = {
+    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+
+
+@pytest.mark.parametrize("name", sorted(name for name in PAGES if CODE.search(PAGES[name])))
+def test_examples_run(name, tmp_path, monkeypatch, request, capsys):
+    monkeypatch.chdir(tmp_path)
+    if "fetch_yeast()" in "".join(CODE.findall(PAGES[name])):
+        local = request.getfixturevalue("shared") / "data" / "yeast.RData"
+        fetch = partial(penrrr.datasets.fetch_yeast, local)
+        monkeypatch.setattr(penrrr.datasets, "fetch_yeast", fetch)
+    scope = {"__name__": "__main__"}
+    for block in CODE.findall(PAGES[name]):
+        exec(compile(block, name, "exec"), scope)
+    printed = capsys.readouterr().out
+    for shown in re.findall(r"^```text\n(.*?)^```", PAGES[name], re.MULTILINE | re.DOTALL):
+        assert shown in printed
+
+
+def test_the_readmes_first_command_runs_the_main_job(capsys):
+    command = re.search(r"^```sh\n(.*?)^```", PAGES["README.md"], re.MULTILINE | re.DOTALL)[1]
+    exec(shlex.split(command)[-1], {})
+    assert "Terms selected:" in capsys.readouterr().out
