@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import penrrr
 from benchmarks.common import formula, output, parser, table
 from penrrr.datasets import simulate
-from penrrr.sklearn import PenalizedRRRRegressor
+from penrrr.sklearn import PenalizedRRRegressor
 
 SHAPES = {
     "small": {"n": 120, "p": 25, "q": 6, "rho_x": 0.6},
@@ -51,7 +51,7 @@ def calls(shape: dict[str, Any]) -> Calls:
     for name, options in FITS.items():
         yield name, partial(fit, **options)
     yield "scad, arrays", lambda: penrrr.PenalizedRRR(Y, X).fit(**RUN)
-    yield "scad, scikit-learn", lambda: PenalizedRRRRegressor(3).fit(X, Y)
+    yield "scad, scikit-learn", lambda: PenalizedRRRegressor(3).fit(X, Y)
     sites = frame.assign(site=rng.choice([*"abcdefgh"], n))
     yield (
         "factor and spline",

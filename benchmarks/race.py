@@ -17,7 +17,7 @@ from benchmarks.common import ROOT, environment, table
 from benchmarks.problems import Problem, objectives
 from benchmarks.worker import ABSENT
 
-BUDGET = 20  # seconds of timed work after which a contender is not repeated
+BUDGET = 5  # seconds of timed work after which a contender is not repeated
 
 
 @dataclass(frozen=True)

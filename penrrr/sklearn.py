@@ -13,7 +13,7 @@ from penrrr.core.control import Control
 from penrrr.model import Amounts, PenalizedRRR, Penalties, Ranks
 
 
-class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Gaussian penalized reduced-rank regression, tuned inside `fit`.
 
     The parameters are those of `penrrr.fit`, with `random_state` for its `seed`.
@@ -36,7 +36,7 @@ class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> from sklearn.feature_selection import SelectFromModel
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
-    >>> selector = SelectFromModel(PenalizedRRRRegressor(rank=2, penalty="hard"), threshold=1e-99)
+    >>> selector = SelectFromModel(PenalizedRRRegressor(rank=2, penalty="hard"), threshold=1e-99)
     >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
     ['X1', 'X2', 'X3', 'X4']
     """
@@ -76,7 +76,7 @@ class PenalizedRRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> "PenalizedRRRRegressor":
+    ) -> "PenalizedRRRegressor":
         """Tune and fit. The rows of one of `groups` share a fold."""
         checks = {"multi_output": True, "y_numeric": True, "ensure_min_samples": 2}
         X, y = validate_data(self, X, y, accept_sparse="csc", dtype=float, **checks)

@@ -41,6 +41,7 @@ class Fit:
     origin: Array  # c × r; the scores are X·B − U·origin
     importance: Array  # of each group
     theta: Array  # of each response; used by the negative binomial
+    ceiling: Array  # of each response's linear predictor, less the offset
     objective: float
     converged: bool
     nobs: int
@@ -144,10 +145,11 @@ def _describe(problem: Problem, fits: Fits, candidate: Candidate) -> Fit:
         units = problem.y_scale**2
         gain = 1 - np.sum(deviance / units) / (np.sum(covariates_only / units) or np.inf)
         y_share = variance / variance.sum() * gain
-        thetas = len(problem.likelihood.estimated)
+        thetas, ceiling = len(problem.likelihood.estimated), problem.ceiling(fits, 0)
     else:
         gamma, theta, degenerate, thetas = problem.on_u[:, p:], np.ones(q), np.zeros(q, bool), 0
         deviance, null_deviance = n * problem.errors(fits, False)[0], n * problem.y_total
+        ceiling = np.full(q, np.inf)
         null_deviance = np.where(problem.y_varies, null_deviance, 0.0)
         sigma2 = max(np.mean(deviance / problem.y_scale**2) / n, 1e-300)
         llf = -0.5 * q * (n * (np.log(2 * np.pi * sigma2) + 1) - problem.log_weights)
@@ -169,6 +171,7 @@ def _describe(problem: Problem, fits: Fits, candidate: Candidate) -> Fit:
         origin=origin[:, order],
         importance=importance,
         theta=theta,
+        ceiling=ceiling,
         objective=np.nan,
         converged=True,
         nobs=n,

@@ -18,11 +18,12 @@ from penrrr.core.rows import Columns, Part, RowsProblem
 class Cells:
     """One part's responses (q × n) with a weight for each cell, zero where it is missing."""
 
-    def __init__(self, data: Data, part: Part, fill: Array, scale: Array) -> None:
+    def __init__(self, data: Data, part: Part, fill: Array, centre: Array, scale: Array) -> None:
         self.likelihood = cast(Likelihood, data.layout.likelihood)
         y = np.ascontiguousarray(data.Y[part.rows].T)
         seen = ~np.isnan(y)
-        self.y, self.w = np.where(seen, y, fill[:, None]) / scale[:, None], seen * part.w
+        self.y = (np.where(seen, y, fill[:, None]) - centre[:, None]) / scale[:, None]
+        self.w = seen * part.w
         self.offset = None if data.offset is None else data.offset[part.rows].T / scale[:, None]
         self.Q = part.Q
         self._least: tuple[Array, Array] | None = None
@@ -68,7 +69,6 @@ class LikelihoodProblem(RowsProblem):
     """The rows' problem with the mean negative log-likelihood as its loss."""
 
     few_columns = 40
-    polish = 1e-3
 
     def take_responses(self, whole: Problem | None) -> Array:
         data, w = self.data, self.train.w
@@ -91,10 +91,11 @@ class LikelihoodProblem(RowsProblem):
         self.y_variance = self.y_total = variance * (likelihood.multinomial | ~self.degenerate)
         scaled = likelihood.gaussian & (self.layout.standardize_y or not likelihood.gaussian.all())
         self.scale_responses(1e-18 * mean**2, scaled, whole)
+        self.centre = mean * likelihood.gaussian * self.layout.intercept  # keeps their digits
         self.cells, self.test_cells = (
-            Cells(data, part, mean, self.y_scale) for part in (self.train, self.test)
+            Cells(data, part, mean, self.centre, self.y_scale) for part in (self.train, self.test)
         )
-        cells, mean = self.cells, (mean / self.y_scale)[:, None]
+        cells, mean = self.cells, ((mean - self.centre) / self.y_scale)[:, None]
         if self.degenerate.any():
             cells.y[self.degenerate] = mean[self.degenerate]
             if likelihood.multinomial:
@@ -105,7 +106,11 @@ class LikelihoodProblem(RowsProblem):
         if likelihood.multinomial:
             eta = eta - eta.mean(axis=0)
         self.nuisance = np.hstack([(eta * w) @ cells.Q.T, theta])[None]
-        self.curvature = float(likelihood("curvature", mean, theta).mean())
+        self.curvatures = likelihood("curvature", mean, theta)[:, 0]
+        self.curvature = float(self.curvatures.mean())
+        # The tolerance follows the mean curvature, so a response far below that needs more polish.
+        least = self.curvatures[~self.degenerate].min(initial=self.curvature) / self.curvature
+        self.polish = 1e-3 * float(np.clip(10 * least, 1e-6, 1.0))
         self._fit_null()
         return np.zeros((data.U.shape[1], self.q))
 
@@ -113,9 +118,11 @@ class LikelihoodProblem(RowsProblem):
         """Fit the covariates alone. That gives the scale of the bends and the first gradient."""
         cells, work = self.cells, Work(self, np.zeros(0, np.int64))
         work.G, work.Z = np.zeros((0, 0)), Columns(np.zeros((self.n, 0)))
-        null, size = self.zero(work, self.q), np.abs(cells.y - cells.y[:, :1]).max()
-        for precision in 1e-5, 1e-9:
-            loose, tol = null, precision * (size or 1.0) * min(self.curvature, 1.0)
+        null = self.zero(work, self.q)
+        slope = cells.gradient(self.predictor(null, 0), self.nuisance[0, :, -1:])[1]
+        size = np.sqrt(np.sum(slope**2 / self.train.w)) or 1.0
+        for precision in 1e-5, 1e-10:
+            loose, tol = null, precision * size
             null = self.solve(null, self._free_goal(work, 0.0, tol, 500))
         self.null, self.null_separated = null, self._drifts(loose, null)
         self.nuisance, self.null_loss = self.null.nuisance, float(self.null.loss[0])
@@ -177,13 +184,28 @@ class LikelihoodProblem(RowsProblem):
         self.working = self._free(self.working)
         super()._scan(whole)
 
+    def ceiling(self, fits: Fits, i: int) -> Array:
+        """The most that each response's linear predictor, less the offset, may be in new rows.
+
+        A log mean that plunges in the training rows, as under separation, would soar just outside
+        them. It is held to ten times the largest fitted mean. Other responses have no bound.
+        """
+        logged = np.array([f.limits == (0.0, np.inf) for f in self.likelihood.families])
+        if not logged.any():
+            return np.full(self.q, np.inf)
+        eta = self.predictor(fits, i) - (0.0 if self.cells.offset is None else self.cells.offset)
+        return np.where(logged & (np.ptp(eta, axis=1) > 30), eta.max(axis=1) + np.log(10), np.inf)
+
     def held_out(self, fits: Fits) -> Array:
         # One theta, the null model's, for all candidates: a smaller one would flatter any fit.
         cells, theta = self.test_cells, self.nuisance[0, :, -1:]
         Z, units = self.design(fits.work, self.test), (self.y_scale / self.score_scale) ** 2
         size = 1.0 if self.likelihood.multinomial else cells.w.sum()
         self.test_weight = self.test.weight * size
-        deviances = [cells.deviance(self.predictor(fits, i, Z), theta) for i in range(len(fits))]
+        deviances = []
+        for i in range(len(fits)):
+            most = self.ceiling(fits, i)[:, None] + (0.0 if cells.offset is None else cells.offset)
+            deviances.append(cells.deviance(np.minimum(self.predictor(fits, i, Z), most), theta))
         return np.array(deviances) @ units / size
 
     def comparable_loss(self, fits: Fits) -> Array:
@@ -205,7 +227,7 @@ class LikelihoodProblem(RowsProblem):
     def covariate_fit(self, fits: Fits) -> Array:
         """The first fit's coefficients on U, where X has had U taken out."""
         K = self.u_basis @ fits.nuisance[0, :, :-1].T * self.y_scale
-        return self.unshift(K, self.data.u_shift, 0.0)
+        return self.unshift(K, self.data.u_shift, self.centre)
 
     def deviances(self, fits: Fits) -> list[Array]:
         """Each response's deviance under the first fit, the covariates, and the intercept alone."""
@@ -268,6 +290,6 @@ class LikelihoodProblem(RowsProblem):
         drift = eta - self.predictor(loose, 0)
         mu, theta = self.likelihood("mean", eta), tight.nuisance[0, :, -1:]
         moves = self.cells.w * drift**2
-        bend = np.vdot(self.likelihood("curvature", mu, theta), moves)
-        flat = bend < 1e-3 * self.curvature * moves.sum()
+        bend = (self.likelihood("curvature", mu, theta) * moves).sum(axis=1)
+        flat = bend < 1e-3 * self.curvatures * moves.sum(axis=1)
         return flat & (np.abs(drift).max(axis=1) > 1.0)

@@ -75,8 +75,13 @@ def retune(
         usable = (place == TRAIN).any(axis=0) & (place == TEST).any(axis=0)
         if usable.sum() < 1 + (plan.select == "cv1se"):
             raise InputError("A resample has too few rows, or groups, to be cross-validated.")
-        return tune(data.take(rows, counts), Folds(block, place[:, usable]), plan).fit
-    return tune(data.take(rows, counts), None, plan).fit
+        folds = Folds(block, place[:, usable])
+    try:
+        return tune(data.take(rows, counts), folds if plan.needs_folds else None, plan).fit
+    except InputError as error:
+        raise InputError(
+            f"A resample of {len(rows)} distinct rows could not be tuned as the model was. {error}"
+        ) from error
 
 
 @dataclass(frozen=True, repr=False)

@@ -29,6 +29,7 @@ class Predictor:
     At: np.ndarray  # Aᵀ in the responses' own units
     gamma: np.ndarray
     origin: np.ndarray
+    ceiling: np.ndarray
     likelihood: Likelihood
     levels: np.ndarray  # the classes; or q × 2, each binary response's labels
 
@@ -40,7 +41,15 @@ class Predictor:
             levels = np.array([design.levels.get(name, (0, 1)) for name in levels], object)
         At = fit.A.T * fit.y_scale
         return cls(
-            terms, columns, fit.B[columns], At, fit.gamma, fit.origin, record.likelihood, levels
+            terms,
+            columns,
+            fit.B[columns],
+            At,
+            fit.gamma,
+            fit.origin,
+            fit.ceiling,
+            record.likelihood,
+            levels,
         )
 
     def on_sample(self, method: Callable[[Any], np.ndarray], sample: Sample) -> np.ndarray:
@@ -51,7 +60,7 @@ class Predictor:
         return rows.X @ self.B - rows.U @ self.origin
 
     def linear(self, rows: Any) -> np.ndarray:
-        eta = (rows.X @ self.B) @ self.At + rows.U @ self.gamma
+        eta = np.minimum((rows.X @ self.B) @ self.At + rows.U @ self.gamma, self.ceiling)
         return eta if rows.offset is None else eta + rows.offset
 
     def mean(self, rows: Any) -> np.ndarray:

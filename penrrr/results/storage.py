@@ -30,7 +30,8 @@ from penrrr.tuning import Curve, Outcome, Plan, Source
 
 VERSION = 1
 _FIT = (
-    *("B", "A", "y_scale", "gamma", "origin", "importance", "theta", "objective", "converged"),
+    *("B", "A", "y_scale", "gamma", "origin", "importance", "theta", "ceiling"),
+    *("objective", "converged"),
     *("nobs", "llf", "df_model", "df_fixed", "deviance", "null_deviance", "explained", "loadings"),
     *("constant", "degenerate", "separated", "unique"),
 )

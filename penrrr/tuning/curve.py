@@ -27,7 +27,7 @@ class Curve:
         if not np.isfinite(lowest):
             raise InputError(
                 f"Every candidate is too close to the saturated fit for select={select!r}. "
-                "Try larger values of lam, or select='cv'."
+                "Use select='cv', or a stronger penalty."
             )
         # On a plateau rounding must not decide, so the first of the equals wins.
         best = int(np.argmax(self.score <= lowest + 1e-10 * abs(lowest)))

@@ -92,16 +92,18 @@ def move_to_lam(source: Source, outcome: Outcome, lam: float) -> Outcome:
 def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
     """A fit on the same path with `size` groups, or with the most below that which λ can give."""
     curve, here, settings = outcome.curve, outcome.fit.candidate, outcome.plan.settings
-    lam = here.lam or 1.0
+    lam = here.lam
     if curve is not None and len(line := curve.along(here)):
         nearest = np.lexsort([curve.score[line], np.abs(curve.n_selected[line] - size)])[0]
         lam = curve.candidates[line[nearest]].lam or lam
-    kept = len(outcome.fit.importance) if here.penalty and here.penalty.power > 1 else 0
+    drops = any(isinstance(one, Penalty) and one.power <= 1 for one in (here.penalty, here.refit))
+    kept = 0 if drops else len(outcome.fit.importance)
     if size < (least := kept or (0 if settings.factors is None else np.sum(settings.factors == 0))):
         raise InputError(f"n_selected must be at least {least}: so many terms are never dropped.")
     low, high, best = 0.0, np.inf, None
     with workers(1, None) as team:
         whole = problems(source, None, team)[0]
+        lam = lam or float(whole.strength.max()) or 1.0
         while high > low * (1 + 1e-6) and (best is None or lam > 1e-9 * best.candidate.lam):
             fit = team.run(lambda: estimate(whole, replace(here, lam=lam), settings))  # noqa: B023
             count = np.count_nonzero(fit.importance)

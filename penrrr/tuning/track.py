@@ -10,7 +10,7 @@ from penrrr.core.control import Workers
 from penrrr.core.estimate import Candidate, unpenalized
 from penrrr.core.kernels.jit import Array
 from penrrr.core.path import Path, Refit, leader
-from penrrr.core.penalties import Penalty
+from penrrr.core.penalties import Lasso, Penalty
 from penrrr.core.problem import Fits, Problem
 from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, criterion
 from penrrr.tuning.plan import Plan
@@ -117,12 +117,25 @@ class Track:
         past = _PAST if self.plan.ranks else _PAST_PER_RANK
         reach, step = int(np.ceil(np.log10(past) * per_decade)), -(-per_decade // 5)
         live, done, count = self.lines, 0, 3 * step
+        assert self.penalty is not None
+        # A nonconvex curve can rise for a while as true terms enter. The convex path beneath it
+        # does not, so no line is taken to have turned while that one is still falling fast.
+        base = self.penalty if self.penalty.convex else Lasso()
+        needed = any(line.penalty != base or line.refit for line in live)
+        guides = [Line(self.rank, base, self.ridge, None, 0.0)] * needed
         while live and done < len(levels):
-            self._advance(team, live, levels[done : done + count])
-            live = [line for line in live if not self._ended(line, reach)]
+            self._advance(team, live + guides, levels[done : done + count])
+            falling = any(self._falling(*guide.score[[-1 - step, -1]]) for guide in guides)
+            live = [line for line in live if not self._ended(line, reach, falling)]
             done, count = done + count, step
 
-    def _ended(self, line: Line, reach: int) -> bool:
+    def _falling(self, before: float, now: float) -> bool:
+        """Whether a score has fallen by what a hundredth of the error is worth."""
+        if self.plan.select in ("aic", "bic", "ebic"):
+            return now < before - 0.01 * self.problems[0].residual_cells
+        return now < 0.99 * before
+
+    def _ended(self, line: Line, reach: int, falling: bool) -> bool:
         """Whether a line has turned or saturated. `reach` is how many λ to go past its minimum."""
         whole, score, selected = self.problems[0], line.score, line.n_selected
         if self.ridge == 0 and line.cut(NEARLY_ALL * (whole.n - whole.u_rank)):
@@ -131,6 +144,8 @@ class Track:
         crowded = selected[-1] >= min(np.count_nonzero(whole.scaling.freedom), whole.n / 2)
         if not np.isfinite(score[-1]) or unexplained < whole.saturation(crowded):
             return True
+        if falling:
+            return False
         best = int(np.argmin(score))
         if crowded:  # little can still enter, so a curve that has levelled off is at its end
             best = int(np.argmax(score <= score[best] + 1e-4 * abs(score[best])))

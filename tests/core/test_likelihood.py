@@ -304,3 +304,33 @@ def test_a_class_absent_from_a_fold():
     one_warning(
         "class 9 is absent from a fold", y, X, family="multinomial", rank=2, penalty="lasso"
     )
+
+
+def test_a_species_seen_once_has_bounded_predictions():
+    Y, X = draw("poisson", n=80)
+    Y[:, 3] = 40 * (X[:, 0] == X[:, 0].max())
+    res = one_warning("Separation", Y, X, family="poisson", rank=4, penalty=None)
+    assert res.predict(3 * X)["Y4"].max() == pytest.approx(400, rel=1e-3)
+
+
+def test_responses_with_holes_may_have_a_large_mean():
+    Y, X = draw("gaussian")
+    Y[::5, 1] = np.nan
+    res, shifted = (fit(Y + mean, X, missing="observed", rank=2, lam=0.1) for mean in (0, 1e8))
+    np.testing.assert_allclose(shifted.fittedvalues - 1e8, res.fittedvalues, atol=1e-5)
+
+
+def test_a_gamma_fit_is_free_of_the_responses_units():
+    Y, X = draw("gamma")
+    options = {"family": FAMILY.Gamma(LINK.Log()), "covariates": X[:, :1], "rank": 2, "lam": 0.1}
+    res, scaled = (fit(Y * unit, X[:, 1:], **options) for unit in (1, 1e9))
+    np.testing.assert_allclose(scaled.coef, res.coef, atol=1e-5)
+    np.testing.assert_allclose(scaled.explained, res.explained, atol=1e-5)
+
+
+def test_small_counts_are_fitted_beside_huge_ones():
+    Y, X = draw("poisson")
+    Y[:, 0] = np.random.default_rng(0).poisson(1e6 * np.exp(0.2 * X[:, 0]))
+    theirs = [sm.GLM(y, sm.add_constant(X), FAMILY.Poisson()).fit().params for y in Y.T]
+    res = fit(Y, X, family="poisson", rank=4, penalty=None)
+    np.testing.assert_allclose(res.params.T, theirs, atol=1e-4)

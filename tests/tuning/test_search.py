@@ -147,3 +147,19 @@ def test_the_default_grid_ends_before_unshrunk_fits_interpolate(options):
         assert np.sum((res.coef - truth.coef).to_numpy() ** 2) < 2 * np.sum(
             truth.coef.to_numpy() ** 2
         )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bump_in_a_nonconvex_curve_does_not_end_the_grid(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100, 70))
+    res = fit(X @ np.ones((70, 4)) + rng.normal(size=(100, 4)), X)
+    assert len(res.selected) == 70
+    np.testing.assert_allclose(res.coef, 1, atol=0.5)
+
+
+def test_a_size_is_found_from_lam_zero_and_through_a_second_stage():
+    Y, X = draw()
+    assert len(fit(1e-12 * Y, X, rank=2, lam=0).at(n_selected=2).selected) == 2
+    res = fit(Y, X, rank=2, penalty=penrrr.Bridge(2), refit="lasso")
+    assert len(res.at(n_selected=3).selected) == 3
