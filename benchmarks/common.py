@@ -4,7 +4,7 @@ import argparse
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -100,3 +100,11 @@ class Targets:
 
     def show(self) -> None:
         table("Targets", self.rows, digits=4)
+
+
+def run_parts(cli: argparse.ArgumentParser, parts: Mapping[str, Callable[..., None]]) -> None:
+    """Run the parts that --parts names, and then show their targets."""
+    args, targets = cli.parse_args(), Targets()
+    for name in args.parts:
+        parts[name](args, targets)
+    targets.show()

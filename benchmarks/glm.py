@@ -8,7 +8,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import penrrr
-from benchmarks.common import Targets, formula, parser, squared_error, table
+from benchmarks.common import Targets, formula, parser, run_parts, squared_error, table
 from benchmarks.problems import Problem, prepare
 from benchmarks.race import GLMNET, Contender, add_timing_options, compare, ours, race, row
 from penrrr.datasets import simulate
@@ -107,11 +107,7 @@ def main() -> None:
     cli.add_argument("--reps", type=int, default=20, help="data sets for each simulation")
     cli.add_argument("--jobs", type=int, default=2, help="processes for the simulations")
     add_timing_options(cli)
-    args = cli.parse_args()
-    targets = Targets()
-    for name in args.parts:
-        parts[name](args, targets)
-    targets.show()
+    run_parts(cli, parts)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.common import Targets, parser, read_yeast, table
+from benchmarks.common import Targets, parser, read_yeast, run_parts, table
 from benchmarks.study import RANK, draw, fit
 
 SETTINGS = ["signal", "noise", "noise in groups", "noise with weights"]
@@ -70,11 +70,7 @@ def main() -> None:
     cli.add_argument("--splits", type=int, default=20)
     cli.add_argument("--permutations", type=int, default=39)
     cli.add_argument("--jobs", type=int, default=2, help="processes")
-    args = cli.parse_args()
-    targets = Targets()
-    for name in args.parts:
-        parts[name](args, targets)
-    targets.show()
+    run_parts(cli, parts)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import Targets, parser, read_yeast, table
+from benchmarks.common import Targets, parser, read_yeast, run_parts, table
 from benchmarks.study import CASES, METHODS, RANK, draw, fit, study
 
 TABLE_13 = {"lasso": 0.187, "hard": 0.192, "scad": 0.188}
@@ -86,11 +86,7 @@ def main() -> None:
     cli.add_argument("--reps", type=int, default=100, help="data sets for each case")
     cli.add_argument("--splits", type=int, default=50, help="half splits of yeast")
     cli.add_argument("--jobs", type=int, default=2, help="processes")
-    args = cli.parse_args()
-    targets = Targets()
-    for name in args.parts:
-        parts[name](args, targets)
-    targets.show()
+    run_parts(cli, parts)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from benchmarks.common import Targets, parser, table
+from benchmarks.common import Targets, parser, run_parts, table
 from benchmarks.problems import simulated
 from benchmarks.race import ADELIE, Contender, add_timing_options, ours, race, row
 
@@ -70,11 +70,7 @@ def main() -> None:
     cli = parser(__doc__, parts=parts)
     cli.add_argument("--shrink", type=int, default=1, help="divide the long side by this")
     add_timing_options(cli, limit=900)
-    args = cli.parse_args()
-    targets = Targets()
-    for name in args.parts:
-        parts[name](args, targets)
-    targets.show()
+    run_parts(cli, parts)
 
 
 if __name__ == "__main__":

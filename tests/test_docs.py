@@ -16,6 +16,7 @@ PAGES = {
 }
 
 
+@pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if CODE.search(PAGES[name])))
 def test_examples_run(name, tmp_path, monkeypatch, request, capsys):
     monkeypatch.chdir(tmp_path)

@@ -34,8 +34,8 @@ def test_it_is_the_same_fit_under_the_same_names(dtype):
 
 def test_in_a_pipeline_and_a_grid_search():
     pipeline = make_pipeline(StandardScaler(), PenalizedRRRegressor(random_state=None))
-    search = GridSearchCV(pipeline, {"penalizedrrrregressor__rank": [1, 2]}, cv=3).fit(X, Y)
-    assert search.best_params_ == {"penalizedrrrregressor__rank": 2}
+    search = GridSearchCV(pipeline, {"penalizedrrregressor__rank": [1, 2]}, cv=3).fit(X, Y)
+    assert search.best_params_ == {"penalizedrrregressor__rank": 2}
 
 
 def test_cross_val_score_is_nested():

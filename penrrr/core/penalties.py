@@ -44,7 +44,7 @@ class Penalty:
         return self._shape()[0] == _NEVER and self.power >= 1
 
     def value(self, t: ArrayLike, lam: float = 1.0) -> Array:
-        """P(|t|; λ).
+        """The penalty at the absolute value of t.
 
         Examples
         --------
@@ -54,7 +54,7 @@ class Penalty:
         return self._apply(formulas.VALUE, np.abs(t), lam)
 
     def derivative(self, t: ArrayLike, lam: float = 1.0) -> Array:
-        """P′(|t|; λ), from the right at zero.
+        """P′ at the absolute value of t, from the right at zero.
 
         Examples
         --------
@@ -64,7 +64,7 @@ class Penalty:
         return self._apply(formulas.DERIVATIVE, np.abs(t), lam)
 
     def threshold(self, z: ArrayLike, lam: float = 1.0, curvature: float = 1.0) -> Array:
-        """The t that minimizes curvature·t²/2 − z·t + P(|t|; λ).
+        """The t that minimizes curvature·t²/2 − z·t + value(t, lam).
 
         Examples
         --------

@@ -80,7 +80,7 @@ def test_cv_draws_the_curves_and_the_two_rules(res):
         ({"rank": 3, "lam": 50, "penalty": ["lasso", None]}, "Penalty"),
         ({"rank": 3, "lam": [50, 40], "penalty": ["lasso", None]}, "none"),
         ({"rank": 3, "lam": 0.5, "refit": "scad"}, "Refit"),
-        ({"rank": [2, 3], "penalty": "auto"}, "8 more"),
+        ({"rank": [2, 3], "penalty": "auto"}, "2 more"),
     ],
 )
 def test_cv_of_any_search(options, shown):
