@@ -51,7 +51,7 @@ class Problem:
     def small(self) -> "Problem":
         """A corner of the data that is wide if the whole is, to load and compile the same code."""
         n, p = self.X.shape
-        rows, columns = (60, 300) if p > n else (600, 20)
+        rows, columns = (60, 300) if p > n else (600, 60)
         return replace(self, block=self.block[:rows, : self.q + columns], lam=self.lam[::5])
 
     def save(self, folder: Path) -> None:
