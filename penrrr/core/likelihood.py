@@ -11,7 +11,7 @@ from penrrr.core.families import Likelihood, NegativeBinomial
 from penrrr.core.kernels.jit import Array
 from penrrr.core.majorize import Majorizer
 from penrrr.core.penalties import Lasso
-from penrrr.core.problem import Fits, Goal, Problem, Work
+from penrrr.core.problem import Fits, Goal, Problem, Work, leading_directions
 from penrrr.core.rows import Columns, Part, RowsProblem
 
 
@@ -264,7 +264,7 @@ class LikelihoodProblem(RowsProblem):
 
         def at_rank(fits: Fits, rank: int) -> Fits:
             C, new = fits.A[0].T @ fits.B[0], self.zero(work, rank)
-            new.A[0] = np.linalg.svd(C, full_matrices=False)[0].T[:rank]
+            new.A[0] = leading_directions(C, rank)
             new.B[0], new.nuisance[:] = new.A[0] @ C, fits.nuisance
             return new
 

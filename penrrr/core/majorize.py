@@ -17,7 +17,7 @@ from penrrr.core.control import stop_flag
 from penrrr.core.kernels import alternation, formulas
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.linalg import two_loop
-from penrrr.core.problem import Fits, Goal, with_ridge
+from penrrr.core.problem import Fits, Goal, leading_directions, with_ridge
 
 if TYPE_CHECKING:
     from penrrr.core.likelihood import Cells
@@ -200,7 +200,7 @@ class Majorizer:
         """A point below x and its B, by a damped step on x's nonzero groups; or else x."""
         A, B, c, C = step.A[0], step.B[0], self.c, x[0, :, self.c :]
         if step.report[alternation.RANK] < len(A):
-            A = np.linalg.svd(C, full_matrices=False)[0].T[: int(step.report[alternation.RANK])]
+            A = leading_directions(C, int(step.report[alternation.RANK]))
             B = A @ C
         norms = np.sqrt(self._sums(B, B))
         used = np.flatnonzero(norms[self.group])

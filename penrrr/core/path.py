@@ -12,7 +12,7 @@ import numpy as np
 from penrrr.core.control import Control, stop_flag
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
-from penrrr.core.problem import Fits, Goal, Problem, Work
+from penrrr.core.problem import Fits, Goal, Problem, Work, leading_directions
 
 Refit = Penalty | Literal["ols"] | None
 
@@ -214,7 +214,7 @@ class Path:
         if r == self.problem.q:
             return fits
         start = self.problem.zero(work, r)
-        directions = np.linalg.svd(work.S, full_matrices=False)[0].T[:r]
+        directions = leading_directions(work.S, r)
         start.A[0, : len(directions)] = directions
         start.B[0] = 1e-8 * start.A[0] @ work.S / np.diag(work.G)
         other = self._solve(start.padded(len(fits)), self.base, self.w, levels, self.tols(levels))
@@ -245,7 +245,7 @@ class Path:
     def refit(
         self, start: Fits, kept: Array, refit: Refit, lams: Array, tols: Array, most: int = 10**9
     ) -> Fits:
-        """The second stage: `penalty` at `lams`, on only the working groups that `kept` marks."""
+        """The second stage: `refit` at `lams`, on only the working groups that `kept` marks."""
         penalty = refit if isinstance(refit, Penalty) else Lasso()  # "ols" has λ = 0
         w = self.weights(penalty)[start.work.groups] / self.settings.units(penalty)
         goal = self._goal(

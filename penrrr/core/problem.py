@@ -135,15 +135,20 @@ class Goal:
     strides: Array  # how far to carry on the last change, as a start
 
 
-def alternate(G: Array, S: Array, goal: Goal, fits: Fits, given: int, shrink: float = 0.0) -> Array:
+def alternate(G: Array, S: Array, goal: Goal, fits: Fits, given: int) -> Array:
     """Run the kernel on `fits` in place, and return its report. G includes the ridge."""
     report = np.empty((len(fits), alternation.REPORT))
     alternation.alternate(
-        *(G, S, fits.work.starts, goal.levels, goal.shape, goal.tols, shrink, goal.strides),
+        *(G, S, fits.work.starts, goal.levels, goal.shape, goal.tols, 0.0, goal.strides),
         *(given, goal.max_iter, stop_flag(), fits.B, fits.A, report),
     )
     stop_flag()
     return report
+
+
+def leading_directions(M: Array, count: int) -> Array:
+    """Up to `count` of M's leading left singular vectors, as rows."""
+    return np.linalg.svd(M, full_matrices=False)[0].T[:count]
 
 
 def with_ridge(G: Array, ridge: float | Array) -> Array:
@@ -320,7 +325,7 @@ class Problem(ABC):
         T, fits = self.basis(ridge), self.zero(self.everything, rank)
         S = self.everything.S @ T
         shrink = 1 / (1 + ridge * np.einsum("km,km->m", T, T))
-        A = np.linalg.svd(S * np.sqrt(shrink), full_matrices=False)[0].T[:rank]
+        A = leading_directions(S * np.sqrt(shrink), rank)
         scores = A @ S * shrink
         fits.A[0, : len(A)] = A
         fits.B[0, : len(A)] = scores @ T.T * self.scaling.live
