@@ -1,4 +1,4 @@
-"""A title, tables and notes, drawn as plain text, HTML or LaTeX."""
+"""A title, tables and notes, drawn as plain text, HTML, LaTeX or CSV."""
 
 import re
 import textwrap
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 WIDTH = 78
 _GAP = 4  # the most spare room that a column of numbers takes
+_NEGATIVE = re.compile(r"-[\d,]+\.?\d*(e[+-]\d+)?%?")
 _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
@@ -40,6 +41,10 @@ class Block(NamedTuple):
     rows: Sequence[Sequence[str]]
     align: str
     header: Sequence[str] | None = None
+
+    @property
+    def grid(self) -> list[Sequence[str]]:
+        return [self.header, *self.rows] if self.header else list(self.rows)
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -75,7 +80,7 @@ def _pad(cell: str, size: int, side: str) -> str:
 
 
 def plain(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
-    grids = [[*([b.header] if b.header else []), *b.rows] for b in blocks]
+    grids = [block.grid for block in blocks]
     sizes = [[max(map(_length, column)) for column in zip(*grid)] for grid in grids]
     width = max(WIDTH, *(sum(each) + 2 * (len(each) - 1) for each in sizes))
     lines = [title.center(width).rstrip()]
@@ -97,7 +102,7 @@ def plain(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _html(cell: str) -> str:
+def html_cell(cell: str) -> str:
     # MathJax does not look for delimiters across tags.
     return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(cell)).replace("  ", "&nbsp;&nbsp;")
 
@@ -106,11 +111,11 @@ def html(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     def row(cells: Sequence[str], align: str, tag: str) -> str:
         sides = ("left" if side == "l" else "right;white-space:nowrap" for side in align)
         style = "padding:2px 10px;text-align"
-        inner = (f'<{tag} style="{style}:{s}">{_html(c)}</{tag}>' for c, s in zip(cells, sides))
+        inner = (f'<{tag} style="{style}:{s}">{html_cell(c)}</{tag}>' for c, s in zip(cells, sides))
         return f"<tr>{''.join(inner)}</tr>"
 
     rule = 'style="border-bottom:1px solid"'
-    parts = [f"<p><strong>{_html(title)}</strong></p>"]
+    parts = [f"<p><strong>{html_cell(title)}</strong></p>"]
     for rows, align, header in blocks:
         head = f"<thead {rule}>{row(header, align, 'th')}</thead>" if header else ""
         body = "".join(row(cells, align, "td") for cells in rows)
@@ -120,11 +125,11 @@ def html(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
             f'<table class="simpletable" style="{style}">{head}<tbody>{body}</tbody></table>'
         )
     if notes:
-        parts.append(f"<p><small>{'<br>'.join(map(_html, _numbered(notes)))}</small></p>")
+        parts.append(f"<p><small>{'<br>'.join(map(html_cell, _numbered(notes)))}</small></p>")
     return '<div style="max-width:52em;overflow-x:auto">\n' + "\n".join(parts) + "\n</div>"
 
 
-def _latex(cell: str) -> str:
+def latex_cell(cell: str) -> str:
     cell = cell.translate(str.maketrans(_LATEX)).replace("  ", r"\quad{}")
     return re.sub("-(?=-)", "-{}", re.sub(r"^-(?=\d)", "$-$", cell))  # a minus sign; no dashes
 
@@ -133,14 +138,37 @@ def latex(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     """Needs the booktabs package, as statsmodels' tables do."""
 
     def row(cells: Sequence[str]) -> str:
-        return " & ".join(map(_latex, cells)) + r" \\"
+        return " & ".join(map(latex_cell, cells)) + r" \\"
 
-    lines = [r"\begin{flushleft}\small\setlength{\tabcolsep}{3pt}", rf"\textbf{{{_latex(title)}}}"]
+    lines = [
+        r"\begin{flushleft}\small\setlength{\tabcolsep}{3pt}",
+        rf"\textbf{{{latex_cell(title)}}}",
+    ]
     for rows, align, header in blocks:
         lines += [rf"\par\medskip\begin{{tabular}}{{{align}}}", r"\toprule"]
         lines += [row(header), r"\midrule"] if header else []
         lines += [*map(row, rows), r"\bottomrule", r"\end{tabular}"]
     lines.append(r"\par\medskip\footnotesize")
-    lines += [rf"{_latex(note)}\par" for note in _numbered(notes)]
+    lines += [rf"{latex_cell(note)}\par" for note in _numbered(notes)]
     lines.append(r"\end{flushleft}")
     return "\n".join(lines)
+
+
+def csv_cell(cell: str) -> str:
+    """Quoted; and after an apostrophe, where a spreadsheet would otherwise see a formula."""
+    cell = cell.strip()
+    if cell.startswith(("=", "+", "-", "@")) and not _NEGATIVE.fullmatch(cell):
+        cell = "'" + cell
+    return '"' + cell.replace('"', '""') + '"'
+
+
+def csv(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
+    """Every line has as many cells, and an empty one comes between the parts."""
+    rows: list[Sequence[str]] = [[title]]
+    for block in blocks:
+        rows += [[], *block.grid]
+    rows += [[]] * bool(notes) + [[note] for note in _numbered(notes)]
+    width = max(map(len, rows))
+    return "".join(
+        ",".join(map(csv_cell, row)) + "," * (width - max(len(row), 1)) + "\n" for row in rows
+    )
