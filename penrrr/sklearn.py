@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from penrrr.core.control import Control
+from penrrr.errors import InputError
 from penrrr.model import Amounts, PenalizedRRR, Penalties, Ranks
 
 
@@ -18,8 +19,9 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     The parameters are those of `penrrr.fit`, with `random_state` for its `seed`.
 
-    `SelectFromModel` keeps only the columns of above-average size by default. To keep exactly the
-    selected ones, give it a threshold just above zero, as below.
+    `SelectFromModel` treats it as it does `Lasso`: with no threshold, it keeps the selected
+    columns, down to coefficients of 1e-5. It and `RFE` read `coef_`, which is in the data's units,
+    unless they are given ``importance_getter="feature_importances_"``.
 
     Attributes
     ----------
@@ -36,7 +38,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> from sklearn.feature_selection import SelectFromModel
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
-    >>> selector = SelectFromModel(PenalizedRRRegressor(rank=2, penalty="hard"), threshold=1e-99)
+    >>> selector = SelectFromModel(PenalizedRRRegressor(rank=2, penalty="hard"))
     >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
     ['X1', 'X2', 'X3', 'X4']
     """
@@ -83,6 +85,11 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options = self.get_params(deep=False)
         scaling = {name: options.pop(name) for name in ("standardize", "standardize_y")}
         weights, groups = (None if v is None else np.asarray(v) for v in (sample_weight, groups))
+        for name, values in {"y": y, "sample_weight": weights, "groups": groups}.items():
+            # `penrrr.fit` drops such rows, which no estimator of scikit-learn's does.
+            if values is not None and pd.isna(values).any():
+                row = np.nonzero(np.atleast_1d(pd.isna(values)))[0][0]
+                raise InputError(f"{name} is NaN in row {row}. Fill it in, or leave the row out.")
         if not isinstance(seed := options.pop("random_state"), Integral):
             seed = check_random_state(seed).randint(2**31)
         if (names := getattr(self, "feature_names_in_", None)) is not None:
@@ -111,3 +118,17 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+class _SparseModelName(str):
+    """The same name, but one in which `SelectFromModel` finds the word that it looks for.
+
+    scikit-learn has no tag for models that select. It keeps the nonzero coefficients of a class
+    with "Lasso" in its name, and only the above-average ones of others.
+    """
+
+    def __contains__(self, part: Any) -> bool:
+        return part == "Lasso" or super().__contains__(part)
+
+
+PenalizedRRRegressor.__name__ = _SparseModelName(PenalizedRRRegressor.__name__)

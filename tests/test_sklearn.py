@@ -1,8 +1,10 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.feature_selection import SelectFromModel
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -50,3 +52,36 @@ def test_select_from_model_keeps_the_selection_whatever_the_units():
     selector = SelectFromModel(PenalizedRRRegressor(2, select="cv1se"), threshold=1e-99)
     selector.fit(X.assign(x2=X["x2"] * 1e15), Y)
     assert list(selector.get_feature_names_out()) == ["x2", "x3", "x4"]
+
+
+@pytest.mark.parametrize("penalty", ["lasso", "scad", penrrr.MCP(2), ["hard", "lasso"]])
+@pytest.mark.parametrize("y", [Y, Y["Y1"]], ids=["matrix", "vector"])
+def test_select_from_model_needs_no_threshold(penalty, y):
+    model = PenalizedRRRegressor(1, penalty=penalty, lam=0.05, standardize_y=False)
+    selector = pickle.loads(pickle.dumps(SelectFromModel(model).fit(X, y)))
+    sizes = np.abs(np.atleast_2d(selector.estimator_.coef_)).sum(axis=0)
+    assert ((sizes > 0) & (sizes < sizes.mean())).any()  # the usual threshold would lose these
+    assert list(selector.get_feature_names_out()) == selector.estimator_.results_.selected
+    assert repr(model).startswith("PenalizedRRRegressor(")
+
+
+def test_selectors_that_read_the_importances_ignore_the_units():
+    model = PenalizedRRRegressor(2, penalty="lasso", lam=0.02, standardize_y=False)
+    read, other = {"importance_getter": "feature_importances_"}, X * np.logspace(9, -9, 10)
+    plain, scaled = (RFE(model, n_features_to_select=2, **read).fit(x, Y) for x in (X, other))
+    assert list(scaled.ranking_) == list(plain.ranking_)
+    kept = SelectFromModel(model, **read).fit(other, Y).get_feature_names_out()
+    assert list(kept) == model.fit(X, Y).results_.selected
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "groups"])
+@pytest.mark.parametrize(("gap", "dtype"), [(np.nan, float), (None, object), (pd.NA, "Int64")])
+def test_no_row_is_dropped_for_a_gap(name, gap, dtype):
+    values = pd.Series([*range(1, 8), gap, *range(1, 113)], dtype=dtype)
+    with pytest.raises(penrrr.InputError, match=f"{name} is NaN in row 7"):
+        PenalizedRRRegressor(2).fit(X, Y, **{name: values})
+
+
+def test_no_row_is_dropped_for_a_none_among_the_responses():
+    with pytest.raises(ValueError, match="NaN"):
+        PenalizedRRRegressor(1).fit(X, np.array([None, *Y["Y1"][1:]]))
