@@ -1,5 +1,6 @@
 """Every example in the README and the manual runs, and the README's summary is real."""
 
+import gzip
 import re
 import shlex
 from functools import partial
@@ -14,16 +15,28 @@ CODE = re.compile(r"^```(?:python|\{code-cell\} ipython3)\n(.*?)^```", re.MULTIL
 PAGES = {
     page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
+# The real data that pages read as "NAME.csv", and what starts the responses' names there.
+REAL = {"mite": "", "tcga": "y_"}
+
+
+def provide_data(code, request, monkeypatch):
+    """Stand in for what a reader downloads or exports. Skips the test where the data is absent."""
+    if "fetch_yeast()" in code:
+        local = request.getfixturevalue("shared") / "data" / "yeast.RData"
+        fetch = partial(penrrr.datasets.fetch_yeast, local)
+        monkeypatch.setattr(penrrr.datasets, "fetch_yeast", fetch)
+    for name, prefix in REAL.items():
+        if f'"{name}.csv"' in code:
+            source = request.getfixturevalue("shared") / "data" / "real" / f"{name}.csv.gz"
+            header, rows = gzip.decompress(source.read_bytes()).decode().split("\n", 1)
+            Path(f"{name}.csv").write_text(re.sub(r"\by_", prefix, header) + "\n" + rows, "utf-8")
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
 @pytest.mark.parametrize("name", sorted(name for name in PAGES if CODE.search(PAGES[name])))
 def test_examples_run(name, tmp_path, monkeypatch, request, capsys):
     monkeypatch.chdir(tmp_path)
-    if "fetch_yeast()" in "".join(CODE.findall(PAGES[name])):
-        local = request.getfixturevalue("shared") / "data" / "yeast.RData"
-        fetch = partial(penrrr.datasets.fetch_yeast, local)
-        monkeypatch.setattr(penrrr.datasets, "fetch_yeast", fetch)
+    provide_data("".join(CODE.findall(PAGES[name])), request, monkeypatch)
     scope = {"__name__": "__main__"}
     for block in CODE.findall(PAGES[name]):
         exec(compile(block, name, "exec"), scope)

@@ -18,10 +18,13 @@ NOTHING = "No term is selected"
 _DASHES = ("-", "--", "-.", ":")
 
 
-def panels(ax: Any, count: int, size: tuple[float, float]) -> Any:
-    """The caller's axes, checked, or a new figure's: an Axes, or an array of `count`."""
+def panels(ax: Any, count: int, size: tuple[float, float], layout: str = "constrained") -> Any:
+    """The caller's axes, checked, or a new figure's: an Axes, or an array of `count`.
+
+    Axes of a fixed shape need the layout "compressed", or their labels can leave the page.
+    """
     if ax is None:
-        axes = plt.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0]
+        axes = plt.subplots(1, count, figsize=size, layout=layout, squeeze=False)[1][0]
         for each in axes:
             each.spines[["top", "right"]].set_visible(False)
     else:

@@ -13,10 +13,12 @@ from matplotlib.ticker import FuncFormatter, Locator
 
 from penrrr.plots.canvas import GREY, as_text
 
+Point = tuple[Any, Any, Any]  # a name, a place and a colour
 _LEADER = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0.5, "shrinkB": 1.5}
 _TURNS = np.radians([0, 30, -30, 60, -60, 90, -90, 120, -120, 150, -150, 180])
 _GAPS = (3, 8, 14, 22, 32, 44, 58, 74)  # in points
 _DETOUR = 20  # how much further a label will go to stay off the arrows
+_NEAR = 5  # a label this close to another point would seem to name it
 
 
 class _Placer(Artist):
@@ -48,26 +50,32 @@ class _Column(_Placer):
 
 
 class _Around(_Placer):
-    arrows = False  # whether a line runs from the origin to each point
+    arrows = slice(0)  # the points to which a line runs from the origin
+    major = 0  # labels after these stay next to their points, or are left out
 
     def draw(self, renderer: Any) -> None:
         point, frame = renderer.points_to_pixels(1.0), self.ax.bbox
         tips = self.ax.transData.transform([label.xy for label in self.labels])
         origin = self.ax.transData.transform((0, 0))
-        shafts = np.linspace(origin, tips, 40 * self.arrows).reshape(-1, 2)
+        shafts = np.linspace(origin, tips[self.arrows], 40).reshape(-1, 2)
         centres, halves = tips, np.full_like(tips, 2 * point)  # of the boxes that are taken
-        gaps = np.repeat(_GAPS, len(_TURNS))
-        for label, tip in zip(self.labels, tips):
+        for i, (label, tip) in enumerate(zip(self.labels, tips)):
+            steps = _GAPS if i < self.major else _GAPS[:2]
+            gaps = np.repeat(steps, len(_TURNS))
             label.set_visible(True)
             half = np.divide(Text.get_window_extent(label, renderer).size, 2) + 0.7 * point
-            angles = np.arctan2(*(tip - origin)[::-1]) + np.tile(_TURNS, len(_GAPS))
+            angles = np.arctan2(*(tip - origin)[::-1]) + np.tile(_TURNS, len(steps))
             ways = np.column_stack([np.cos(angles), np.sin(angles)])
             shifts = ways * (gaps * point + 1 / np.abs(ways / half).max(axis=1))[:, None]
             spots = tip + shifts
             free = ((spots - half >= frame.min) & (spots + half <= frame.max)).all(axis=1)
             free &= ~(np.abs(spots[:, None] - centres) < half + halves).all(axis=2).any(axis=1)
             crossing = (np.abs(spots[:, None] - shafts) < half).all(axis=2).any(axis=1)
-            best = np.where(free, gaps + _DETOUR * crossing, np.inf).argmin()
+            rivals = np.delete(tips[: max(self.major, i + 1)], i, axis=0)
+            beside = (
+                (np.abs(spots[:, None] - rivals) < half + _NEAR * point).all(axis=2).any(axis=1)
+            )
+            best = np.where(free, gaps + _DETOUR * (crossing + 2 * beside), np.inf).argmin()
             label.set_visible(bool(free[best]))
             if free[best]:
                 centres, halves = np.vstack([centres, spots[best]]), np.vstack([halves, half])
@@ -91,13 +99,22 @@ def label_ends(ax: Axes, names: Sequence[Any], heights: Any, colors: Sequence[An
         _Column(ax, labels)
 
 
-def label_points(ax: Axes, points: Sequence[tuple[Any, Any, Any]], arrows: bool = False) -> None:
-    """Write each (name, place, colour) inside the axes, if it can be, away from the origin."""
+def label_points(
+    ax: Axes, points: Sequence[Point], arrows: Sequence[Point] = (), minor: Sequence[Point] = ()
+) -> None:
+    """Write each name inside the axes, if it can be, away from the origin.
+
+    `points` choose their places first, then the tips of `arrows`; `minor` points get what is left.
+    """
     halo = [withStroke(linewidth=2, foreground="white")]
     options = {"xytext": (0, 0), "ha": "center", "in_layout": False, "path_effects": halo}
-    labels = [_label(ax, *each, arrowprops=_LEADER, zorder=5, **options) for each in points]
+    every, major = [*points, *arrows, *minor], len(points) + len(arrows)
+    labels = [_label(ax, *each, arrowprops=_LEADER, zorder=5, **options) for each in every]
+    for label in labels[major:]:
+        label.set_fontsize("x-small")
     if labels:
-        _Around(ax, labels).arrows = arrows
+        placer = _Around(ax, labels)
+        placer.arrows, placer.major = slice(len(points), major), major
 
 
 class _Fitting(Locator):

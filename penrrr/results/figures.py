@@ -1,4 +1,4 @@
-"""The plots of `Results`: what goes into each. `penrrr.plots` draws them."""
+"""The plots of `Results`, and the tables behind them."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from penrrr.errors import InputError, check_choice, check_integer
 from penrrr.inference import Bootstrap
-from penrrr.results.influence import Diagnosis, diagnose
+from penrrr.plots.names import Labels
+from penrrr.results import plotting
+from penrrr.results.influence import diagnose
+from penrrr.results.ordination import Ordination, ordinate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from penrrr.formula import Sample
     from penrrr.results.results import Results
 
 
@@ -23,12 +24,6 @@ class Figures:
     @property
     def _res(self) -> "Results":
         return cast("Results", self)
-
-    @property
-    def _row_terms(self) -> np.ndarray:
-        """The term of each of `selected_rows`."""
-        terms = self._res._predictor.terms
-        return terms.repeat(self._res._record.layout.widths[terms])
 
     def plot_cv(self, *, by: str | None = None, ax: "Axes | None" = None) -> "Axes":
         """The held-out error, or the criterion, against λ; or against the rank, if λ was fixed.
@@ -50,43 +45,19 @@ class Figures:
         >>> res.plot_cv().get_ylabel()
         'Held-out mean squared error'
         """
-        from penrrr.plots.tuning import FIELDS, draw_cv
+        return plotting.cv(self._res, by, ax)
 
-        res = self._res
-        check_choice(by, "by", [None, *FIELDS])
-        curve, plan = res._outcome.curve, res._outcome.plan
-        if curve is None:
-            raise InputError(
-                "Nothing was chosen in this fit, so it has no curve. Leave out lam or rank, or "
-                "give a list."
-            )
-        rows = [
-            (
-                one.rank,
-                str(one.penalty).lower(),
-                one.ridge,
-                str(one.refit).lower() + f" at {one.ratio:g}λ" * bool(one.ratio),
-                one.lam,
-            )
-            for one in curve.candidates
-        ]
-        table = pd.DataFrame(rows, columns=[*FIELDS, "lam"])
-        table = table.assign(score=curve.score, se=curve.se, n_selected=curve.n_selected)
-        marks = {"Minimum": curve.choose("cv")}
-        if not np.isnan(curve.se[marks["Minimum"]]):
-            marks["One-SE rule"] = curve.choose("cv1se")
-        error = "squared error" if res._record.likelihood.gaussian.all() else "deviance"
-        what = f"Held-out mean {error}" if res._outcome.splits else plan.select.upper()
-        own = int(curve.along(res._fit.candidate)[0])
-        return draw_cv(table, marks, own, res.lam, what, by, ax)
-
-    def plot_path(self, *, max_terms: int = 10, ax: "Axes | None" = None) -> "Axes":
+    def plot_path(
+        self, *, max_terms: int = 10, labels: Labels = None, ax: "Axes | None" = None
+    ) -> "Axes":
         """Each term's importance against λ, as in `path`.
 
         Parameters
         ----------
         max_terms : int
             How many terms to name: the most important in this fit, then the next to enter.
+        labels : mapping or function, optional
+            New names for terms, as in ``{"X1": "Depth"}``.
         ax : Axes, optional
 
         Examples
@@ -97,12 +68,7 @@ class Figures:
         >>> len(res.plot_path(max_terms=4).texts)
         4
         """
-        from penrrr.plots.terms import draw_path
-
-        res, most = self._res, check_integer(max_terms, "max_terms", 0)
-        path = res.path
-        keys = -path.max(), (path.to_numpy() > 0).argmax(axis=0), -res.importance[path.columns]
-        return draw_path(path.iloc[:, np.lexsort(keys)], res.lam, most, ax)
+        return plotting.path(self._res, max_terms, labels, ax)
 
     def plot_coef(
         self,
@@ -111,6 +77,7 @@ class Figures:
         x: Any = None,
         standardize: bool = False,
         max_terms: int | None = None,
+        labels: Labels = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """The selected rows of `coef`, the most important first.
@@ -126,6 +93,8 @@ class Figures:
             differ. In a default fit, a numeric predictor's coefficients are then per SD.
         max_terms : int, optional
             The rows of the heatmap, by default 30; or the lines to name, by default 7.
+        labels : mapping or function, optional
+            New names for terms and responses, as in ``{"X1": "Depth"}``.
         ax : Axes, optional
 
         Examples
@@ -137,56 +106,69 @@ class Figures:
         10
         >>> ax = res.plot_coef("lines", x=range(0, 70, 7))
         """
-        from penrrr.plots.terms import draw_heatmap, draw_profiles
+        return plotting.coef(self._res, kind, x, standardize, max_terms, labels, ax)
 
-        res = self._res
-        check_choice(kind, "kind", ["heatmap", "lines"])
-        check_choice(standardize, "standardize", [True, False])
-        most = {"heatmap": 30, "lines": 7}[kind] if max_terms is None else max_terms
-        most = check_integer(most, "max_terms", 1)
-        rows, term = res.selected_rows, self._row_terms
-        importance, what = res._fit.importance[term], "Coefficient"
-        if standardize:
-            rows, what = rows / res._fit.y_scale, "Standardized coefficient"
-            norms = np.sqrt(np.bincount(term, (rows.to_numpy() ** 2).sum(axis=1)))[term]
-            rows = rows.mul(importance / norms, axis=0)
-        rows = rows.iloc[np.argsort(-importance, kind="stable")]
-        if kind == "heatmap":
-            if x is not None:
-                raise InputError("x= goes with kind='lines'.")
-            return draw_heatmap(rows, most, what, ax)
-        if x is not None:
-            x = np.asarray(x)
-            if x.shape != rows.shape[1:] or x.dtype.kind not in "iuf" or not np.isfinite(x).all():
-                raise InputError(f"x needs a number for each of the {rows.shape[1]:,} responses.")
-        return draw_profiles(rows, x, most, what, ax)
+    def ordination(self, scaling: int | None = 2, *, sites: str = "predictors") -> Ordination:
+        """The scores of sites, species, arrows and centroids, as in vegan's ``scores(rda(...))``.
+
+        The axes are the principal axes of the fitted values, net of covariates. For responses that
+        are not Gaussian, the linear predictor stands in for both the fit and the response.
+
+        Parameters
+        ----------
+        scaling : {1, 2, 3, None}
+            1 keeps the distances between sites, 2 the covariances between species, and 3 is
+            halfway. None gives `transform` in SDs, with `loadings` and `explained`.
+        sites : {"predictors", "responses"}
+            Score the sites from their fitted values (vegan's "lc"), or from their observed
+            responses ("wa"), which must be Gaussian.
+
+        Examples
+        --------
+        >>> import penrrr
+        >>> df, truth = penrrr.datasets.simulate()
+        >>> res = penrrr.fit("Y1 + ... + Y10 ~ X1 + X2 + X3", df, rank=2, penalty=None)
+        >>> res.ordination(scaling=1)
+        <Ordination: 2 axes; 100 sites, 10 species, 3 arrows, 0 centroids>
+        """
+        return ordinate(self._res, scaling, sites)
 
     def plot_biplot(
         self,
         components: Sequence[int] | None = None,
         *,
+        scaling: int | None = None,
+        sites: str = "predictors",
+        site_labels: Any = False,
         color: Any = None,
         side_by_side: bool = False,
         max_terms: int = 10,
         max_responses: int = 20,
+        labels: Labels = None,
         ax: Any = None,
     ) -> Any:
-        """The rows' scores, with arrows for the selected predictors and for the responses.
+        """The rows' scores, arrows for responses and predictors, and centroids for factors' levels.
 
-        Scores are scaled to unit variance. Arrows are the correlations in `loadings`, and are read
-        on the top and right axes.
+        It draws the tables of `ordination`. By default the scores have unit variance, and arrows
+        are the correlations in `loadings`, which are read on the top and right axes.
 
         Parameters
         ----------
         components : one or two ints, optional
             Counted from 1. By default the first two, or the only one.
+        scaling, sites
+            As in `ordination`. With a scaling, the responses share the sites' axes.
+        site_labels : bool, str or array
+            Name the rows by their index, by a column, or by a value for each.
         color : str or array, optional
             A column's name, or a value for each row.
         side_by_side : bool
             Give the predictors and the responses a panel each.
         max_terms, max_responses : int
-            How many arrows to draw: the most important predictors, and the responses most
-            correlated with these scores.
+            How many to draw: the most important predictors, of which a factor counts as one, and
+            the responses with the longest arrows.
+        labels : mapping or function, optional
+            New names for terms, levels and responses, as in ``{"X1": "Depth"}``.
         ax : Axes, optional
             Two, if `side_by_side`.
 
@@ -197,59 +179,37 @@ class Figures:
         >>> res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3)
         >>> left, right = res.plot_biplot((1, 3), color="X1", side_by_side=True)
         """
-        from penrrr.plots.biplot import Arrows, draw_biplot
-
-        res = self._res
-        check_choice(side_by_side, "side_by_side", [True, False])
-        weights, rank = res._data("plot_biplot()").weights, res.rank_reached
-        which = list(range(min(rank, 2)))
-        if components is not None and rank:
-            which = [check_integer(h, "A component", 1, rank) - 1 for h in np.ravel(components)]
-            if not 1 <= len(set(which)) == len(which) <= 2:
-                raise InputError("components must be one number, or two different ones.")
-        scores = res.transform().iloc[:, which]
-        scores = scores / [np.sqrt(np.average(scores[h] ** 2, weights=weights)) for h in scores]
-        share = "variance" if res._record.likelihood.gaussian.all() else "deviance"
-        scores.columns = [
-            f"{name} score in SDs ({part:.1%} of Y's {share})"
-            for name, part in res.explained["Y"].iloc[which].items()
-        ]
-        loadings = res.loadings.iloc[:, which]
-        order = np.argsort(-res._fit.importance[self._row_terms], kind="stable")
-        predictors = loadings.loc["X"].iloc[res._predictor.columns[order]]
-        responses = loadings.loc["Y"]
-        responses = responses.iloc[np.argsort(-np.linalg.norm(responses, axis=1), kind="stable")]
-        kinds = [
-            Arrows("Predictors", predictors, check_integer(max_terms, "max_terms", 0)),
-            Arrows("Responses", responses, check_integer(max_responses, "max_responses", 0)),
-        ]
-        if color is not None:
-            name = color if isinstance(color, str) else getattr(color, "name", None)
-            values = cast("Sample", res._sample).align(color, "color")
-            color = pd.Series(values, name=name).infer_objects()
-        return draw_biplot(scores, kinds, color, side_by_side, ax)
-
-    def _diagnose(self, what: str) -> Diagnosis:
-        res = self._res
-        data, linear = res._data(what), res.predict(which="linear").to_numpy()
-        return diagnose(data, res._fit, res._record.likelihood, res.transform(), linear)
+        return plotting.biplot(
+            self._res,
+            components,
+            scaling=scaling,
+            sites=sites,
+            site_labels=site_labels,
+            color=color,
+            side_by_side=side_by_side,
+            max_terms=max_terms,
+            max_responses=max_responses,
+            labels=labels,
+            ax=ax,
+        )
 
     def influence(self) -> pd.DataFrame:
         """Each row's `leverage`, `residual` size and `cooks_distance`.
 
-        They come from each response's regression on the covariates and the scores, averaged over
-        the responses observed. The scores count as fixed, so a row's pull on the selection and on
-        B is left out. `residual` is the root mean square of the standardized deviance residuals.
+        They come from each response's regression on the covariates and the scores, with the fit's
+        ridge, averaged over the responses observed. The scores count as fixed, so a row's pull on
+        the selection and on B is left out. `residual` is the root mean square of the standardized
+        deviance residuals.
 
         Examples
         --------
         >>> import penrrr
         >>> df, truth = penrrr.datasets.simulate()
-        >>> res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3)
+        >>> res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, penalty="scad")
         >>> float(res.influence()["leverage"].sum().round(6))  # the intercept and three scores
         4.0
         """
-        return self._diagnose("influence()").table
+        return diagnose(self._res, "influence()").table
 
     def plot_diagnostics(self, *, max_labels: int = 3, ax: Any = None) -> np.ndarray:
         """Residuals against fitted values, residual size against leverage, and Cook's distance.
@@ -270,13 +230,11 @@ class Figures:
         >>> res.plot_diagnostics()[1].get_xlabel()
         'Leverage'
         """
-        from penrrr.plots.diagnostics import draw_diagnostics
+        return plotting.diagnostics(self._res, max_labels, ax)
 
-        most = check_integer(max_labels, "max_labels", 0)
-        gaussian = bool(self._res._record.likelihood.gaussian.all())
-        return draw_diagnostics(*self._diagnose("plot_diagnostics()"), gaussian, most, ax)
-
-    def plot_stability(self, boot: Bootstrap, *, max_terms: int = 25, ax: Any = None) -> np.ndarray:
+    def plot_stability(
+        self, boot: Bootstrap, *, max_terms: int = 25, labels: Labels = None, ax: Any = None
+    ) -> np.ndarray:
         """How often each term is selected in the bootstrap, and the spread of its importance.
 
         Parameters
@@ -285,6 +243,8 @@ class Figures:
             What this fit's `bootstrap` returned.
         max_terms : int
             How many terms to show, the most often selected first.
+        labels : mapping or function, optional
+            New names for terms, as in ``{"X1": "Depth"}``.
         ax : two Axes, optional
 
         Examples
@@ -295,13 +255,4 @@ class Figures:
         >>> res.plot_stability(res.bootstrap(10))[0].get_xlabel()
         'Share of 10 resamples'
         """
-        from penrrr.plots.terms import draw_stability
-
-        own = self._res.importance
-        if not (
-            isinstance(boot, Bootstrap)
-            and boot.table.index.equals(own.index)
-            and np.allclose(boot.table["importance"], own, atol=0)
-        ):
-            raise InputError("boot must be what this fit's bootstrap() returned.")
-        return draw_stability(boot.table, boot.n, check_integer(max_terms, "max_terms", 1), ax)
+        return plotting.stability(self._res, boot, max_terms, labels, ax)

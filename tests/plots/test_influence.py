@@ -86,3 +86,13 @@ def test_rows_of_a_multiindex_are_named_plainly():
     df = df.set_index([df.index // 2, np.resize(["a", "b"], 100)])
     res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5)
     assert res.plot_diagnostics()[2].texts[0].get_text() == "3, b"
+
+
+@pytest.mark.parametrize("standardize_y", [False, True])
+def test_a_full_rank_ridge_has_the_ridges_hat_matrix(standardize_y):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(25, 40)) * rng.uniform(0.1, 50, 40), rng.normal(size=(25, 30))
+    res = penrrr.PenalizedRRR(Y, X, standardize_y=standardize_y).fit(rank=24, penalty=None, ridge=2)
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    hat = 1 / 25 + Z @ np.linalg.solve(Z.T @ Z + 25 * 2 * np.eye(40), Z.T)
+    np.testing.assert_allclose(res.influence()["leverage"], np.diag(hat), rtol=1e-6)

@@ -3,7 +3,7 @@
 import io
 import subprocess
 import sys
-from itertools import combinations
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matplotlib.text import Text
+from reading import legible
 
 import penrrr
 from penrrr.plots.labels import label_ends, label_points
@@ -28,30 +28,6 @@ def res():
 def line(ax, label):
     (found,) = (each for each in ax.lines if each.get_label() == label)
     return found.get_xydata()
-
-
-def texts(figure):
-    """Each text that reaches the page, with its box."""
-    figure.canvas.draw()
-    drawn, draw = {}, Text.draw
-
-    def spy(self, renderer):
-        if self.get_visible() and self.get_text().strip():
-            drawn[id(self)] = self.get_text(), Text.get_window_extent(self, renderer)
-        draw(self, renderer)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Text, "draw", spy)
-        figure.draw(figure.canvas.get_renderer())
-    return list(drawn.values())
-
-
-def legible(axes):
-    figure = np.ravel(axes)[0].figure
-    found, page = texts(figure), figure.bbox.padded(1)
-    assert not [t for t, box in found if not (page.contains(*box.min) and page.contains(*box.max))]
-    assert not [(s, t) for (s, a), (t, b) in combinations(found, 2) if a.padded(-0.5).overlaps(b)]
-    return [text for text, _ in found]
 
 
 def test_cv_draws_the_curves_and_the_two_rules(res):
@@ -181,9 +157,9 @@ def test_names_stay_text_at_rank_one():
     df = DF.rename(columns=dict(zip(["X1", "X2", "X3", "X4", "X5"], names))).iloc[:, :15]
     df["site"] = np.resize(["_u", "$v$", "w"], 100)
     res = penrrr.fit(FORMULA, df, rank=1, lam=[0.002, 0.001])
-    wanted = {r"\$x\$", "_a", "<b>x</b>", r"site[T._u]"}
-    assert wanted <= set(legible(res.plot_coef()))
-    assert wanted | {"_u", r"\$v\$"} <= set(legible(res.plot_biplot(color="site")))
+    wanted = {r"\$x\$", "_a", "<b>x</b>"}
+    assert wanted | {"site[T._u]"} <= set(legible(res.plot_coef()))
+    assert wanted | {"_u", r"\$v\$", r"site: \$v\$"} <= set(legible(res.plot_biplot(color="site")))
     assert {"site", r"\$x\$"} <= set(legible(res.plot_path()))
 
 
@@ -229,6 +205,11 @@ def test_given_axes_are_used_and_nothing_global_changes(res):
         (lambda res: res.plot_biplot((0, 1)), "from 1 to 3"),
         (lambda res: res.plot_biplot((1, 1)), "two different"),
         (lambda res: res.plot_biplot(color=pd.Series([1]).array), "each of the 100 rows"),
+        (lambda res: res.plot_biplot(scaling=4), "not one of 1, 2, 3, None"),
+        (lambda res: res.plot_biplot(sites="response"), "Did you mean 'responses'"),
+        (lambda res: res.plot_biplot(site_labels=["a"]), "site_labels needs one value"),
+        (lambda res: res.plot_path(labels=["a"]), "a function or a mapping"),
+        (lambda res: res.plot_coef(labels={"x1": "a"}), "none of the model's.*mean 'X1'"),
         (lambda res: res.plot_diagnostics(ax="left"), "3 matplotlib Axes"),
         (lambda res: res.plot_stability(10), "bootstrap"),
         (lambda res: penrrr.fit(FORMULA, DF, rank=1, lam=1).plot_cv(), "Nothing was chosen"),
@@ -246,7 +227,7 @@ def test_a_fit_saved_without_rows(res, tmp_path):
     res.save(tmp_path / "fit", remove_data=True)
     bare = penrrr.load(tmp_path / "fit")
     assert all(plot().has_data() for plot in (bare.plot_cv, bare.plot_path, bare.plot_coef))
-    for plot in bare.plot_biplot, bare.plot_diagnostics, bare.influence:
+    for plot in bare.plot_biplot, bare.plot_diagnostics, bare.influence, bare.ordination:
         with pytest.raises(penrrr.InputError, match=f"{plot.__name__}.. needs the training rows"):
             plot()
 
@@ -254,3 +235,25 @@ def test_a_fit_saved_without_rows(res, tmp_path):
 def test_importing_penrrr_does_not_load_matplotlib():
     code = "import sys, penrrr; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_labels_rename_terms_in_every_plot(res):
+    labels = {"X1": "Depth $", "X2": "Same", "X3": "Same", "Y1": "Yield", "unused": "?"}
+    plots = res.plot_path, res.plot_coef, partial(res.plot_coef, "lines"), res.plot_biplot
+    for plot in *plots, partial(res.plot_stability, res.bootstrap(3, n_jobs=1)):
+        before, after = (legible(plot(max_terms=12, labels=each)) for each in (None, labels))
+        assert {"X1", "X2", "X3"} <= set(before)
+        assert set(after) == {labels.get(text, text).replace("$", r"\$") for text in before}
+    assert {"x1", "y1"} <= set(legible(res.plot_coef(labels=str.lower)))
+    assert {"a", "X2"} <= set(legible(res.plot_coef(labels=pd.Series({"X1": "a", "X2": np.nan}))))
+
+
+def test_columns_and_levels_follow_their_terms():
+    df = DF.assign(g=np.resize(["a", "b", "c"], 100))
+    formula = "Y1 + Y2 + Y3 ~ g * X1 + bs(X2, df=3)"
+    res = penrrr.fit(formula, df, rank=2, penalty=None, standardize_y=False)
+    labels = {"g": "Soil", "X1": "pH", "bs(X2, df=3)": "Age", "g[T.c]": "Clay", "g: c": "Clay"}
+    shared = {"Clay", "pH", "Soil:pH[T.b]", "Age[2]"}
+    assert shared | {"Soil[T.b]"} <= set(legible(res.plot_coef(labels=labels)))
+    assert shared | {"Soil: a", "Soil: b"} <= set(legible(res.plot_biplot(labels=labels)))
+    assert {"a", "b", "c"} <= set(legible(res.plot_biplot(labels={"g": ""})))
