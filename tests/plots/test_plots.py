@@ -18,11 +18,12 @@ from penrrr.plots.labels import label_ends, label_points
 
 FORMULA = "Y1 + ... + Y10 ~ ."
 DF = penrrr.datasets.simulate()[0]
+fit = partial(penrrr.fit, penalty="scad", standardize_y=False)
 
 
 @pytest.fixture(scope="module")
 def res():
-    return penrrr.fit(FORMULA, DF, rank=[2, 3], penalty="lasso")
+    return fit(FORMULA, DF, rank=[2, 3], penalty="lasso")
 
 
 def line(ax, label):
@@ -60,11 +61,11 @@ def test_cv_draws_the_curves_and_the_two_rules(res):
     ],
 )
 def test_cv_of_any_search(options, shown):
-    assert shown in legible(penrrr.fit(FORMULA, DF, **options).plot_cv())
+    assert shown in legible(fit(FORMULA, DF, **options).plot_cv())
 
 
 def test_cv_by_keeps_the_best_curve_of_each():
-    res = penrrr.fit(FORMULA, DF, rank=[1, 3], penalty=["lasso", "hard"])
+    res = fit(FORMULA, DF, rank=[1, 3], penalty=["lasso", "hard"])
     names = [text for text in legible(res.plot_cv(by="penalty")) if text.startswith("rank")]
     assert sorted(names) == ["rank 3, hard", "rank 3, lasso"]
 
@@ -105,7 +106,7 @@ def test_biplot_arrows_read_as_correlations(res):
 def test_colours_follow_their_rows_past_dropped_ones():
     df = DF.assign(kind=np.where(DF["X1"] > 0, "up", "down"))
     df.loc[:4, "Y1"], df.loc[9, "kind"] = np.nan, None
-    res = penrrr.fit(FORMULA + " - kind", df, rank=2, lam=0.5)
+    res = fit(FORMULA + " - kind", df, rank=2, lam=0.5)
     ax = res.plot_biplot(color="kind")
     scores = res.transform() / res.transform().std(ddof=0)
     np.testing.assert_allclose(ax.collections[1].get_offsets(), scores[df["kind"][5:] == "up"])
@@ -140,14 +141,14 @@ def plots(res):
 
 
 def test_yeast_is_legible(yeast):
-    res = penrrr.fit("Y1 + ... + Y18 ~ .", yeast, rank=4)
+    res = fit("Y1 + ... + Y18 ~ .", yeast, rank=4)
     found = [legible(axes) for axes in plots(res)]
     assert all("SWI5_YPD" in each for each in found[1:5])
     assert {f"Y{k + 1}" for k in range(18)} <= set(found[2]) & set(found[4])
 
 
 def test_an_empty_selection():
-    res = penrrr.fit(FORMULA, DF, rank=2, lam=[100, 90])
+    res = fit(FORMULA, DF, rank=2, lam=[100, 90])
     found = [legible(axes) for axes in plots(res)]
     assert all(each[0].startswith("No term is selected") for each in found[1:5])
 
@@ -156,7 +157,7 @@ def test_names_stay_text_at_rank_one():
     names = ["$x$", "_a", "<b>x</b>", r"$\nope{$", "long " * 30]
     df = DF.rename(columns=dict(zip(["X1", "X2", "X3", "X4", "X5"], names))).iloc[:, :15]
     df["site"] = np.resize(["_u", "$v$", "w"], 100)
-    res = penrrr.fit(FORMULA, df, rank=1, lam=[0.002, 0.001])
+    res = fit(FORMULA, df, rank=1, lam=[0.002, 0.001])
     wanted = {r"\$x\$", "_a", "<b>x</b>"}
     assert wanted | {"site[T._u]"} <= set(legible(res.plot_coef()))
     assert wanted | {"_u", r"\$v\$", r"site: \$v\$"} <= set(legible(res.plot_biplot(color="site")))
@@ -165,7 +166,7 @@ def test_names_stay_text_at_rank_one():
 
 def test_many_responses_thin_their_names():
     df, _ = penrrr.datasets.simulate(n=120, p=12, q=300)
-    res = penrrr.fit("Y1 + ... + Y300 ~ .", df, rank=2, lam=1)
+    res = fit("Y1 + ... + Y300 ~ .", df, rank=2, lam=1)
     assert "Y1" in legible(res.plot_coef())
     assert "Responses\n(20 of 300)" in legible(res.plot_biplot(side_by_side=True, color="X1"))
     cells = res.plot_diagnostics()[0].collections[0].get_offsets()
@@ -212,7 +213,7 @@ def test_given_axes_are_used_and_nothing_global_changes(res):
         (lambda res: res.plot_coef(labels={"x1": "a"}), "none of the model's.*mean 'X1'"),
         (lambda res: res.plot_diagnostics(ax="left"), "3 matplotlib Axes"),
         (lambda res: res.plot_stability(10), "bootstrap"),
-        (lambda res: penrrr.fit(FORMULA, DF, rank=1, lam=1).plot_cv(), "Nothing was chosen"),
+        (lambda res: fit(FORMULA, DF, rank=1, lam=1).plot_cv(), "Nothing was chosen"),
         (lambda res: penrrr.plot_penalties("scda"), "Did you mean 'scad'"),
         (lambda res: penrrr.plot_penalties(lam=0), "above 0"),
     ],
@@ -251,7 +252,7 @@ def test_labels_rename_terms_in_every_plot(res):
 def test_columns_and_levels_follow_their_terms():
     df = DF.assign(g=np.resize(["a", "b", "c"], 100))
     formula = "Y1 + Y2 + Y3 ~ g * X1 + bs(X2, df=3)"
-    res = penrrr.fit(formula, df, rank=2, penalty=None, standardize_y=False)
+    res = fit(formula, df, rank=2, penalty=None)
     labels = {"g": "Soil", "X1": "pH", "bs(X2, df=3)": "Age", "g[T.c]": "Clay", "g: c": "Clay"}
     shared = {"Clay", "pH", "Soil:pH[T.b]", "Age[2]"}
     assert shared | {"Soil[T.b]"} <= set(legible(res.plot_coef(labels=labels)))
