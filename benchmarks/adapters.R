@@ -39,6 +39,40 @@ adapters <- list(
     Y <- if (classes) factor(d$Y) else d$Y
     fit <- rrvglm(Y ~ X, if (classes) multinomial() else poissonff(), Rank = rank)
     function() deviance(fit)
+  },
+  # The rest tune themselves, and answer with the chosen coefficients, the intercepts first.
+  glmnet_default = function(d) {
+    set.seed(1)
+    fit <- cv.glmnet(d$X, d$Y, family = "mgaussian")
+    function() t(sapply(coef(fit, s = "lambda.min"), as.numeric))
+  },
+  # It refuses a response that is all but constant in a fold, which then keeps only its mean.
+  glmnet_each = function(d) {
+    fits <- lapply(seq_len(ncol(d$Y)), function(k) tryCatch(
+      suppressWarnings(cv.glmnet(d$X, d$Y[, k], family = d$family, foldid = d$folds + 1)),
+      error = function(e) NULL
+    ))
+    function() t(sapply(seq_along(fits), function(k) {
+      if (!is.null(fits[[k]])) return(as.numeric(coef(fits[[k]], s = "lambda.min")))
+      c(get(d$family)()$linkfun(mean(d$Y[, k])), numeric(ncol(d$X)))
+    }))
+  },
+  # Neither sofar nor r4 has intercepts, so their problems have a mean of zero.
+  # The adaptive group lasso on both sides drops whole predictors and whole responses.
+  sofar = function(d, screening = FALSE) {
+    set.seed(1)
+    fit <- sofar(
+      d$Y, d$X, nrank = rank, ic.type = "GIC", screening = screening,
+      control = list(methodA = "adglasso", methodB = "adglasso")
+    )
+    function() cbind(0, fit$V %*% (fit$D * t(fit$U)))
+  },
+  sofar_screened = function(d) adapters$sofar(d, screening = TRUE),
+  # It reads the highest rank from modstr, and ignores its own argument of that name.
+  r4 = function(d) {
+    set.seed(1)
+    fit <- r4(d$Y, d$X, method = "entrywise", ic.type = "PIC", modstr = list(maxrank = rank))
+    function() cbind(0, t(fit$coef))
   }
 )
 
@@ -61,14 +95,19 @@ memory <- function(field) {
 }
 
 adapter <- adapters[[args[2]]]
-invisible(adapter(load_problem("small")))
-invisible(gc())
-cat("5", file = "/proc/self/clear_refs")
-base <- memory("VmRSS")
-problem <- load_problem("full")
-times <- c()
-while (length(times) < as.integer(args[4]) && sum(times) < as.numeric(args[5])) {
-  times <- c(times, system.time(answer <- adapter(problem))[["elapsed"]])
-  if (length(times) == 1) peak <- memory("VmHWM") - base
+if (dir.exists(file.path(folder, "warm-up"))) invisible(try(adapter(load_problem("warm-up")), TRUE))
+clock <- file.path(folder, "clock")
+for (name in list.files(folder, "^[0-9]+$")) {
+  invisible(gc())
+  cat("5", file = "/proc/self/clear_refs")
+  base <- memory("VmRSS")
+  problem <- load_problem(name)
+  times <- c()
+  while (length(times) < as.integer(args[4]) && sum(times) < as.numeric(args[5])) {
+    file.create(clock)
+    times <- c(times, system.time(answer <- adapter(problem))[["elapsed"]])
+    unlink(clock)
+    if (length(times) == 1) peak <- memory("VmHWM") - base
+  }
+  writeBin(c(min(times), peak, answer()), file.path(folder, name, "result"))
 }
-writeBin(c(min(times), peak, answer()), file.path(folder, "result"))

@@ -29,27 +29,48 @@ def as_frame(problem: Problem) -> pd.DataFrame:
     return pd.DataFrame(problem.block, columns=names, copy=False)
 
 
+def _fit(problem: Problem, frame: pd.DataFrame, **options: Any) -> Any:
+    import penrrr
+
+    text = "Y ~ ." if problem.family == "multinomial" else formula(problem.q)
+    return penrrr.fit(text, data=frame, family=problem.family, progress=False, **options)
+
+
+def penrrr_path(problem: Problem, folds: np.ndarray, frame: pd.DataFrame, **options: Any) -> Answer:
+    """On the shared folds and grid."""
+    res = _fit(problem, frame, **(options | {"cv": folds, "lam": problem.lam.tolist()}))
+    part = "params" if problem.family == "multinomial" else "coef"
+    return lambda: [getattr(res.at(lam=lam), part) for lam in problem.lam[problem.probes].tolist()]
+
+
 def penrrr_fit(
     problem: Problem,
     folds: np.ndarray,
     frame: pd.DataFrame,
-    default_grid: bool = False,
+    answer: str = "params",
+    factor: str | None = None,
     **options: Any,
 ) -> Answer:
-    """The answer is the deviance if there is no penalty, and the grid if it is the default one."""
-    import penrrr
+    """As a user calls it, on its own folds and grid. The column `factor` is a category."""
+    from penrrr import Control
 
-    classes = problem.family == "multinomial"
-    if options["penalty"] is not None:
-        options |= {"cv": folds, "lam": None if default_grid else problem.lam.tolist()}
-    text = "Y ~ ." if classes else formula(problem.q)
-    res = penrrr.fit(text, data=frame, family=problem.family, progress=False, **options)
-    if options["penalty"] is None:
-        return lambda: np.sum(res.deviance)
-    if default_grid:
-        return lambda: np.unique(res.cv_curve["lam"])[::-1]
-    part = "params" if classes else "coef"
-    return lambda: [getattr(res.at(lam=lam), part) for lam in problem.lam[problem.probes].tolist()]
+    if factor:
+        frame = frame.astype({factor: int}).astype({factor: "category"})
+    res = _fit(problem, frame, **options)
+
+    def checked() -> np.ndarray:
+        """The objective's relative excess over a tighter fit's at the chosen λ, then params."""
+        tight = _fit(problem, frame, **options, lam=res.lam, control=Control(tol=1e-8))
+        gap = (res.objective - tight.objective) / abs(tight.objective)
+        return np.append(gap, res.params)
+
+    return {
+        "params": lambda: res.params,
+        "checked": checked,
+        "deviance": lambda: np.sum(res.deviance),
+        "grid": lambda: np.unique(res.cv_curve["lam"])[::-1],
+        "selected": lambda: len(res.selected),
+    }[answer]
 
 
 def penrrr_model(
@@ -59,9 +80,9 @@ def penrrr_model(
     from penrrr import PenalizedRRR
 
     if arrays:
-        model = PenalizedRRR(problem.Y, problem.X)
+        model = PenalizedRRR(problem.Y, problem.X, standardize_y=False)
     else:
-        model = PenalizedRRR.from_formula(formula(problem.q), frame)
+        model = PenalizedRRR.from_formula(formula(problem.q), frame, standardize_y=False)
     if rank:
         lam = problem.lam.tolist()
         model.fit(rank=rank, penalty="lasso", lam=lam, cv=folds, n_jobs=1, progress=False)

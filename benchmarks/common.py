@@ -4,7 +4,7 @@ import argparse
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,26 @@ import pandas as pd
 
 ROOT = Path(__file__).resolve().parents[1]
 OUTPUT = ROOT / "benchmarks" / "output"
+CACHE = Path(os.environ.get("BENCH_CACHE", OUTPUT / "cache"))
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge, "=": operator.eq}
+
+
+class AtLeast(float):
+    """A lower bound: the time of a run that was stopped, or a ratio with that on top."""
+
+    def __mul__(self, other: float) -> float:
+        return AtLeast(float(self) * other)
+
+    def __truediv__(self, other: float) -> float:
+        return np.nan if isinstance(other, AtLeast) else AtLeast(float(self) / other)
+
+    def __rtruediv__(self, other: float) -> float:
+        return np.nan
+
+
+def geometric_mean(values: Collection[float]) -> float:
+    mean = float(np.exp(np.mean(np.log(list(values))))) if len(values) else np.nan
+    return AtLeast(mean) if any(isinstance(each, AtLeast) for each in values) else mean
 
 
 def parser(
@@ -67,6 +86,8 @@ def cell(value: object, digits: int = 3) -> str:
         return str(value)
     if np.isnan(value):
         return "–"
+    if isinstance(value, AtLeast):
+        return f"over {cell(float(value), digits)}"
     return f"{value:,.0f}" if abs(value) >= 10**digits else f"{value:.{digits}g}"
 
 
@@ -89,6 +110,8 @@ class Targets:
 
     def add(self, name: str, value: float, relation: str, bound: float) -> None:
         verdict = "met" if RELATIONS[relation](value, bound) else "**missed**"
+        if isinstance(value, AtLeast) and value < bound:
+            verdict = "undecided: raise --limit"
         self.rows.append(
             {
                 "Figure": name,

@@ -38,7 +38,7 @@ def main() -> None:
     cli.add_argument("--file-rows", type=int, default=50_000, help="rows in each file")
     args = cli.parse_args()
     frame, truth = simulate(500, P, Q, RANK, p0=25)
-    options = {"rank": RANK, "penalty": "lasso", "progress": False}
+    options = {"rank": RANK, "penalty": "lasso", "standardize_y": False, "cv": 5, "progress": False}
     penrrr.fit(formula(Q), data=frame, **options)  # compile off the clock
 
     with tempfile.TemporaryDirectory() as folder:

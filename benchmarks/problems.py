@@ -1,14 +1,11 @@
 """A problem as every contender receives it, and its objective in plain numpy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
-
-from penrrr.datasets import simulate
+from scipy.special import expit, logsumexp, xlogy
 
 FOLDS = 5
 PROBES = (12, 30, 49)  # the places among the 50 λ at which coefficients are compared
@@ -17,7 +14,7 @@ SCAD_A = 3.7
 
 @dataclass(frozen=True)
 class Problem:
-    """[Y X] in column order, with X standardized (divisor n) and a Gaussian Y centred.
+    """[Y X] in column order, and any grid of λ that the contenders share.
 
     A multinomial Y is one column of class codes.
     """
@@ -25,7 +22,15 @@ class Problem:
     block: np.ndarray
     q: int
     family: str
-    lam: np.ndarray
+    lam: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, q: int, family: str = "gaussian") -> "Problem":
+        """The frame's first q columns are Y. Factors among the others become dummies."""
+        if family == "multinomial":
+            frame = frame.assign(**{frame.columns[0]: pd.Categorical(frame.iloc[:, 0]).codes})
+        block = np.array(pd.get_dummies(frame, drop_first=True), dtype=float, order="F")
+        return cls(block, q, family)
 
     @property
     def Y(self) -> np.ndarray:
@@ -48,11 +53,10 @@ class Problem:
         q = self.indicators.shape[1] if self.family == "multinomial" else self.q
         return "{:,} × {:,} → {}".format(*self.X.shape, q)
 
-    def small(self) -> "Problem":
-        """A corner of the data that is wide if the whole is, to load and compile the same code."""
-        n, p = self.X.shape
-        rows, columns = (60, 300) if p > n else (600, 60)
-        return replace(self, block=self.block[:rows, : self.q + columns], lam=self.lam[::5])
+    def corner(self, n: int | None = None, p: int | None = None, q: int | None = None) -> "Problem":
+        """The first rows, predictors and responses."""
+        Y, X = self.Y[:n, :q], self.X[:n, :p]
+        return replace(self, block=np.asfortranarray(np.hstack([Y, X])), q=Y.shape[1])
 
     def save(self, folder: Path) -> None:
         """Write plain doubles, which R reads as easily as numpy does."""
@@ -77,8 +81,8 @@ def load(folder: Path) -> tuple[Problem, np.ndarray]:
 
 
 def prepare(frame: pd.DataFrame, q: int, family: str = "gaussian") -> Problem:
-    """The frame's first q columns are Y. The grid falls to 0.01 λ_max, or 0.05 if X is wide."""
-    problem = Problem(np.array(frame, dtype=float, order="F"), q, family, np.empty(0))
+    """X standardized (divisor n), a Gaussian Y centred, and 50 λ to 0.01 λ_max (0.05 if wide)."""
+    problem = Problem.of(frame, q, family)
     X, Y = problem.X, problem.Y
     n, p = X.shape
     X -= X.mean(axis=0)
@@ -90,10 +94,19 @@ def prepare(frame: pd.DataFrame, q: int, family: str = "gaussian") -> Problem:
     return replace(problem, lam=np.linalg.norm(S, axis=1).max() * grid)
 
 
-def simulated(n: int, p: int, q: int, rank: int, **changes: Any) -> Problem:
-    """AR(1) predictors with ρ = 0.5, 25 true rows, and as much noise as signal."""
-    options: dict[str, Any] = {"p0": min(25, p), "rho_x": 0.5, "correlation": "ar1", "snr": 1.0}
-    return prepare(simulate(n, p, q, rank, **(options | changes))[0], q)
+def deviance(family: str, Y: np.ndarray, mean: np.ndarray) -> float:
+    """The mean deviance of a cell, for the Gaussian, Poisson or binomial family."""
+    if family == "gaussian":
+        return float(np.mean((Y - mean) ** 2))
+    rest = mean - Y if family == "poisson" else -xlogy(1 - Y, 1 - mean)
+    return float(2 * np.mean(xlogy(Y, Y) - xlogy(Y, mean) + rest))
+
+
+def means(problem: Problem, params: np.ndarray) -> np.ndarray:
+    """The predictions from coefficients, given row by row with the intercepts first."""
+    params = params.reshape(problem.X.shape[1] + 1, -1)
+    inverse_link = {"gaussian": np.asarray, "poisson": np.exp, "binomial": expit}[problem.family]
+    return inverse_link(params[0] + problem.X @ params[1:])
 
 
 def penalty_value(penalty: str, t: np.ndarray, lam: float) -> np.ndarray:

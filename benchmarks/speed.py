@@ -2,11 +2,26 @@
 
 Every contender gets the same standardized data, five folds and 50 λ, one thread, and its default
 tolerance. Memory is the peak above the level after imports and a warm-up, the data included.
+
+peers:      yeast, and three simulated shapes with AR(1) predictors.
+correlated: our three penalties on the simulated shapes with equicorrelation 0.9.
 """
 
-from benchmarks.common import Targets, parser, read_yeast
-from benchmarks.problems import prepare, simulated
-from benchmarks.race import ADELIE, GLMNET, Contender, add_timing_options, compare, ours, seconds
+from argparse import Namespace
+
+from benchmarks.common import Targets, parser, run_parts
+from benchmarks.data import real, simulated
+from benchmarks.problems import prepare
+from benchmarks.race import (
+    ADELIE,
+    GLMNET,
+    Contender,
+    Run,
+    add_timing_options,
+    compare,
+    on_grid,
+    seconds,
+)
 
 SHAPES = {  # n, p, q, rank
     "yeast": (542, 106, 18, 4),
@@ -20,52 +35,62 @@ PENALTIES = ("penrrr-lasso", "penrrr-scad", "penrrr-hard")
 
 def contenders(q: int, rank: int) -> dict[str, Contender]:
     return {
-        "penrrr-lasso": ours("lasso", rank),
-        "penrrr-2-threads": ours("lasso", rank, n_jobs=2),
-        "penrrr-scad": ours("scad", rank),
-        "penrrr-hard": ours("hard", rank),
-        "rrpack": Contender("rrpack", "rrpack", rank=rank, in_r=True),
-        "penrrr-full": ours("lasso", q, full=True),
+        "penrrr-lasso": on_grid("lasso", rank),
+        "penrrr-2-threads": on_grid("lasso", rank, n_jobs=2),
+        "penrrr-scad": on_grid("scad", rank),
+        "penrrr-hard": on_grid("hard", rank),
+        "rrpack": Contender("rrpack", "rrpack", rank=rank, in_r=True, lead=100),
+        "penrrr-full": on_grid("lasso", q, full=True),
         "glmnet": GLMNET,
-        "scikit-learn": Contender("scikit_learn", "sklearn"),
+        "scikit-learn": Contender("scikit_learn", "sklearn", lead=10),
         "adelie": ADELIE,
-        "penrrr-full-scad": ours("scad", q, full=True),
+        "penrrr-full-scad": on_grid("scad", q, full=True),
         "skglm": Contender("skglm", "skglm", "scad"),
     }
 
 
-def main() -> None:
-    cli = parser(
-        __doc__, data=True, rows=SHAPES, contenders=contenders(1, 1), parts=["peers", "correlated"]
-    )
-    add_timing_options(cli)
-    args = cli.parse_args()
-    targets = Targets()
-    for name in args.rows:
+def judge_penalties(title: str, runs: dict[str, Run], targets: Targets) -> None:
+    for penalty, bound in [("SCAD", 2.5), ("HARD", 3)]:
+        ratio = seconds(runs, f"penrrr-{penalty.lower()}") / seconds(runs, "penrrr-lasso")
+        targets.add(f"{title}: {penalty} / lasso", ratio, "≤", bound)
+
+
+def peers(args: Namespace, targets: Targets) -> None:
+    for name in args.sets:
         n, p, q, rank = SHAPES[name]
         chosen = {k: each for k, each in contenders(q, rank).items() if k in args.contenders}
-        races = {}
-        if "peers" in args.parts:
-            real = name == "yeast"
-            problem = prepare(read_yeast(args.data), q) if real else simulated(n, p, q, rank)
-            runs = races[name] = compare(name, problem, chosen, args)
-            lasso, peer = seconds(runs, "penrrr-lasso"), seconds(runs, *FULL_RANK_PEERS)
-            full, two = seconds(runs, "penrrr-full"), seconds(runs, "penrrr-2-threads")
-            targets.add(f"{name}: rrpack / lasso", seconds(runs, "rrpack") / lasso, "≥", 30)
-            targets.add(f"{name}: fastest other peer / lasso", peer / lasso, "≥", 5)
+        yeast = name == "yeast"
+        problem = prepare(*real(args.data, name)) if yeast else simulated(n, p, q, rank)
+        runs = compare(name, problem, chosen, args)
+        lasso, full = seconds(runs, "penrrr-lasso"), seconds(runs, "penrrr-full")
+        if args.peers:
+            peer = seconds(runs, *FULL_RANK_PEERS)
+            targets.add(f"{name}: rrpack / lasso", seconds(runs, "rrpack") / lasso, "≥", 100)
+            targets.add(f"{name}: fastest other peer / lasso", peer / lasso, "≥", 10)
             targets.add(f"{name}: fastest other peer / full-rank lasso", peer / full, "≥", 2)
-            if name in ("medium", "wide"):
-                targets.add(f"{name}: one thread / two", lasso / two, "≥", 1.5)
-        if "correlated" in args.parts and name != "yeast":
-            problem = simulated(n, p, q, rank, rho_x=0.9, correlation="equal")
-            title = f"{name}, equicorrelation 0.9"
-            own = {k: each for k, each in chosen.items() if k in PENALTIES}
-            races[title] = compare(title, problem, own, args)
-        for title, runs in races.items():
-            for penalty in ("SCAD", "HARD"):
-                ratio = seconds(runs, f"penrrr-{penalty.lower()}") / seconds(runs, "penrrr-lasso")
-                targets.add(f"{title}: {penalty} / lasso", ratio, "≤", 3)
-    targets.show()
+        judge_penalties(name, runs, targets)
+        if name == "wide":
+            ratio = seconds(runs, "penrrr-full-scad") / full
+            targets.add("wide: full-rank SCAD / full-rank lasso", ratio, "<", 3)
+        if name in ("medium", "wide"):
+            ratio = lasso / seconds(runs, "penrrr-2-threads")
+            targets.add(f"{name}: one thread / two", ratio, "≥", 1.5)
+
+
+def correlated(args: Namespace, targets: Targets) -> None:
+    for name in (name for name in args.sets if name != "yeast"):
+        n, p, q, rank = SHAPES[name]
+        own = {k: contenders(q, rank)[k] for k in PENALTIES if k in args.contenders}
+        problem = simulated(n, p, q, rank, rho_x=0.9, correlation="equal")
+        title = f"{name}, equicorrelation 0.9"
+        judge_penalties(title, compare(title, problem, own, args), targets)
+
+
+def main() -> None:
+    parts = {"peers": peers, "correlated": correlated}
+    cli = parser(__doc__, data=True, parts=parts, sets=SHAPES, contenders=contenders(1, 1))
+    add_timing_options(cli, "--reps")
+    run_parts(cli, parts)
 
 
 if __name__ == "__main__":

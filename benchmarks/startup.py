@@ -3,8 +3,9 @@
 import subprocess
 import sys
 import tempfile
+from argparse import Namespace
 
-from benchmarks.common import ROOT, Targets, environment, parser, table
+from benchmarks.common import ROOT, Targets, environment, parser, run_parts, table
 
 IMPORT = """
 import time
@@ -19,7 +20,7 @@ from penrrr.datasets import simulate
 data, _ = simulate()
 for _ in range(2):
     start = time.perf_counter()
-    penrrr.fit("Y1+...+Y10 ~ .", data=data, rank=3, penalty="scad", n_jobs=1, progress=False)
+    penrrr.fit("Y1+...+Y10 ~ .", data=data, n_jobs=1, progress=False)
     print(time.perf_counter() - start)
 """
 
@@ -40,9 +41,9 @@ def run(code: str, times: int, **variables: str) -> tuple[list[float], list[str]
     return [float(line) for line in lines[-times:]], lines[:-times]
 
 
-def imports(repeats: int, targets: Targets) -> None:
+def imports(args: Namespace, targets: Targets) -> None:
     best = {
-        name: min(run(IMPORT.format(name), 1)[0][0] for _ in range(repeats))
+        name: min(run(IMPORT.format(name), 1)[0][0] for _ in range(args.reps))
         for name in ("penrrr", "statsmodels.api")
     }
     table("Import, in seconds", [best])
@@ -50,12 +51,12 @@ def imports(repeats: int, targets: Targets) -> None:
     targets.add("import: penrrr / statsmodels.api", ratio, "≤", 1)
 
 
-def compiling(repeats: int, targets: Targets) -> None:
+def compiling(args: Namespace, targets: Targets) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        cold, *later = (run(TWO_FITS, 2, NUMBA_CACHE_DIR=cache) for _ in range(1 + repeats))
+        cold, *later = (run(TWO_FITS, 2, NUMBA_CACHE_DIR=cache) for _ in range(1 + args.reps))
     rows = []
     for name, ((first, second), lines), bound, notices in [
-        ("empty cache", cold, 15, 1),
+        ("empty cache", cold, 11, 1),
         ("filled cache", min(later), 1, 0),
     ]:
         rows.append(
@@ -63,18 +64,14 @@ def compiling(repeats: int, targets: Targets) -> None:
         )
         targets.add(f"{name}: the first fit's extra seconds", first - second, "≤", bound)
         targets.add(f"{name}: lines of notice", len(lines), "=", notices)
-    table("Fits in a new process, in seconds", rows)
+    table("The call with no options in a new process, in seconds", rows)
 
 
 def main() -> None:
     parts = {"import": imports, "compile": compiling}
     cli = parser(__doc__, parts=parts)
-    cli.add_argument("--repeats", type=int, default=5, help="the best of this many counts")
-    args = cli.parse_args()
-    targets = Targets()
-    for name in args.parts:
-        parts[name](args.repeats, targets)
-    targets.show()
+    cli.add_argument("--reps", type=int, default=2, help="the best of so many counts")
+    run_parts(cli, parts)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,11 @@ RANK = 3
 
 
 def fit(frame: pd.DataFrame, q: int, **options: Any) -> Any:
+    """The paper's estimator, with SCAD unless another penalty is named."""
+    return default_fit(frame, q, **({"penalty": "scad", "standardize_y": False, "cv": 5} | options))
+
+
+def default_fit(frame: pd.DataFrame, q: int, **options: Any) -> Any:
     return penrrr.fit(formula(q), data=frame, n_jobs=1, progress=False, **options)
 
 
