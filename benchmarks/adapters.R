@@ -58,21 +58,21 @@ adapters <- list(
     }))
   },
   # Neither sofar nor r4 has intercepts, so their problems have a mean of zero.
-  # The adaptive group lasso on both sides drops whole predictors and whole responses.
-  sofar = function(d, screening = FALSE) {
+  # The adaptive group lasso on both sides drops whole predictors and whole responses. Its own
+  # screening comes first: without that it is slower on wide data.
+  sofar = function(d) {
     set.seed(1)
     fit <- sofar(
-      d$Y, d$X, nrank = rank, ic.type = "GIC", screening = screening,
+      d$Y, d$X, nrank = rank, ic.type = "GIC", screening = TRUE,
       control = list(methodA = "adglasso", methodB = "adglasso")
     )
     function() cbind(0, fit$V %*% (fit$D * t(fit$U)))
   },
-  sofar_screened = function(d) adapters$sofar(d, screening = TRUE),
-  # It reads the highest rank from modstr, and ignores its own argument of that name.
+  # It fits every rank whatever its maxrank says. The answer is PIC's choice at the rank given.
   r4 = function(d) {
     set.seed(1)
-    fit <- r4(d$Y, d$X, method = "entrywise", ic.type = "PIC", modstr = list(maxrank = rank))
-    function() cbind(0, t(fit$coef))
+    fit <- r4(d$Y, d$X, method = "entrywise", ic.type = "PIC")
+    function() cbind(0, t(fit$coef.path[rank, 3, , ]))
   }
 )
 

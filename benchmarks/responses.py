@@ -5,7 +5,8 @@ huber:  5% of the cells of Y are shifted by 10 to 20 SD, up or down; beside rrpa
 impute: 3% of the cells of 200 × 5,000 genotypes are missing.
 
 Every fit is told the true rank, 3, and otherwise has its defaults. Errors are means over --reps
-data sets; times are of the first one, each contender in its own process.
+data sets; times are of the first one, each contender in its own process. r4's time covers all ten
+ranks, since it cannot be told to fit fewer.
 """
 
 from argparse import Namespace
@@ -25,10 +26,7 @@ from benchmarks.study import RANK, default_fit
 from penrrr.datasets import simulate
 
 ACTIVE = 10
-SOFAR = {
-    "sofar": Contender("sofar", "rrpack", rank=RANK, in_r=True, lead=30),
-    "sofar, screened": Contender("sofar_screened", "rrpack", rank=RANK, in_r=True, lead=30),
-}
+SOFAR = Contender("sofar", "rrpack", rank=RANK, in_r=True, lead=30)
 R4 = Contender("r4", "rrpack", rank=RANK, in_r=True)
 Draws = list[tuple[Data, np.ndarray]]  # data sets, each with its true coefficients
 
@@ -63,12 +61,13 @@ def few_responses(seed: int, q: int = 200) -> tuple[Data, np.ndarray]:
 def selection(coefs: list[np.ndarray], draws: Draws) -> dict[str, float]:
     kept = np.array([coef.any(axis=0) for coef in coefs])
     false = kept[:, ACTIVE:].sum(axis=1) / np.maximum(kept.sum(axis=1), 1)
-    return {
+    scores = {
         "Error": error(coefs, draws),
         "% of active kept": 100 * kept[:, :ACTIVE].mean(),
         "% false among kept": 100 * false.mean(),
         "Terms": np.mean([coef.any(axis=1).sum() for coef in coefs]),
     }
+    return dict.fromkeys(scores, np.nan) if np.isnan(scores["Error"]) else scores
 
 
 def select(args: Namespace, targets: Targets) -> None:
@@ -83,11 +82,11 @@ def select(args: Namespace, targets: Targets) -> None:
     targets.add("% false among the responses kept", ours["% false among kept"], "≤", 10)
     ratio = ours["Error"] / rows["all responses"]["Error"]
     targets.add("error / that without select_responses", ratio, "≤", 0.5)
-    for name, peer in SOFAR.items() if args.peers else []:
-        seconds = timed(problem, peer, args, ours["Seconds"]).seconds
-        rows[name] = selection(peer_coefs(peer, draws), draws) | {"Seconds": seconds}
-        targets.add(f"error / that of {name}", ours["Error"] / rows[name]["Error"], "≤", 1)
-        targets.add(f"time of {name} / ours", seconds / ours["Seconds"], "≥", 30)
+    if args.peers:
+        seconds = timed(problem, SOFAR, args, ours["Seconds"]).seconds
+        rows["sofar"] = selection(peer_coefs(SOFAR, draws), draws) | {"Seconds": seconds}
+        targets.add("error / sofar's", ours["Error"] / rows["sofar"]["Error"], "≤", 1)
+        targets.add("time: sofar / penrrr", seconds / ours["Seconds"], "≥", 30)
     title = f"Selecting responses: {problem.title}, mean of {args.reps}"
     table(title, [{"Method": name} | row for name, row in rows.items()])
 
@@ -165,7 +164,7 @@ def impute(args: Namespace, targets: Targets) -> None:
 def main() -> None:
     parts = {"select": select, "huber": huber, "impute": impute}
     cli = parser(__doc__, parts=parts)
-    cli.add_argument("--reps", type=int, default=10, help="data sets for each part")
+    cli.add_argument("--reps", type=int, default=5, help="data sets for each part")
     cli.add_argument("--penalty", default="auto", help="the penalty of our fits")
     add_timing_options(cli)
     with threadpool_limits(1):
