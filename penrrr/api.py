@@ -77,8 +77,9 @@ def fit(
         group share a fold.
     standardize, standardize_y : bool
         Whether X and Y are scaled inside the fit. Results are in the original units.
-    missing : {"drop", "raise", "observed"}
-        "observed" keeps the rows that lack only some responses.
+    missing : {"drop", "raise", "observed", "impute"}
+        "observed" keeps the rows that lack only some responses. "impute" does too, and gives a
+        missing predictor its training mean or commonest level, at `predict` as well.
     eval_env : mapping or int, optional
         Where the formula's names are looked up; by default, in the caller's scope.
     seed : int

@@ -1,6 +1,8 @@
 """The two ways in: a formula with its data, or Y and X."""
 
-from collections.abc import Iterable
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import chain, filterfalse
 from typing import Any
@@ -9,16 +11,30 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, warn
-from penrrr.formula.design import offset_table
+from penrrr.formula.binding import python_tree
+from penrrr.formula.containers import (
+    Labelled,
+    as_frame,
+    as_table,
+    cell_table,
+    is_lazy,
+    is_lazy_frame,
+    native,
+    row_labels,
+)
 from penrrr.formula.factor import Factor
-from penrrr.formula.lazy import LazySample, array_sources, frame_sources, is_lazy
+from penrrr.formula.lazy import LazySample, array_sources, empty_columns
 from penrrr.formula.parse import Reader, Term, key, split, unquote
 from penrrr.formula.plan import Plan
-from penrrr.formula.rows import Source, review
+from penrrr.formula.rows import Selection, Source, refuse_missing, review
 from penrrr.formula.sample import Sample
 from penrrr.formula.scope import capture
-from penrrr.formula.table import SparseTable, Table, as_frame, as_table
+from penrrr.formula.table import SparseTable, Table
 from penrrr.formula.terms import Terms
+from penrrr.formula.vocabulary import columns_in
+from penrrr.text import listing
+
+_PER_CELL = ("offset", "trials")
 
 
 def from_formula(
@@ -29,6 +45,7 @@ def from_formula(
     covariates: Any = None,
     weights: Any = None,
     offset: Any = None,
+    trials: Any = None,
     groups: Any = None,
     missing: str = "drop",
     kinds: Any = "real",
@@ -43,8 +60,9 @@ def from_formula(
     env : optional
         Where other names are looked up; see `capture`.
     covariates : str or list of str, optional
-    weights, offset, groups : column name or values, optional
-    missing : {"drop", "raise", "observed"}
+    weights, groups : column name or values, optional
+    offset, trials : column names, expressions, a number, or n or n × q values, optional
+    missing : {"drop", "raise", "observed", "impute"}
     kinds : str or mapping from response to str
         "real", "count", "binary", "positive", "nonnegative" or "classes".
     reserved : iterable of str
@@ -57,46 +75,96 @@ def from_formula(
     >>> list(design.responses), design.terms
     (['Y1', 'Y2', 'Y3'], ['fat g'])
     """
-    left, right = split(formula)
-    lazy = is_lazy(data)
+    sides, scope = split(formula), capture(env, 1).namespace
+    per_row = {"weights": weights, "offset": offset, "trials": trials, "groups": groups}
+    data = native(data, "data", annotated=True)
+    lazy = is_lazy_frame(data)
     frame = as_frame(data._meta if lazy else data, "data")
     if frame is None:
         raise InputError(
             f"data must be a DataFrame or a dict of columns, not {type(data).__name__}. For "
             "arrays, use PenalizedRRR(Y, X)."
         )
-    if lazy and not all(_is_names(v) for v in (weights, offset, groups) if v is not None):
+    if lazy and not all(v is None or np.isscalar(v) or _is_names(v) for v in per_row.values()):
         raise InputError("With a Dask frame, give weights, offset and groups as column names.")
     if covariates is not None and not _is_names(covariates):
         raise InputError("With a formula, covariates must be terms, such as 'age + C(site)'.")
-    reader = Reader(Table(frame), capture(env, 1), not lazy)
-    lists, taken = _side_terms(reader, covariates, weights, offset, groups, reserved)
-    responses, _ = reader.side(left, taken)
-    if reader.dot is None:
-        y = _terms(reader, responses)
-        predictors, intercept = reader.side(right, taken.union(y.reads))
-        x = _terms(reader, predictors)
-    else:
-        predictors, intercept = reader.side(right, taken)
-        if reader.dot is not None:
+    reserved = list(reserved)
+    make: Callable[[Table], Source] = partial(_frame_source, **per_row)
+    table = Table(frame)
+
+    def read(empty: set[str]) -> tuple[Plan, Source, set[str], list[str]]:
+        """The plan and its rows; the columns that are used, and those that only `.` picked up."""
+        left, right = Reader(table, scope, not lazy, True), Reader(table, scope, not lazy)
+        lists, taken = _side_terms(right, covariates, per_row, reserved)
+        lists, intercept = _read_sides(sides, left, right, lists, taken, empty)
+        source = make(right.table)
+        whole = [each for each in left.frames if set(each.names) >= set(lists["y"].labels)]
+        source.tables["y"] = whole[0] if whole else left.table
+        fields = {"formula": formula, "intercept": intercept, "unnamed": False, "labels": None}
+        plan = _plan(lists, source, missing, kinds, empty, fields | {"given": []})
+        picked = filterfalse((left.named | right.named).__contains__, left.dot or right.dot or [])
+        return plan, source, taken.union(lists["x"].reads, lists["y"].reads), list(picked)
+
+    plan, source, used, picked = read(set())
+    if lazy:
+        # To look at every column would cost a pass. These are what a trailing separator leaves.
+        unnamed = [name for name in picked if name.startswith("Unnamed: ") or not name.strip()]
+        plan = read(empty)[0] if (empty := empty_columns(data, unnamed)) else plan
+        return LazySample(plan, groups is not None, data, make)
+    found = _select(plan, source)
+    if empty := set(picked).intersection(found.empty()):
+        del found
+        plan, source, used, picked = read(empty)
+        found = _select(plan, source)
+    _warn_of_ids(table, picked, plan.lists)
+    return _sample(plan, found, frame, used)
+
+
+def _read_sides(
+    sides: tuple[str, str],
+    left: Reader,
+    right: Reader,
+    lists: dict[str, Terms],
+    taken: set[str],
+    empty: set[str],
+) -> tuple[dict[str, Terms], bool]:
+    """All the lists of terms, and whether there is an intercept."""
+    y = _terms(left, left.side(sides[0], taken)[0])
+    predictors, intercept = right.side(
+        sides[1], (taken | empty).union(y.reads * (left.dot is None))
+    )
+    if left.dot is not None:
+        if right.dot is not None:
             raise InputError("A formula can have `.` on one side only. Name the responses.")
-        x = _terms(reader, predictors)
-        y = _terms(reader, reader.side(left, taken | reader.named)[0])
+        cells = [lists[part] for part in _PER_CELL if part in lists]
+        others = right.named | empty | set(lists["u"].reads)
+        summed = {name for terms in cells for name in _summed(terms)}
+        responses = left.side(sides[0], (taken - summed) | others)[0]
+        if not responses:  # the offset is some other function of them all
+            read = {name for terms in cells for name in terms.reads if name not in terms.plain}
+            responses = left.side(sides[0], (taken - read) | others)[0]
+        y = _terms(left, responses)
+    x = _terms(right, predictors)
     _check_sides(y, x, lists["u"])
     for name in sorted(set(y.reads).intersection(x.reads + lists["u"].reads)):
         raise InputError(
             f"{name!r} is a response, and also among the predictors or covariates. Remove it from "
             "one side."
         )
-    lists, table = {"y": y, "x": x} | lists, reader.table
-    make = partial(_frame_source, weights=weights, offset=offset, groups=groups)
-    fields = {"formula": formula, "intercept": intercept, "unnamed": False, "given": []}
-    source = make(table)
-    plan = _plan(lists, source, missing, kinds, fields)
-    if lazy:
-        return LazySample(plan, frame_sources(data, make), frame.index, groups is not None)
-    _warn_of_ids(table, filterfalse(reader.named.__contains__, reader.dot or []), lists)
-    return _sample(plan, source, frame)
+    return {"y": y, "x": x} | lists, intercept
+
+
+def _summed(terms: Terms) -> set[str]:
+    """The columns that an offset adds up inside a function, as the log of a row's total does."""
+    names: set[str] = set()
+    for expression in filter(None, (factor.expression for factor in terms.factors.values())):
+        calls = [n for n in ast.walk(python_tree(expression.code)) if isinstance(n, ast.Call)]
+        for node in chain.from_iterable(map(ast.walk, calls)):
+            parts = [e for e in ast.walk(node) if isinstance(e, ast.operator | ast.Call)]
+            if parts and all(isinstance(e, ast.Add) for e in parts) and columns_in(node)[1:]:
+                names.update(expression.columns[k] for k in columns_in(node))
+    return names
 
 
 def from_arrays(
@@ -106,6 +174,7 @@ def from_arrays(
     covariates: Any = None,
     weights: Any = None,
     offset: Any = None,
+    trials: Any = None,
     groups: Any = None,
     missing: str = "drop",
     kinds: Any = "real",
@@ -120,49 +189,75 @@ def from_arrays(
     >>> from_arrays([1.0, 2.0], [[1, 0], [0, 3]]).design.terms
     ['X1', 'X2']
     """
-    values = {"Y": Y, "X": X, "covariates": covariates}
-    values |= {"weights": weights, "offset": offset, "groups": groups}
+    per_row = {"weights": weights, "offset": offset, "trials": trials, "groups": groups}
+    values = {"Y": Y, "X": X, "covariates": covariates} | per_row
+    values = {name: native(each, name) for name, each in values.items()}
+    unnamed = not (hasattr(X, "columns") or isinstance(values["X"], Labelled | Table | dict))
     lazy = any(map(is_lazy, values.values()))
     if lazy:
         sources, values = array_sources(values, _array_source)
     source = _array_source(**values)
     table, own = source.tables["x"], covariates is not None and not _is_names(covariates)
-    reader = Reader(table, capture({}, 0), not lazy)
-    lists, taken = _side_terms(
-        reader, None if own else covariates, weights, offset, groups, reserved
-    )
-    if own:
-        lists["u"] = _all_columns(source.tables["u"], set())
-    y, x = _all_columns(source.tables["y"], set()), _all_columns(table, taken)
-    _check_sides(y, x, lists["u"])
-    for name in y.reads if table.n else ():
-        shared = name in table.where and name not in taken
-        if shared and table.column(name).equals(source.tables["y"].column(name)):
-            raise InputError(f"{name!r} is a response, and also a column of X. Remove it from X.")
-    unnamed = not (hasattr(X, "columns") or isinstance(X, pd.Series | dict))
-    fields = {"formula": None, "intercept": True, "unnamed": unnamed}
-    lists = {"y": y, "x": x} | lists
-    plan = _plan(lists, source, missing, kinds, fields | {"given": ["covariates"] * own})
+
+    def read(empty: set[str]) -> tuple[Plan, set[str]]:
+        reader = Reader(table, {}, not lazy)
+        lists, taken = _side_terms(reader, None if own else covariates, per_row, reserved)
+        if own:
+            lists["u"] = _all_columns(source.tables["u"], set())
+        y, x = _all_columns(source.tables["y"], set()), _all_columns(table, taken | empty)
+        _check_sides(y, x, lists["u"])
+        for name in y.reads if table.n else ():
+            shared = name in table.where and name not in taken
+            if shared and table.column(name).equals(source.tables["y"].column(name)):
+                raise InputError(
+                    f"{name!r} is a response, and also a column of X. Remove it from X."
+                )
+        labels = None if table.labels.inferred_type == "string" else table.labelled(x.labels)
+        fields = {"formula": None, "intercept": True, "unnamed": unnamed, "labels": labels}
+        fields["given"] = ["covariates"] * own
+        plan = _plan({"y": y, "x": x} | lists, source, missing, kinds, empty, fields)
+        return plan, taken.union(x.reads)
+
+    plan, used = read(set())
     if lazy:
-        return LazySample(plan, sources, None, groups is not None)
+        return LazySample(plan, groups is not None, sources)
+    found = _select(plan, source)
     if unnamed or isinstance(table, SparseTable):
-        return _sample(plan, source, None)
-    _warn_of_ids(table, x.plain, lists)
-    return _sample(plan, source, table.frame)
+        return _sample(plan, found, None, used)
+    if empty := set(found.empty()).intersection(plan.lists["x"].reads):
+        del found
+        plan, used = read(empty)
+        found = _select(plan, source)
+    _warn_of_ids(table, plan.lists["x"].plain, plan.lists)
+    return _sample(plan, found, table.frame, used)
 
 
-def _plan(lists: dict[str, Terms], source: Source, missing: str, kinds: Any, fields: dict) -> Plan:
-    if "offset" in source.tables and "offset" not in lists:
-        lists["offset"] = Terms(list(zip(source.tables["offset"].names)))
-        fields["given"].append("offset")
-    return Plan(lists, source.tables["y"], missing, kinds, **fields)
+def _plan(
+    lists: dict[str, Terms], source: Source, missing: str, kinds: Any, empty: set[str], fields: dict
+) -> Plan:
+    for part in _PER_CELL:
+        if part in source.tables and part not in lists:
+            lists[part] = Terms(list(zip(source.tables[part].names)))
+            fields["given"].append(part)
+    notes = [f"Left out, for having no value: {listing(sorted(empty))}."] if empty else []
+    return Plan(lists, source.tables["y"], missing, kinds, notes, **fields)
 
 
-def _sample(plan: Plan, source: Source, frame: pd.DataFrame | None) -> Sample:
-    found = plan.select(source)
-    review(found)
-    plan.learn(lambda: [found])
-    return plan.assemble(found, None if frame is None else frame.copy(deep=False))
+def _select(plan: Plan, source: Source) -> Selection:
+    plan.survey(source.tables)
+    return plan.select(source)
+
+
+def _sample(plan: Plan, found: Selection, frame: pd.DataFrame | None, used: set[str]) -> Sample:
+    if plan.missing == "raise":
+        refuse_missing(found)
+    review(found.holes, len(found.keep), int(found.keep.sum()), len(found.dropped))
+    plan.learn(lambda: [found], True)
+    sample = plan.assemble(found)
+    plan.screen(sample).report()
+    if frame is None:
+        return sample
+    return replace(sample, frame=frame.copy(deep=False), wanted=frozenset(used))
 
 
 def _is_names(option: Any) -> bool:
@@ -171,17 +266,20 @@ def _is_names(option: Any) -> bool:
 
 
 def _side_terms(
-    reader: Reader, covariates: Any, weights: Any, offset: Any, groups: Any, reserved: Iterable
+    reader: Reader, covariates: Any, per_row: dict[str, Any], reserved: Iterable
 ) -> tuple[dict[str, Terms], set[str]]:
-    """The covariates and a named offset, and the columns that `.` must skip."""
-    taken = {str(name) for name in reserved}
-    taken |= {str(name) for name in (weights, groups) if isinstance(name, str | int)}
+    """The covariates, a named offset and named trials; and the columns that `.` must skip."""
+    named = [
+        per_row[name] for name in ("weights", "groups") if isinstance(per_row[name], str | int)
+    ]
+    taken = set(map(str, [*reserved, *named]))
     lists = {}
-    if offset is not None and _is_names(offset):
-        texts = [offset] if isinstance(offset, str) else offset
-        labels = [reader.factor(t if t in reader.table.where else unquote(t)) for t in texts]
-        lists["offset"] = _terms(reader, list(zip(labels)))
-        taken.update(lists["offset"].reads)
+    for part in _PER_CELL:
+        if per_row[part] is not None and _is_names(per_row[part]):
+            texts = [per_row[part]] if isinstance(per_row[part], str) else per_row[part]
+            labels = [reader.factor(t if t in reader.table.where else unquote(t)) for t in texts]
+            lists[part] = _terms(reader, list(zip(labels)))
+            taken.update(lists[part].reads)
     terms: list[Term] = []
     if covariates is not None and len(covariates):
         texts = [covariates] if isinstance(covariates, str) else covariates
@@ -207,7 +305,7 @@ def _terms(reader: Reader, terms: list[Term]) -> Terms:
 def _all_columns(table: Table, taken: set[str]) -> Terms:
     names = [name for name in table.names if name not in taken]
     table.positions(list(table.repeated))
-    return _terms(Reader(table, capture({}, 0), True), list(zip(names)))
+    return _terms(Reader(table, {}, True), list(zip(names)))
 
 
 def _check_sides(y: Terms, x: Terms, u: Terms) -> None:
@@ -221,7 +319,7 @@ def _check_sides(y: Terms, x: Terms, u: Terms) -> None:
         )
 
 
-def _frame_source(table: Table, weights: Any, offset: Any, groups: Any) -> Source:
+def _frame_source(table: Table, weights: Any, groups: Any, **per_cell: Any) -> Source:
     def column(values: Any, option: str) -> tuple[Table, str]:
         if isinstance(values, str | int):
             return table, str(values)
@@ -231,8 +329,11 @@ def _frame_source(table: Table, weights: Any, offset: Any, groups: Any) -> Sourc
         return own, own.names[0]
 
     source = Source(dict.fromkeys("yxu", table))
-    if offset is not None:
-        source.tables["offset"] = table if _is_names(offset) else offset_table(offset, table.index)
+    for part, values in per_cell.items():
+        if values is not None:
+            source.tables[part] = (
+                table if _is_names(values) else cell_table(values, part, table.index)
+            )
     if weights is not None:
         holder, name = column(weights, "weights")
         source.weights = holder.vector(name)
@@ -246,8 +347,7 @@ def _array_source(
     Y: Any, X: Any, covariates: Any, index: pd.Index | None = None, **per_row: Any
 ) -> Source:
     for values in (X, Y, covariates, *per_row.values()):
-        if index is None and isinstance(values, pd.DataFrame | pd.Series):
-            index = values.index
+        index = row_labels(values) if index is None else index
     x_shape, y_shape = getattr(X, "shape", ()), getattr(Y, "shape", ())
     if x_shape and y_shape and x_shape[0] != y_shape[0]:
         raise InputError(f"Y has {y_shape[0]:,} rows, but X has {x_shape[0]:,}.")

@@ -1,20 +1,28 @@
 """Signs that a column is not what it seems, and the limits on a design's size."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from penrrr.errors import InputError
+from penrrr.errors import InputError, warn
 
 MAX_COLUMNS = 1_000_000  # that a formula adds to the data's own
 MAX_CELLS = 2**30  # in those columns: 8 GiB
 MAX_LEVELS = 5_000
 
 _NUMBER = re.compile(r"\s*[<>$€£(]?\s*[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[-%)]?\s*")
-_DATE = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d{{4}}-(0[1-9]|1[0-2])|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{2,4}})([ T].*)?",
+    re.IGNORECASE,
+)
+_GENOTYPE = re.compile(r"(([a-z])[/|]?\2[ /]?)+")  # as AA, Aa and aa are, in lower case
 _BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "nd"}
 
 
@@ -55,15 +63,45 @@ def refuse_numbers_as_text(name: str, values: Iterable[Any]) -> None:
         )
 
 
-def refuse_padded(name: str, levels: list[Any]) -> None:
-    """Raise if stray spaces have split one level in two."""
-    first: dict[str, str] = {}
-    for level in levels:
-        if isinstance(level, str) and (other := first.setdefault(level.strip(), level)) != level:
+def is_labelled_scale(levels: list[Any]) -> bool:
+    """Whether categories are many numbers and some text, as a survey's ages and "refused" are."""
+    numbers = sum(bool(_NUMBER.fullmatch(str(level))) for level in levels)
+    return 5 < numbers < len(levels)
+
+
+def check_spellings(name: str, levels: list[Any], counts: Counter) -> None:
+    """Raise if levels that look alike have split one in two. Warn if a slip may have."""
+    alike: dict[str, str] = {}
+    similar: dict[str, str] = {}
+    texts = [level for level in levels if isinstance(level, str)]
+    for level in sorted(texts, key=lambda level: -counts[level]):
+        visible = (
+            c for c in unicodedata.normalize("NFKC", level) if unicodedata.category(c) != "Cf"
+        )
+        shown = " ".join("".join(visible).split())
+        if (other := alike.setdefault(shown, level)) != level:
+            first, second = sorted([other, level])
+            if first.strip() == second.strip():
+                cause, remedy = "spaces", "Trim the column with .str.strip()"
+            else:
+                cause = f"spaces or Unicode form ({first!a}, {second!a})"
+                remedy = "Tidy the column with .str.normalize('NFKC') and .str.replace()"
             raise InputError(
-                f"{name!r} has the levels {other!r} and {level!r}, which differ only in spaces. "
-                "Trim the column with .str.strip(), or rename one of them."
+                f"{name!r} has the levels {first!r} and {second!r}, which differ only in {cause}. "
+                f"{remedy}, or rename one of them."
             )
+        word = re.sub(r"(?<=[^\W\d])[-_ ](?=[^\W\d])", "", shown.casefold().strip(".,;:!'\" "))
+        other = similar.setdefault(word, level)
+        if word and 0 < 3 * counts[level] <= counts[other] and not _GENOTYPE.fullmatch(word):
+            warn(
+                f"{name!r} has the level {level!r} in {counts[level]:,} rows, beside {other!r} in "
+                f"{counts[other]:,}. If they are the same, merge them with .replace()."
+            )
+
+
+def names_rows(count: int, rows: int) -> bool:
+    """Whether so many different values are nearly one for each row."""
+    return rows > 4 and count > 0.9 * rows
 
 
 def refuse_date(name: str) -> NoReturn:
@@ -77,7 +115,7 @@ def refuse_identifier(name: str, levels: list[Any], rows: int) -> None:
     """Raise if a text column that `.` picked up is a date or names the rows."""
     if _mostly(_DATE, levels):
         refuse_date(name)
-    if rows > 4 and len(levels) > 0.9 * rows:
+    if names_rows(len(levels), rows):
         raise InputError(
             f"Column {name!r} looks like an id: it has {len(levels):,} different values in "
             f"{rows:,} rows. Write `- {name}` in the formula to leave it out, or make it the index."
@@ -95,6 +133,15 @@ def check_size(rows: int, columns: int) -> None:
         )
 
 
+def check_spline(rows: int, columns: float) -> None:
+    if columns > MAX_LEVELS:
+        raise InputError(
+            f"it asks for {columns:,} columns, and the limit for a spline is {MAX_LEVELS:,}. Use a "
+            "smaller df or fewer knots."
+        )
+    check_size(rows, int(columns))
+
+
 def check_range(name: str, kind: str, values: np.ndarray, index: pd.Index) -> None:
     """Raise if a response has a value that its family cannot take. NaN passes."""
     need, outside = {
@@ -106,7 +153,27 @@ def check_range(name: str, kind: str, values: np.ndarray, index: pd.Index) -> No
     if len(rows := np.flatnonzero(outside(values))):
         value = values[rows[0]]
         fault = "negative " if value < 0 else "fractional " if kind == "count" else ""
+        remedy = "Correct the data or choose another family."
+        if kind == "binary" and value > 1:
+            remedy = (
+                "For counts of successes, R's cbind(successes, failures), name the successes alone "
+                "and give their totals as trials=."
+            )
         raise InputError(
             f"The family of response {name!r} needs {need}, but row {row_label(index, rows[0])} "
-            f"has the {fault}value {value:.15g}. Correct the data or choose another family."
+            f"has the {fault}value {value:.15g}. {remedy}"
         )
+
+
+def check_trials(name: str, counts: np.ndarray, trials: np.ndarray, index: pd.Index) -> None:
+    """Raise unless a binomial response holds whole counts out of whole trials. NaN passes."""
+    for outside, fault in (
+        ((trials < 0) | (trials % 1 > 0), "The trials must be whole numbers from 0"),
+        (counts % 1 > 0, "With trials=, a response holds whole counts and not proportions"),
+        ((counts < 0) | (counts > trials), "A count must lie between 0 and its trials"),
+    ):
+        for row in np.flatnonzero(outside)[:1]:
+            raise InputError(
+                f"{fault}, but in row {row_label(index, row)} {name!r} is {counts[row]:.15g} out "
+                f"of {trials[row]:.15g}. Correct the data."
+            )

@@ -1,8 +1,8 @@
 """What a fit remembers of its formula, and the arrays for new rows."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,9 +11,26 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.formula.labels import decode, decode_labels, encode, encode_labels
-from penrrr.formula.scope import capture
-from penrrr.formula.table import Table, as_frame, as_matrix, as_table, by_label, matrix_table
+from penrrr.formula import checks
+from penrrr.formula.containers import (
+    as_frame,
+    as_matrix,
+    by_label,
+    cell_table,
+    matrix_table,
+    native,
+    row_labels,
+)
+from penrrr.formula.labels import (
+    decode,
+    decode_labels,
+    decode_sparse,
+    encode,
+    encode_labels,
+    encode_sparse,
+)
+from penrrr.formula.reach import ALL, ROW
+from penrrr.formula.table import Table
 from penrrr.formula.terms import Terms
 
 
@@ -43,21 +60,29 @@ class Design:
     formula: str | None
     intercept: bool
     responses: pd.Index
-    response_name: str | None
-    levels: dict[str, tuple[Any, Any]]
+    response_name: Any  # of a multinomial response, whose classes are the `responses`
+    levels: dict[str, tuple[Any, Any]]  # of binary responses, by their names as text
+    dtypes: dict[str, pd.Index]  # likewise, an empty index of the labels' own dtype
     x: Terms
     u: Terms
     offset: Terms | None
-    given: list[str]  # of "covariates" and "offset": those that came as values
+    given: list[str]  # of "covariates", "offset" and "trials": those that came as values
     unnamed: bool  # X was an array
+    labels: pd.Index | None  # of the terms, where they are X's columns and not named by text
+    moved: Any  # see `to_original`
 
-    @property
-    def terms(self) -> list[str]:
-        return self.x.labels
+    @cached_property
+    def terms(self) -> list[Any]:
+        return self.x.labels if self.labels is None else self.labels.tolist()
 
     @cached_property
     def columns(self) -> pd.Index:
-        return pd.Index(self.x.names())
+        if self.labels is None:
+            return pd.Index(self.x.names())
+        if self.x.simple:
+            return self.labels
+        given = dict(zip(self.x.labels, self.terms))
+        return pd.Index([given.get(name, name) for name in self.x.names()], tupleize_cols=False)
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -72,8 +97,8 @@ class Design:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        numbers = range(len(self.terms))
-        return dict(zip(map(_loose, self.terms), numbers)) | dict(zip(self.terms, numbers))
+        labels, numbers = self.x.labels, range(len(self.terms))
+        return dict(zip(map(_loose, labels), numbers)) | dict(zip(labels, numbers))
 
     def find_term(self, name: Any) -> int:
         """The number of the term that the user means by ``name``."""
@@ -87,6 +112,33 @@ class Design:
     def with_intercept(self, covariates: np.ndarray) -> np.ndarray:
         return np.hstack([np.ones((len(covariates), int(self.intercept))), covariates])
 
+    def to_original(self, params: np.ndarray) -> np.ndarray:
+        """Coefficients of a sample's U and X, stacked, as those of the columns that they name.
+
+        The two differ only where a variable far from zero was measured from a nearer origin.
+        """
+        return params if self.moved is None else params + self.moved @ params
+
+    def _needed(self, terms: Sequence[int] | np.ndarray) -> list[Terms]:
+        x = self.x.subset(np.asarray(terms, int).tolist())
+        return [x, self.u] + ([self.offset] if self.offset else [])
+
+    def only(self, terms: np.ndarray, rows: int) -> "Design":
+        """The design without all that predicting from these terms does not need."""
+        for factor in (f for each in self._needed(terms) for f in each.factors.values()):
+            held = factor.expression and factor.expression.row_value(rows)
+            if held or checks.names_rows(len(factor.levels or ()), rows):
+                raise InputError(
+                    f"remove_data=True cannot remove {repr(held) if held else 'the levels'}: "
+                    f"{factor.label} needs that to predict, and it has a value for each row. Make "
+                    "the term a numeric column of the data and fit again, or save with the data."
+                )
+        return replace(self, x=self.x.only(terms.tolist()))
+
+    def check_partitions(self, terms: Sequence[int] | np.ndarray) -> None:
+        for each in self._needed(terms):
+            refuse_reach(each, partitioned=True)
+
     def new_rows(
         self,
         new: Any,
@@ -96,9 +148,13 @@ class Design:
         linear: bool = True,
     ) -> NewRows:
         """The arrays for every row of ``new``; X has the columns of ``terms`` alone."""
+        new = native(new, "The new data", annotated=self.formula is not None)
+        offset, covariates = native(offset, "offset"), native(covariates, "covariates")
         table = _new_table(new, self.x.reads, self.unnamed, "The new data")
         rows = np.ones(table.n, bool)
         x = self.x.subset(np.asarray(terms, int).tolist())
+        refuse_reach(x)
+        refuse_reach(self.u)
         X = x.matrix(table, rows, {}, table.is_sparse(x.plain or table.names))
         other = table
         if covariates is not None:
@@ -127,23 +183,14 @@ class Design:
         if offset is None:
             if "offset" in self.given:
                 raise InputError("The model has an offset. Pass that of the new rows as offset=.")
-            return self.arrange_offset(self.offset.matrix(table, np.ones(table.n, bool), {}))
+            refuse_reach(self.offset)
+            values = self.offset.matrix(table, np.ones(table.n, bool), {})
+            return arrange(values, self.responses, "offset")
         if isinstance(offset, str):
             return table.floats([offset], copy=True)
-        source = offset_table(offset, _index_for(new, table, offset))
-        return self.arrange_offset(source.floats(source.names, copy=True), source.names)
-
-    def arrange_offset(self, values: np.ndarray, names: list[str] | None = None) -> np.ndarray:
-        """Check an offset's width. Columns named for the responses go in their order."""
-        q = len(self.responses)
-        if values.shape[1] not in (1, q):
-            raise InputError(
-                f"offset has {values.shape[1]} columns. It needs one, or one per response ({q})."
-            )
-        responses = list(map(str, self.responses))
-        if names and sorted(names) == sorted(responses):
-            return values[:, pd.Index(names).get_indexer(responses)]
-        return values
+        source = cell_table(offset, "offset", _index_for(new, table, offset))
+        values = source.floats(source.names, copy=True)
+        return arrange(values, self.responses, "offset", source.names)
 
     def to_state(self) -> dict[str, Any]:
         """The design as nested JSON scalars and numeric arrays."""
@@ -151,7 +198,10 @@ class Design:
             "formula": self.formula,
             "intercept": self.intercept,
             "responses": encode_labels(self.responses),
-            "response_name": self.response_name,
+            "response_name": encode(self.response_name),
+            "dtypes": encode(self.dtypes),
+            "labels": encode(self.labels),
+            "moved": None if self.moved is None else encode_sparse(self.moved),
             "levels": encode(self.levels),
             "predictors": self.x.to_state(),
             "covariates": self.u.to_state(),
@@ -161,34 +211,86 @@ class Design:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], env: Any = None) -> "Design":
+    def from_state(
+        cls, state: dict[str, Any], env: Mapping[str, Any], trusted: bool = False
+    ) -> "Design":
         """The inverse of `to_state`. The user's functions are looked up in ``env``."""
-        env = capture(env, 1)
-        return cls(
-            state["formula"],
-            state["intercept"],
+        x, u, offset = (
+            None if state[name] is None else Terms.from_state(state[name], env, trusted)
+            for name in ("predictors", "covariates", "offset")
+        )
+        if x is None or u is None:
+            raise ValueError("it has no terms")
+        formula = state["formula"]
+        for label in (k for k, factor in x.factors.items() if factor.expression and not trusted):
+            if _bare(label) not in _bare(formula or ""):
+                raise ValueError(f"its formula does not show the term {label}")
+        columns = int(x.widths().sum() + u.widths().sum()) + bool(state["intercept"])
+        checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
+        moved = state["moved"]
+        if moved is not None:
+            moved = decode_sparse(moved, (columns, columns), sparse.csr_array)
+        design = cls(
+            formula,
+            bool(state["intercept"]),
             decode_labels(state["responses"]),
-            state["response_name"],
-            decode(state["levels"]),
-            Terms.from_state(state["predictors"], env),
-            Terms.from_state(state["covariates"], env),
-            state["offset"] and Terms.from_state(state["offset"], env),
+            decode(state["response_name"]),
+            {name: (no, yes) for name, (no, yes) in decode(state["levels"]).items()},
+            {name: index[:0] for name, index in decode(state["dtypes"]).items()},
+            x,
+            u,
+            offset,
             state["given"],
             state["unnamed"],
+            decode(state["labels"]),
+            moved,
         )
+        if list(map(str, design.terms)) != x.labels:
+            raise ValueError("the terms and their labels differ")
+        return design
 
 
-def offset_table(offset: Any, index: pd.Index) -> Table:
-    if isinstance(offset, int | float | np.number):
-        offset = np.full(len(index), offset)
-    return as_table(offset, "offset", "offset", index)
+def refuse_reach(terms: Terms, partitioned: bool = False) -> None:
+    """Raise for an expression that would mean something else on new rows, or on a partition."""
+    for label, factor in terms.factors.items():
+        reach = factor.expression.reach if factor.expression else ROW
+        if partitioned and reach != ROW:
+            raise InputError(
+                f"{label} depends on other rows than its own, and those may lie in another Dask "
+                "partition. Compute it as a column first, or call .compute()."
+            )
+        if reach == ALL:
+            raise InputError(
+                f"{label} depends on all the rows that it is given, as a rank does, so on new rows "
+                "it would not mean what it did in the fit. Compute it as a column of the data and "
+                "fit again. For the training rows, call this with no data."
+            )
+
+
+def arrange(
+    values: np.ndarray, responses: pd.Index, option: str, names: list[str] | None = None
+) -> np.ndarray:
+    """Check the width of an offset or the trials. Columns named for the responses go in order."""
+    if values.shape[1] not in (1, len(responses)):
+        raise InputError(
+            f"{option} has {values.shape[1]} columns. It needs one, or one per response "
+            f"({len(responses)})."
+        )
+    wanted = list(map(str, responses))
+    if names and sorted(names) == sorted(wanted):
+        return values[:, pd.Index(names).get_indexer(wanted)]
+    return values
 
 
 def _index_for(new: Any, table: Table, values: Any) -> pd.Index:
     """The labels by which to match ``values``: their own, if the new rows have none."""
-    labelled = pd.DataFrame | pd.Series
-    own = isinstance(values, labelled) and not isinstance(new, labelled) and len(values) == table.n
+    own = row_labels(values) is not None and row_labels(new) is None and len(values) == table.n
     return values.index if own else table.index
+
+
+def _bare(text: str) -> str:
+    """Text without its spacing and quoting."""
+    return re.sub(r"""\bQ(?=\s*\()|[\s`'"()\\]""", "", text)
 
 
 def _loose(label: str) -> str:
@@ -199,6 +301,8 @@ def _loose(label: str) -> str:
 
 def _new_table(new: Any, names: list[str], unnamed: bool, option: str) -> Table:
     """New rows under the training names. Arrays are read by position."""
+    if isinstance(new, Table):
+        return new
     if isinstance(new, pd.Series):
         is_row = not set(names).isdisjoint(map(str, new.index)) or len(names) > 1
         new = new.to_frame().T.infer_objects() if is_row else new.to_frame(names[0])

@@ -1,217 +1,396 @@
-"""A Python expression in a formula, run by patsy, with what it learnt from the training rows."""
+"""A Python expression in a formula, with what it learnt from the training rows.
+
+It is computed in one order. First come the parts that look beyond their row, on the whole frame:
+a number such as ``a.mean()`` becomes a constant, and a lag becomes one more input. Then rows are
+dropped. Then the stateful transforms learn from the rows that remain.
+"""
 
 import ast
-import builtins
-import copy
 import importlib
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy.builtins
-from patsy import EvalEnvironment, EvalFactor, PatsyError, stateful_transform
-from patsy.state import Standardize
-from patsy.tokens import normalize_token_spacing
 
-from penrrr.errors import InputError, suggest
+from penrrr.errors import InputError
+from penrrr.formula import checks, internals
+from penrrr.formula.binding import (
+    Binder,
+    is_summary,
+    label_of,
+    python_tree,
+    run,
+    shows,
+)
 from penrrr.formula.labels import decode, encode
+from penrrr.formula.reach import ALL, NEIGHBOURS, ROW, find_reach
 from penrrr.formula.table import Table
+from penrrr.formula.vocabulary import (
+    LAGS,
+    MODULES,
+    NUMBERINGS,
+    Declared,
+    columns_in,
+    forbidden,
+    meaning,
+    names_in,
+    row_operands,
+)
 
-
-class _Standardize(Standardize):
-    """patsy's transform, without its Python loop over the rows."""
-
-    def memorize_chunk(self, x: Any, *args: Any, **kwargs: Any) -> None:
-        x = np.asarray(x, float).reshape(len(x), -1)
-        before, mean = self.current_n, x.mean(0)
-        if not before:
-            self.current_mean, self.current_M2 = mean, np.zeros_like(mean)
-        self.current_n: int = before + len(x)
-        shift, share = mean - self.current_mean, len(x) / self.current_n
-        self.current_M2 = self.current_M2 + ((x - mean) ** 2).sum(0) + shift**2 * before * share
-        self.current_mean = self.current_mean + shift * share
-
-
-_GIVEN: dict[str, Any] = {
-    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
-    **dict.fromkeys(("standardize", "scale"), stateful_transform(_Standardize)),
-    **{"np": np, "pd": pd, "_C": patsy.builtins.C, "_I": patsy.builtins.I},
-}
-_HINTS = {
-    "offset": " Pass it as offset= instead.",
-    "factor": " Write C() for a categorical term.",
-    "poly": " Write x + I(x**2), or bs(x, df=4).",
-}
 _HANDLES_MISSING = re.compile(r"\b(fillna|nan_to_num|isnan|isna|notna|isnull|notnull)\(")
-_Q = re.compile(r"""\bQ\((\d+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\)""")
+Inputs = dict[str, Any]  # Series, or frames for several columns, under their names in the code
 
 
-def python_tree(text: str) -> ast.expr:
-    try:
-        return ast.parse(text.replace("\n", " "), mode="eval").body
-    except SyntaxError:
-        raise InputError(
-            f"{text!r} is neither a column nor Python code. Put unusual column names in backticks."
-        ) from None
+class _Transform:
+    """One call of a stateful transform. It skips the rows in which an argument is not finite."""
+
+    def __init__(self, kind: type) -> None:
+        self.state, self.ready = kind(), False
+
+    def memorize(self, *args: Any, **kwargs: Any) -> None:
+        rows, some = _finite(args)
+        checks.check_spline(len(rows), internals.columns_asked(self.state, some, kwargs))
+        if rows.any():
+            self.state.memorize_chunk(*some, **kwargs)
+
+    def finish(self) -> None:
+        internals.finish(self.state)
+        self.ready = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.ready:  # inside a part that is computed on the whole frame
+            self.memorize(*args, **kwargs)
+            self.finish()
+        rows, some = _finite(args)
+        out = self.state.transform(*some, **kwargs) if rows.any() else np.empty(0)
+        if not rows.all():
+            out, found = np.full((len(rows), *np.shape(out)[1:]), np.nan), out
+            out[rows] = found
+        index = getattr(args[0], "index", None)
+        return _labelled(out, index) if isinstance(index, pd.Index) else out
 
 
-def quoted_name(node: ast.AST) -> str | None:
-    """The name in Q("name")."""
-    match node:
-        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)]):
-            return str(name)
-    return None
+def _finite(args: tuple) -> tuple[np.ndarray, list[Any]]:
+    rows = np.ones(len(args[0]), bool)
+    by_row = [np.shape(each)[:1] == rows.shape and not isinstance(each, list) for each in args]
+    for values in (np.asarray(each) for each, is_rows in zip(args, by_row) if is_rows):
+        if values.dtype.kind == "f":
+            rows &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+    return rows, [each[rows] if is_rows else each for each, is_rows in zip(args, by_row)]
 
 
-def per_row(name: str, value: Any, rows: int | None) -> bool:
-    """Whether a variable of the caller's has a value for each row."""
-    if rows is None:
-        return False
-    if isinstance(value, dict):
-        found = any(per_row(name, each, rows) for each in value.values())
-    elif isinstance(value, list | tuple | range):
-        found = len(value) == rows
-    else:  # a Series of another length may still have every label
-        shape = getattr(value, "shape", None)
-        found = isinstance(value, pd.Series) or (isinstance(shape, tuple) and shape[:1] == (rows,))
-    if found and (isinstance(value, dict) or np.ndim(value) > 1):
-        raise InputError(
-            f"The formula takes rows from the variable {name!r}. Put its columns in data and name "
-            "them, or pass arrays to PenalizedRRR(Y, X)."
-        )
-    return found
+def _labelled(values: Any, index: pd.Index, align: bool = False) -> Any:
+    """A value per row as a Series or frame over ``index``; with ``align``, as pandas assigns it."""
+    if align and isinstance(values, pd.Series | pd.DataFrame):
+        labels = values.index
+        if not labels.equals(index) and labels.is_unique and labels.isin(index).all():
+            return values.reindex(index)
+    if np.ndim(values) not in (1, 2) or len(values) != len(index):
+        raise InputError("it must give one value, or one row, per row of the data")
+    return (pd.Series if np.ndim(values) == 1 else pd.DataFrame)(values).set_axis(index)
 
 
-class _Binder(ast.NodeTransformer):
-    """Renames the columns _0, _1..., and collects the caller's variables."""
-
-    def __init__(self, table: Table, env: EvalEnvironment, rows: int | None) -> None:
-        self.table, self.scope, self.rows = table, env.namespace, rows
-        self.columns: list[str] = []
-        self.variables: dict[str, Any] = {}
-
-    def _column(self, name: str) -> ast.Name:
-        if name not in self.columns:
-            self.columns.append(name)
-        return ast.Name(f"_{self.columns.index(name)}", ast.Load())
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if (name := quoted_name(node)) is not None:
-            return self._column(name)
-        if not isinstance(node.func, ast.Name):
-            node.func = self.visit(node.func)
-        elif (name := node.func.id) in ("C", "I"):
-            node.func.id = f"_{name}"
-        elif callable(found := self.scope.get(name)):
-            if found is not getattr(patsy.builtins, name, None):
-                self.variables[name] = found
-        elif name not in _GIVEN and not hasattr(builtins, name):
-            hint = _HINTS.get(name) or suggest(name, _GIVEN)
-            raise InputError(f"The formula calls {name}(), which is not defined.{hint}")
-        rows = self.rows
-        self.rows = None if getattr(node.func, "attr", "") in ("map", "replace", "isin") else rows
-        node.args = [self.visit(each) for each in node.args]
-        for (
-            keyword
-        ) in node.keywords:  # knots and look-up tables are not rows, whatever their length
-            self.rows = None if keyword.arg in ("knots", "levels", "bins") else rows
-            self.visit(keyword)
-        self.rows = rows
-        return node
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        name = node.id
-        if name in self.table.where or per_row(name, self.scope.get(name), self.rows):
-            return self._column(name)
-        if name in self.scope:
-            value = self.scope[name]
-            mutable = isinstance(value, list | dict | set | np.ndarray | pd.Series)
-            self.variables[name] = copy.deepcopy(value) if mutable else value
-        elif name not in _GIVEN and not hasattr(builtins, name):
-            self.table.unknown(name)
-        return node
-
-    def visit_Lambda(self, node: ast.AST) -> ast.AST:
-        raise InputError("A formula cannot hold a lambda or a comprehension. Define a function.")
-
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda
+def present(values: Any) -> np.ndarray:
+    found = values.notna().to_numpy()
+    return found if found.ndim == 1 else found.all(1)
 
 
+def _as_integers(values: Any) -> Any:
+    whole = isinstance(values, pd.Series) and values.dtype.kind == "f" and (values % 1 == 0).all()
+    return values.astype(np.int64) if whole else values
+
+
+def _parts(node: ast.expr) -> list[ast.expr]:
+    children = (c.value if isinstance(c, ast.keyword) else c for c in ast.iter_child_nodes(node))
+    return [child for child in children if isinstance(child, ast.expr)]
+
+
+def _rewrite(node: Any, replace: Callable[[ast.expr], ast.expr | None]) -> Any:
+    """Put what ``replace`` gives in place of the outermost nodes for which it gives anything."""
+
+    class Rewriter(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> Any:
+            return (isinstance(node, ast.expr) and replace(node)) or self.generic_visit(node)
+
+    return Rewriter().visit(node)
+
+
+@dataclass(eq=False)
 class Expression:
-    """Code over the columns _0, _1..., and the values it took from the caller's scope."""
+    """Code over the columns _0, _1..., and all that it needs beside them."""
 
-    def __init__(self, label: str, code: str, columns: list[str], variables: dict) -> None:
-        self.label, self.code, self.columns, self.variables = label, code, columns, variables
-        self.handles_missing = bool(_HANDLES_MISSING.search(code))
-        self._factor, self._state = EvalFactor(code), dict[str, Any]()
-        self._env = EvalEnvironment([variables, _GIVEN])
-        self.passes: int = self._factor.memorize_passes_needed(self._state, self._env)
+    label: str
+    code: str
+    columns: list[str]
+    variables: dict[str, Any]  # from the caller's scope
+    constants: dict[str, Any] = field(default_factory=dict)  # parts fixed at the fit, by their code
+    reach: str | None = None  # None until `survey` has seen the rows
+    distinct: int | None = None  # the most different values in one of its columns, if counted
+    categories: dict[str, pd.Index] = field(default_factory=dict)  # of inputs, if it uses .cat
+
+    def __post_init__(self) -> None:
+        self.handles_missing = bool(_HANDLES_MISSING.search(self.code))
+        self._prepare()
+        if self.reach is None and self._is_rowwise(self._tree):
+            self.reach = ROW
 
     @classmethod
-    def read(cls, text: str, table: Table, env: EvalEnvironment, rows: int | None) -> "Expression":
-        binder = _Binder(table, env, rows)
-        code = ast.unparse(binder.visit(python_tree(text)))
-        label = _Q.sub(lambda match: str(ast.literal_eval(match[1])), normalize_token_spacing(text))
+    def read(cls, text: str, table: Table, scope: Mapping, rows: int | None) -> "Expression":
+        binder = Binder(table, scope, rows)
+        code, label = ast.unparse(binder.visit(python_tree(text))), label_of(text)
         if not binder.columns:
             raise InputError(f"{label} uses no column of the data.")
-        return cls(label, code, binder.columns, binder.variables)
+        return cls(label, code, binder.columns, binder.variables, binder.constants)
 
     def fresh(self) -> "Expression":
         """A copy that has learnt nothing."""
-        return Expression(self.label, self.code, self.columns, self.variables)
+        return Expression(self.label, self.code, self.columns, self.variables, dict(self.constants))
+
+    def _prepare(self) -> None:
+        """Make the tree that runs, in which constants, transforms and lags have names."""
+        names = self._names = dict(self.variables)
+        needed: dict[str, Any] = {}
+
+        def name(stem: str, value: Any, held: dict[str, Any] = names) -> ast.Name:
+            held[key := f"_{stem}{len(held)}"] = value
+            return ast.Name(key, ast.Load())
+
+        def constant(node: ast.expr) -> ast.expr | None:
+            code = ast.unparse(node) if self.constants else ""
+            if code not in self.constants:
+                return None
+            needed[code] = self.constants[code]
+            return name("constant", needed[code])
+
+        def lag(node: ast.expr) -> ast.expr | None:
+            rowwise = node in self._transforms or row_operands(node, names) is not None
+            whole = not rowwise and columns_in(node)
+            return name("lag", node, self._lags) if whole else None
+
+        tree = _rewrite(python_tree(self.code), constant)
+        used, self.constants = names_in(tree), needed
+        self.variables = {key: value for key, value in self.variables.items() if key in used}
+        self._read = columns_in(tree)
+        # What comes out of a look-up table has the table's labels, and not the rows'.
+        self._aligns = not any(isinstance(each, pd.Series) for each in self._held().values())
+        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+        self._transforms: dict[ast.Call, _Transform] = {}
+        for call in sorted(calls, key=lambda call: call.col_offset):
+            if kind := internals.transform_class(meaning(call.func, names)):
+                self._transforms[call] = transform = _Transform(kind)
+                call.func = name("transform", transform)
+        self._lags: dict[str, ast.expr] = {}
+        self._tree = tree if self.reach in (None, ROW) else _rewrite(tree, lag)
+
+    def _is_rowwise(self, node: ast.expr) -> bool:
+        """Whether that is plain from the code."""
+        value = meaning(node, self._names)
+        if value is not None:
+            return callable(value) or pd.api.types.is_scalar(value)
+        operands = row_operands(node, self._names)
+        if isinstance(node, ast.Call) and (
+            node in self._transforms or getattr(node.func, "id", "") == "_C"
+        ):  # knots, levels and contrasts may be any constant
+            operands = list(filter(columns_in, _parts(node)))
+        return operands is not None and all(map(self._is_rowwise, operands))
+
+    # Running
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         try:
-            with np.errstate(all="ignore"):  # NaN and inf are reported with their rows
-                yield
+            yield
         except Exception as error:  # the user's code may raise anything
-            cause = error.__cause__ if isinstance(error, PatsyError) and error.__cause__ else error
-            reason = f"{type(cause).__name__}: {cause}"
-            if isinstance(cause, NotImplementedError) and "outermost knots" in reason:
+            reason = f"{type(error).__name__}: {error}"
+            if isinstance(error, InputError):
+                reason = str(error).rstrip(".")
+            elif isinstance(error, NotImplementedError) and "outermost knots" in reason:
                 reason = (
                     "a value lies outside the range of the spline's knots. Fit with a wider "
                     "lower_bound= and upper_bound=, or use cr(), which extrapolates"
                 )
             elif "^" in self.code:
                 reason += ". A power is written ** rather than ^"
-            raise InputError(f"{self.label} cannot be computed: {reason}.") from cause
+            raise InputError(f"{self.label} cannot be computed: {reason}.") from error
 
-    def _bind(self, inputs: list[pd.Series]) -> dict[str, pd.Series]:
-        return {f"_{k}": values for k, values in enumerate(inputs)}
+    def _run(self, node: ast.expr, inputs: Inputs) -> Any:
+        names, inputs = self._names, {key: _own(each) for key, each in inputs.items()}
+        try:
+            return run(node, names | inputs)
+        except (IndexError, TypeError):
+            # Columns come as floats, which cannot overflow, but an index must be an integer.
+            return run(node, names | {key: _as_integers(each) for key, each in inputs.items()})
 
-    def __call__(self, inputs: list[pd.Series]) -> Any:
+    def _on_frame(self, node: ast.expr, inputs: Inputs) -> Any:
+        """A node's value in every row. Code that fails on a missing value gets the other rows."""
+        inputs = {key: inputs[key] for key in names_in(node) if key in inputs} or inputs
+        index = next(iter(inputs.values())).index
+        rows = np.all([present(each) for each in inputs.values()], axis=0)
+
+        def values(inputs: Inputs, index: pd.Index) -> Any:
+            found = self._run(node, inputs)
+            return _labelled(
+                found.data if isinstance(found, Declared) else found, index, self._aligns
+            )
+
+        try:
+            found = values(inputs, index)
+            if rows.all() or not rows.any() or present(found).any():
+                return found
+        except Exception:
+            if rows.all():
+                raise
+        if not rows.any():
+            return pd.Series(np.nan, index)
+        found = values({key: each[rows] for key, each in inputs.items()}, index[rows])
+        return found.set_axis(np.flatnonzero(rows)).reindex(range(len(rows))).set_axis(index)
+
+    def _columns(self, table: Table) -> Inputs:
+        inputs = {f"_{k}": table.plain(self.columns[k]) for k in self._read}
+        for key, empty in self.categories.items():  # new rows may come with others, or with none
+            values = pd.Categorical(inputs[key].to_numpy(object), dtype=empty.dtype)
+            inputs[key] = pd.Series(values, table.index)
+        return inputs
+
+    def inputs(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, Inputs]:
+        """Those of ``rows`` in which no input is missing, and the inputs there."""
+        inputs = self._columns(table)
+        if self._lags and table.n:
+            with self._running():
+                inputs |= {key: self._on_frame(node, inputs) for key, node in self._lags.items()}
+        inputs = {key: inputs[key] for key in names_in(self._tree) if key in inputs}
+        if not self.handles_missing:
+            rows = rows & np.all([present(each) for each in inputs.values()], axis=0)
+        return rows, {key: each[rows] for key, each in inputs.items()}
+
+    def __call__(self, inputs: Inputs) -> Declared | pd.Series | pd.DataFrame:
+        index = next(iter(inputs.values())).index
         with self._running():
-            return self._factor.eval(self._state, self._bind(inputs))
+            value = self._run(self._tree, inputs)
+            if isinstance(value, Declared):
+                return value._replace(data=_labelled(value.data, index, self._aligns))
+            return _labelled(value, index, self._aligns)
 
-    def arguments(self, inputs: list[pd.Series]) -> Iterator[Any]:
+    # Learning
+
+    def survey(self, table: Table) -> None:
+        """On the whole frame: fix the numbers drawn from columns, and find the reach."""
+        inputs = self._columns(table)
+        with self._running():
+            self.constants |= self._summaries(python_tree(self.code), inputs)[0]
+            self._prepare()
+            inputs = self._columns(table)
+            if not inputs:
+                raise InputError("it must give one value, or one row, per row of the data")
+            used = {node.attr for node in ast.walk(self._tree) if isinstance(node, ast.Attribute)}
+
+            def compute(columns: list[pd.Series]) -> Any:
+                return self._on_frame(self._tree, dict(zip(inputs, columns)))
+
+            self.reach = find_reach(compute, list(inputs.values()))
+        if used & NUMBERINGS:
+            self.reach = ALL
+        for key, column in inputs.items():
+            if "cat" in used and isinstance(column.dtype, pd.CategoricalDtype):
+                self.categories[key] = pd.Index([], dtype=column.dtype)
+        if self.reach == ROW and used & LAGS:  # as ffill() is, where nothing is missing
+            self.reach = NEIGHBOURS
+        if not all(map(pd.api.types.is_scalar, self._held().values())):
+            self.distinct = max(column.nunique() for column in inputs.values())
+        self._prepare()
+
+    def _summaries(self, node: ast.expr, inputs: Inputs) -> tuple[dict[str, Any], bool]:
+        """The summaries of columns within a node, by their code; and whether rows are left."""
+        if not columns_in(node) or isinstance(node, ast.Name):
+            return {}, bool(columns_in(node))
+        if isinstance(node, ast.Starred):
+            return self._summaries(node.value, inputs)
+        with suppress(Exception):  # the whole expression fails later, with its cause
+            code = ast.unparse(node)
+            part = Expression(self.label, code, self.columns, self.variables, self.constants, ROW)
+            value = part._run(part._tree, inputs)
+            if is_summary(value, len(next(iter(inputs.values())))):
+                if np.any(pd.isna(value)):  # numpy's summaries do not skip missing values
+                    rows = np.all([present(inputs[f"_{k}"]) for k in part._read], axis=0)
+                    value = part._run(part._tree, {k: each[rows] for k, each in inputs.items()})
+                return {code: value}, False
+        inner = [self._summaries(child, inputs) for child in _parts(node)]
+        if not any(rows for _, rows in inner):  # rows made from summaries, as np.ones(len(a)) is
+            return {}, True
+        return {code: value for found, _ in inner for code, value in found.items()}, True
+
+    @property
+    def passes(self) -> int:
+        """How deep the transforms that learn from the kept rows are nested."""
+        return max(self._depths().values(), default=0)
+
+    def _depths(self) -> dict[ast.Call, int]:
+        depths: dict[ast.Call, int] = {}
+
+        def depth(node: Any) -> int:
+            inner = max(map(depth, ast.iter_child_nodes(node)), default=0)
+            if node in self._transforms:
+                depths[node] = inner = inner + 1
+            return inner
+
+        depth(self._tree)
+        return depths
+
+    def _due(self, step: int) -> list[ast.Call]:
+        return [call for call, depth in self._depths().items() if depth == step + 1]
+
+    def arguments(self, inputs: Inputs) -> list[Any]:
         """What the innermost stateful transforms would learn from."""
-        for name in sorted(self._state["pass_bins"][0]):
-            call: Any = python_tree(self._state["memorize_code"][name])
-            for argument in call.args[:1]:
-                with self._running():
-                    value = self._env.eval(ast.unparse(argument), "<formula>", self._bind(inputs))
-                yield value
-
-    def memorize(self, step: int, inputs: list[pd.Series]) -> None:
         with self._running():
-            self._factor.memorize_chunk(self._state, step, self._bind(inputs))
+            return [self._run(call.args[0], inputs) for call in self._due(0) if call.args]
+
+    def memorize(self, step: int, inputs: Inputs) -> None:
+        with self._running():
+            for call in self._due(step):
+                learn = ast.Attribute(call.func, "memorize", ast.Load())
+                self._run(ast.Call(learn, call.args, call.keywords), inputs)
 
     def finish(self, step: int) -> None:
         with self._running():
-            self._factor.memorize_finish(self._state, step)
-        for learnt in self._learnt():  # long doubles do not travel between machines
-            for name, value in learnt.items():
-                if isinstance(value, np.ndarray) and value.dtype == np.longdouble:
-                    learnt[name] = value.astype(float)
+            for call in self._due(step):
+                self._transforms[call].finish()
+
+    # Saving
+
+    def _held(self) -> dict[str, Any]:
+        """The plain values that the code needs, under the names that the user knows."""
+        values = self.variables.items()
+        held = {k: v for k, v in values if not (callable(v) or isinstance(v, ModuleType))}
+        return held | self.constants
+
+    def row_value(self, rows: int) -> str | None:
+        """The name of something held that has a value for nearly each of the training rows."""
+        for name, value in self._held().items():
+            size = len(value) if isinstance(value, Sized) and not isinstance(value, str) else 1
+            if checks.names_rows(min(size, self.distinct or size), rows):
+                return re.sub(r"\b_(\d+)\b", lambda match: self.columns[int(match[1])], name)
+        return None
+
+    def emptied(self) -> "Expression":
+        """The same label and columns, with nothing that came from the data or the caller."""
+        empty = Expression(self.label, self.code, self.columns, {}, reach=ALL)
+        empty._transforms = {}
+        return empty
 
     def _learnt(self) -> list[dict[str, Any]]:
-        return [vars(transform) for transform in self._state["transforms"].values()]
+        return [internals.learnt_by(t.state) if t.ready else {} for t in self._transforms.values()]
+
+    def _restore(self, learnt: list[dict[str, Any]]) -> "Expression":
+        for transform, saved in zip(self._transforms.values(), learnt, strict=True):
+            if saved:
+                internals.restore(transform.state, saved)
+                transform.ready = True
+        return self
 
     def _modules(self) -> dict[str, str]:
         return {k: v.__name__ for k, v in self.variables.items() if isinstance(v, ModuleType)}
@@ -219,52 +398,118 @@ class Expression:
     def __reduce__(self) -> tuple:
         modules = self._modules()
         values = {k: v for k, v in self.variables.items() if k not in modules}
-        return _restore, (self.label, self.code, self.columns, values, modules, self._learnt())
+        rest = self.constants, self.reach, self.distinct, self.categories
+        return _unpickle, (
+            self.label,
+            self.code,
+            self.columns,
+            values,
+            modules,
+            rest,
+            self._learnt(),
+        )
+
+    def can_give(self, width: int) -> bool:
+        """Whether what was learnt suits a factor of this width, as far as that can be told."""
+        outer = self._transforms.get(self._tree)  # type: ignore[call-overload]
+        return outer is None or internals.can_give(outer.state, width)
 
     def to_state(self) -> dict[str, Any]:
-        for transform in self._state["transforms"].values():
-            if type(transform).__module__.split(".")[0] not in ("patsy", "penrrr"):
-                raise InputError(
-                    f"{self.label} cannot be saved: it uses a stateful transform that is not "
-                    "patsy's own. Compute that column beforehand, or use pickle."
-                )
-        modules, functions, values = self._modules(), [], {}
-        for name, value in self.variables.items():
-            if callable(value):
-                functions.append(name)
-            elif name not in modules:
-                try:
-                    values[name] = encode(value)
-                except InputError as error:
-                    raise InputError(f"{self.label} uses the variable {name!r}. {error}") from None
-        state = {"label": self.label, "code": self.code, "columns": self.columns}
-        names = {"modules": modules, "functions": functions, "values": values}
-        return state | names | {"learnt": encode(self._learnt())}
+        state: dict[str, Any] = {"label": self.label, "code": self.code, "columns": self.columns}
+        state |= {"reach": self.reach, "distinct": self.distinct}
+        if self.reach == ALL:  # it never runs again
+            return state
+        if not all(internals.is_builtin(each.state) for each in self._transforms.values()):
+            raise InputError(
+                f"{self.label} cannot be saved: it uses a stateful transform that is not "
+                "patsy's own. Compute that column beforehand, or use pickle."
+            )
+        held = {}
+        for name, value in self._held().items():
+            try:
+                held[name] = encode(value)
+            except InputError as error:
+                raise InputError(f"{self.label} uses the variable {name!r}. {error}") from None
+        return state | {
+            "modules": self._modules(),
+            "functions": [name for name, value in self.variables.items() if callable(value)],
+            "values": {name: each for name, each in held.items() if name in self.variables},
+            "constants": [[code, held[code]] for code in self.constants],
+            "categories": encode(self.categories),
+            "learnt": encode(self._learnt()),
+        }
 
-    @staticmethod
-    def from_state(state: dict[str, Any], env: EvalEnvironment) -> "Expression":
+    @classmethod
+    def from_state(cls, state: dict[str, Any], env: Mapping, trusted: bool) -> "Expression":
+        label, code, columns = state["label"], state["code"], state["columns"]
+        if not (trusted or shows(label, code, columns)):
+            raise ValueError(f"the code of {label} is not what its name shows")
+        # Version 1 ran each expression on the rows that it was given.
+        reach = state.get("reach", ROW if LAGS.isdisjoint(re.split(r"\W", code)) else NEIGHBOURS)
+        if reach == ALL:
+            return cls(label, code, columns, {}, reach=ALL).emptied()
+        if reach not in (ROW, NEIGHBOURS):
+            raise ValueError(f"{label} has the reach {reach!r}")
         values = {name: decode(value) for name, value in state["values"].items()}
+        own = {*state["functions"], *state["modules"]} & env.keys()
+        own -= {name for name, module in state["modules"].items() if module in MODULES}
         for name in state["functions"]:
-            values[name] = env.namespace.get(name)
-            if not callable(values[name]):
+            if not callable(env.get(name)):
                 raise InputError(
                     f"The saved formula uses the function {name!r}, which is not defined here. "
-                    "Define it before loading, or pass it in eval_env=."
+                    f"Pass it to load as eval_env={{{name!r}: {name}}}."
                 )
-        learnt = decode(state["learnt"])
-        label, code, columns = state["label"], state["code"], state["columns"]
-        return _restore(label, code, columns, values, state["modules"], learnt)
+        for name, module in state["modules"].items():
+            if name not in own and not trusted and module not in MODULES:
+                _refuse(label, f"the module {module!r}")
+            values[name] = env[name] if name in own else _module(label, module)
+        values |= {name: env[name] for name in own}
+        constants = {code: decode(value) for code, value in state.get("constants", [])}
+        found = cls(label, code, columns, values, constants, reach, state.get("distinct"))
+        saved = decode(state.get("categories", {"dict": []}))
+        found.categories = {f"_{k}": saved[f"_{k}"][:0] for k in found._read if f"_{k}" in saved}
+        if not trusted:
+            inputs = dict.fromkeys([*(f"_{k}" for k in range(len(columns))), *found._lags])
+            for tree in found._tree, *found._lags.values():
+                if piece := forbidden(tree, inputs | found._names, own):
+                    _refuse(label, repr(piece))
+        found._restore(decode(state["learnt"]))
+        if not all(each.ready for each in found._transforms.values()):
+            raise ValueError(f"{label} lacks what it learnt")
+        return found
 
 
-def _restore(
-    label: str, code: str, columns: list[str], values: dict, modules: dict, learnt: list[dict]
-) -> Expression:
+def _refuse(label: str, what: str) -> None:
+    raise InputError(
+        f"The saved term {label} uses {what}, which is not on the list of what a file may run. "
+        "Give load your own functions and modules in eval_env=, or pass trusted=True if you trust "
+        "the file."
+    )
+
+
+def _module(label: str, name: str) -> ModuleType:
     try:
-        imported = {name: importlib.import_module(module) for name, module in modules.items()}
+        return MODULES.get(name) or importlib.import_module(name)
     except ImportError as error:
         raise InputError(f"{label} needs the module {error.name!r}. Install it.") from None
-    expression = Expression(label, code, columns, values | imported)
-    for fresh, saved in zip(expression._learnt(), learnt):
-        fresh.clear()
-        fresh.update(saved)
-    return expression
+
+
+def _unpickle(
+    label: str,
+    code: str,
+    columns: list[str],
+    values: dict,
+    modules: dict,
+    rest: tuple,
+    learnt: list,
+) -> Expression:
+    values = values | {name: _module(label, module) for name, module in modules.items()}
+    found = Expression(label, code, columns, values, *rest)
+    return found._restore(learnt) if learnt else found
+
+
+def _own(values: Any) -> Any:
+    """A copy for the user's code. Booleans are numbers while one is missing: pd.NA would raise."""
+    if isinstance(values, pd.Series) and values.dtype == "boolean":
+        return values.astype(float if values.hasnans else bool)
+    return values.copy()

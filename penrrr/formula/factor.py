@@ -1,33 +1,33 @@
 """A factor that is more than a numeric column: text, a category or an expression."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from patsy import EvalEnvironment, PatsyError, Treatment
-from patsy.builtins import C
-from patsy.contrasts import code_contrast_matrix
-from patsy.util import SortAnythingKey
+from patsy import ContrastMatrix, PatsyError
+from scipy import sparse
 
 from penrrr.errors import InputError, suggest
 from penrrr.formula import checks
-from penrrr.formula.expression import Expression
-from penrrr.formula.labels import decode, encode
-from penrrr.formula.table import Table
+from penrrr.formula.expression import Expression, Inputs
+from penrrr.formula.labels import decode, decode_sparse, encode, encode_sparse
+from penrrr.formula.table import Table, holds_dates
+from penrrr.formula.vocabulary import Declared
 
-_Box = type(C([]))
+FEW_LEVELS = 5  # as of a sex or a site: too few to be the names of people
 
 
 class Value(NamedTuple):
     """A factor on every row of a table, missing where it was not or cannot be computed."""
 
     data: Any  # an n × m array or a Categorical
-    declared: bool = False  # the user made it categorical
-    contrast: Any = None
-    levels: Any = None
+    dtype: Any = None  # of the labels as they came
+    declared: Declared | None = None  # without its data, if the user asked for categories
 
 
 @dataclass
@@ -35,9 +35,12 @@ class Seen:
     """What a pass over the training rows has shown of a categorical factor."""
 
     first: Value
-    levels: set = field(default_factory=set)
-    rows: int = 0
+    counts: Counter = field(default_factory=Counter)  # rows by level
     same_order: bool = True
+
+    @property
+    def is_category(self) -> bool:
+        return isinstance(self.first.dtype, pd.CategoricalDtype)
 
 
 @dataclass
@@ -49,11 +52,16 @@ class Factor:
     width: int = 1
     levels: list[Any] | None = None
     # Keyed by whether the coding has full rank: the matrix and its columns' suffixes.
-    contrasts: dict[bool, tuple[np.ndarray, list[str]]] = field(default_factory=dict)
+    coded: dict[bool, tuple[sparse.csr_array, list[str]]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
         return self.expression.columns if self.expression else [self.label]
+
+    @property
+    def contrasts(self) -> dict[bool, tuple[np.ndarray, list[str]]]:
+        """`coded`, with dense matrices."""
+        return {full: (matrix.toarray(), names) for full, (matrix, names) in self.coded.items()}
 
     @property
     def passes(self) -> int:
@@ -61,17 +69,17 @@ class Factor:
 
     def inputs(
         self, table: Table, rows: np.ndarray, training: bool = False
-    ) -> tuple[np.ndarray, list[pd.Series]]:
-        """Those of ``rows`` on which the factor can be computed, and its columns there."""
-        columns = [table.column(name) for name in self.columns]
-        if not (self.expression and self.expression.handles_missing):
-            rows = rows & np.all([column.notna().to_numpy() for column in columns], axis=0)
-        inputs = [_plain(table, name, rows) for name in self.columns]
-        if self.expression and self.passes and rows.any():
+    ) -> tuple[np.ndarray, Inputs]:
+        """Those of ``rows`` on which the factor can be computed, and its inputs there."""
+        if self.expression is None:
+            column = table.plain(self.label)
+            rows = rows & column.notna().to_numpy()
+            return rows, {self.label: column[rows]}
+        rows, inputs = self.expression.inputs(table, rows)
+        if self.passes and rows.any():
             # One NaN, say from a logarithm, would spoil all that a transform learns.
-            finite = np.ones(len(inputs[0]), bool)
-            for argument in self.expression.arguments(inputs):
-                values = np.asarray(argument)
+            finite = np.ones(rows.sum(), bool)
+            for values in map(np.asarray, self.expression.arguments(inputs)):
                 if values.dtype.kind == "f" and values.shape[:1] == finite.shape:
                     values = values.reshape(len(finite), -1)
                     finite &= np.isfinite(values).all(1)
@@ -79,38 +87,35 @@ class Factor:
                         refuse_infinite(values, [self.label] * values.shape[1], table.index[rows])
             rows = rows.copy()
             rows[rows] = finite
-            inputs = [values[finite].reset_index(drop=True) for values in inputs]
+            inputs = {name: values[finite] for name, values in inputs.items()}
         return rows, inputs
 
     def evaluate(self, table: Table, rows: np.ndarray) -> Value:
-        rows, inputs = self.inputs(table, rows)
-        if not rows.any():
-            if self.levels is None:
-                return Value(np.full((table.n, self.width), np.nan))
-            return Value(pd.Categorical.from_codes(np.full(table.n, -1), []))
         with self.blaming_text(table):
-            raw = self.expression(inputs) if self.expression else inputs[0]
-        box = raw if isinstance(raw, _Box) else None
-        raw = box.data if box else raw
-        if np.ndim(raw) not in (1, 2) or len(raw) != len(inputs[0]):
-            raise InputError(f"{self.label} must give one value, or one row, per row of the data.")
-        declared = bool(box) or self.categorical or isinstance(_dtype(raw), pd.CategoricalDtype)
-        kind = _dtype(raw).kind
-        if not declared and self.levels is None and (kind in "fiu" or np.ndim(raw) == 2):
-            numbers = Table(pd.DataFrame(np.asarray(raw)) if np.ndim(raw) == 2 else _frame(raw))
+            rows, inputs = self.inputs(table, rows)
+            if not rows.any():
+                if self.levels is None:
+                    return Value(np.full((table.n, self.width), np.nan))
+                return Value(pd.Categorical.from_codes(np.full(table.n, -1), []))
+            raw: Any = self.expression(inputs) if self.expression else inputs[self.label]
+        declared = Declared(None) if self.categorical else None
+        if isinstance(raw, Declared):
+            raw, declared = raw.data, raw._replace(data=None)
+        if not declared and self.levels is None and (raw.ndim == 2 or raw.dtype.kind in "fiu"):
+            numbers = Table(pd.DataFrame(raw).set_axis(range(raw.size // len(raw)), axis=1))
             data = np.full((table.n, len(numbers.names)), np.nan)
             data[rows] = numbers.floats(numbers.names)
             return Value(data)
-        if not declared and kind in "mM":
+        if raw.ndim == 1 and not declared and self.levels is None and holds_dates(raw):
             checks.refuse_date(self.label)
         try:
-            found = pd.Categorical(raw)
+            (labels,) = (column for _, column in pd.DataFrame(raw).items())
+            found = pd.Categorical(labels)
         except (TypeError, ValueError, NotImplementedError):
             raise InputError(f"{self.label} must hold one number or label in each row.") from None
         codes = np.full(table.n, -1)
         codes[rows] = found.codes
-        data = pd.Categorical.from_codes(codes, dtype=found.dtype)
-        return Value(data, declared, box and box.contrast, box and box.levels)
+        return Value(pd.Categorical.from_codes(codes, dtype=found.dtype), labels.dtype, declared)
 
     @contextmanager
     def blaming_text(self, table: Table) -> Iterator[None]:
@@ -119,7 +124,7 @@ class Factor:
             yield
         except InputError:
             for name in self.columns:
-                if table.role(name) == "text":
+                if name in table.where and table.role(name) == "text":
                     checks.refuse_numbers_as_text(name, table.column(name).dropna().unique())
             raise
 
@@ -131,10 +136,10 @@ class Factor:
         seen = seen or Seen(value)
         categories, codes = value.data.categories, value.data.codes[rows]
         seen.same_order &= categories.equals(seen.first.data.categories)
-        seen.levels.update(categories[np.unique(codes[codes >= 0])].tolist())
-        seen.rows += int((codes >= 0).sum())
-        if len(seen.levels) > checks.MAX_LEVELS:
-            self._check_text(seen, list(seen.levels))
+        codes, counts = np.unique(codes[codes >= 0], return_counts=True)
+        seen.counts.update(dict(zip(categories[codes].tolist(), counts.tolist())))
+        if len(seen.counts) > checks.MAX_LEVELS:
+            self._check_text(seen, list(seen.counts))
             raise InputError(
                 f"{self.label} has more than {checks.MAX_LEVELS:,} levels, which is the limit. "
                 "Merge the rare ones or leave it out."
@@ -142,56 +147,68 @@ class Factor:
         return seen
 
     def _check_text(self, seen: Seen, levels: list[Any]) -> None:
-        if not seen.first.declared:
+        if seen.first.declared:
+            return
+        if not seen.is_category or checks.is_labelled_scale(levels):
             checks.refuse_numbers_as_text(self.label, levels)
-            if self.from_dot:
-                checks.refuse_identifier(self.label, levels, seen.rows)
+        if self.from_dot and not seen.is_category:
+            checks.refuse_identifier(self.label, levels, seen.counts.total())
 
     def settle(self, seen: Seen) -> None:
         """Fix the levels: those asked for, or else those that occur."""
-        order = seen.first.data.categories.tolist()
-        if seen.first.levels is not None:
-            levels = list(seen.first.levels)
-        elif all(isinstance(level, bool) for level in seen.levels):
+        declared = seen.first.declared
+        if declared and declared.levels is not None:
+            levels = list(declared.levels)
+        elif all(isinstance(level, bool) for level in seen.counts):
             levels = [False, True]
-        elif seen.same_order and seen.first.declared:
-            levels = [level for level in order if level in seen.levels]
+        elif seen.same_order and (declared or seen.is_category):
+            levels = [each for each in seen.first.data.categories.tolist() if each in seen.counts]
         else:
-            levels = sorted(seen.levels, key=SortAnythingKey)
+            levels = sorted(seen.counts, key=_sort_key)
         self._check_text(seen, levels)
-        checks.refuse_padded(self.label, levels)
+        checks.check_spellings(self.label, levels, seen.counts)
         # Whole numbers look the same whether or not a NaN made their column float.
         whole = all(isinstance(level, float) and level.is_integer() for level in levels)
         self.levels = [int(level) for level in levels] if whole else levels
 
     def code(self, full: bool, contrast: Any) -> None:
-        """Have patsy make the contrast matrix."""
-        if full in self.contrasts or self.levels is None:
+        """Make the contrast matrix."""
+        if full in self.coded or self.levels is None:
+            return
+        # A lone level keeps a column, so that the fit reports it as constant.
+        every = full or len(self.levels) == 1
+        if contrast is None:  # patsy's own matrix would take 200 MB for 5,000 levels
+            first, mark = (0, "") if every else (1, "T.")
+            names = [level if isinstance(level, str) else repr(level) for level in self.levels]
+            matrix = sparse.csr_array(sparse.eye(len(names), len(names) - first, -first))
+            self.coded[full] = matrix, [f"[{mark}{name}]" for name in names[first:]]
             return
         try:
-            # A lone level keeps a column, so that the fit reports it as constant.
-            lone = len(self.levels) == 1
-            coded = code_contrast_matrix(full or lone, self.levels, contrast, default=Treatment)
-        except (PatsyError, TypeError, ValueError) as error:
+            coded = contrast() if callable(contrast) else contrast
+            if hasattr(coded, "code_with_intercept"):
+                method = coded.code_with_intercept if every else coded.code_without_intercept
+                coded = method(self.levels)
+            elif not isinstance(coded, ContrastMatrix):
+                own = np.asarray(coded, float)
+                coded = ContrastMatrix(own, [f"[custom{j}]" for j in range(own.shape[1])])
+        except (PatsyError, TypeError, ValueError, IndexError) as error:
             raise InputError(f"The contrast of {self.label} cannot be made: {error}.") from None
         if len(coded.matrix) != len(self.levels):
             raise InputError(f"The contrast of {self.label} needs {len(self.levels)} rows.")
-        self.contrasts[full] = np.asarray(coded.matrix, float), list(coded.column_suffixes)
+        matrix = sparse.csr_array(np.asarray(coded.matrix, float))
+        self.coded[full] = matrix, list(coded.column_suffixes)
+
+    def size(self, full: bool) -> int:
+        return self.width if self.levels is None else len(self.coded[full][1])
 
     def names(self, full: bool) -> list[str]:
         if self.levels is not None:
-            return [self.label + suffix for suffix in self.contrasts[full][1]]
+            return [self.label + suffix for suffix in self.coded[full][1]]
         return [f"{self.label}[{j}]" for j in range(self.width)] if self.width > 1 else [self.label]
 
-    def matrix(self, value: Value, rows: np.ndarray, full: bool) -> np.ndarray:
-        """The factor's columns on ``rows``."""
-        if self.levels is None:
-            if not isinstance(value.data, np.ndarray):
-                checks.refuse_text(self.label, value.data.categories)
-            if value.data.shape[1] != self.width:
-                raise InputError(f"{self.label} no longer gives {self.width} columns.")
-            return value.data[rows]
-        number = {level: k for k, level in enumerate(self.levels)}
+    def codes(self, value: Value, rows: np.ndarray) -> np.ndarray:
+        """Each row's place among the levels, and -1 where it is missing."""
+        number = {level: k for k, level in enumerate(self.levels or ())}
         found = value.data.categories.tolist()
         codes = np.array([number.get(level, -2) for level in found] + [-1])[value.data.codes[rows]]
         if (codes == -2).any():
@@ -200,11 +217,36 @@ class Factor:
             raise InputError(
                 f"{self.label} has the level {level!r}, which is not among the model's levels of "
                 f"column {self.columns[0]!r}. Drop or recode those rows."
-                f"{suggest(level, self.levels) if isinstance(level, str) else ''}"
+                f"{suggest(level, number) if isinstance(level, str) else ''}"
             )
-        out = self.contrasts[full][0][codes]
+        return codes
+
+    def matrix(self, value: Value, rows: np.ndarray, full: bool, fill: Any = None) -> np.ndarray:
+        """The factor's columns on ``rows``. ``fill`` is the means, or the level, for a gap."""
+        if self.levels is None:
+            if not isinstance(value.data, np.ndarray):
+                checks.refuse_text(self.label, value.data.categories)
+            if value.data.shape[1] != self.width:
+                raise InputError(f"{self.label} no longer gives {self.width} columns.")
+            out = value.data[rows]
+            return out if fill is None else np.where(np.isnan(out), fill, out)
+        codes = self.codes(value, rows)
+        codes = codes if fill is None else np.where(codes < 0, fill, codes)
+        out = self.coded[full][0][np.maximum(codes, 0)].toarray(order="F")
         out[codes < 0] = np.nan
         return out
+
+    def emptied(self) -> "Factor":
+        """A factor of the same size that `predict` does not need, without what it learnt."""
+        levels, contrasts = self.levels, self.coded
+        if levels is not None and len(levels) > FEW_LEVELS:
+            levels = list(range(len(levels)))
+            contrasts = {
+                full: (matrix, [f"[{j}]" for j in range(len(names))])
+                for full, (matrix, names) in contrasts.items()
+            }
+        expression = self.expression and self.expression.emptied()
+        return Factor(self.label, expression, width=self.width, levels=levels, coded=contrasts)
 
     def to_state(self) -> dict[str, Any]:
         return {
@@ -212,18 +254,32 @@ class Factor:
             "expression": self.expression and self.expression.to_state(),
             "width": self.width,
             "levels": encode(self.levels),
-            "contrasts": [[full, *coded] for full, coded in self.contrasts.items()],
+            "contrasts": [
+                [full, encode_sparse(matrix), names] for full, (matrix, names) in self.coded.items()
+            ],
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], env: EvalEnvironment) -> "Factor":
-        return cls(
-            state["label"],
-            state["expression"] and Expression.from_state(state["expression"], env),
-            width=state["width"],
-            levels=decode(state["levels"]),
-            contrasts={full: (matrix, names) for full, matrix, names in state["contrasts"]},
+    def from_state(cls, state: dict[str, Any], env: Mapping, trusted: bool) -> "Factor":
+        label, width, levels = state["label"], state["width"], decode(state["levels"])
+        expression = state["expression"] and Expression.from_state(
+            state["expression"], env, trusted
         )
+        if expression and (expression.label != label or not expression.can_give(width)):
+            raise ValueError(f"the expression of {label} does not suit it")
+        if type(width) is not int or width < 1:
+            raise ValueError(f"{label} has the width {width!r}")
+        if levels is not None and not (type(levels) is list and len(set(levels)) == len(levels)):
+            raise ValueError(f"the levels of {label} are no list of labels")
+        contrasts = {
+            full: (decode_sparse(matrix, (len(levels or ()), len(names)), sparse.csr_array), names)
+            for full, matrix, names in state["contrasts"]
+        }
+        return cls(label, expression or None, width=width, levels=levels, coded=contrasts)
+
+
+def _sort_key(level: Any) -> tuple[str, Any]:
+    return "" if isinstance(level, Real) else type(level).__name__, level
 
 
 def refuse_infinite(values: np.ndarray, names: list[str], index: pd.Index) -> None:
@@ -233,26 +289,3 @@ def refuse_infinite(values: np.ndarray, names: list[str], index: pd.Index) -> No
             f"{names[column]!r} is infinite ({values[row, column]}) in row "
             f"{checks.row_label(index, row)}. Correct the value, or make it NaN to drop the row."
         )
-
-
-def _dtype(raw: Any) -> Any:
-    return raw.dtype if hasattr(raw, "dtype") else np.asarray(raw).dtype
-
-
-def _frame(raw: Any) -> pd.DataFrame:
-    return pd.Series(raw).to_frame()
-
-
-def _plain(table: Table, name: str, rows: np.ndarray) -> pd.Series:
-    """A column in a plain dtype, so that int8 cannot overflow and pd.NA cannot raise."""
-    role, column = table.role(name), table.column(name)[rows].reset_index(drop=True)
-    if role == "number":
-        values = table.vector(name)[rows]
-        if table.is_boolean(name) and not column.hasnans:
-            return pd.Series(values != 0)
-        exact = column.dtype.kind not in "iu" or not (np.abs(values) >= 2**53).any()
-        return pd.Series(values) if exact else column
-    if role == "date" or isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    text = pd.Series(column.to_numpy(object, na_value=np.nan), dtype=object)
-    return text.astype("category") if role == "category" else text

@@ -36,6 +36,11 @@ def encode(value: Any) -> Any:
             return {"objects": encode(value.tolist())}
         case pd.Index():
             return {"index": encode_labels(value)}
+        case pd.DataFrame():
+            parts = [encode_labels(pd.Index(column)) for _, column in value.items()]
+            return {"frame": [parts, encode_labels(value.index), encode_labels(value.columns)]}
+        case pd.api.extensions.ExtensionArray():
+            return {"extension": encode_labels(pd.Index(value))}
         case pd.Series():
             return {"series": [encode_labels(pd.Index(value)), encode_labels(value.index)]}
         case datetime.datetime() | datetime.timedelta() | pd.Period():
@@ -65,6 +70,10 @@ _DECODERS: dict[str, Any] = {
     "objects": lambda parts: np.array(decode(parts), dtype=object),
     "index": lambda state: decode_labels(state),
     "series": lambda parts: pd.Series(*map(decode_labels, parts)),
+    "frame": lambda parts: pd.DataFrame(
+        dict(enumerate(map(decode_labels, parts[0]))), decode_labels(parts[1])
+    ).set_axis(decode_labels(parts[2]), axis=1),
+    "extension": lambda state: decode_labels(state).array,
     "time": lambda state: decode_labels(state)[0],
     "date": datetime.date.fromisoformat,
     "decimal": Decimal,
@@ -79,6 +88,24 @@ def decode(state: Any) -> Any:
         return state
     ((kind, parts),) = state.items()
     return _DECODERS[kind](parts)
+
+
+def encode_sparse(matrix: Any) -> dict[str, np.ndarray]:
+    return {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+
+
+def decode_sparse(state: Any, shape: tuple[int, int], kind: Any) -> Any:
+    """The inverse of `encode_sparse`, for a CSR or CSC ``kind``. A dense array passes too."""
+    parts = (
+        tuple(state[name] for name in ("data", "indices", "indptr"))
+        if isinstance(state, dict)
+        else state
+    )
+    matrix = kind(parts, shape=shape if isinstance(state, dict) else None)
+    if matrix.shape != shape or (isinstance(state, dict) and len(state["data"]) != matrix.nnz):
+        raise ValueError(f"a matrix of shape {shape} has another size")
+    matrix.check_format(full_check=True)  # scipy's kernels trust the indices
+    return matrix
 
 
 def encode_labels(index: pd.Index) -> dict[str, Any]:
@@ -109,7 +136,7 @@ def encode_labels(index: pd.Index) -> dict[str, Any]:
     else:
         state = {"kind": "objects", "values": [encode(each) for each in index.tolist()]}
         # Other dtypes are inferred again, as pandas 2 and 3 hold text differently.
-        nullable = index.dtype.kind in "biuf" or index.dtype == object
+        nullable = index.dtype.kind in "biuf" or str(index.dtype) in ("object", "string")
         state["dtype"] = str(index.dtype) if nullable else None
     return state | {"name": encode(index.name)}
 

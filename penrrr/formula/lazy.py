@@ -1,28 +1,23 @@
 """Dask data: each partition goes through the same code as a pandas frame."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.formula.design import Design, NewRows
+from penrrr.formula import origins
+from penrrr.formula.containers import is_lazy, is_lazy_frame
+from penrrr.formula.design import Design, NewRows, refuse_reach
 from penrrr.formula.plan import Plan
-from penrrr.formula.rows import Selection, Source
+from penrrr.formula.rows import Selection, Source, refuse_missing, review, weightless
 from penrrr.formula.sample import Sample
+from penrrr.formula.screening import Screen, extremes
 from penrrr.formula.table import Table
-
-
-def is_lazy(obj: Any) -> bool:
-    """Whether ``obj`` is a Dask collection. Dask is not imported.
-
-    Examples
-    --------
-    >>> is_lazy(np.ones(3))
-    False
-    """
-    return hasattr(type(obj), "__dask_graph__")
 
 
 def _task(func: Callable, *args: Any, **kwargs: Any) -> Any:
@@ -38,8 +33,12 @@ def _opaque(value: Any) -> Any:
     return delayed(value, traverse=False)
 
 
-def frame_sources(data: Any, make: Callable[[Table], Source]) -> list[Any]:
-    return [_task(make, _task(Table, part)) for part in data.to_delayed()]
+def empty_columns(data: Any, names: list[Any]) -> set[str]:
+    """Those of a Dask frame's columns that have no value."""
+    if not names or data[names].partitions[0].count().compute().all():
+        return set()
+    counts = data[names].count().compute()
+    return set(map(str, counts.index[counts == 0]))
 
 
 def _row_blocks(arrays: dict[str, Any]) -> Iterator[tuple[pd.Index, dict[str, Any]]]:
@@ -48,7 +47,7 @@ def _row_blocks(arrays: dict[str, Any]) -> Iterator[tuple[pd.Index, dict[str, An
 
     if any(is_lazy(each) and not isinstance(each, da.Array) for each in arrays.values()):
         raise InputError("A Dask frame needs a formula. Without one, pass Dask arrays.")
-    if any(isinstance(each, str | pd.Series | pd.DataFrame) for each in arrays.values()):
+    if any(isinstance(each, str | pd.Series | pd.DataFrame | Table) for each in arrays.values()):
         raise InputError("Dask arrays have no labels, so all that goes with them must be arrays.")
     lead = arrays["X"] if is_lazy(arrays["X"]) else next(filter(is_lazy, arrays.values()))
     blocks = {}
@@ -66,49 +65,118 @@ def _row_blocks(arrays: dict[str, Any]) -> Iterator[tuple[pd.Index, dict[str, An
 
 def array_sources(values: dict[str, Any], make: Callable) -> tuple[list[Any], dict[str, Any]]:
     """A delayed source per block of rows, and arrays without rows to plan from."""
-    given = {name: each for name, each in values.items() if each is not None}
+    given = {
+        name: each
+        for name, each in values.items()
+        if not np.isscalar(each) or isinstance(each, str)
+    }
+    given = {name: each for name, each in given.items() if each is not None}
     sources = [_task(make, index=index, **(values | some)) for index, some in _row_blocks(given)]
     arrays = {name: each if is_lazy(each) else np.asarray(each) for name, each in given.items()}
     return sources, values | {k: np.empty((0, *a.shape[1:]), a.dtype) for k, a in arrays.items()}
 
 
-def _factor_columns(plan: Plan, source: Source) -> Selection:
-    """The kept rows of the few columns that levels and transforms are learnt from."""
-    keep, tables = plan.select(source).keep, {}
-    for part, terms in plan.lists.items():
-        names = {name for factor in terms.factors.values() for name in factor.columns}
-        columns = {name: source.tables[part].column(name).array[keep] for name in names}
-        tables[part] = Table(pd.DataFrame(columns, source.tables["x"].index[keep]))
-    return Selection(Source(tables), keep[keep], {part: {} for part in tables})
+def _columns(source: Source, names: dict[str, set[str]], rows: Any) -> dict[str, pd.DataFrame]:
+    tables = source.tables
+    return {
+        part: pd.DataFrame(
+            {name: tables[part].column(name).array[rows] for name in each}, tables["x"].index[rows]
+        )
+        for part, each in names.items()
+    }
 
 
-def _part(plan: Plan, source: Source, labels: str | None) -> tuple[Sample, np.ndarray | None]:
-    sample = plan.assemble(plan.select(source))
+def _select(plan: Plan, source: Source) -> Selection:
+    found = plan.select(source)
+    if plan.missing == "raise":
+        refuse_missing(found)
+    return found
+
+
+def _factor_columns(plan: Plan, source: Source) -> tuple[Selection, "Tally"]:
+    """The kept rows of the few columns that levels, transforms and origins are learnt from."""
+    found, risky = _select(plan, source), plan.at_risk()
+    names = {part: set(risky.get(part, ())) - t.factors.keys() for part, t in plan.lists.items()}
+    for part, factor in plan.factors:
+        names[part].update(factor.columns)
+    tables = {part: Table(frame) for part, frame in _columns(source, names, found.keep).items()}
+    keep = found.keep[found.keep]
+    return Selection(Source(tables), keep, {part: {} for part in tables}), Tally.of(found)
+
+
+@dataclass
+class Tally:
+    """What is to be said of the rows, added up over the partitions."""
+
+    holes: Counter
+    rows: int = 0
+    kept: int = 0
+    dropped: int = 0
+    screen: Screen | None = None
+    unmoved: Screen | None = None  # of the variables whose origin matters and was not looked at
+
+    @classmethod
+    def of(cls, found: Selection) -> "Tally":
+        return cls(found.holes, len(found.keep), int(found.keep.sum()), len(found.dropped))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        pairs = zip(vars(self).values(), vars(other).values())
+        return Tally(*(b if a is None else a if b is None else a + b for a, b in pairs))
+
+
+def _sample(plan: Plan, source: Source) -> Sample:
+    return plan.assemble(_select(plan, source))
+
+
+def _part(plan: Plan, source: Source, labels: str | None) -> tuple[Sample, Any, Tally]:
+    found = _select(plan, source)
+    sample, tally = plan.assemble(found), Tally.of(found)
+    if tally.kept:
+        tally.screen = plan.screen(sample)
+    if tally.kept and not plan.factors:
+        risky = [(part, name) for part, names in plan.at_risk().items() for name in names]
+        # Without an intercept, a lone column loses nothing to its origin.
+        crossed = {
+            name for t in plan.lists.values() for term in t.terms if term[1:] for name in term
+        }
+        if risky := [(part, name) for part, name in risky if name in crossed]:
+            block = np.column_stack([source.tables[part].vector(name) for part, name in risky])
+            names, ends = [name for _, name in risky], extremes(block[found.keep])
+            tally.unmoved = Screen(names, tally.kept, *ends, np.empty(0), {}, [])
     raw = source.groups if labels is None else source.tables["x"].column(labels)
-    return sample, None if raw is None else raw.to_numpy()[sample.keep]
+    return sample, None if raw is None else raw.to_numpy()[sample.keep], tally
 
 
-def _labelled(func: Callable, rows: Sample | NewRows, columns: pd.Index | None) -> Any:
-    values = np.asarray(func(rows))
-    return values if columns is None else pd.DataFrame(values, rows.index, columns)
+@dataclass(frozen=True)
+class _OnPartition:
+    """``func`` of a partition's rows, as one object that Dask does not take apart."""
+
+    rows_of: Callable[..., Sample | NewRows]
+    func: Callable[[Any], pd.DataFrame]
+
+    def __call__(self, partition: Any) -> pd.DataFrame:
+        return self.func(self.rows_of(partition))
+
+    def values(self, partition: Any) -> np.ndarray:
+        return self(partition).to_numpy()
 
 
-def _collect(
-    func: Callable, parts: list[Any], columns: Any, index: Any, sizes: Any, dtype: Any
-) -> Any:
-    """``func`` of each part: a Dask frame with this kind of index, or without one an array."""
-    columns, func = pd.Index(columns), _opaque(func)
-    if index is None:
-        import dask.array as da
+def _as_array(each: _OnPartition, blocks: list[Any], sizes: Any, meta: pd.DataFrame) -> Any:
+    import dask.array as da
 
-        blocks = (_task(_labelled, func, part, None) for part in parts)
-        shapes = ((size, len(columns)) for size in sizes)
-        return da.concatenate([da.from_delayed(b, s, dtype) for b, s in zip(blocks, shapes)])
-    import dask.dataframe as dd
+    shared, dtype = _opaque(each), meta.to_numpy().dtype
+    blocks = [_task(_OnPartition.values, shared, block) for block in blocks]
+    shapes = ((size, meta.shape[1]) for size in sizes)
+    return da.concatenate([da.from_delayed(b, s, dtype) for b, s in zip(blocks, shapes)])
 
-    meta = pd.DataFrame(np.empty((0, len(columns)), dtype), index, columns)
-    frames = [_task(_labelled, func, part, _opaque(columns)) for part in parts]
-    return dd.from_delayed(frames, meta, verify_meta=False)
+
+def _as_frame(each: _OnPartition, data: Any, meta: pd.DataFrame) -> Any:
+    """map_partitions tells Dask that the rows are the frame's own, whatever their labels."""
+    return data.map_partitions(each, meta=meta.set_axis(data._meta.index), enforce_metadata=False)
+
+
+def _frame_sample(plan: Plan, make: Callable[[Table], Source], frame: pd.DataFrame) -> Sample:
+    return _sample(plan, make(Table(frame)))
 
 
 class LazySample:
@@ -123,46 +191,85 @@ class LazySample:
     [(4, 2), (2, 2)]
     """
 
-    def __init__(
-        self, plan: Plan, sources: list[Any], index: pd.Index | None, grouped: bool
-    ) -> None:
-        self.grouped = grouped
-        self._plan, self._sources, self._index = plan, sources, index
-        plan.learn(self._chunks)
+    def __init__(self, plan: Plan, grouped: bool, data: Any, make: Any = None) -> None:
+        """``data`` is a frame whose partitions ``make`` turns into sources, or delayed sources."""
+        if plan.missing == "impute":
+            raise InputError("missing='impute' needs the rows in memory. Call .compute() first.")
+        self.grouped, self._plan, self._data, self._make = grouped, plan, data, make
+        self._sources = data
+        if make is not None:
+            self._sources = [_task(make, _task(Table, part)) for part in data.to_delayed()]
+        self._survey()
+        plan.learn(self._chunks, False)
         self.design: Design = plan.design
 
+    def _survey(self) -> None:
+        """Bring together the columns of the expressions that must see them whole."""
+        from dask import compute
+
+        names: dict[str, set[str]] = {}
+        for part, factor in self._plan.unsurveyed():
+            names.setdefault(part, set()).update(factor.columns)
+        if names:
+            shared, rows = _opaque(names), _opaque(slice(None))
+            parts = compute(*(_task(_columns, each, shared, rows) for each in self._sources))
+            # Partitions often repeat their labels, which would not align.
+            frames = {k: pd.concat([each[k] for each in parts], ignore_index=True) for k in names}
+            self._plan.survey({part: Table(frame) for part, frame in frames.items()})
+        for terms in self._plan.lists.values():
+            if names and len(next(iter(frames.values()))):
+                refuse_reach(terms, partitioned=True)
+
     def _chunks(self) -> Iterator[Selection]:
-        plan, rows = _opaque(self._plan), 0
+        plan, total = _opaque(self._plan), Tally(Counter())
         for source in self._sources:
-            chunk = _task(_factor_columns, plan, source).compute()
-            rows += len(chunk.keep)
-            if len(chunk.keep):
+            chunk, tally = _task(_factor_columns, plan, source).compute()
+            total += tally
+            if tally.kept:
                 yield chunk
-        if not rows:
-            raise InputError("No rows are left: each has a missing value or a weight of 0.")
+        if not total.kept:
+            self.report(total)
+
+    def report(self, tally: Tally) -> list[str]:
+        """Raise or warn as for rows in memory. Returns the notes."""
+        review(tally.holes, tally.rows, tally.kept, tally.dropped)
+        if tally.screen:
+            tally.screen.report()
+        if far := tally.unmoved:
+            for name, low, high in zip(far.names, far.low, far.high):
+                if origins.distance(low, high) > origins.FAR:
+                    origins.refuse(name, "its interaction")
+        return self._plan.notes + weightless(tally.rows - tally.kept - tally.dropped)
 
     def reserved_ok(self, name: Any) -> bool:
         """Whether a column is neither a predictor nor a response."""
         return all(str(name) not in self._plan.lists[part].reads for part in "yx")
 
     def parts(self, labels: str | None = None) -> list[Any]:
-        """Per partition, a delayed (Sample, values of the column ``labels`` or of the groups)."""
+        """Per partition, a delayed (Sample, the column ``labels`` or the groups, Tally)."""
         plan = _opaque(self._plan)
         return [_task(_part, plan, source, labels) for source in self._sources]
 
-    def map(self, func: Callable[[Sample], np.ndarray], columns: Any, dtype: Any = float) -> Any:
-        """``func`` of each partition's sample, as a lazy frame or array over the kept rows."""
-        samples = [part[0] for part in self.parts()]
-        return _collect(func, samples, columns, self._index, [np.nan] * len(samples), dtype)
+    def map(self, func: Callable[[Sample], pd.DataFrame], meta: pd.DataFrame) -> Any:
+        """``func`` of each partition's sample, lazily. ``meta`` is what it gives for no rows."""
+        if self._make is None:
+            each = _OnPartition(partial(_sample, self._plan), func)
+            return _as_array(each, self._sources, [np.nan] * len(self._sources), meta)
+        each = _OnPartition(partial(_frame_sample, self._plan, self._make), func)
+        return _as_frame(each, self._data, meta)
+
+
+def _block_rows(design: Design, terms: np.ndarray, options: dict, blocks: dict) -> NewRows:
+    given = options | blocks
+    return design.new_rows(given.pop("X"), terms, **given)
 
 
 def lazy_new_rows(
     design: Design,
     new: Any,
     terms: Any,
-    func: Callable[[NewRows], np.ndarray],
-    columns: Any,
-    dtype: Any = float,
+    func: Callable[[NewRows], pd.DataFrame],
+    meta: pd.DataFrame,
     **options: Any,
 ) -> Any:
     """``func`` of each partition's `Design.new_rows`, as a lazy frame or array.
@@ -172,18 +279,19 @@ def lazy_new_rows(
     >>> import dask.array as da
     >>> from penrrr.formula import from_arrays
     >>> design = from_arrays([1, 2], [[1, 0], [0, 3]]).design
-    >>> lazy_new_rows(design, da.ones((1, 2)), [1], lambda rows: rows.X, ["X2"]).compute()
+    >>> meta = pd.DataFrame({"X2": []})
+    >>> lazy_new_rows(design, da.ones((1, 2)), [1], lambda r: pd.DataFrame(r.X), meta).compute()
     array([[1.]])
     """
     arrays = {k: v for k, v in options.items() if k != "linear" and np.ndim(v)}
-    shared, terms = _opaque(design), np.asarray(terms, int)
-    if hasattr(new, "columns"):
+    design.check_partitions(terms)
+    if is_lazy_frame(new):
         if arrays:
             raise InputError("With a Dask frame, the offset and covariates must be its columns.")
-        parts = [_task(Design.new_rows, shared, p, terms, **options) for p in new.to_delayed()]
-        return _collect(func, parts, columns, new._meta.index, None, dtype)
-    parts = [
-        _task(Design.new_rows, shared, blocks.pop("X"), terms, **(options | blocks))
-        for _, blocks in _row_blocks({"X": new} | arrays)
-    ]
-    return _collect(func, parts, columns, None, new.chunks[0], dtype)
+        if new.ndim == 1:  # in memory, a Series may be one row
+            new = new.to_frame(design.x.reads[0])
+        each = _OnPartition(partial(design.new_rows, terms=terms, **options), func)
+        return _as_frame(each, new, meta)
+    each = _OnPartition(partial(_block_rows, design, terms, options), func)
+    blocks = [blocks for _, blocks in _row_blocks({"X": new} | arrays)]
+    return _as_array(each, blocks, new.chunks[0], meta)

@@ -7,18 +7,19 @@ takes quadratic time.
 import ast
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, combinations, pairwise
-from tokenize import TokenError
 from typing import Any
 
-from patsy import EvalEnvironment, PatsyError
-from patsy.parse_formula import parse_formula
+import pandas as pd
 
 from penrrr.errors import InputError, warn
+from penrrr.formula.binding import from_scope, per_row, python_tree, quoted_name
 from penrrr.formula.checks import check_size
-from penrrr.formula.expression import Expression, per_row, python_tree, quoted_name
-from penrrr.formula.table import Table, by_label
+from penrrr.formula.containers import as_table, native
+from penrrr.formula.expression import Expression
+from penrrr.formula.internals import is_number, leaf_text, parse
+from penrrr.formula.table import Table
 
 Term = tuple[str, ...]  # the labels of its factors
 
@@ -63,8 +64,11 @@ def key(term: Term) -> Term:
 class Reader:
     """Reads lists of terms against one table, and keeps the expressions it meets."""
 
-    def __init__(self, table: Table, env: EvalEnvironment, in_memory: bool) -> None:
-        self.table, self.env = table, env
+    def __init__(
+        self, table: Table, scope: Mapping, in_memory: bool, responses: bool = False
+    ) -> None:
+        self.table, self.scope, self.responses = table, scope, responses
+        self.frames: list[Table] = []  # the responses that were taken whole from the scope
         self.rows = table.n if in_memory else None
         self.columns = table.names  # without vectors taken from the caller's scope
         self.expressions: dict[str, Expression] = {}
@@ -77,7 +81,7 @@ class Reader:
         self.named, self.dot, self._taken = set(), None, set(taken)
         try:
             terms, intercept = self._sum(_summands(text))
-        except RecursionError:
+        except (RecursionError, MemoryError):  # the second from Python's own parser
             raise InputError("The formula nests too many brackets or interactions.") from None
         return terms, intercept is not False
 
@@ -98,15 +102,32 @@ class Reader:
         """Make a per-row vector of the caller's a column, so that it shares the rows' mask."""
         if name in self.table.where:
             return
-        values = self.env.namespace.get(name)
+        values = native(self.scope.get(name), name)
         if not per_row(name, values, self.rows):
             self.table.unknown(name)
-        if hasattr(values, "iloc"):
-            values = by_label(values, self.table.index, name).array
-        self.table = self.table.with_column(name, values)
+        column = as_table(values, name, name, self.table.index).frame
+        self.table = self.table.with_columns(Table(column.set_axis([name], axis=1)))
+
+    def _frame(self, text: str) -> list[Term]:
+        """The columns of a frame or matrix in the caller's scope, if the text stands for one."""
+        if not self.responses or self.rows is None or text in self.table.where:
+            return []
+        values = native(from_scope(python_tree(text), self.table, self.scope), text)
+        if not isinstance(values, Table) and len(getattr(values, "shape", ())) != 2:
+            return []
+        own = as_table(values, text, text, self.table.index)
+        if own.sparse:
+            own = Table(pd.DataFrame(own.floats(own.names), own.index, own.labels))
+        own.positions(own.names)
+        if any(not each.where.keys().isdisjoint(own.names) for each in self.frames):
+            raise InputError(f"{text} repeats the names of other responses. Rename its columns.")
+        self.frames.append(own)
+        self.table = self.table.with_columns(own)
+        self.named.update(own.names)
+        return list(zip(own.names))
 
     def _expression(self, text: str) -> str:
-        expression = Expression.read(text, self.table, self.env, self.rows)
+        expression = Expression.read(text, self.table, self.scope, self.rows)
         for name in expression.columns:
             self._from_scope(name)
         known = self.expressions.setdefault(expression.label, expression)
@@ -120,12 +141,12 @@ class Reader:
         terms: dict[Term, Term] = {}
         intercept = None
         for k, (sign, node) in enumerate(summands):
-            if _text(node) in ("0", "1"):
-                intercept = (_text(node) == "1") == (sign == "+")
+            if leaf_text(node) in ("0", "1"):
+                intercept = (leaf_text(node) == "1") == (sign == "+")
                 continue
-            if _text(node) == "...":
+            if leaf_text(node) == "...":
                 found = self._between(summands[max(k - 1, 0) : k + 2])
-            elif _text(node) is None and node.type in "+-":
+            elif leaf_text(node) is None and node.type in "+-":
                 found, inner = self._sum(_flatten(node))
                 intercept = intercept if inner is None else inner == (sign == "+")
             else:
@@ -138,18 +159,19 @@ class Reader:
         return list(terms.values()), intercept
 
     def _expand(self, node: Any) -> list[Term]:
-        text = _text(node)
+        text = leaf_text(node)
         if text == ".":
             self.dot = [name for name in self.columns if name not in self._taken]
             return list(zip(self.dot))
-        if text == "..." or (text is not None and not isinstance(node, str) and _is_number(node)):
+        if text == "..." or (text is not None and not isinstance(node, str) and is_number(node)):
             raise InputError(f"{text} cannot stand there in a formula. For arithmetic, use I().")
         if text is not None and re.match(r"cbind\s*\(", text):
             call = python_tree(text)
-            parts = [ast.unparse(part) for part in getattr(call, "args", [])]
+            source = text.replace("\n", " ")
+            parts = [ast.get_source_segment(source, part) for part in getattr(call, "args", [])]
             return self._sum([("+", part) for part in parts])[0]
         if text is not None:
-            return [(self.factor(text),)]
+            return self._frame(text) or [(self.factor(text),)]
         if node.type in "+-":
             return self._sum(_flatten(node))[0]
         if node.type == "~":
@@ -158,7 +180,7 @@ class Reader:
             return self._cross(node)
         left = self._expand(node.args[0])
         if node.type == "**":
-            return self._power(left, _text(node.args[1]) or "")
+            return self._power(left, leaf_text(node.args[1]) or "")
         right = self._expand(node.args[1])
         outer = [_merge(left)] if node.type == "/" else left
         self._check(len(outer) * len(right))
@@ -197,7 +219,7 @@ class Reader:
 
     def _between(self, around: list[tuple[str, Any]]) -> list[Term]:
         """The columns that `first + ... + last` stands for."""
-        texts = [_text(node) for _, node in around]
+        texts = [leaf_text(node) for _, node in around]
         ends = [self.factor(text) for text in texts[::2] if text and text.strip(".")]
         alike = len({sign for sign, _ in around}) == 1
         if len(ends) != 2 or not alike or not self.table.where.keys() >= set(ends):
@@ -230,12 +252,7 @@ def _summands(text: str) -> list[tuple[str, Any]]:
     names = [name.strip() for name in text.split("+")]
     if all(map(_BARE.fullmatch, names)):  # nothing to parse, which is the usual case
         return [("+", name) for name in names]
-    try:
-        return _flatten(parse_formula(f"~ {text}").args[0])
-    except (PatsyError, SyntaxError, TokenError, AssertionError) as error:
-        raise InputError(
-            f"The formula cannot be read: {error}\nPut unusual column names in backticks."
-        ) from None
+    return _flatten(parse(text))
 
 
 def _flatten(node: Any) -> list[tuple[str, Any]]:
@@ -246,18 +263,6 @@ def _flatten(node: Any) -> list[tuple[str, Any]]:
         node = node.args[0]
     summands.append((node.type, node.args[0]) if node.type in "+-" else ("+", node))
     return summands[::-1]
-
-
-def _text(node: Any) -> str | None:
-    """A leaf as it was typed, and None for an operator."""
-    if isinstance(node, str):
-        return node
-    return None if node.args else node.token.origin.relevant_code().strip()
-
-
-def _is_number(node: Any) -> bool:
-    # patsy takes the names inf and nan for numbers too.
-    return node.type != "PYTHON_EXPR" and not node.token.extra.isidentifier()
 
 
 def _merge(terms: Sequence[Term]) -> Term:

@@ -2,36 +2,47 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.formula import checks
-from penrrr.formula.design import Design
+from penrrr.formula import checks, origins
+from penrrr.formula.design import Design, arrange
 from penrrr.formula.factor import Factor, Seen
-from penrrr.formula.rows import Selection, Source, compact, select, weightless
+from penrrr.formula.filling import find_gaps, learn_fills
+from penrrr.formula.rows import PARTIAL, Selection, Source, compact, select, weightless
 from penrrr.formula.sample import Sample
-from penrrr.formula.table import Table
+from penrrr.formula.screening import Screen, extremes, screen
+from penrrr.formula.table import Table, spans
 from penrrr.formula.terms import Terms, choose_codings
+from penrrr.text import listing
 
-MISSING = ("drop", "raise", "observed")
+MISSING = ("drop", "raise", *PARTIAL)
 
 
 class Plan:
-    """The terms under "y", "x", "u" and perhaps "offset", and the rules for their rows."""
+    """The terms under "y", "x", "u", perhaps "offset" and "trials", and the rules for rows."""
 
     design: Design  # set by `learn`
 
     def __init__(
-        self, lists: dict[str, Terms], y: Table, missing: str, kinds: Any, **fields: Any
+        self,
+        lists: dict[str, Terms],
+        y: Table,
+        missing: str,
+        kinds: Any,
+        notes: list[str],
+        **fields: Any,
     ) -> None:
         if not isinstance(missing, str) or missing not in MISSING:
             raise InputError(
                 f"missing must be one of {MISSING}, not {missing!r}.{suggest(missing, MISSING)}"
             )
-        self.lists, self.missing, self.fields = lists, missing, fields
+        self.lists, self.missing, self.notes, self.fields = lists, missing, notes, fields
         self.kinds = _kinds(kinds, lists["y"].labels)
         terms, factors = lists["y"].terms, lists["y"].factors
         for label, kind in self.kinds.items():
@@ -39,13 +50,37 @@ class Plan:
             if kind == "classes" or boolean:
                 factors.setdefault(label, Factor(label)).categorical = True
         lists["y"] = Terms(terms, factors)
+        if "trials" in lists and "binary" not in self.kinds.values():
+            raise InputError("trials= is for binomial responses. Pass family='binomial' with it.")
+        labelled = [label for label, kind in self.kinds.items() if kind in ("binary", "classes")]
+        self._dtypes = {label: y.dtype(label) for label in labelled if label in y.where}
+        self._labels = pd.Index([])  # of the responses that are columns, as they were given
+        if own := [label for label in self.kinds if label in y.where]:
+            self._labels = y.labelled(own)
+
+    @property
+    def factors(self) -> list[tuple[str, Factor]]:
+        return [(part, f) for part, terms in self.lists.items() for f in terms.factors.values()]
+
+    def unsurveyed(self) -> list[tuple[str, Factor]]:
+        """The expressions that may look beyond their row, and must first see whole columns."""
+        return [(part, f) for part, f in self.factors if f.expression and not f.expression.reach]
+
+    def survey(self, tables: dict[str, Table]) -> None:
+        for part, factor in self.unsurveyed():
+            if factor.expression and tables[part].n:
+                with factor.blaming_text(tables[part]):
+                    factor.expression.survey(tables[part])
 
     def select(self, source: Source) -> Selection:
         return select(self.lists, source, self.missing)
 
-    def learn(self, chunks: Callable[[], Iterable[Selection]]) -> None:
+    def at_risk(self) -> dict[str, list[str]]:
+        return origins.at_risk(self.lists["u"], self.lists["x"], self.fields["intercept"])
+
+    def learn(self, chunks: Callable[[], Iterable[Selection]], in_memory: bool) -> None:
         """Learn transforms and levels, in as many passes over ``chunks()`` as they need."""
-        factors = [(part, f) for part, terms in self.lists.items() for f in terms.factors.values()]
+        factors = self.factors
         for step in range(max((factor.passes for _, factor in factors), default=0)):
             due = [(p, f, f.expression) for p, f in factors if f.expression and step < f.passes]
             for chunk in chunks():
@@ -58,29 +93,55 @@ class Plan:
             for _, _, expression in due:
                 expression.finish(step)
         seen: dict[int, Seen | None] = dict.fromkeys(range(len(factors)))
-        for chunk in chunks() if factors else ():
+        self.ranges: origins.Ranges = {}
+        for chunk in chunks() if factors or in_memory else ():
             for k, (part, factor) in enumerate(factors):
                 values = chunk.values[part]
                 if factor.label not in values:
                     values[factor.label] = factor.evaluate(chunk.source.tables[part], chunk.keep)
                 seen[k] = factor.observe(values[factor.label], chunk.keep, seen[k])
+            self._widen_ranges(chunk)
         contrasts = {}
         for (part, factor), found in zip(factors, seen.values()):
             if found:
                 declared = found.first.data.categories
                 if part == "y" and self.kinds[factor.label] == "binary" and len(declared) == 2:
-                    found.levels.update(declared.tolist())  # one of the two may never occur
+                    found.counts.update(dict.fromkeys(declared.tolist(), 0))  # one may never occur
                 factor.settle(found)
-                contrasts[factor.label] = found.first.contrast
-        x, u, offset = self.lists["x"], self.lists["u"], self.lists.get("offset")
-        choose_codings([u, x], self.fields["intercept"], contrasts)
+                contrasts[factor.label] = found.first.declared and found.first.declared.contrast
+                if part == "y" and (found.is_category or factor.expression):
+                    self._dtypes[factor.label] = found.first.dtype
+        x, u, intercept = self.lists["x"], self.lists["u"], self.fields["intercept"]
+        choose_codings([u, x], intercept, contrasts)
         checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
-        if offset:
-            for factor in offset.factors.values():
+        for terms in filter(None, map(self.lists.get, ("offset", "trials"))):
+            for factor in terms.factors.values():
                 if factor.levels is not None:
                     checks.refuse_text(factor.label, factor.levels)
-            choose_codings([offset], False, {})
-        self.design = Design(**self.fields, **self._code_responses(), x=x, u=u, offset=offset)
+            choose_codings([terms], False, {})
+        risky = {label for labels in self.at_risk().values() for label in labels}
+        ranges = {label: ends for label, ends in self.ranges.items() if label in risky}
+        self.design = Design(
+            **self.fields,
+            **self._code_responses(),
+            x=x,
+            u=u,
+            offset=self.lists.get("offset"),
+            moved=origins.move_origins(u, x, intercept, ranges),
+        )
+
+    def _widen_ranges(self, chunk: Selection) -> None:
+        for part, labels in self.at_risk().items():
+            table, values = chunk.source.tables[part], chunk.values[part]
+            plain = [label for label in labels if label not in values and label not in table.sparse]
+            blocks = chain(
+                ((plain[span], table.floats(plain[span])) for span in spans(len(plain), table.n)),
+                (([k], values[k].data) for k in labels if k in values and values[k].data.ndim == 2),
+            )
+            for names, block in blocks:
+                for name, *ends in zip(names, *extremes(block[chunk.keep])):
+                    low, high = self.ranges.get(name, ends)
+                    self.ranges[name] = float(min(low, ends[0])), float(max(high, ends[1]))
 
     def _code_responses(self) -> dict[str, Any]:
         y, levels, classes = self.lists["y"], {}, None
@@ -95,7 +156,7 @@ class Plan:
                 if count < 2:
                     raise InputError(f"Response {label!r} needs two classes or more, but has one.")
                 classes = label, pd.Index(factor.levels, tupleize_cols=False)
-                factor.contrasts[False] = np.eye(count), [""] * count
+                factor.coded[False] = sparse.csr_array(sparse.eye(count)), [""] * count
                 continue
             if kind != "binary" and not boolean:
                 remedy = ", or choose the binomial or multinomial family for classes"
@@ -105,57 +166,114 @@ class Plan:
                     f"The binomial response {label!r} needs two levels, but has {count}: "
                     f"{factor.levels[:5]}. For more than two, choose the multinomial family."
                 )
-            factor.contrasts[False] = np.array([[0.0], [1.0]]), [""]
+            factor.coded[False] = sparse.csr_array([[0.0], [1.0]]), [""]
             if kind == "binary":
                 levels[label] = tuple(factor.levels)
-        name, responses = classes or (None, pd.Index(y.names()))
-        return {"responses": responses, "response_name": name, "levels": levels}
+        name, responses = classes or (None, self._responses())
+        dtypes = {}
+        for label, dtype in self._dtypes.items():
+            own = (y.factors[label].levels if label in y.factors else None) or [0, 1]
+            if (
+                isinstance(dtype, pd.CategoricalDtype)
+                and not pd.Index(own).isin(dtype.categories).all()
+            ):
+                dtype = pd.CategoricalDtype(own, dtype.ordered)  # Dask's partitions had their own
+            if "trials" not in self.lists and not isinstance(dtype, pd.SparseDtype):
+                dtypes[label] = pd.Index([], dtype=np.float32 if dtype == np.float16 else dtype)
+        if name is not None and len(self._labels):
+            name = self._labels.tolist()[0]
+        return {"responses": responses, "response_name": name, "levels": levels, "dtypes": dtypes}
 
-    def assemble(self, found: Selection, frame: pd.DataFrame | None = None) -> Sample:
+    def _responses(self) -> pd.Index:
+        names = self.lists["y"].names()
+        if len(self._labels) == len(names):
+            return self._labels
+        given = {str(label): label for label in self._labels.tolist()}
+        return pd.Index([given.get(name, name) for name in names], tupleize_cols=False)
+
+    def assemble(self, found: Selection) -> Sample:
         """The sample of the selected rows."""
         keep, source, design = found.keep, found.source, self.design
         n, full_index = int(keep.sum()), source.tables["x"].index
         index = full_index if n == len(keep) else full_index[keep]
-        arrays = {}
+        weights = None if source.weights is None else source.weights[keep]
+        arrays, gaps, notes = {}, None, self.notes + weightless(len(keep) - n - len(found.dropped))
+        if self.missing == "impute":
+            predictors = design.x, source.tables["x"], keep, found.values["x"]
+            if holes := learn_fills(*predictors, np.ones(n) if weights is None else weights):
+                gaps, count = (
+                    find_gaps(*predictors, holes),
+                    sum(h.any(1).sum() for h in holes.values()),
+                )
+                notes.append(f"Missing values filled in: {count:,}, in {listing(holes)}.")
         for part, terms in self.lists.items():
             table = source.tables[part]
-            if part in found.blocks:
+            if part in found.blocks and not terms.origins:
                 arrays[part] = compact(found.blocks[part], keep)
                 continue
             compressed = part == "x" and table.is_sparse(terms.plain)
             checks.check_size(n, sum(terms.coded_widths()))
             arrays[part] = terms.matrix(table, keep, found.values[part], compressed)
-            if not terms.simple and not (part == "y" and self.missing == "observed"):
+            if not terms.simple and not (part in ("y", "trials") and self.missing in PARTIAL):
                 _check_finite(arrays[part], terms, index)
         if design.u.terms or not design.x.simple:
             name, count = Counter(design.x.names() + design.u.names()).most_common(1)[0]
             if count > 1:
                 raise InputError(f"Two columns of the design are named {name!r}. Rename one.")
-        Y, y = arrays["y"], self.lists["y"]
-        for (label, kind), stop, width in zip(self.kinds.items(), y.widths().cumsum(), y.widths()):
-            if kind not in ("real", "classes"):
-                for j in range(stop - width, stop):
-                    checks.check_range(label, kind, Y[:, j], index)
-        offset = arrays.get("offset")
-        if offset is not None:
-            names_given = self.lists["offset"].labels if "offset" in design.given else None
-            offset = design.arrange_offset(offset, names_given)
+        for part in arrays.keys() & {"offset", "trials"}:
+            names = self.lists[part].labels if part in design.given else None
+            arrays[part] = arrange(arrays[part], design.responses, part, names)
         return Sample(
             design,
-            Y,
+            arrays["y"],
             arrays["x"],
             design.with_intercept(arrays["u"]),
-            None if source.weights is None else source.weights[keep],
-            offset,
+            weights,
+            arrays.get("offset"),
             None if source.groups is None else _codes(source.groups[keep]),
             index,
-            found.n_dropped,
-            weightless(len(keep) - n - found.n_dropped),
+            len(found.dropped),
+            notes,
             keep,
             full_index,
-            y.reads,
-            frame,
+            self.lists["y"].reads,
+            trials=self._check_responses(arrays["y"], arrays.get("trials"), index),
+            gaps=gaps,
         )
+
+    def _check_responses(
+        self, Y: np.ndarray, given: np.ndarray | None, index: pd.Index
+    ) -> np.ndarray | None:
+        """Check Y's ranges, and turn its counts out of trials into proportions. Returns trials."""
+        trials = None if given is None else np.ones(Y.shape)
+        for j, (label, kind) in enumerate(self._column_kinds()):
+            if kind == "binary" and given is not None and trials is not None:
+                own = given[:, j % given.shape[1]]
+                checks.check_trials(label, Y[:, j], own, index)
+                trials[:, j] = np.nan_to_num(own)
+                Y[:, j] /= np.where(own > 0, own, np.nan)
+            elif kind not in ("real", "classes"):
+                checks.check_range(label, kind, Y[:, j], index)
+        return trials
+
+    def _column_kinds(self) -> list[tuple[str, str]]:
+        widths = self.lists["y"].widths()
+        return [each for each, width in zip(self.kinds.items(), widths) for _ in range(width)]
+
+    def screen(self, sample: Sample) -> Screen:
+        """What the sample's numbers look like. It needs a row."""
+        design, y = self.design, self.lists["y"]
+        measured = np.array([kind not in ("binary", "classes") for _, kind in self._column_kinds()])
+        parts = [
+            (sample.X, design.x.names(), design.x.measured()),
+            (sample.Y, y.names(), measured),
+            (sample.U[:, design.intercept :], design.u.names(), design.u.measured()),
+        ]
+        for name, values in ("offset", sample.offset), ("weights", sample.weights):
+            if values is not None:
+                values = values.reshape(len(values), -1)
+                parts.append((values, [name] * values.shape[1], np.zeros(values.shape[1], bool)))
+        return screen(parts, sample.index)
 
 
 def _codes(groups: pd.Series) -> np.ndarray:

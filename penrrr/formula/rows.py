@@ -13,12 +13,14 @@ from penrrr.formula.factor import Value, refuse_infinite
 from penrrr.formula.table import Table, spans
 from penrrr.formula.terms import Terms
 
+PARTIAL = ("observed", "impute")  # the rules that keep a row with some of its responses
+
 
 @dataclass
 class Source:
     """The rows as they came. With a formula, the tables are one and the same."""
 
-    tables: dict[str, Table]  # under "y", "x", "u" and "offset"
+    tables: dict[str, Table]  # under "y", "x", "u", "offset" and "trials"
     weights: np.ndarray | None = None
     groups: pd.Series | None = None
 
@@ -32,7 +34,12 @@ class Selection:
     values: dict[str, dict[str, Value]]
     blocks: dict[str, np.ndarray] = field(default_factory=dict)  # finished, but with every row
     holes: Counter = field(default_factory=Counter)  # missing cells by column
-    n_dropped: int = 0
+    dropped: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for a missing value
+
+    def empty(self) -> list[str]:
+        """The columns without any value."""
+        wanted = self.keep.sum() + len(self.dropped)
+        return [name for name, count in self.holes.items() if count == wanted]
 
 
 def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
@@ -66,13 +73,14 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
 
     for part, terms in lists.items():
         table, names = source.tables[part], terms.plain
+        filled = part == "x" and missing == "impute"
         lacking: Any = 0
         if part == "x" and table.is_sparse(names):
             stored = table.compressed(names)
             odd = np.flatnonzero(~np.isfinite(stored.data))
             for j in np.unique(np.searchsorted(stored.indptr, odd, side="right") - 1):
                 lacking = lacking + scan(stored[:, [j]].toarray(), [names[j]])
-        elif terms.simple and names:
+        elif terms.simple and names and not filled:
             found.blocks[part] = table.floats(names, copy=True)
             lacking = scan(found.blocks[part], names)
         else:
@@ -80,7 +88,8 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
                 lacking = lacking + scan(table.floats(names[span]), names[span])
         for label, factor in terms.factors.items():
             if factor.passes:
-                absent = ~factor.inputs(table, wanted, training=True)[0]
+                with factor.blaming_text(table):
+                    absent = ~factor.inputs(table, wanted, training=True)[0]
             else:
                 value = found.values[part][label] = factor.evaluate(table, wanted)
                 cells = pd.isna(value.data)
@@ -88,8 +97,9 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
                 if cells.ndim == 2:
                     refuse_infinite(value.data, [label] * cells.shape[1], index)
             lacking = lacking + flag(label, absent)
-        observed = part == "y" and missing == "observed"
-        found.keep &= lacking < (len(terms.terms) if observed else 1)
+        partly = part in ("y", "trials") and missing in PARTIAL
+        if not filled:
+            found.keep &= lacking < (len(terms.terms) if partly else 1)
     if source.weights is not None:
         found.keep &= scan(source.weights[:, None], ["weights"]) == 0
         if len(negative := np.flatnonzero(source.weights < 0)):
@@ -99,44 +109,45 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
             )
     if source.groups is not None:
         found.keep &= flag("groups", source.groups.isna().to_numpy()) == 0
-    dropped = np.flatnonzero(wanted & ~found.keep)
-    found.n_dropped = len(dropped)
-    if missing == "raise" and found.n_dropped:
-        raise InputError(
-            f"Values are missing in {_worst(found)}, first in row {row_label(index, dropped[0])}. "
-            "Fill them in, or pass missing='drop'."
-        )
+    found.dropped = np.flatnonzero(wanted & ~found.keep)
     return found
 
 
-def _worst(found: Selection) -> str:
-    return ", ".join(f"{name!r} ({count:,})" for name, count in found.holes.most_common(3))
+def refuse_missing(found: Selection) -> None:
+    for row in found.dropped[:1]:
+        label = row_label(found.source.tables["x"].index, row)
+        raise InputError(
+            f"Values are missing in {_worst(found.holes)}, first in row {label}. Fill them in, or "
+            "pass missing='drop'."
+        )
 
 
-def review(found: Selection) -> None:
+def _worst(holes: Counter) -> str:
+    return ", ".join(f"{name!r} ({count:,})" for name, count in holes.most_common(3))
+
+
+def review(holes: Counter, rows: int, kept: int, dropped: int) -> None:
     """Raise or warn about the missing values of a whole data set."""
-    wanted = int(found.keep.sum()) + found.n_dropped
+    wanted = kept + dropped
     if not wanted:
         raise InputError(
-            "No rows are left: all weights are zero."
-            if len(found.keep)
-            else "The data has no rows."
+            "No rows are left: all weights are zero." if rows else "The data has no rows."
         )
-    for name, count in found.holes.most_common(1):
+    for name, count in holes.most_common(1):
         if count == wanted:
-            term = written(name) if name in found.source.tables["x"].where else name
+            term = name if "(" in name else written(name)
             raise InputError(
                 f"{name!r} is missing in every row. Fill it in, or leave it out (- {term})."
             )
-    if found.n_dropped == wanted:
+    if not kept:
         raise InputError(
-            f"No rows are left: each has a missing value, most often in {_worst(found)}. "
+            f"No rows are left: each has a missing value, most often in {_worst(holes)}. "
             "Fill those columns in or leave them out."
         )
-    if 10 * found.n_dropped > wanted:
+    if 10 * dropped > wanted:
         warn(
-            f"{found.n_dropped:,} of {wanted:,} rows were dropped for missing values, most often "
-            f"in {_worst(found)}."
+            f"{dropped:,} of {wanted:,} rows were dropped for missing values, most often "
+            f"in {_worst(holes)}."
         )
 
 

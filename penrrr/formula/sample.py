@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.imputation import Gaps
 from penrrr.errors import InputError, suggest
+from penrrr.formula.containers import by_label, native
 from penrrr.formula.design import Design
-from penrrr.formula.labels import decode_labels, encode_labels
-from penrrr.formula.table import Table, by_label
+from penrrr.formula.labels import decode_labels, decode_sparse, encode_labels, encode_sparse
+from penrrr.formula.table import Table
 
-_ARRAYS = ("Y", "U", "weights", "offset", "groups", "keep")
+_ARRAYS = ("Y", "U", "weights", "offset", "groups", "keep", "trials")
+_GAP_ARRAYS = ("factors", "blocks", "codes", "products")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +45,14 @@ class Sample:
     full_index: pd.Index
     response_reads: list[str] = field(default_factory=list)
     frame: pd.DataFrame | None = None  # a view of the caller's data, for `align`
+    wanted: frozenset[str] = frozenset()  # the frame's columns that the model or its folds use
+    trials: np.ndarray | None = None  # n × q: behind each proportion in Y, and 1 for other families
+    gaps: Gaps | None = None  # for `core.imputation.refill`
+
+    @property
+    def filled(self) -> Any:
+        """A sparse boolean matrix of the cells of X that missing="impute" filled, or None."""
+        return self.gaps and self.gaps.filled
 
     def reserved_ok(self, name: Any) -> bool:
         """Whether a column is neither a predictor nor a response."""
@@ -51,6 +62,7 @@ class Sample:
         """A column's name, a Series or an array, as values over the kept rows."""
         if isinstance(values, str):
             return self._column(values, option)
+        values = native(values, option)
         if isinstance(values, pd.Series):
             if values.index.equals(self.full_index):
                 return values.to_numpy()[self.keep]
@@ -72,8 +84,8 @@ class Sample:
         design = self.design
         held = (design.columns, self.X), (design.responses, self.Y)
         for names, matrix in (*held, (design.covariate_columns, self.U)):
-            if name in names:
-                column: Any = matrix[:, [names.get_loc(name)]]
+            if name in (texts := list(map(str, names))):
+                column: Any = matrix[:, [texts.index(name)]]
                 return (column.toarray() if sparse.issparse(column) else column)[:, 0]
         hint = suggest(name, [*table.names, *design.columns]) or " Pass its values instead."
         raise InputError(f"{option}={name!r} is not a column that the model holds.{hint}")
@@ -81,17 +93,21 @@ class Sample:
     def __getstate__(self) -> dict[str, Any]:
         if self.frame is None:
             return vars(self)
-        held = {*self.design.columns, *self.design.responses}
-        others = [j for j, name in enumerate(self.frame.columns) if str(name) not in held]
-        return vars(self) | {"frame": self.frame.iloc[:, others]}
+        wanted = self.wanted.difference(map(str, [*self.design.columns, *self.design.responses]))
+        at = [j for j, name in enumerate(self.frame.columns) if str(name) in wanted]
+        columns = {str(self.frame.columns[j]): self.frame.iloc[:, j].array for j in at}
+        return vars(self) | {"frame": pd.DataFrame(columns)}
 
     def to_state(self) -> dict[str, Any]:
         """The rows as nested JSON scalars and numeric arrays, without the design."""
-        X = self.X
-        if sparse.issparse(X):
-            X = {"data": X.data, "indices": X.indices, "indptr": X.indptr}
+        gaps: Any = self.gaps and {name: getattr(self.gaps, name) for name in _GAP_ARRAYS}
+        if self.gaps:
+            gaps |= {
+                name: encode_sparse(getattr(self.gaps, name)) for name in ("filled", "missing")
+            }
         return {name: getattr(self, name) for name in _ARRAYS} | {
-            "X": X,
+            "X": encode_sparse(self.X) if sparse.issparse(self.X) else self.X,
+            "gaps": gaps,
             "index": encode_labels(self.full_index),
             "n_dropped": self.n_dropped,
             "notes": self.notes,
@@ -101,10 +117,16 @@ class Sample:
     @classmethod
     def from_state(cls, state: dict[str, Any], design: Design) -> "Sample":
         """The inverse of `to_state`."""
-        X, index = state["X"], decode_labels(state["index"])
+        X, gaps, index = state["X"], state["gaps"], decode_labels(state["index"])
+        n, p = len(state["Y"]), len(design.columns)
+        if len(index) != len(state["keep"]) or state["keep"].sum() != n:
+            raise ValueError("the rows and their labels differ in number")
         if isinstance(X, dict):
-            shape = len(state["Y"]), len(design.columns)
-            X = sparse.csc_array((X["data"], X["indices"], X["indptr"]), shape=shape)
+            X = decode_sparse(X, (n, p), sparse.csc_array)
+        if gaps is not None:
+            widths = {"filled": p, "missing": p + gaps["factors"].shape[1]}
+            masks = {k: decode_sparse(gaps[k], (n, m), sparse.csc_array) for k, m in widths.items()}
+            gaps = Gaps(**masks, **{name: gaps[name] for name in _GAP_ARRAYS})
         kept = index if state["keep"].all() else index[state["keep"]]
         rest = {name: state[name] for name in (*_ARRAYS, "n_dropped", "notes", "response_reads")}
-        return cls(design=design, X=X, index=kept, full_index=index, **rest)
+        return cls(design=design, X=X, index=kept, full_index=index, gaps=gaps, **rest)

@@ -1,7 +1,7 @@
 """Columns by name, whatever holds them, read as float64 with as few copies as possible."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,6 +24,14 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def holds_dates(column: pd.Series) -> bool:
+    if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
+        return False
+    if column.dtype.kind != "O":
+        return column.dtype.kind in "mM"
+    return pd.api.types.infer_dtype(column.dropna().to_numpy(object)) in _DATES
+
+
 def _as_slice(at: list[int]) -> slice | list[int]:
     return slice(at[0], at[-1] + 1) if at == list(range(at[0], at[0] + len(at))) else at
 
@@ -35,7 +43,7 @@ class Table:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
-        self._name(list(map(str, frame.columns.tolist())), frame.index)
+        self._name(frame.columns, frame.index)
         self.dtypes = frame.dtypes.tolist()
         # Columns that numpy cannot cast by itself: text, categories, nullable and sparse ones.
         kinds = dict(zip(map(id, self.dtypes), self.dtypes))
@@ -46,8 +54,9 @@ class Table:
         self.has_integers = any(dtype.kind in "iu" for dtype in kinds.values())
         self.sparse = {n for n in self.special if isinstance(self.dtype(n), pd.SparseDtype)}
 
-    def _name(self, names: list[str], index: pd.Index) -> None:
-        self.names, self.index, self.n = names, index, len(index)
+    def _name(self, labels: pd.Index, index: pd.Index) -> None:
+        self.labels, self.index, self.n = labels, index, len(index)
+        names = self.names = list(map(str, labels.tolist()))
         self.where = dict(zip(names, range(len(names))))
         self.repeated: set[str] = set()
         if len(self.where) < len(names):
@@ -56,10 +65,23 @@ class Table:
     def dtype(self, name: str) -> Any:
         return self.dtypes[self.where[name]]
 
-    def with_column(self, name: str, values: Any) -> "Table":
-        frame = self.frame.copy(deep=False)
-        frame[name] = values
-        return Table(frame)
+    def with_columns(self, other: "Table") -> "Table":
+        """Both tables' columns; of two with one name, the other's."""
+        own = self.frame
+        if not self.where.keys().isdisjoint(other.names):
+            own = own.loc[:, [name not in other.where for name in self.names]]
+        frame = own.set_axis(own.columns.to_flat_index().astype(object), axis=1)
+        added = other.frame.set_axis(other.labels.to_flat_index().astype(object), axis=1)
+        return Table(pd.concat([frame, added], axis=1))
+
+    def labelled(self, names: Sequence[str]) -> pd.Index:
+        """These columns' labels as they were given; any other name stays text."""
+        if self.where.keys() >= set(names):
+            labels = self.labels[self.positions(names)]
+            mixed = labels.dtype == object and labels.nlevels == 1
+            return labels.infer_objects() if mixed else labels
+        own = [self.labels[self.where[name]] if name in self.where else name for name in names]
+        return pd.Index(own, tupleize_cols=False)
 
     def unknown(self, name: str) -> NoReturn:
         hint = suggest(name, self.names) or f" It has {listing(map(repr, self.names)) or 'none'}."
@@ -111,6 +133,20 @@ class Table:
         values = np.full(self.n, np.nan)
         values[present] = column[present].to_numpy(object)
         return values
+
+    def plain(self, name: str) -> pd.Series:
+        """A column in a plain dtype, so that int8 cannot overflow and pd.NA cannot raise."""
+        role, column = self.role(name), self.column(name)
+        if role == "number":
+            values = pd.Series(self.vector(name), self.index)
+            if self.is_boolean(name):
+                return values.astype("boolean")
+            exact = column.dtype.kind not in "iu" or not (values.abs() >= 2**53).any()
+            return values if exact else column
+        if role == "date" or isinstance(column.dtype, pd.CategoricalDtype):
+            return column
+        text = pd.Series(column.to_numpy(object, na_value=np.nan), self.index, dtype=object)
+        return text.astype("category") if role == "category" else text
 
     def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
         """These columns as floats; with ``copy``, in one private and contiguous array."""
@@ -181,11 +217,11 @@ class Table:
 class SparseTable(Table):
     """A scipy.sparse matrix under the same interface."""
 
-    def __init__(self, matrix: Any, names: list[str], index: pd.Index) -> None:
+    def __init__(self, matrix: Any, labels: pd.Index, index: pd.Index) -> None:
         self.matrix = sparse.csc_array(matrix)
-        self._name(names, index)
-        self.dtypes = [self.matrix.dtype] * len(names)
-        self.special, self.sparse, self.has_integers = set(), set(names), False
+        self._name(labels, index)
+        self.dtypes = [self.matrix.dtype] * len(labels)
+        self.special, self.sparse, self.has_integers = set(), set(self.names), False
 
     def column(self, name: str) -> pd.Series:
         return pd.Series(self.floats([name])[:, 0], self.index)
@@ -197,77 +233,3 @@ class SparseTable(Table):
         part = self.matrix[:, self.positions(names)].astype(float, copy=False)
         part.sum_duplicates()
         return part
-
-
-def as_frame(data: Any, option: str) -> pd.DataFrame | None:
-    """Data with named columns as a pandas frame, and None for anything else."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    if hasattr(data, "to_pandas"):
-        return pd.DataFrame(data.to_pandas())
-    if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
-        columns = dict(data) if isinstance(data, Mapping) else data
-        if isinstance(columns, dict) and all(map(pd.api.types.is_scalar, columns.values())):
-            columns = [columns]
-        try:
-            return pd.DataFrame(columns)
-        except ValueError as error:
-            raise InputError(f"{option} must hold 1-D columns of one length: {error}.") from None
-    return None
-
-
-def as_matrix(data: Any, option: str) -> Any:
-    """Unlabelled values as a 2-D array, dense or sparse."""
-    if not sparse.issparse(data):
-        if np.ma.isMaskedArray(data):
-            data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
-        try:
-            data = np.asarray(data)
-        except ValueError:
-            raise InputError(f"The rows of {option} differ in length.") from None
-    if data.ndim not in (1, 2):
-        raise InputError(f"{option} must have one or two dimensions, not {data.ndim}.")
-    if data.dtype.kind == "c":
-        raise InputError(f"{option} is complex. Use its real and imaginary parts.")
-    return data.reshape(-1, 1) if data.ndim == 1 else data
-
-
-def matrix_table(matrix: Any, names: list[str], index: pd.Index) -> Table:
-    if sparse.issparse(matrix):
-        return SparseTable(matrix, names, index)
-    return Table(pd.DataFrame(matrix, index, pd.Index(names, dtype=object), copy=False))
-
-
-def as_table(data: Any, option: str, stem: str, index: pd.Index | None = None) -> Table:
-    """A frame, Series or array as a table over ``index``. Unnamed columns are stem1, stem2..."""
-    if isinstance(data, pd.Categorical | pd.Index):
-        data = pd.Series(data, index if index is not None and len(index) == len(data) else None)
-    labelled = isinstance(data, pd.Series | pd.DataFrame)
-    if isinstance(data, pd.Series):
-        data = data.to_frame(f"{stem}1" if data.name is None else data.name)
-    frame = as_frame(data, option)
-    values = as_matrix(data, option) if frame is None else frame
-    index = pd.RangeIndex(values.shape[0]) if index is None else index
-    if labelled:
-        return Table(by_label(values, index, option))
-    if values.shape[0] != len(index):
-        raise InputError(f"{option} has {values.shape[0]} rows, but the data has {len(index)}.")
-    if frame is not None:
-        return Table(frame.set_axis(index))
-    return matrix_table(values, [f"{stem}{j + 1}" for j in range(values.shape[1])], index)
-
-
-def by_label(values: Any, index: pd.Index, option: str) -> Any:
-    """The rows of a Series or frame in the order of ``index``."""
-    if values.index.equals(index):
-        return values
-    remedy = "Give both the same index, or pass .to_numpy() to match the rows by position."
-    if not (values.index.is_unique and index.is_unique):
-        raise InputError(
-            f"The index of {option} differs from the data's, and labels repeat. {remedy}"
-        )
-    at = values.index.get_indexer(index)
-    if (at < 0).any():
-        absent = index[at < 0].tolist()[0]
-        raise InputError(f"{option} has no row labelled {absent!r}, as the data has. {remedy}")
-    return values.iloc[at]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import chain, groupby, product
@@ -10,11 +10,10 @@ from operator import mul
 from typing import Any
 
 import numpy as np
-import patsy
-from patsy.redundancy import pick_contrasts_for_term
 from scipy import sparse
 
 from penrrr.formula.factor import Factor, Value
+from penrrr.formula.internals import pick_contrasts
 from penrrr.formula.parse import Term
 from penrrr.formula.table import Table, spans
 
@@ -28,6 +27,8 @@ class Terms:
     terms: list[Term]
     factors: dict[str, Factor] = field(default_factory=dict)
     codings: dict[int, Coding] = field(default_factory=dict)
+    origins: dict[int, tuple[str, float]] = field(default_factory=dict)  # see origins.py
+    fills: dict[str, Any] = field(default_factory=dict)  # for a missing value: the mean or level
 
     @cached_property
     def plain(self) -> list[str]:
@@ -58,14 +59,47 @@ class Terms:
         used = set(chain.from_iterable(terms))
         factors = {label: each for label, each in self.factors.items() if label in used}
         codings = {new: self.codings[old] for new, old in enumerate(numbers) if old in self.codings}
-        return Terms(terms, factors, codings)
+        origins = {new: self.origins[old] for new, old in enumerate(numbers) if old in self.origins}
+        fills = {label: each for label, each in self.fills.items() if label in used}
+        return Terms(terms, factors, codings, origins, fills)
+
+    def only(self, numbers: Sequence[int]) -> "Terms":
+        """The same terms, of which only these can still be computed."""
+        kept = self.subset(numbers)
+        factors = {k: kept.factors.get(k) or each.emptied() for k, each in self.factors.items()}
+        origins = {k: each for k, each in self.origins.items() if k in set(numbers)}
+        return Terms(self.terms, factors, self.codings, origins, kept.fills)
+
+    def is_coded(self, label: str) -> bool:
+        return label in self.factors and self.factors[label].levels is not None
+
+    def is_number(self, label: str) -> bool:
+        """Whether a factor is one column of numbers."""
+        return not self.is_coded(label) and self._size(label, False) == 1
+
+    def coding(self, k: int) -> Coding:
+        return self.codings[k] if k in self.codings else [[(f, False) for f in self.terms[k]]]
+
+    def origin(self, k: int, label: str) -> float:
+        moved, origin = self.origins.get(k, (label, 0.0))
+        return origin if moved == label else 0.0
+
+    def measured(self) -> np.ndarray:
+        """Which columns are one variable each, and no dummy, spline or product."""
+        if self.simple:
+            return np.ones(len(self.terms), bool)
+        lone = [len(term) == 1 and self.is_number(term[0]) for term in self.terms]
+        return np.repeat(np.array(lone, bool), self.widths())
+
+    def _size(self, label: str, full: bool) -> int:
+        return self.factors[label].size(full) if label in self.factors else 1
 
     def _names(self, label: str, full: bool) -> list[str]:
         return self.factors[label].names(full) if label in self.factors else [label]
 
     def coded_widths(self) -> list[int]:
         return [
-            sum(math.prod(len(self._names(*factor)) for factor in block) for block in coding)
+            sum(math.prod(self._size(*factor) for factor in block) for block in coding)
             for coding in self.codings.values()
         ]
 
@@ -104,34 +138,60 @@ class Terms:
                 start += piece.shape[1]
         return out
 
+    def _read(self, table: Table, names: Sequence[str], compressed: bool) -> Any:
+        """Plain columns on every row; perhaps a view."""
+        block: Any = table.compressed(names) if compressed else table.floats(names)
+        if not self.fills:
+            return block
+        means = np.array([self.fills.get(name, np.nan) for name in names])
+        if not compressed:
+            return np.where(np.isnan(block), means, block)
+        block.data = np.where(np.isnan(block.data), means.repeat(np.diff(block.indptr)), block.data)
+        return block
+
+    def part(
+        self,
+        table: Table,
+        rows: np.ndarray,
+        values: dict[str, Value],
+        label: str,
+        full: bool,
+        origin: float,
+    ) -> np.ndarray:
+        """One factor's columns on ``rows``."""
+        if label in self.factors:
+            block = self.factors[label].matrix(values[label], rows, full, self.fills.get(label))
+        else:
+            block = self._read(table, [label], False)[rows]
+        return block - origin if origin else block
+
     def _pieces(
         self, table: Table, rows: np.ndarray, values: dict[str, Value], compressed: bool
     ) -> Iterator[Any]:
         everything = rows.all()
 
-        def read(names: Sequence[str], compressed: bool = compressed) -> Any:
-            block = table.compressed(names) if compressed else table.floats(names)
+        def read(names: Sequence[str]) -> Any:
+            block = self._read(table, names, compressed)
             return block if everything else block[np.flatnonzero(rows)]
 
         def degree(k: int) -> int:
-            return 0 if k in self.codings else len(self.terms[k])
+            return 0 if k in self.codings or k in self.origins else len(self.terms[k])
 
         for size, numbers in groupby(range(len(self.terms)), degree):
             if size == 0:
-                for block in chain.from_iterable(self.codings[k] for k in numbers):
-                    parts = (
-                        self.factors[label].matrix(values[label], rows, full)
-                        if label in self.factors
-                        else read([label], False)
-                        for label, full in block
-                    )
-                    yield reduce(_interact, parts)
+                for k in numbers:
+                    for block in self.coding(k):
+                        parts = (
+                            self.part(table, rows, values, label, full, self.origin(k, label))
+                            for label, full in block
+                        )
+                        yield reduce(_interact, parts)
                 continue
             run = [self.terms[k] for k in numbers]
             names = list(dict.fromkeys(chain.from_iterable(run)))
             chunks = spans(len(run), 1 if compressed else table.n)
             if size == 1 and not compressed:  # with every row, as these may be views
-                yield from (table.floats(names[span]) for span in table.pieces(names))
+                yield from (self._read(table, names[span], False) for span in table.pieces(names))
                 continue
             if size == 1:
                 yield from (read(names[span]) for span in chunks)
@@ -148,15 +208,34 @@ class Terms:
                 [k, [list(map(list, block)) for block in coding]]
                 for k, coding in self.codings.items()
             ],
+            "origins": [[k, *each] for k, each in self.origins.items()],
+            "fills": list(map(list, self.fills.items())),
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], env: patsy.EvalEnvironment) -> "Terms":
-        return cls(
+    def from_state(cls, state: dict[str, Any], env: Mapping, trusted: bool) -> "Terms":
+        found = cls(
             list(map(tuple, state["terms"])),
-            {each["label"]: Factor.from_state(each, env) for each in state["factors"]},
+            {each["label"]: Factor.from_state(each, env, trusted) for each in state["factors"]},
             {k: [list(map(tuple, block)) for block in coding] for k, coding in state["codings"]},
+            {k: (label, float(origin)) for k, label, origin in state.get("origins", [])},
+            dict(state.get("fills", [])),
         )
+        for k, term in enumerate(found.terms):
+            blocks = found.coding(k)
+            named = all(block and {label for label, _ in block} <= set(term) for block in blocks)
+            uncoded = k not in found.codings and not found.factors.keys().isdisjoint(term)
+            if uncoded or not named or set(map(type, term)) != {str}:
+                raise ValueError(f"the term {term} is not coded as it is named")
+        for label, fill in found.fills.items():
+            factor = found.factors.get(label)
+            if factor and factor.levels is not None:
+                suits = type(fill) is int and 0 <= fill < len(factor.levels)
+            else:
+                suits = fill.shape == (factor.width,) if factor else type(fill) is float
+            if not suits:
+                raise ValueError(f"what fills {label} has the wrong shape")
+        return found
 
 
 def _fill(out: np.ndarray, piece: np.ndarray, rows: np.ndarray) -> None:
@@ -188,9 +267,9 @@ def choose_codings(lists: list[Terms], intercept: bool, contrasts: dict[str, Any
             continue
         spanned: set = set()
         if intercept and not numeric:
-            pick_contrasts_for_term(patsy.INTERCEPT, numeric, spanned)
+            pick_contrasts((), numeric, spanned)
         for terms, k, term in sorted(members, key=lambda member: len(member[2])):
-            blocks = pick_contrasts_for_term(patsy.Term(term), numeric, spanned)
+            blocks = pick_contrasts(term, numeric, spanned)
             if terms.factors.keys().isdisjoint(term):
                 continue
             terms.codings[k] = [

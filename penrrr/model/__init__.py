@@ -24,6 +24,23 @@ Penalties = str | Penalty | Sequence[str | Penalty | None] | None
 Amounts = float | Sequence[float] | np.ndarray
 
 
+def _kinds(responses: Responses) -> Any:
+    """What each response may hold. For a Tweedie family that depends on its power."""
+
+    def kind(family: Any) -> str:
+        power = getattr(family, "var_power", None)
+        if power is not None and not 1 <= power <= 2:
+            raise InputError(
+                f"Tweedie needs a var_power from 1 to 2, where it has a likelihood; got {power:g}. "
+                "For 3, use InverseGaussian, and for 0, Gaussian, each with a log link."
+            )
+        return "positive" if power == 2 else family.values
+
+    if responses.each is None:
+        return kind(responses.all)
+    return {name: kind(family) for name, family in responses.each.items()}
+
+
 class PenalizedRRR:
     """A penalized reduced-rank regression of Y on X, ready to fit.
 
@@ -63,7 +80,7 @@ class PenalizedRRR:
         refuse_unknown(unknown, PenalizedRRR)
         responses = Responses(family)
         rows = {"covariates": covariates, "weights": weights, "offset": offset, "groups": groups}
-        sample = from_arrays(Y, X, **rows, missing=missing, kinds=responses.kinds)
+        sample = from_arrays(Y, X, **rows, missing=missing, kinds=_kinds(responses))
         self._take(sample, responses, standardize, standardize_y, missing)
 
     @classmethod
@@ -105,7 +122,7 @@ class PenalizedRRR:
             env=env,
             **rows,
             missing=missing,
-            kinds=responses.kinds,
+            kinds=_kinds(responses),
             reserved=reserved,
         )
         model = cls.__new__(cls)
@@ -123,7 +140,7 @@ class PenalizedRRR:
         check_choice(standardize, "standardize", [True, False])
         check_choice(standardize_y, "standardize_y", [True, False])
         design, lazy = sample.design, isinstance(sample, LazySample)
-        holes = missing == "observed" and (lazy or bool(np.isnan(sample.Y).any()))  # type: ignore[union-attr]
+        holes = missing in ("observed", "impute") and (lazy or bool(np.isnan(sample.Y).any()))  # type: ignore[union-attr]
         likelihood = responses.likelihood(design, holes)
         if lazy and likelihood is not None:
             raise InputError(

@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from numbers import Integral
 from typing import Any
 
@@ -12,9 +13,9 @@ import pandas as pd
 from penrrr.core.data import Data, Folds, Layout
 from penrrr.core.kernels.jit import load
 from penrrr.core.moments import Moments, sum_moments
-from penrrr.errors import InputError, check_integer, warn
+from penrrr.errors import InputError, check_integer
 from penrrr.formula import LazySample, Sample
-from penrrr.formula.rows import weightless
+from penrrr.formula.lazy import Tally
 from penrrr.results.record import Record, as_data
 from penrrr.tuning import folds as splitting
 
@@ -97,36 +98,79 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
         raise InputError(f"cv={type(cv).__name__} cannot split these rows: {error}") from error
 
 
-_Sums = tuple[dict[Any, Moments], int, int]  # by fold label; the rows dropped; all the rows
+_Sums = tuple[dict[Any, Moments], Tally]  # the first by fold label
+_Part = tuple[Sample, Any, Tally]
+_DEALT = 200  # groups per fold, beyond which a hash shares them out evenly enough
 
 
-def _sum_part(part: tuple[Sample, Any], layout: Layout, cv: Any, seed: int, number: int) -> _Sums:
-    sample, labels = part
-    data, counts = as_data(sample, layout), (sample.n_dropped, len(sample.keep))
+def _reduce(merge: Callable[..., Any], tasks: list[Any]) -> Any:
+    from dask import delayed
+
+    while len(tasks) > 1:
+        tasks = [delayed(merge)(*tasks[i : i + 4]) for i in range(0, len(tasks), 4)]
+    return tasks[0].compute()
+
+
+def _group_keys(labels: np.ndarray) -> np.ndarray:
+    """The same number for a group in every partition, whatever its dtype there."""
+    return pd.util.hash_array(labels.astype(float) if labels.dtype.kind in "iufb" else labels)
+
+
+def _deal_groups(parts: list[Any], cv: int, seed: int) -> dict[int, int]:
+    """A fold for each group, if there are few: the largest first, to the emptiest fold."""
+    from dask import delayed
+
+    def merge(*counts: Counter | None) -> Counter | None:
+        total = None if None in counts else sum(filter(None, counts), Counter())
+        return total if total is not None and len(total) <= _DEALT * cv else None
+
+    def count(part: _Part) -> Counter | None:
+        return merge(Counter(pd.Series(_group_keys(part[1])).value_counts().to_dict()))
+
+    sizes = _reduce(merge, [delayed(count)(part) for part in parts])
+    if not sizes:
+        return {}
+    splitting.check_count(cv, len(sizes), "groups")
+    keys, filled, folds = sorted(sizes), np.zeros(cv), {}
+    shuffled = [keys[i] for i in np.random.default_rng(seed).permutation(len(keys))]
+    for key in sorted(shuffled, key=sizes.__getitem__, reverse=True):
+        folds[key] = int(filled.argmin())
+        filled[folds[key]] += sizes[key]
+    return folds
+
+
+def _sum_part(
+    part: _Part, layout: Layout, cv: Any, dealt: dict[int, int], seed: int, number: int
+) -> _Sums:
+    sample, labels, tally = part
+    data = as_data(sample, layout)
     if not data.n:
-        return {}, *counts
+        return {}, tally
+    if tally.screen:
+        tally.screen.refuse_sizes(small=False)  # before any square is taken
     if cv is None:
         labels = np.zeros(data.n, int)
     elif labels is None:
         rng = np.random.default_rng([seed, number])
         labels = rng.permutation((np.arange(data.n) + rng.integers(cv)) % cv)
+    elif dealt:
+        labels = pd.Series(_group_keys(labels)).map(dealt).to_numpy()
     elif not isinstance(cv, str):  # a group may span partitions, so its value decides its fold
-        keys = labels.astype(float) if labels.dtype.kind in "iufb" else labels
-        labels = pd.util.hash_array(pd.util.hash_array(keys) + np.uint64(seed)) % np.uint64(cv)
+        labels = pd.util.hash_array(_group_keys(labels) + np.uint64(seed)) % np.uint64(cv)
     codes, values = _codes(labels)
     splitting.check_count(len(values), len(values), "")
     splitting.check_gram(data, len(values))
     load()
     moments = sum_moments(data, codes, len(values))
-    return {label: moments.block(i) for i, label in enumerate(values)}, *counts
+    return {label: moments.block(i) for i, label in enumerate(values)}, tally
 
 
 def _merge(*parts: _Sums) -> _Sums:
     total: dict[Any, Moments] = {}
-    for sums, _, _ in parts:
+    for sums, _ in parts:
         for label, moments in sums.items():
             total[label] = total[label] + moments if label in total else moments
-    return total, sum(part[1] for part in parts), sum(part[2] for part in parts)
+    return total, sum((part[1] for part in parts), Tally(Counter()))
 
 
 def lazy_moments(
@@ -145,12 +189,11 @@ def lazy_moments(
     load()  # so that new workers find the kernels in the cache
     shared = delayed(layout, traverse=False)
     parts = sample.parts(cv if isinstance(cv, str) else None)
-    tasks = [delayed(_sum_part)(part, shared, cv, seed, i) for i, part in enumerate(parts)]
-    while len(tasks) > 1:
-        tasks = [delayed(_merge)(*tasks[i : i + 4]) for i in range(0, len(tasks), 4)]
-    sums, dropped, rows = tasks[0].compute()
-    if not sums:
-        raise InputError("No rows are left: each has a missing value or a weight of 0.")
+    few = _deal_groups(parts, int(cv), seed) if sample.grouped and cv is not None else {}
+    dealt = delayed(few, traverse=False)
+    tasks = [delayed(_sum_part)(part, shared, cv, dealt, seed, i) for i, part in enumerate(parts)]
+    sums, tally = _reduce(_merge, tasks)
+    notes = sample.report(tally)
     if isinstance(cv, Integral) and len(sums) < int(cv):
         raise InputError(
             f"Only {len(sums)} of the {cv} folds got rows. Use fewer folds, or give cv a column of "
@@ -158,7 +201,4 @@ def lazy_moments(
         )
     folds = None if cv is None else _from_labels(np.arange(len(sums)), len(sums))
     moments = Moments.stack(list(sums.values()))
-    if 10 * dropped > (wanted := moments.n + dropped):
-        warn(f"{dropped:,} of {wanted:,} rows were dropped for missing values.")
-    notes = weightless(rows - wanted)
-    return moments, folds, Record(sample.design, layout, dropped, notes, moments.weighted)
+    return moments, folds, Record(sample.design, layout, tally.dropped, notes, moments.weighted)

@@ -1,29 +1,34 @@
 """A fitted model, its summary and its file."""
 
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penrrr.errors import InputError
-from penrrr.formula import capture
+from penrrr.errors import InputError, check_choice
 from penrrr.results import storage
 from penrrr.results.results import Results
 
 __all__ = ["Results", "compare", "load"]
 
 
-def load(path: str | PathLike[str], eval_env: Any = None) -> Results:
+def load(
+    path: str | PathLike[str], eval_env: Mapping[str, Any] | None = None, trusted: bool = False
+) -> Results:
     """Read a file written by `Results.save`.
 
-    The file's formula is Python code that runs when you predict, so load only files you trust.
+    The file's formula may use arithmetic, patsy's transforms, a fixed list of pure functions and
+    methods, and what `eval_env` holds. Any other code is refused, and nothing is imported.
 
     Parameters
     ----------
     path : str or path
-    eval_env : mapping or int, optional
-        Where the formula's own functions are looked up; by default, in the caller's scope.
+    eval_env : mapping, optional
+        Your own functions and modules, under their names in the formula.
+    trusted : bool
+        Whether the file may import any module and run any code.
 
     Examples
     --------
@@ -36,7 +41,12 @@ def load(path: str | PathLike[str], eval_env: Any = None) -> Results:
     >>> again.coef.equals(res.coef)
     True
     """
-    return Results(*storage.read(path, capture(eval_env, 1)))
+    check_choice(trusted, "trusted", [True, False])
+    if not isinstance(eval_env, Mapping | None):
+        raise InputError(
+            f"eval_env must map names to your functions, as in {{'half': half}}; got {eval_env!r}."
+        )
+    return Results(*storage.read(path, eval_env or {}, trusted))
 
 
 def compare(*results: Results, **named: Results) -> pd.DataFrame:

@@ -28,6 +28,10 @@ class Estimates:
         self._design, self._fit = record.design, outcome.fit
         self._predictor = Predictor.of(record, outcome.fit)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A Dask graph may hold the whole frame, with columns that the model never read.
+        return vars(self) | ({"_sample": None} if isinstance(self._sample, LazySample) else {})
+
     def _sums(self, what: str) -> Source:
         if self._source is None:
             raise InputError(f"{what} needs the training rows, which were not saved with this fit.")
@@ -144,6 +148,15 @@ class Estimates:
     def _table(self, values: np.ndarray, rows: Any) -> pd.DataFrame:
         return pd.DataFrame(values + 0.0, rows, self._design.responses)
 
+    def _original(self, B: np.ndarray, gamma: np.ndarray | None = None) -> np.ndarray:
+        """The covariates' rows and then X's, for the columns as they are named."""
+        gamma = np.zeros((len(self._fit.gamma), B.shape[1])) if gamma is None else gamma
+        return self._design.to_original(np.vstack([gamma, B]))
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return self._original(self._fit.B)[len(self._fit.gamma) :]
+
     @property
     def selected(self) -> list[Any]:
         """The names of the selected terms, in the design's order."""
@@ -157,24 +170,26 @@ class Estimates:
     @property
     def coef(self) -> pd.DataFrame:
         """The p × q coefficients. The rows of dropped terms are exactly zero."""
-        return self._table(self._fit.B @ self._predictor.At, self._design.columns)
+        return self._table(self._weights @ self._predictor.At, self._design.columns)
 
     @property
     def selected_rows(self) -> pd.DataFrame:
         """The selected terms' rows of `coef`."""
-        predictor = self._predictor
-        return self._table(predictor.B @ predictor.At, self._design.columns[predictor.columns])
+        columns, At = self._predictor.columns, self._predictor.At
+        return self._table(self._weights[columns] @ At, self._design.columns[columns])
 
     @property
     def params(self) -> pd.DataFrame:
         """The intercept's row, the covariates' rows, then `coef`."""
-        rows = [*self._design.covariate_columns, *self._design.columns]
-        return self._table(np.vstack([self._fit.gamma, self._fit.B @ self._predictor.At]), rows)
+        rows = pd.Index(
+            [*self._design.covariate_columns, *self._design.columns], tupleize_cols=False
+        )
+        return self._table(self._original(self._fit.B @ self._predictor.At, self._fit.gamma), rows)
 
     @property
     def B(self) -> pd.DataFrame:
         """The predictors' weights in each component: coef = B·Aᵀ, on any standardized Y."""
-        return pd.DataFrame(self._fit.B + 0.0, self._design.columns, self._components)
+        return pd.DataFrame(self._weights + 0.0, self._design.columns, self._components)
 
     @property
     def A(self) -> pd.DataFrame:
@@ -193,7 +208,7 @@ class Estimates:
     def loadings(self) -> pd.DataFrame:
         """Correlations with the scores, net of covariates: ``.loc["X"]`` and ``.loc["Y"]``."""
         parts = np.split(self._fit.loadings, [len(self._design.columns)])
-        names = self._design.columns, self._design.responses
+        names = self._design.columns.to_flat_index(), self._design.responses.to_flat_index()
         frames = [pd.DataFrame(*each, self._components, copy=True) for each in zip(parts, names)]
         return pd.concat(frames, keys=["X", "Y"])
 
@@ -205,10 +220,10 @@ class Estimates:
         terms = terms.repeat(np.diff(starts))
         labels = {
             "term": self._terms(terms),
-            "column": self._design.columns[columns],
+            "column": self._design.columns[columns].to_flat_index(),
             "importance": self._fit.importance[terms],
         }
-        return pd.DataFrame(labels | dict(zip(self._components, self._fit.B[columns].T + 0.0)))
+        return pd.DataFrame(labels | dict(zip(self._components, self._weights[columns].T + 0.0)))
 
     # Goodness of fit
 

@@ -4,11 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, is_lazy, lazy_new_rows
 from penrrr.results.estimates import Estimates
+
+
+def _labelled(function: Callable, frame: Callable, columns: pd.Index, rows: Any) -> pd.DataFrame:
+    return frame(function(rows), rows.index, columns)
 
 
 class Predictions(Estimates):
@@ -17,13 +22,15 @@ class Predictions(Estimates):
     def _apply(
         self,
         function: Callable[..., Any],
-        columns: Any,
+        columns: pd.Index,
         new: Any,
-        dtype: Any = float,
+        frame: Callable[..., pd.DataFrame] = pd.DataFrame,
         **options: Any,
     ) -> Any:
         """`function` of the new rows, or of the training rows, as a labelled frame."""
         predictor, sample = self._predictor, self._sample
+        function = partial(_labelled, function, frame, columns)
+        meta = partial(frame, np.empty((0, len(columns))), pd.RangeIndex(0), columns)
         if new is None:
             if options.get("offset") is not None or options.get("covariates") is not None:
                 raise InputError("offset= and covariates= go with new data; pass that too.")
@@ -33,14 +40,11 @@ class Predictions(Estimates):
                 )
             function = partial(predictor.on_sample, function)
             if isinstance(sample, LazySample):
-                return sample.map(function, columns, dtype)
-            return pd.DataFrame(function(sample), sample.index, columns)
+                return sample.map(function, meta())
+            return function(sample)
         if is_lazy(new):
-            return lazy_new_rows(
-                self._design, new, predictor.terms, function, columns, dtype, **options
-            )
-        rows = self._design.new_rows(new, predictor.terms, **options)
-        return pd.DataFrame(function(rows), rows.index, columns)
+            return lazy_new_rows(self._design, new, predictor.terms, function, meta(), **options)
+        return function(self._design.new_rows(new, predictor.terms, **options))
 
     def predict(
         self, new: Any = None, *, which: str = "mean", offset: Any = None, covariates: Any = None
@@ -53,7 +57,8 @@ class Predictions(Estimates):
             By default the training rows. It needs only the selected terms' columns and the
             covariates. Dask data gives a lazy result.
         which : {"mean", "linear", "class"}
-            Means or probabilities, the linear predictor, or the likeliest labels.
+            Means or probabilities, the linear predictor, or the likeliest labels in the
+            response's own dtype.
         offset, covariates : array, optional
             For the new rows, where the model was given these as values and not as columns.
 
@@ -73,10 +78,9 @@ class Predictions(Estimates):
         if any(f.values not in ("binary", "classes") for f in self._record.likelihood.families):
             raise InputError("which='class' needs binomial or multinomial responses.")
         name = self._design.response_name
-        columns = self._design.responses if name is None else [name]
-        labels = self._apply(self._predictor.labels, columns, new, object, **options)
-        labels = labels.infer_objects() if isinstance(labels, pd.DataFrame) else labels
-        return labels[name] if name is not None and hasattr(labels, "columns") else labels
+        columns = self._design.responses if name is None else pd.Index([name], tupleize_cols=False)
+        labels = self._apply(self._predictor.labels, columns, new, self._predictor.typed, **options)
+        return labels.iloc[:, 0] if name is not None and hasattr(labels, "columns") else labels
 
     def transform(self, new: Any = None, *, covariates: Any = None) -> Any:
         """The component scores: X less its mean and its fit on the covariates, times B.

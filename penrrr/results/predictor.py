@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from penrrr.core.estimate import Fit
 from penrrr.core.families import Likelihood
@@ -17,6 +18,7 @@ class _Known(NamedTuple):
     U: np.ndarray
     offset: np.ndarray | None
     Y: np.ndarray
+    index: pd.Index  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,16 @@ class Predictor:
     ceiling: np.ndarray
     likelihood: Likelihood
     levels: np.ndarray  # the classes; or q × 2, each binary response's labels
+    dtypes: list[Any]  # of the columns of labels, or None where that is not known
 
     @classmethod
     def of(cls, record: Record, fit: Fit) -> "Predictor":
         terms, design = np.flatnonzero(fit.importance), record.design
         columns, levels = record.layout.columns(terms)[0], design.responses.to_numpy(object)
         if not record.likelihood.multinomial:
-            levels = np.array([design.levels.get(name, (0, 1)) for name in levels], object)
+            levels = np.array([design.levels.get(str(name), (0, 1)) for name in levels], object)
+        names = design.responses if design.response_name is None else [design.response_name]
+        dtypes = [getattr(design.dtypes.get(str(name)), "dtype", None) for name in names]
         At = fit.A.T * fit.y_scale
         return cls(
             terms,
@@ -50,11 +55,12 @@ class Predictor:
             fit.ceiling,
             record.likelihood,
             levels,
+            dtypes,
         )
 
-    def on_sample(self, method: Callable[[Any], np.ndarray], sample: Sample) -> np.ndarray:
+    def on_sample(self, method: Callable[[Any], Any], sample: Sample) -> Any:
         X = sample.X if len(self.columns) == sample.X.shape[1] else sample.X[:, self.columns]
-        return method(_Known(X, sample.U, sample.offset, sample.Y))
+        return method(_Known(X, sample.U, sample.offset, sample.Y, sample.index))
 
     def scores(self, rows: Any) -> np.ndarray:
         return rows.X @ self.B - rows.U @ self.origin
@@ -77,3 +83,13 @@ class Predictor:
             labels = np.where(mean > 0.5, self.levels[:, 1], self.levels[:, 0])
         labels[np.isnan(mean).any(axis=1)] = None
         return labels
+
+    def typed(self, labels: np.ndarray, index: pd.Index, columns: pd.Index) -> pd.DataFrame:
+        """Labels as a frame in the responses' own dtypes, or nullable ones if a row has none."""
+        parts = []
+        for values, dtype in zip(labels.T, self.dtypes):
+            column = pd.Series(values, index, dtype=object)
+            if isinstance(dtype, np.dtype) and dtype.kind in "iub" and column.hasnans:
+                dtype = pd.array(np.empty(0, dtype)).dtype
+            parts.append(column.infer_objects() if dtype is None else column.astype(dtype))
+        return pd.concat(parts, axis=1).set_axis(columns, axis=1)

@@ -4,13 +4,16 @@ The names written here are the format. They must not follow a class's fields whe
 """
 
 import json
+import math
 import os
 import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -25,10 +28,11 @@ from penrrr.core.path import Settings
 from penrrr.core.penalties import PENALTIES, Penalty
 from penrrr.errors import InputError
 from penrrr.formula import Design, LazySample, Sample
+from penrrr.formula.labels import decode_sparse
 from penrrr.results.record import Record, as_data
+from penrrr.results.schema import VERSION, check_shapes, upgrade
 from penrrr.tuning import Curve, Outcome, Plan, Source
 
-VERSION = 1
 _FIT = (
     *("B", "A", "y_scale", "gamma", "origin", "importance", "theta", "ceiling"),
     *("objective", "converged"),
@@ -53,10 +57,13 @@ def _named(value: Any) -> dict[str, Any]:
 
 def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None) -> dict[str, Any]:
     plan, curve, layout = outcome.plan, outcome.curve, record.layout
+    design, fit = record.design, outcome.fit
+    if source is None:
+        design = design.only(np.flatnonzero(fit.importance), fit.nobs)
     state = {
         "format": "penrrr",
         "version": VERSION,
-        "design": record.design.to_state(),
+        "design": design.to_state(),
         "model": _pick(record, "n_dropped", "notes", "weighted")
         | _pick(layout, "standardize", "standardize_y")
         | {"families": layout.likelihood and layout.likelihood.families},
@@ -80,8 +87,13 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
     return state
 
 
-def _restore(state: dict[str, Any], env: Any) -> _Parts:
-    design, model, plan = Design.from_state(state["design"], env), state["model"], state["plan"]
+def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _Parts:
+    design, model, plan = (
+        Design.from_state(state["design"], env, trusted),
+        state["model"],
+        state["plan"],
+    )
+    check_shapes(state, design)
     likelihood = model["families"] and Likelihood(tuple(model["families"]))
     layout = Layout(
         design.starts, design.intercept, model["standardize"], model["standardize_y"], likelihood
@@ -90,7 +102,7 @@ def _restore(state: dict[str, Any], env: Any) -> _Parts:
     control = Control(plan["tol"], plan["max_iter"], plan["per_decade"])
     plan = Plan(
         ranks=plan["ranks"] and tuple(plan["ranks"]),
-        pairs=tuple((penalty, ridge) for penalty, ridge in plan["pairs"]),
+        pairs=tuple((penalty, float(ridge)) for penalty, ridge in plan["pairs"]),
         lams=plan["lams"] and tuple(plan["lams"]),
         refits=tuple(plan["refits"]),
         select=plan["select"],
@@ -100,7 +112,7 @@ def _restore(state: dict[str, Any], env: Any) -> _Parts:
     if curve is not None:
         candidates = tuple(Candidate(**one) for one in state["candidates"])
         shape = len(candidates), len(design.terms)
-        importance = sparse.csr_array((curve["data"], curve["indices"], curve["indptr"]), shape)
+        importance = decode_sparse(curve, shape, sparse.csr_array)
         curve = Curve(candidates, importance=importance, **{name: curve[name] for name in _CURVE})
     fit = Fit(Candidate(**state["choice"]), **state["fit"])
     folds = Folds(**state["folds"]) if state.get("folds") else None
@@ -125,10 +137,22 @@ def write(
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             arrays.append(value)
-            return {"$array": f"{len(arrays) - 1}.npy"}
-        return _named(value) if isinstance(value, Penalty | Family) else value.item()
+            return {"$array": f"{len(arrays) - 1}.npy", "shape": value.shape}
+        if isinstance(value, Penalty | Family):
+            value = _named(value)
+        if isinstance(value, dict):
+            return {key: encode(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(encode, value))
+        value = value.item() if isinstance(value, np.generic) else value
+        # JSON has no NaN and no infinity.
+        return (
+            {"$float": str(value)}
+            if isinstance(value, float) and not math.isfinite(value)
+            else value
+        )
 
-    document = json.dumps(_state(record, outcome, sample, source), default=encode)
+    document = json.dumps(encode(_state(record, outcome, sample, source)), allow_nan=False)
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
@@ -149,11 +173,18 @@ def write(
         os.replace(draft, target)
 
 
-def read(path: str | os.PathLike[str], env: Any) -> _Parts:
+def read(path: str | os.PathLike[str], env: Mapping[str, Any], trusted: bool) -> _Parts:
     def decode(value: dict[str, Any]) -> Any:
         if "$array" in value:
             with archive.open(value["$array"]) as member:
-                return np.load(member, allow_pickle=False)
+                array = np.lib.format.read_array(member, allow_pickle=False)
+            if array.dtype.kind not in "biuf" or list(array.shape) != value.get(
+                "shape", list(array.shape)
+            ):
+                raise ValueError(f"{value['$array']} has the wrong shape or type")
+            return array
+        if "$float" in value:
+            return float(value["$float"])
         if "$penalty" in value:
             return PENALTIES[value.pop("$penalty")](**value)
         if "$family" in value:
@@ -174,11 +205,12 @@ def read(path: str | os.PathLike[str], env: Any) -> _Parts:
                     )
                 if (name := archive.testzip()) is not None:
                     raise ValueError(f"bad checksum in {name}")
-                return _restore(json.loads(document, object_hook=decode), env)
+                return _restore(upgrade(json.loads(document, object_hook=decode)), env, trusted)
         except InputError:
             raise
         except (
             *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-            *(AttributeError, LookupError, TypeError, ValueError),
+            *(ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError),
+            *(SyntaxError, TokenError),  # from an array's header
         ) as error:
             raise InputError(f"{path} is damaged, or is not a penrrr file ({error}).") from error

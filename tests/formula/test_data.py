@@ -95,7 +95,7 @@ def test_rising_integers_warn_unless_named(df):
 @pytest.mark.parametrize("nothing", [np.nan, None, pd.NA])
 def test_all_missing_column(df, nothing):
     with refused("'void' is missing in every row"):
-        from_formula("Y1 ~ .", df.assign(void=nothing))
+        from_formula("Y1 ~ . + void", df.assign(void=nothing))
 
 
 @pytest.mark.parametrize("formula", ["a ~ b", "Y1 ~ .", "Y1 ~ center(a)", "Y1 ~ np.log(a)"])
@@ -269,7 +269,7 @@ def test_a_binary_category_may_have_a_level_never_seen(df):
 def test_a_response_left_in_x(df):
     with refused("'Y1' is a response, and also a column of X"):
         from_arrays(df.Y1, df)
-    assert from_arrays(df.Y1.rename(0), df.a.rename(0)).design.terms == ["0"]
+    assert from_arrays(df.Y1.rename(0), df.a.rename(0)).design.terms == [0]
 
 
 def test_series_from_the_scope_are_matched_by_label(df):

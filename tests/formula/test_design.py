@@ -117,7 +117,7 @@ def test_what_cannot_be_saved(df):
         pass
 
     env = {"own": patsy.stateful_transform(Own), "day": datetime.timezone.utc}
-    for term, message in [("own(a)", "not patsy's own"), ("I(a * bool(day))", "variable 'day'")]:
+    for term, message in [("own(a)", "not patsy's own"), ("I(a * (day != 1))", "variable 'day'")]:
         with pytest.raises(InputError, match=message):
             from_formula(f"Y1 ~ {term}", df, env=env).design.to_state()
 

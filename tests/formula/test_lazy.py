@@ -22,10 +22,15 @@ def frame(df):
     return frame
 
 
+def labelled(function, letters):
+    meta = pd.DataFrame(columns=list(letters), dtype=float)
+    return lambda rows: pd.DataFrame(function(rows), rows.index, meta.columns), meta
+
+
 def assert_parts_match(frame):
     whole = from_formula(FORMULA, frame, **OPTIONS)
     lazy = from_formula(FORMULA, dd.from_pandas(frame, npartitions=5), **OPTIONS)
-    samples, groups = zip(*dask.compute(*lazy.parts()))
+    samples, groups, _ = zip(*dask.compute(*lazy.parts()))
     assert lazy.design.columns.equals(whole.design.columns)
     assert len(samples[0].X) == 0 and sum(sample.n_dropped for sample in samples) == 1
     for name in ("Y", "X", "U", "weights", "offset"):
@@ -39,11 +44,11 @@ def test_partitions_equal_the_whole(frame):
     lazy, whole = assert_parts_match(frame)
     labels = [part.compute()[1] for part in lazy.parts("w")]
     assert_array_equal(np.concatenate(labels), whole.weights)
-    mapped = lazy.map(lambda sample: sample.Y, ["u", "v"])
+    mapped = lazy.map(*labelled(lambda sample: sample.Y, "uv"))
     assert is_lazy(mapped)
     pd.testing.assert_frame_equal(mapped.compute(), pd.DataFrame(whole.Y, whole.index, ["u", "v"]))
     new = dd.from_pandas(frame, npartitions=3)
-    rows = lazy_new_rows(lazy.design, new, [4], lambda rows: rows.X + rows.offset, ["s"])
+    rows = lazy_new_rows(lazy.design, new, [4], *labelled(lambda rows: rows.X + rows.offset, "s"))
     assert_allclose(rows.compute().s, frame.c + np.log(frame.c))
 
 
@@ -67,8 +72,10 @@ def test_arrays(frame):
     Y, X = frame[["Y1", "Y2"]].to_numpy(), frame[["a", "b"]].to_numpy()
     blocks, w = da.from_array(X, chunks=(15, 1)), frame.w.to_numpy()
     lazy = from_arrays(da.from_array(Y, chunks=7), blocks, weights=w)
-    mapped = lazy.map(lambda sample: np.c_[sample.Y, sample.X], list("uvab"))
+    mapped = lazy.map(*labelled(lambda sample: np.c_[sample.Y, sample.X], "uvab"))
     assert_array_equal(mapped.compute(), np.c_[Y, X][(w > 0) & frame.a.notna()])
-    assert_array_equal(lazy_new_rows(lazy.design, blocks, [0, 1], lambda r: r.X, ["a", "b"]), X)
+    assert_array_equal(
+        lazy_new_rows(lazy.design, blocks, [0, 1], *labelled(lambda r: r.X, "ab")), X
+    )
     with pytest.raises(InputError, match="needs 40 rows"):
         from_arrays(Y[1:], blocks)

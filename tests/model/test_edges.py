@@ -91,7 +91,6 @@ def test_bad_options(df, options, message):
         ("y,x\n1,north\n2, north \n3,south", "' north ' and 'north', which differ only in spaces"),
         ("y,x\n1,(0.4)\n2,(0.4)\n3,1.5-", "'x' holds numbers as text"),
         ("y;x;z\n1;2;3\n2;5;1", "no column 'y'. It has 'y;x;z'."),
-        ("y,x,\n1,2,\n2,5,", "leave it out (- `Unnamed: 2`)"),
     ],
 )
 def test_untidy_files(csv, message):

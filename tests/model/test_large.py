@@ -109,7 +109,7 @@ def test_a_dask_fit_is_saved_without_its_rows(df, tmp_path):
         ({"cv": "folds"}, "Did you mean 'fold'"),
         ({"weights": np.ones(300)}, "as column names"),
         ({"missing": "raise"}, "missing in 'X1'"),
-        ({"groups": "site"}, "of the 5 folds got rows"),
+        ({"groups": "site"}, "maximum is 3, the number of groups"),
         ({"groups": "site", "cv": "fold"}, "one of the two"),
     ],
 )

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.model_selection import ShuffleSplit
 
 import penrrr
@@ -139,7 +139,9 @@ def test_the_users_functions_are_looked_up_again(df, path):
         penrrr.load(path)
     assert_same(res, penrrr.load(path, eval_env=scope), df)
     twice = scope["twice"]  # noqa: F841
-    assert_same(res, penrrr.load(path), df)
+    for trusted in False, True:  # the caller's scope is never searched
+        with pytest.raises(penrrr.InputError, match="eval_env="):
+            penrrr.load(path, trusted=trusted)
 
 
 def test_a_failed_save_leaves_the_old_file(df, path, monkeypatch):
@@ -153,7 +155,7 @@ def test_a_failed_save_leaves_the_old_file(df, path, monkeypatch):
         patch.setattr(np, "save", full)
         with pytest.raises(OSError, match="No space"):
             res.save(path)
-    odd = penrrr.fit("Y1 ~ I(X1 * z.real)", df, rank=1, lam=0.1, eval_env={"z": 1j + 1})
+    odd = penrrr.fit("Y1 ~ np.real(X1 * z)", df, rank=1, lam=0.1, eval_env={"z": 1j + 1})
     with pytest.raises(penrrr.InputError, match=r"variable 'z'.*cannot be saved"):
         odd.save(path)
     assert [each.read_bytes() for each in path.parent.iterdir()] == [b"old"]
@@ -182,7 +184,7 @@ def test_damage_is_reported_or_harmless(df, path):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ({"format": "penrrr", "version": 2}, r"version 2, but .* up to 1\. Upgrade"),
+        ({"format": "penrrr", "version": 99}, r"version 99, but .* up to \d\. Upgrade"),
         ({"format": "penrrr", "version": 1}, "is damaged"),
         ({"format": "other", "version": 7}, "not a penrrr file"),
         ([], "not a penrrr file"),
@@ -210,3 +212,35 @@ def test_files_of_version_1_stay_readable():
     assert "3-fold CV" in str(res.summary())
     assert_allclose(counts.predict(rows), rows[["mean1", "mean2"]], atol=1e-9)
     assert "negbin for n1; binomial for sick" in " ".join(str(counts.summary()).split())
+
+
+RELEASED = json.loads((HERE / "version1" / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_files_of_the_first_release_open_whole(name, path):
+    """Release 0.1.0 saved these files, and computed all that `expected.json` holds."""
+    rows, expected = pd.read_csv(HERE / "version1" / "rows.csv"), RELEASED[name]
+    env = {"half": lambda x: x / 2, "special": special} if name == "functions" else None
+    res = penrrr.load(HERE / "version1" / f"{name}.penrrr", env)
+    res.save(path)
+    for each in res, penrrr.load(path, env):
+        assert (each.selected, each.lam) == (expected["selected"], expected["lam"])
+        assert_allclose(each.aic, expected["aic"], rtol=1e-12)
+        assert_allclose(each.A, expected["A"], rtol=1e-12)
+        assert_allclose(each.coef, expected["coef"], rtol=1e-12)
+        assert_allclose(each.predict(rows.head(6)), expected["predictions"], rtol=1e-10)
+        curve = pd.DataFrame(expected["cv_curve"])
+        pd.testing.assert_frame_equal(each.cv_curve[curve.columns], curve)
+        assert "3-fold CV" in str(each.summary())
+        if name != "dask":
+            assert each._outcome.folds.block.tolist() == expected["folds"]
+            assert_allclose(each.fittedvalues.head(6), expected["predictions"], rtol=1e-10)
+    assert_allclose(res.at(lam=res.lam).coef, res.coef, atol=1e-4)
+
+
+def test_an_old_file_that_needs_more_says_what_to_pass():
+    file, half = HERE / "version1" / "functions.penrrr", {"half": lambda x: x / 2}
+    with pytest.raises(penrrr.InputError, match=r"scipy\.special.*eval_env=.*trusted=True"):
+        penrrr.load(file, half)
+    assert penrrr.load(file, half, trusted=True).selected == ["half(a)", "special.erf(b)"]

@@ -1,0 +1,151 @@
+"""Numbers that would wreck a fit: too large or small to square, one wild cell, a row of totals."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from penrrr.errors import InputError, warn
+from penrrr.formula.checks import row_label
+from penrrr.formula.table import spans
+
+LARGEST = 1e140  # its square, summed over any number of rows, is still a float64
+WILD = 25  # times as far from the median as all but `_FEW` other values
+_FEW = 3
+_VARYING = 12  # rows off the median, below which nothing can be called unusual
+_PILOT = 32  # rows that tell which columns need a closer look
+_SUMMED = 50  # columns in which a row is compared with the sum of the others
+
+
+class WildCell(NamedTuple):
+    message: str
+    outweighs: float  # so many ordinary rows, in the sum of squares
+
+
+@dataclass
+class Screen:
+    """What some rows show of their columns. Those of several partitions add up."""
+
+    names: list[str]
+    n: int
+    low: np.ndarray
+    high: np.ndarray
+    sums: np.ndarray  # of the first measured columns
+    ends: dict[str, np.ndarray]  # the rows that may be totals, under their labels
+    wild: list[WildCell]
+
+    def __add__(self, later: "Screen") -> "Screen":
+        ends = list((self.ends | later.ends).items())
+        return Screen(
+            self.names,
+            self.n + later.n,
+            np.fmin(self.low, later.low),
+            np.fmax(self.high, later.high),
+            self.sums + later.sums,
+            dict(ends[:1] + ends[-1:]),
+            sorted(self.wild + later.wild, key=lambda cell: -cell.outweighs)[:1],
+        )
+
+    def refuse_sizes(self, small: bool = True) -> None:
+        """A column is too ``small`` only if it is so in all the rows."""
+        size = np.fmax(-self.low, self.high)
+        for j in np.flatnonzero((size > LARGEST) | (small & (size > 0) & (size < 1 / LARGEST)))[:1]:
+            raise InputError(
+                f"{self.names[j]!r} has values of about {size[j]:.0e}, whose squares are too "
+                f"{'large' if size[j] > 1 else 'small'} for float64. Change its units."
+            )
+
+    def report(self) -> None:
+        self.refuse_sizes()
+        for label, row in self.ends.items():
+            # The totals may have been rounded, and a few columns have none.
+            totals = (np.abs(self.sums - 2 * row) <= 1e-2 * np.abs(row)) & (row != 0)
+            if self.n >= _VARYING and totals.sum() >= max(3, 0.6 * len(row)):
+                warn(
+                    f"Row {label} looks like a row of totals: in {totals.sum()} columns it holds "
+                    "the sum of the other rows. It would decide the fit. Drop it, unless it is an "
+                    "observation."
+                )
+                return
+        for cell in sorted(self.wild, key=lambda cell: -cell.outweighs)[:1]:
+            if cell.outweighs > self.n:
+                warn(cell.message)
+
+
+def extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's smallest and largest value, NaN aside."""
+    if sparse.issparse(matrix):
+        return matrix.min(axis=0).toarray().ravel(), matrix.max(axis=0).toarray().ravel()
+    return np.fmin.reduce(matrix, 0, initial=np.inf), np.fmax.reduce(matrix, 0, initial=-np.inf)
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def _deviations(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns' medians, and the distances from them with 0 where a value is missing."""
+    middle = (~np.isnan(block)).sum(0) // 2
+    median = np.sort(block, axis=0)[np.minimum(middle, len(block) - 1), np.arange(block.shape[1])]
+    return median, np.nan_to_num(np.abs(block - median))
+
+
+def _far_out(matrix: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The columns that may hold a wild cell, judged from a few rows and with room to spare."""
+    n, found = matrix.shape[0], np.empty(len(low), bool)
+    rows = np.linspace(0, n - 1, _PILOT).astype(int)
+    for span in spans(len(low), 8 * _PILOT):
+        median, far = _deviations(_dense(matrix[:, span][rows]))
+        spread = np.sort(far, axis=0)[_PILOT * 3 // 4] * max(WILD / 2, np.sqrt(n) / 4)
+        found[span] = np.fmax(high[span] - median, median - low[span]) > spread
+    return found
+
+
+def _wild_cells(
+    matrix: Any, suspects: np.ndarray, names: list[str], index: pd.Index
+) -> list[tuple[WildCell, int]]:
+    found = []
+    for span in spans(len(suspects), 8 * len(index)):
+        block = _dense(matrix[:, suspects[span]])
+        far = _deviations(block)[1]
+        ranked = np.sort(far, axis=0)
+        usual = ranked[-_FEW - 1]
+        for j in np.flatnonzero((ranked[-1] > WILD * usual) & (ranked[-_VARYING] > 0)):
+            row, rest = far[:, j].argmax(), block[far[:, j] <= usual[j], j]
+            name = names[suspects[span][j]]
+            message = (
+                f"Row {row_label(index, row)} has {block[row, j]:g} in {name!r}, "
+                f"where nearly all values lie between {np.nanmin(rest):.3g} and "
+                f"{np.nanmax(rest):.3g}. That one row can decide the fit. If it is a code for a "
+                "missing value or a slip, make it NaN; if it is true, consider a transform."
+            )
+            outweighs = 1 / np.mean((ranked[:-_FEW, j] / ranked[-1, j]) ** 2)
+            found.append((WildCell(message, outweighs), int(row)))
+    return found
+
+
+def screen(parts: list[tuple[Any, list[str], np.ndarray]], index: pd.Index) -> Screen:
+    """Look over matrices, each with its columns' names and which of those are measurements."""
+    n, lows, highs, cells, summed = len(index), [], [], [], []
+    with np.errstate(all="ignore"):
+        for matrix, names, measured in parts:
+            low, high = extremes(matrix)
+            lows.append(low)
+            highs.append(high)
+            summed.append(matrix[:, np.flatnonzero(measured)[: _SUMMED // 2]])
+            if n <= _VARYING or not measured.any():
+                continue
+            suspect = measured & _far_out(matrix, low, high)
+            if sparse.issparse(matrix):
+                squares = np.asarray(matrix.power(2).sum(axis=0)).ravel()
+                suspect &= np.diff(matrix.indptr) >= _VARYING
+                suspect &= np.fmax(high, -low) ** 2 > squares / (2 * _FEW)
+            cells += _wild_cells(matrix, np.flatnonzero(suspect), names, index)
+        sums = [m.sum(axis=0) if sparse.issparse(m) else np.nansum(m, axis=0) for m in summed]
+    rows = [0, *(row for _, row in cells[:1]), n - 1]
+    ends = {row_label(index, i): np.hstack([_dense(m[[i]])[0] for m in summed]) for i in rows}
+    names = [name for _, each, _ in parts for name in each]
+    wild = [cell for cell, _ in cells]
+    return Screen(names, n, np.hstack(lows), np.hstack(highs), np.hstack(sums), ends, wild)
