@@ -22,6 +22,10 @@ _DATE = re.compile(
     rf"|\d{{4}}-(0[1-9]|1[0-2])|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{2,4}})([ T].*)?",
     re.IGNORECASE,
 )
+# Tags, terminal colours, bold type, and what parts two words.
+_DECORATION = re.compile(
+    r"</?[a-z]+>|\x1b\[[\d;]*m|^\*\*(?=\w)|(?<=\w)\*\*$|(?<=[^\W\d])[-_ ](?=[^\W\d])"
+)
 _GENOTYPE = re.compile(r"(([a-z])[/|]?\2[ /]?)+")  # as AA, Aa and aa are, in lower case
 _BLANKS = {"", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing", "nd"}
 
@@ -90,7 +94,7 @@ def check_spellings(name: str, levels: list[Any], counts: Counter) -> None:
                 f"{name!r} has the levels {first!r} and {second!r}, which differ only in {cause}. "
                 f"{remedy}, or rename one of them."
             )
-        word = re.sub(r"(?<=[^\W\d])[-_ ](?=[^\W\d])", "", shown.casefold().strip(".,;:!'\" "))
+        word = _DECORATION.sub("", shown.casefold()).strip(".,;:!'\" ")
         other = similar.setdefault(word, level)
         if word and 0 < 3 * counts[level] <= counts[other] and not _GENOTYPE.fullmatch(word):
             warn(

@@ -50,7 +50,9 @@ def native(data: Any, option: str, annotated: bool = False) -> Any:
                 f"{option} has the dimensions {data.dims}. Stack them into rows and columns."
             )
         values = data.to_pandas()
-        return _with_coordinates(values, data, data.dims[:1]) if annotated else values
+        if annotated:
+            return _with_coordinates(values, data, data.dims[:1])
+        return values if data.dims[0] in data.indexes else _unlabelled(values, data)
     return data
 
 
@@ -69,7 +71,7 @@ def _from_anndata(data: Any, annotated: bool) -> Any:
     return pd.concat([data.obs, frame], axis=1) if annotated and data.obs.shape[1] else frame
 
 
-def _from_dataset(data: Any, option: str, annotated: bool) -> pd.DataFrame:
+def _from_dataset(data: Any, option: str, annotated: bool) -> Any:
     """The rows run over the dimensions that all variables share."""
     variables = [each for each in data.data_vars.values() if each.ndim]
     first = variables[0].dims if variables else ()
@@ -90,7 +92,15 @@ def _from_dataset(data: Any, option: str, annotated: bool) -> pd.DataFrame:
             rows = series.index.droplevel(-1)[:: len(labels)]
             frames.append(pd.DataFrame(series.to_numpy().reshape(len(rows), -1), rows, labels))
     frame = pd.concat(frames, axis=1)
-    return _with_coordinates(frame, data, dims) if annotated else frame
+    if annotated:
+        return _with_coordinates(frame, data, dims)
+    return frame if dims[0] in data.indexes else dict(frame.items())
+
+
+def _unlabelled(values: Any, data: Any) -> Any:
+    """A DataArray's rows without a coordinate are matched by position."""
+    named = data.dims[1] in data.indexes if data.ndim == 2 else data.name is not None
+    return dict(pd.DataFrame(values).items()) if named else values.to_numpy()
 
 
 def _with_coordinates(values: Any, data: Any, dims: Any) -> pd.DataFrame:
@@ -190,6 +200,9 @@ def by_label(values: Any, index: pd.Index, option: str) -> Any:
             f"The index of {option} differs from the data's, and labels repeat. {remedy}"
         )
     at = values.index.get_indexer(index)
+    if (at < 0).all() and "string" in (index.inferred_type, values.index.inferred_type):
+        # AnnData holds every label as text
+        at = values.index.map(str).get_indexer(index.map(str))
     if (at < 0).any():
         absent = index[at < 0].tolist()[0]
         raise InputError(f"{option} has no row labelled {absent!r}, as the data has. {remedy}")

@@ -245,7 +245,8 @@ class Design:
             decode(state["labels"]),
             moved,
         )
-        if list(map(str, design.terms)) != x.labels:
+        counted = design.labels is None or len(design.labels) == len(x.terms)
+        if not counted or list(map(str, design.terms)) != x.labels:
             raise ValueError("the terms and their labels differ")
         return design
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
+from penrrr.formula.checks import MAX_COLUMNS
 
 
 def encode(value: Any) -> Any:
@@ -26,7 +27,7 @@ def encode(value: Any) -> Any:
         case list() | tuple() | set():
             kind = next(kind for kind in (list, tuple, set) if isinstance(value, kind))
             return {kind.__name__: [encode(each) for each in value]}
-        case range():
+        case range() if len(value) <= MAX_COLUMNS:
             return {"range": [value.start, value.stop, value.step]}
         case dict():
             return {"dict": [[encode(key), encode(each)] for key, each in value.items()]}
@@ -58,13 +59,19 @@ def encode(value: Any) -> Any:
     )
 
 
+def _range(parts: list[int]) -> range:
+    if len(found := range(*parts)) > MAX_COLUMNS:  # three numbers that would take hours to search
+        raise ValueError("a range is too long")
+    return found
+
+
 _DECODERS: dict[str, Any] = {
     "float": float,
     "missing": lambda text: pd.NaT if text == "NaT" else pd.NA,
     "list": lambda parts: list(map(decode, parts)),
     "tuple": lambda parts: tuple(map(decode, parts)),
     "set": lambda parts: set(map(decode, parts)),
-    "range": lambda parts: range(*parts),
+    "range": _range,
     "dict": lambda pairs: {decode(key): decode(each) for key, each in pairs},
     "array": np.array,
     "objects": lambda parts: np.array(decode(parts), dtype=object),

@@ -62,8 +62,8 @@ class Sample:
         """A column's name, a Series or an array, as values over the kept rows."""
         if isinstance(values, str):
             return self._column(values, option)
-        values = native(values, option)
-        if isinstance(values, pd.Series):
+        if isinstance(labelled := native(values, option), pd.Series):
+            values = labelled
             if values.index.equals(self.full_index):
                 return values.to_numpy()[self.keep]
             return by_label(values, self.index, option).to_numpy()

@@ -16,7 +16,7 @@ WILD = 25  # times as far from the median as all but `_FEW` other values
 _FEW = 3
 _VARYING = 12  # rows off the median, below which nothing can be called unusual
 _PILOT = 32  # rows that tell which columns need a closer look
-_SUMMED = 50  # columns in which a row is compared with the sum of the others
+_RUN = 4096  # values in a row from which numpy compares rows at full speed
 
 
 class WildCell(NamedTuple):
@@ -32,7 +32,7 @@ class Screen:
     n: int
     low: np.ndarray
     high: np.ndarray
-    sums: np.ndarray  # of the first measured columns
+    sums: np.ndarray  # of the measured columns
     ends: dict[str, np.ndarray]  # the rows that may be totals, under their labels
     wild: list[WildCell]
 
@@ -62,7 +62,7 @@ class Screen:
         for label, row in self.ends.items():
             # The totals may have been rounded, and a few columns have none.
             totals = (np.abs(self.sums - 2 * row) <= 1e-2 * np.abs(row)) & (row != 0)
-            if self.n >= _VARYING and totals.sum() >= max(3, 0.6 * len(row)):
+            if self.n >= _VARYING and totals.sum() >= max(3, 0.6 * np.count_nonzero(self.sums)):
                 warn(
                     f"Row {label} looks like a row of totals: in {totals.sum()} columns it holds "
                     "the sum of the other rows. It would decide the fit. Drop it, unless it is an "
@@ -78,6 +78,13 @@ def extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each column's smallest and largest value, NaN aside."""
     if sparse.issparse(matrix):
         return matrix.min(axis=0).toarray().ravel(), matrix.max(axis=0).toarray().ravel()
+    n, p = matrix.shape
+    fold = _RUN // max(p, 1)
+    if p and matrix.flags.c_contiguous and 1 < fold <= n:
+        whole = n - n % fold
+        wide = matrix[:whole].reshape(-1, fold * p)
+        ends = [pick.reduce(wide).reshape(fold, p) for pick in (np.fmin, np.fmax)]
+        matrix = np.vstack([*ends, matrix[whole:]])
     return np.fmin.reduce(matrix, 0, initial=np.inf), np.fmax.reduce(matrix, 0, initial=-np.inf)
 
 
@@ -128,13 +135,12 @@ def _wild_cells(
 
 def screen(parts: list[tuple[Any, list[str], np.ndarray]], index: pd.Index) -> Screen:
     """Look over matrices, each with its columns' names and which of those are measurements."""
-    n, lows, highs, cells, summed = len(index), [], [], [], []
+    n, lows, highs, cells = len(index), [], [], []
     with np.errstate(all="ignore"):
         for matrix, names, measured in parts:
             low, high = extremes(matrix)
             lows.append(low)
             highs.append(high)
-            summed.append(matrix[:, np.flatnonzero(measured)[: _SUMMED // 2]])
             if n <= _VARYING or not measured.any():
                 continue
             suspect = measured & _far_out(matrix, low, high)
@@ -143,9 +149,11 @@ def screen(parts: list[tuple[Any, list[str], np.ndarray]], index: pd.Index) -> S
                 suspect &= np.diff(matrix.indptr) >= _VARYING
                 suspect &= np.fmax(high, -low) ** 2 > squares / (2 * _FEW)
             cells += _wild_cells(matrix, np.flatnonzero(suspect), names, index)
-        sums = [m.sum(axis=0) if sparse.issparse(m) else np.nansum(m, axis=0) for m in summed]
-    rows = [0, *(row for _, row in cells[:1]), n - 1]
-    ends = {row_label(index, i): np.hstack([_dense(m[[i]])[0] for m in summed]) for i in rows}
+        sums = [(np.ones(n) @ matrix)[measured] for matrix, _, measured in parts]
+    ends = {
+        row_label(index, i): np.hstack([_dense(m[[i]])[0, measured] for m, _, measured in parts])
+        for i in [0, *(row for _, row in cells[:1]), n - 1]
+    }
     names = [name for _, each, _ in parts for name in each]
     wild = [cell for cell, _ in cells]
     return Screen(names, n, np.hstack(lows), np.hstack(highs), np.hstack(sums), ends, wild)

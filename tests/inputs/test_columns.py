@@ -58,7 +58,7 @@ def test_levels_that_look_the_same(df, other):
 
 
 @both
-@pytest.mark.parametrize("slip", ["North east", "north east.", "NORTH-EAST"])
+@pytest.mark.parametrize("slip", ["North east", "north east.", "NORTH-EAST", "<b>north east</b>"])
 def test_a_rare_spelling_warns(df, ols, hold, slip):
     df["site"] = [slip] + ["north east", "south", "west"] * 33
     with pytest.warns(DataWarning, match=f"'site' has the level '{slip}' in 1 rows, beside 'nor"):
@@ -175,3 +175,11 @@ def test_tweedie_fits_or_refuses_and_saves_valid_json(df, power, tmp_path):
 def test_a_tweedie_power_without_a_likelihood(df, power):
     with pytest.raises(InputError, match="var_power from 1 to 2"):
         penrrr.PenalizedRRR(np.exp(df.Y1), df.X1, family=sm.families.Tweedie(var_power=power))
+
+
+@pytest.mark.parametrize("row", [0, 2500, 4999])
+def test_tall_data_is_screened_to_its_last_row(row):
+    X = np.random.default_rng(0).normal(size=(5000, 3))
+    X[row, 1] = -999
+    with pytest.warns(DataWarning, match=f"Row {row} has -999 in 'X2'"):
+        from_arrays(np.arange(5000.0), X)

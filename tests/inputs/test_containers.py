@@ -76,6 +76,18 @@ def test_xarray_and_anndata(YX, hold):
     assert_frame_equal(res.predict(whole), plain.fittedvalues, **loose)
 
 
+@pytest.mark.filterwarnings("ignore:Transforming to str index")
+def test_rows_without_labels_or_with_labels_turned_into_text(df):
+    df.index += 500
+    Y, X = df.filter(like="Y"), df.filter(like="X")
+    plain = PenalizedRRR(Y, X, weights=X.X1**2).fit(**FIXED)
+    weights = xr.DataArray(X.X1.to_numpy() ** 2, name="w")
+    for each in xr.DataArray(X.to_numpy()), as_array(X).drop_vars("cell"), anndata.AnnData(X):
+        assert_frame_equal(
+            PenalizedRRR(Y, each, weights=weights).fit(**FIXED).coef, plain.coef, check_names=False
+        )
+
+
 def test_what_describes_the_rows_can_be_named(YX):
     Y, X = YX
     site = np.resize(["a", "b"], 100)
