@@ -1,112 +1,234 @@
-"""Permutation tests of any association, and of each successive component."""
+"""Resampling tests of any association, of successive components, and of each term."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import null_space
 
-from penrrr.core.control import workers
 from penrrr.core.data import Data
-from penrrr.core.estimate import unpenalized
-from penrrr.core.path import Path, Settings
-from penrrr.core.penalties import Lasso
-from penrrr.core.scaling import orthonormalizer
-from penrrr.errors import InputError
+from penrrr.core.estimate import Fit
+from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.errors import InputError, check_choice
+from penrrr.inference import cells
+from penrrr.inference.regression import Clusters, Regression
 from penrrr.inference.study import Inference, Study, units
-from penrrr.tuning.folds import problems
+from penrrr.inference.working import Predictors, basis, unpenalized
+
+_HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
+_TIE = 1e-9
+
+#: Rearranges n × anything, in the same way at each call.
+_Shuffle = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, repr=False)
 class PermutationTest(Inference):
-    """Tests that Y is unrelated to X, given the covariates and the earlier components.
+    """Tests that Y is unrelated to X, given the covariates and earlier components or other terms.
 
     Attributes
     ----------
     table : DataFrame
-        For each component: the `statistic` and its `pvalue`, which never falls down the table.
+        For each component, or term: the `statistic` and its `pvalue`. The components' p-values
+        never fall down the table; a term's statistic is its F, beside its `df`.
+    pvalue : float
+        The p-value for any association at all.
+    pairs : DataFrame
+        For each column and response: their `correlation` given the covariates alone, and its
+        `pvalue`, adjusted for the family-wise error over all pairs.
     """
 
-    title = "Permutation Test of the Components"
-
-    @property
-    def pvalue(self) -> float:
-        """The p-value for any association at all."""
-        return float(self.table["pvalue"].iloc[0])
+    pvalue: float
+    pairs: pd.DataFrame
+    scheme: str
+    title = "Permutation Test"
 
     @property
     def pvalues(self) -> pd.Series:
-        """The p-value for each component's adding to the earlier ones."""
+        """For each component's adding to the earlier ones, or each term's to the rest."""
         return self.table["pvalue"].copy()
+
+    @property
+    def summary_columns(self) -> pd.DataFrame:
+        return self.pvalues.to_frame("Perm. p") if "df" in self.table else pd.DataFrame()
 
     @property
     def note(self) -> str:
         later = "".join(f", {name} {p:.3g}" for name, p in self.pvalues.iloc[1:8].items())
-        return (
-            f"P-values from {self.n} permutations, with the selection repeated in each: any "
-            f"association {self.pvalue:.3g}{later}."
+        rest = ". Each term is tested given all the others" if "df" in self.table else later
+        return f"P-values from {self.n} {self.scheme}: any association {self.pvalue:.3g}{rest}."
+
+
+@dataclass(frozen=True)
+class _Scheme:
+    """Signs for whole clusters; or, with strata, permutations within each."""
+
+    clusters: np.ndarray
+    strata: np.ndarray | None
+
+    def draw(self, rng: np.random.Generator) -> _Shuffle:
+        n = len(self.clusters)
+        if self.strata is None:
+            signs = rng.choice([-1.0, 1.0], n)[self.clusters, None]
+            return lambda M: M * signs
+        order = np.empty(n, int)
+        order[np.argsort(self.strata, kind="stable")] = np.lexsort([rng.random(n), self.strata])
+        return lambda M: M[order]
+
+
+class _Null:
+    """The model with `design` alone, and its Pearson residuals, to be rearranged."""
+
+    def __init__(self, data: Data, fit: Fit, design: np.ndarray, scheme: _Scheme) -> None:
+        self.n, self.blocks = data.n, unpenalized(data, fit, design)
+        clusters = Clusters(scheme.clusters.repeat(len(self.blocks[0].contrasts)))
+        self.fits = [Regression(b.weigh(design), b.Y, clusters, len(b.Y)) for b in self.blocks]
+        self.observed = self.pool = [
+            each.residuals * (each.variance * each.freedom > ROUNDING**2 * (each.Y**2).sum(axis=0))
+            for each in self.fits
+        ]
+        if scheme.strata is None:  # the fit shrank each residual by its leverage
+            self.pool = [each.inflate(own.T).T for each, own in zip(self.fits, self.observed)]
+
+    def residuals(self, shuffle: _Shuffle | None) -> list[np.ndarray]:
+        """Each block's, as observed, or as the null model would leave them once rearranged."""
+        if shuffle is None:
+            return self.observed
+        moved = (shuffle(own.reshape(self.n, -1)).reshape(own.shape) for own in self.pool)
+        return [own - each.Q @ (each.Q.T @ own) for each, own in zip(self.fits, moved)]
+
+
+class _Association:
+    """The correlations of X with the null model's scores, away from the `known` directions."""
+
+    def __init__(
+        self, data: Data, null: _Null, design: np.ndarray, X: np.ndarray, known: np.ndarray
+    ) -> None:
+        self.null, self.root = null, np.sqrt(cells.row_weights(data))
+        Q, X = basis(self.root * design), self.root * X
+        X -= Q @ (Q.T @ X)
+        squares = (X**2).sum(axis=0)
+        self.X = X * (squares > ROUNDING * data.n) / np.sqrt(squares + 1e-300)
+        norms = np.linalg.norm(self._scores(None), axis=0)
+        self.scale = np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
+        shifts = np.vstack(
+            [
+                block.respond(own)
+                for block, own in zip(null.blocks, np.split(known, len(null.blocks)))
+            ]
         )
+        self.known = basis(shifts * self.scale[:, None])
+
+    def _scores(self, shuffle: _Shuffle | None) -> np.ndarray:
+        pairs = zip(self.null.blocks, self.null.residuals(shuffle))
+        return np.hstack([block.scores(own) for block, own in pairs]) / self.root
+
+    def correlations(self, shuffle: _Shuffle | None) -> np.ndarray:
+        scores = self._scores(shuffle) * self.scale
+        scores -= scores @ self.known @ self.known.T
+        squares = (scores**2).sum(axis=0)
+        return self.X.T @ (scores * (squares > ROUNDING) / np.sqrt(squares + 1e-300))
+
+    def statistics(self, shuffle: _Shuffle | None) -> np.ndarray:
+        """The leading singular value, the strongest column's norm, and the strongest pair."""
+        r = self.correlations(shuffle)
+        top = np.linalg.eigvalsh(r.T @ r if len(r) > r.shape[1] else r @ r.T)[-1]
+        return np.sqrt([max(top, 0.0), (r**2).sum(axis=1).max(), (r**2).max()])
 
 
-def _statistic(data: Data, settings: Settings | None) -> tuple[float, bool]:
-    """The share explained by one component: the lasso's at half its λ_max, or else unpenalized.
+class _Term:
+    """The F ratio of what `own` columns add to a null model, pooled over the responses."""
 
-    Nothing in it was tuned to the observed data, which would favour them over the permutations.
-    """
-    with workers(1) as team:
-        problem = problems(data, None, team)[0]
-        if settings is None:
-            fits = unpenalized(problem, 1, 0.0, Settings())
-        else:
-            path = Path(problem, 1, 0.0, Lasso(), settings)
-            fits = path.advance(np.array([path.top / 2]))
-    return 1 - fits.loss[0] / problem.null_loss if problem.null_loss else 0.0, fits.converged[0]
+    def __init__(self, null: _Null, own: np.ndarray, scale: np.ndarray) -> None:
+        self.null, self.scale, self.added = null, scale, []
+        for block, fit in zip(null.blocks, null.fits):
+            Z = block.weigh(own)
+            size = (Z**2).sum(axis=0)
+            Z -= fit.Q @ (fit.Q.T @ Z)
+            self.added.append(Z @ orthonormalizer(Z.T @ Z, size))
+        self.df = max(Z.shape[1] for Z in self.added)
+        self.freedom = min(fit.freedom for fit in null.fits) - self.df
 
-
-def _permuted(
-    rng: np.random.Generator, stages: list[Data], settings: Settings | None
-) -> tuple[tuple[float, ...], bool]:
-    first = stages[0]
-    if first.weights is None and first.groups is None:
-        order = rng.permutation(first.n)
-        shuffled = [replace(data, Y=data.Y[order]) for data in stages]
-    else:  # such rows are not exchangeable, but each unit's residuals could have either sign
-        unit, count = units(first)
-        signs = rng.choice([-1.0, 1.0], count)[unit, None]
-        shuffled = [replace(data, Y=data.Y * signs) for data in stages]
-    values, converged = zip(*(_statistic(data, settings) for data in shuffled))
-    return values, all(converged)
+    def statistics(self, shuffle: _Shuffle | None) -> np.ndarray:
+        residuals = self.null.residuals(shuffle)
+        explained = np.hstack([((Z.T @ r) ** 2).sum(axis=0) for Z, r in zip(self.added, residuals)])
+        left = np.hstack([(r**2).sum(axis=0) for r in residuals]) - explained
+        ratio = explained @ self.scale / max(left @ self.scale, 1e-150)
+        return np.array([ratio * self.freedom / max(self.df, 1)])
 
 
-def _stages(study: Study) -> list[Data]:
-    """For each component, the data under its null, with Y as residuals (Freedman and Lane)."""
-    data, fit = study.data, study.outcome.fit
-    if data.layout.likelihood is not None:
-        extras = data.weights, data.groups, data.offset
-        if data.U.shape[1] > data.layout.intercept or any(each is not None for each in extras):
-            raise InputError(
-                "permutation_test() is not valid here: with covariates, an offset, weights or "
-                "groups it rearranges residuals, which needs complete Gaussian responses."
-            )
-        return [data]
-    Y = (data.targets - data.shift(data.targets)) / fit.y_scale
-    scores, layout = data.X @ fit.B - data.U @ fit.origin, replace(data.layout, standardize_y=False)
-    w = np.ones(data.n) if data.weights is None else data.weights
-    stages = []
-    for h in range(max(fit.A.shape[1], 1)):
-        U = np.hstack([data.U - data.u_shift, scores[:, :h]])
-        Q = U @ orthonormalizer(U.T * w @ U)
-        rest = Y @ null_space(fit.A[:, :h].T) if h else Y
-        stages.append(replace(data, Y=rest - Q @ (Q.T * w @ rest), U=U, offset=None, layout=layout))
-    return stages
+def _resample(
+    rng: np.random.Generator, test: _Association | _Term, scheme: _Scheme
+) -> tuple[np.ndarray, bool]:
+    return test.statistics(scheme.draw(rng)), True
 
 
-def permutation_test(study: Study) -> PermutationTest:
-    stages, plan = _stages(study), study.outcome.plan
-    selects = any(penalty for penalty, _ in plan.pairs) or len(study.terms) > study.data.n / 2
-    settings = replace(plan.settings, summed_rows=None) if selects else None
-    observed = np.array([_statistic(data, settings)[0] for data in stages])
-    beaten = np.sum(np.array(study.repeat(_permuted, stages, settings)) >= observed - 1e-9, axis=0)
-    pvalues = np.maximum.accumulate((1 + beaten) / (1 + study.n))
-    index = pd.Index([f"RR{h + 1}" for h in range(len(stages))], name="component")
-    return PermutationTest(pd.DataFrame({"statistic": observed, "pvalue": pvalues}, index), study.n)
+def _run(study: Study, test: _Association | _Term, scheme: _Scheme) -> tuple[np.ndarray, float]:
+    """The statistics, with the observed ones first, and the p-value of the most unusual."""
+    values = np.array([test.statistics(None), *study.repeat(_resample, test, scheme)])
+    # The observed row is standardized along with the rest, which keeps them exchangeable.
+    spread = values.std(axis=0) + 1e-6 * values.mean(axis=0) + 1e-300
+    unusual = ((values - values.mean(axis=0)) / spread).max(axis=1)
+    return values, float(np.mean(unusual >= unusual[0] - 1e-6))
+
+
+def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
+    clusters = units(data)[0]
+    if strata is None:
+        return _Scheme(clusters, None)
+    codes, labels = pd.factorize(strata)
+    if (codes < 0).any():
+        raise InputError(f"strata has no label for {np.sum(codes < 0):,} of the rows used.")
+    if len(labels) == data.n:
+        raise InputError("Each of the strata has one row, so there is nothing to permute.")
+    if data.groups is not None and len(set(zip(codes, clusters))) > len(labels):
+        raise InputError(
+            "Permuting within these strata would mix rows of different groups. Leave strata out, "
+            "and each group's residuals get a random sign."
+        )
+    return _Scheme(clusters, codes)
+
+
+def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> PermutationTest:
+    check_choice(by, "by", ["component", "term"])
+    data, fit, names = study.data, study.outcome.fit, study.names
+    scheme, predictors = _scheme(data, strata), Predictors.of(data, "permutation_test()")
+    U, X, starts = predictors.U, predictors.X, data.layout.starts
+    if by == "term" and X.shape[1] + U.shape[1] >= data.n:
+        raise InputError(
+            "by='term' tests each term given all the others, which needs more rows than columns. "
+            "infer() tests the terms of wider data."
+        )
+    scores = data.X @ fit.B - data.U @ fit.origin
+
+    def association(h: int) -> _Association:
+        design, known = np.hstack([U, scores[:, :h]]), fit.A[:, :h] * fit.y_scale[:, None]
+        return _Association(data, _Null(data, fit, design, scheme), design, X, known)
+
+    values, overall = _run(study, first := association(0), scheme)
+    r, largest = first.correlations(None), np.sort(values[1:, 2])
+    beaten = len(largest) - np.searchsorted(largest, np.abs(r.ravel()) - _TIE)
+    pairs = names.pairs(data.layout).assign(
+        correlation=r.ravel(), pvalue=(1 + beaten) / len(values)
+    )
+
+    if by == "term":
+        rows: list[tuple[float, ...]] = []
+        scale = fit.y_scale[: sum(block.Y.shape[1] for block in first.null.blocks)] ** -2.0
+        for own in map(slice, starts[:-1], starts[1:]):
+            null = _Null(data, fit, np.hstack([U, np.delete(X, own, axis=1)]), scheme)
+            values, pvalue = _run(study, test := _Term(null, X[:, own], scale), scheme)
+            rows.append((values[0, 0], test.df, pvalue) if test.df else (np.nan, 0, np.nan))
+        index, columns = pd.Index(names.terms, name="term"), ["statistic", "df", "pvalue"]
+    else:
+        rows = [(values[0, 0], overall)]
+        for h in range(1, fit.A.shape[1]):
+            if rows[-1][1] > _HOPELESS:
+                rows.append((np.nan, 1.0))
+                continue
+            values, pvalue = _run(study, association(h), scheme)
+            rows.append((values[0, 0], max(pvalue, rows[-1][1])))
+        index = pd.Index([f"RR{h + 1}" for h in range(len(rows))], name="component")
+        columns = ["statistic", "pvalue"]
+    said = "sign flips" if strata is None else "permutations within strata"
+    return PermutationTest(pd.DataFrame(rows, index, columns), study.n, overall, pairs, said)

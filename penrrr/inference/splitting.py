@@ -135,7 +135,7 @@ def split_test(study: Study) -> SplitTest:
     if data.layout.likelihood is not None:
         raise InputError(
             "split_test() uses least-squares tests, which are valid only for complete Gaussian "
-            "responses. bootstrap() works with every family."
+            "responses. infer() works with every family."
         )
     if units(data)[1] < _LEAST_UNITS:
         raise InputError(f"split_test() needs at least {_LEAST_UNITS} rows, or groups.")
@@ -144,7 +144,7 @@ def split_test(study: Study) -> SplitTest:
     each = np.ones((study.n, len(seen)))
     for row, (terms, pvalues) in zip(each, splits):
         row[np.searchsorted(seen, terms)] = pvalues
-    columns = np.tile([1.0, 0.0], (len(study.terms), 1))
+    columns = np.tile([1.0, 0.0], (len(study.names.terms), 1))
     columns[seen] = np.column_stack([aggregate(each), counts / study.n])
-    index = pd.Index(study.terms, name="term")
+    index = pd.Index(study.names.terms, name="term")
     return SplitTest(pd.DataFrame(columns, index, ["pvalue", "tested"]), study.n)

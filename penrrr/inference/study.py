@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 
 from penrrr import text
 from penrrr.core.control import check_run, progress_bar, workers
-from penrrr.core.data import TEST, TRAIN, Data, Folds
+from penrrr.core.data import TEST, TRAIN, Data, Folds, Layout
 from penrrr.core.estimate import Fit
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.tuning import Outcome, Plan, tune
@@ -21,6 +21,26 @@ if TYPE_CHECKING:
 MAX_REPEATS = 1_000_000
 
 
+class Names(NamedTuple):
+    """A model's labels."""
+
+    terms: list[Any]
+    columns: pd.Index
+    responses: pd.Index
+    moved: Any  # None, or sparse M: the named columns' coefficients are B + M·B, for X's B
+
+    def pairs(self, layout: Layout) -> pd.DataFrame:
+        """A row for each column and response."""
+        p, q = len(self.columns), len(self.responses)
+        return pd.DataFrame(
+            {
+                "term": pd.Series(self.terms).to_numpy().repeat(layout.widths * q),
+                "column": self.columns.to_flat_index().to_numpy().repeat(q),
+                "response": np.tile(self.responses.to_flat_index().to_numpy(), p),
+            }
+        )
+
+
 class Study:
     """A fit's rows and tuning, and how often to resample them."""
 
@@ -28,13 +48,13 @@ class Study:
         self,
         data: Data,
         outcome: Outcome,
-        terms: list[Any],
+        names: Names,
         n: int,
         seed: int,
         n_jobs: int | None,
         progress: bool | None,
     ) -> None:
-        self.data, self.outcome, self.terms, self.progress = data, outcome, terms, progress
+        self.data, self.outcome, self.names, self.progress = data, outcome, names, progress
         self.n = check_integer(n, "n", 1, MAX_REPEATS)
         self.seed, threads = check_run(seed, n_jobs, progress)
         self.n_jobs = -1 if n_jobs is None else threads  # -1 also means all of a cluster
@@ -84,9 +104,20 @@ def retune(
         ) from error
 
 
+def cell(column: Any, value: float) -> str:
+    """A number in a table, blank if it is missing. A small p-value keeps its leading digits."""
+    if np.isnan(value):
+        return ""
+    if column == "df":
+        return f"{value:.3g}"
+    if column in ("pvalue", "qvalue", "p-value", "q-value") and value < 1e-3:
+        return "<1e-16" if value < 1e-16 else f"{value:.1e}"
+    return text.fixed(value)
+
+
 @dataclass(frozen=True, repr=False)
 class Inference:
-    """A labelled `table` from `n` repeats."""
+    """A labelled `table` from `n` repeats, or rows."""
 
     table: pd.DataFrame
     n: int
@@ -107,7 +138,7 @@ class Inference:
 
     def _parts(self, most: int) -> tuple[str, list[text.Block], list[str]]:
         table = self._ranked()
-        rows = [[str(name), *map(text.fixed, row)] for name, row in table.head(most).iterrows()]
+        rows = [[str(name), *map(cell, table, row)] for name, row in table.head(most).iterrows()]
         block = text.Block(rows, "l" + "r" * table.shape[1], [table.index.name, *table.columns])
         cut = [f"Showing {most} of {len(table):,} rows; .table has all."] * (len(table) > most)
         return self.title, [block], [*cut, self.note]

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from penrrr import text
 from penrrr.errors import InputError, check_amount, check_choice, check_integer
+from penrrr.formula import LazySample, Sample
 from penrrr.results import storage, summary
 from penrrr.results.figures import Figures
+from penrrr.results.findings import Findings
 from penrrr.results.notes import warn_about
 from penrrr.results.predictions import Predictions
+from penrrr.results.record import Record
 from penrrr.results.resampling import Resampling
-from penrrr.tuning import search
+from penrrr.results.uncertainty import Known
+from penrrr.tuning import Outcome, Source, search
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -29,6 +33,17 @@ class Results(Figures, Predictions, Resampling):
     >>> res.coef.shape, res.B.shape, res.A.shape
     ((20, 6), (20, 2), (6, 2))
     """
+
+    def __init__(
+        self,
+        record: Record,
+        outcome: Outcome,
+        sample: Sample | LazySample | None,
+        source: Source | None,
+        findings: Findings | None = None,
+    ) -> None:
+        super().__init__(record, outcome, sample, source)
+        self._known = Known.of(sample, findings)
 
     def at(
         self, *, lam: float | None = None, n_selected: int | None = None, select: str | None = None
@@ -69,10 +84,12 @@ class Results(Figures, Predictions, Resampling):
     def summary(self, inference: Any = None, max_terms: int = 15) -> "Summary":
         """A statsmodels `Summary`, with ``as_text``, ``as_html`` and ``as_latex``.
 
+        Each term has the p-value and q-value of `infer`. Where there are none, a note says why.
+
         Parameters
         ----------
         inference : optional
-            What `bootstrap`, `split_test` or `permutation_test` returned, or a list of such.
+            What `infer`, `bootstrap`, `split_test` or `permutation_test` returned, or a list.
         max_terms : int
             About how many lines the table of terms may take.
 

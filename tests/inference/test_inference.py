@@ -34,6 +34,10 @@ def test_bootstrap_tells_stable_terms_from_noise(res):
     assert boot.selection_frequency.drop(TRUE).mean() < 0.7
     true = boot.table.loc[TRUE]
     assert ((true["5%"] < true["importance"]) & (true["importance"] < true["95%"])).all()
+    signs = np.sign(boot.coefs.median().unstack().loc[TRUE])
+    sure = boot.sign_frequency.loc[TRUE] == 1
+    assert sure.mean(axis=None) > 0.7
+    assert (signs == np.sign(res.coef.loc[TRUE]))[sure].all(axis=None)
     assert "confidence" not in str(boot.summary()).lower()
     assert "Frequency" in res.summary(inference=boot).as_html()
 
@@ -122,7 +126,5 @@ def test_what_is_not_valid_for_a_family_is_refused():
     assert res.bootstrap(3).selection_frequency.max() == 1
     with pytest.raises(penrrr.InputError, match="valid only for complete Gaussian"):
         res.split_test()
-    with pytest.raises(penrrr.InputError, match="not valid here"):
-        fit(1.0 * (Y > 3), X[:, 1:], covariates=X[:, :1], **options).permutation_test()
     with pytest.raises(penrrr.InputError, match="n must be an integer"):
         res.bootstrap(0)

@@ -1,0 +1,84 @@
+"""All that inference asks of the families. Arrays are n × q, and `eta` leaves out the offset."""
+
+import numpy as np
+
+from penrrr.core.data import Data
+from penrrr.core.estimate import Fit
+from penrrr.core.families import Likelihood
+
+
+def linear_predictor(data: Data, fit: Fit) -> np.ndarray:
+    return (data.X @ fit.B) @ (fit.A.T * fit.y_scale) + data.U @ fit.gamma
+
+
+def _full(data: Data, eta: np.ndarray) -> np.ndarray:
+    return eta if data.offset is None else eta + data.offset
+
+
+def row_weights(data: Data) -> np.ndarray:
+    """A column of weights with mean 1."""
+    weights = np.ones(data.n) if data.weights is None else data.weights
+    return weights[:, None] / weights.mean()
+
+
+def cell_weights(data: Data) -> np.ndarray:
+    """What each cell counts for in the likelihood."""
+    return row_weights(data) * ~np.isnan(data.Y)
+
+
+def _loss(data: Data, fit: Fit, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    assert data.layout.likelihood is not None
+    Y, full = np.nan_to_num(data.Y).T, _full(data, eta).T
+    loss, slope = data.layout.likelihood("loss", Y, full, fit.theta[:, None])
+    return loss.T * cell_weights(data), slope.T * cell_weights(data)
+
+
+def loss(data: Data, fit: Fit, eta: np.ndarray) -> np.ndarray:
+    """Each response's negative log-likelihood, up to a constant."""
+    return _loss(data, fit, eta)[0].sum(axis=0)
+
+
+def score(data: Data, fit: Fit, eta: np.ndarray) -> np.ndarray:
+    """The derivative of each cell's weighted log-likelihood."""
+    return -_loss(data, fit, eta)[1]
+
+
+def curvature(data: Data, fit: Fit, eta: np.ndarray) -> np.ndarray:
+    """Minus the expected derivative of `score`; n × q × q where the responses are classes."""
+    likelihood = data.layout.likelihood
+    assert likelihood is not None
+    mu, weights = mean(likelihood, _full(data, eta)), cell_weights(data)
+    if likelihood.multinomial:
+        return (weights * mu)[:, :, None] * (np.eye(mu.shape[1]) - mu[:, None, :])
+    return weights * likelihood("curvature", mu.T, fit.theta[:, None]).T
+
+
+def null_predictor(data: Data) -> np.ndarray:
+    """A constant for each response from which Newton's method can start."""
+    assert data.layout.likelihood is not None
+    weights, (low, high) = cell_weights(data), limits(data.layout.likelihood)
+    typical = (weights * np.nan_to_num(data.Y)).sum(axis=0) / weights.sum(axis=0)
+    inside = np.clip(typical, low + 1e-10, high - 1e-10)
+    eta = data.layout.likelihood("link", inside[:, None]).T
+    return (eta - _full(data, 0 * weights).mean(axis=0)) * np.ones((data.n, 1))
+
+
+def mean(likelihood: Likelihood, full: np.ndarray) -> np.ndarray:
+    return likelihood("mean", full.T).T
+
+
+def spread(likelihood: Likelihood, fit: Fit, full: np.ndarray) -> np.ndarray:
+    """The SD of a cell, up to a factor for each response."""
+    weight = likelihood("curvature", mean(likelihood, full).T, fit.theta[:, None]).T
+    slope = np.abs(mean(likelihood, full + 1e-4) - mean(likelihood, full - 1e-4)) / 2e-4
+    return np.maximum(slope, 1e-150) / np.sqrt(np.maximum(weight, 1e-150))
+
+
+def limits(likelihood: Likelihood) -> np.ndarray:
+    """The least and the greatest mean of each response."""
+    return np.array([family.limits for family in likelihood.families]).T
+
+
+def known_dispersion(likelihood: Likelihood) -> np.ndarray:
+    """The responses whose variance follows from their mean, with no scale to estimate."""
+    return np.array([f.values in ("binary", "count", "classes") for f in likelihood.families])

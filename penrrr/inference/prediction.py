@@ -1,0 +1,127 @@
+"""Intervals for new responses, from held-out residuals, and for their means."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from penrrr.core.control import workers
+from penrrr.core.data import TEST, TRAIN, Data
+from penrrr.core.estimate import Fit
+from penrrr.core.families import Likelihood
+from penrrr.core.moments import Moments
+from penrrr.inference import cells
+from penrrr.inference.coefficients import check_alpha, critical
+from penrrr.inference.linear import Linear
+from penrrr.inference.study import retune, units
+from penrrr.inference.working import dense
+from penrrr.tuning import Outcome
+from penrrr.tuning.folds import random_folds
+
+#: The shares of the residuals that exceed each of the quantiles that are kept.
+ALPHAS = np.r_[1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.025, 0.03, 0.04, np.r_[1:21] / 20]
+_FOLDS = 10  # where the fit had none, or had more than twice as many
+
+
+def held_out(data: Data, outcome: Outcome) -> np.ndarray:
+    """Each row's linear predictor, with its offset, from the chosen model fitted without it."""
+    folds, plan = outcome.folds, replace(outcome.plan, given=outcome.fit.candidate)
+    if folds is None or folds.place.shape[1] > 2 * _FOLDS:
+        folds = random_folds(data, min(_FOLDS, units(data)[1]), 0)
+    eta = np.full(data.Y.shape, np.nan)
+    for split in range(folds.place.shape[1]):
+        rows = folds.rows(split, TEST)
+        if np.isnan(eta[rows, 0]).any():
+            fit = retune(data, None, plan, folds.rows(split, TRAIN))
+            eta[rows] = cells.linear_predictor(data.take(rows), fit)
+    return eta if data.offset is None else eta + data.offset
+
+
+def residual_quantiles(
+    Y: np.ndarray, eta: np.ndarray, likelihood: Likelihood, fit: Fit
+) -> np.ndarray:
+    """For each of ALPHAS and each response, the size that a new Pearson residual exceeds so often.
+
+    It is infinite where there are too few residuals to tell.
+    """
+    rows = ~np.isnan(eta[:, 0])
+    Y, eta = Y[rows], eta[rows]
+    sizes = np.abs(Y - cells.mean(likelihood, eta)) / cells.spread(likelihood, fit, eta)
+    columns = []
+    for column in sizes.T:
+        seen = np.sort(column[~np.isnan(column)])
+        ranks = np.round((1 - ALPHAS) * (len(seen) + 1), 9)
+        columns.append(np.interp(ranks, np.arange(len(seen) + 1), np.r_[0.0, seen], right=np.inf))
+    return np.column_stack(columns)
+
+
+def normal_quantiles(fit: Fit) -> np.ndarray:
+    """The same from the residual sums of squares alone, which is all that moments hold."""
+    used = (fit.df_model + fit.df_fixed) / len(fit.deviance)
+    variance = fit.deviance / max(fit.nobs - used, 1) * (1 + used / fit.nobs)
+    return -special.ndtri(ALPHAS / 2)[:, None] * np.sqrt(variance)
+
+
+def corrected_means(source: Data | Moments, fit: Fit, U: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """3 × rows × q: `infer()`'s linear predictor without offset, its error, and their freedom."""
+    with workers(1):
+        model = Linear(source, fit, isinstance(source, Data))
+        if isinstance(source, Moments):
+            shifts = np.split(source.shift, np.cumsum([U.shape[1], X.shape[1]]))
+        else:
+            about = source.targets if source.layout.likelihood is None else model.eta
+            shifts = [source.u_shift, source.x_shift, source.shift(about)]
+        design = model.predictors.design(U - shifts[0], dense(X) - shifts[1])
+        wald = model.wald(model.predictors.X)
+        parts = [wald.predict(block, design) for block in range(len(model.blocks))]
+    found = np.full((3, len(U), len(model.usable)), np.nan)
+    found[:, :, model.usable] = np.concatenate(parts, axis=2)
+    found[:2, :, model.usable] /= model.units
+    found[0] += shifts[2]
+    return found
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Prediction:
+    """Predictions with their uncertainty, as `Results.get_prediction` returns them."""
+
+    linear: pd.DataFrame
+    likelihood: Likelihood
+    spread: np.ndarray
+    quantiles: np.ndarray
+    corrected: np.ndarray | None  # as from `corrected_means`, with the offset
+
+    @property
+    def predicted_mean(self) -> pd.DataFrame:
+        """What `predict` gives."""
+        mean = cells.mean(self.likelihood, self.linear.to_numpy())
+        return pd.DataFrame(mean, self.linear.index, self.linear.columns)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The `mean` and intervals of level 1 − alpha, in columns named (response, quantity).
+
+        `obs_ci_lower` and `obs_ci_upper` bound a new response. `mean_ci_lower` and `mean_ci_upper`
+        bound its mean, and are there when `infer` can adjust for all the terms.
+        """
+        alpha, mean = check_alpha(alpha), self.predicted_mean.to_numpy()
+        places = np.log(ALPHAS)
+        sizes = [np.interp(np.log(alpha), places, each, left=np.inf) for each in self.quantiles.T]
+        values, (low, high) = {"mean": mean}, cells.limits(self.likelihood)
+        if self.corrected is not None:
+            centre, errors, freedom = self.corrected
+            half = errors * critical(alpha, freedom)
+            # The fit is shrunk and the interval is not, so it may need stretching to hold the fit.
+            ends = [mean, *(cells.mean(self.likelihood, centre + side * half) for side in (-1, 1))]
+            values |= {"mean_ci_lower": np.min(ends, 0), "mean_ci_upper": np.max(ends, 0)}
+        for name, side in ("obs_ci_lower", -1), ("obs_ci_upper", 1):
+            values[name] = np.clip(mean + side * self.spread * sizes, low, high)
+        columns = pd.MultiIndex.from_product(
+            [self.linear.columns.to_flat_index(), values], names=["response", "quantity"]
+        )
+        table = np.stack(list(values.values()), axis=2).reshape(len(mean), len(columns))
+        return pd.DataFrame(table, self.linear.index, columns)
+
+    def __repr__(self) -> str:
+        rows, responses = self.linear.shape
+        return f"<Prediction: {rows:,} rows, {responses:,} responses; see summary_frame()>"

@@ -1,0 +1,174 @@
+"""A model of any family as weighted least squares, about a given linear predictor."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import helmert
+
+from penrrr.core.data import Data
+from penrrr.core.estimate import Fit
+from penrrr.core.moments import Moments
+from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.errors import InputError
+from penrrr.inference import cells
+
+MAX_CELLS = 150_000_000  # in any dense array that inference makes: 1.2 GB
+_NEWTON_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Block:
+    """Responses that share their weights, so that one regression serves them all.
+
+    K classes are one block. Each row then stands for a = K − 1 rows of the regression, and each
+    column for a columns, one for each contrast between the classes. Elsewhere a = 1.
+    """
+
+    root: np.ndarray  # n × a × a, the square root of each row's weight
+    Y: np.ndarray  # na × responses: the working responses, times the root
+    residuals: np.ndarray  # the part of Y that the linear predictor leaves: Pearson's residuals
+    contrasts: np.ndarray  # a × K, or 1 × 1
+
+    def weigh(self, M: np.ndarray) -> np.ndarray:
+        """Columns of the data as columns of the regression."""
+        n, a, _ = self.root.shape
+        return (self.root[:, :, None, :] * M[:, None, :, None]).reshape(n * a, -1)
+
+    def by_response(self, values: np.ndarray) -> np.ndarray:
+        """ma × responses, as m × the model's responses."""
+        a, K = self.contrasts.shape
+        return values if K == 1 else values.reshape(-1, a) @ self.contrasts
+
+    def respond(self, directions: np.ndarray) -> np.ndarray:
+        """How the mean score moves when the responses' linear predictors move along these."""
+        weight = self.contrasts.T @ (self.root @ self.root).mean(axis=0) @ self.contrasts
+        return weight @ directions if len(weight) > 1 else weight * directions
+
+    def scores(self, residuals: np.ndarray) -> np.ndarray:
+        """The score contributions, n × the model's responses, behind these Pearson residuals."""
+        n, a, _ = self.root.shape
+        return self.by_response((self.root @ residuals.reshape(n, a, -1)).reshape(n * a, -1))
+
+
+def linearize(data: Data, fit: Fit, eta: np.ndarray) -> list[Block]:
+    """The regressions whose solution is one Newton step from `eta`."""
+    if data.layout.likelihood is None:
+        root, Y = np.sqrt(cells.row_weights(data)), data.targets - data.shift(data.targets)
+        return [Block(root[:, None], root * Y, root * (Y - eta), np.eye(1))]
+    score, weight = cells.score(data, fit, eta), cells.curvature(data, fit, eta)
+    if weight.ndim == 3:
+        contrasts = helmert(eta.shape[1])
+        values, vectors = np.linalg.eigh(contrasts @ weight @ contrasts.T)
+        roots = np.sqrt(np.maximum(values, ROUNDING))[:, None]
+        root, inverse = ((vectors * roots**power) @ vectors.swapaxes(1, 2) for power in (1, -1))
+        residuals = (inverse @ (score @ contrasts.T)[..., None]).reshape(-1, 1)
+        fitted = (root @ (eta @ contrasts.T)[..., None]).reshape(-1, 1)
+        return [Block(root, fitted + residuals, residuals, contrasts)]
+    root = np.sqrt(weight)
+    residuals = np.divide(score, root, out=np.zeros_like(root), where=root > 0)
+    Y = root * (eta - data.shift(eta)) + residuals
+    return [
+        Block(root[:, k, None, None], Y[:, [k]], residuals[:, [k]], np.eye(1))
+        for k in range(Y.shape[1])
+    ]
+
+
+def dense(M: Any) -> np.ndarray:
+    return M.toarray() if sparse.issparse(M) else M
+
+
+def basis(M: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span M's."""
+    return M @ orthonormalizer(M.T @ M)
+
+
+def improve(
+    data: Data, fit: Fit, design: np.ndarray, eta: np.ndarray, cautious: bool = False
+) -> np.ndarray:
+    """Newton's method from `eta` along the columns of `design`, with `fit`'s dispersions.
+
+    If `cautious`, it takes only the part of each step that exceeds noise, and so keeps the
+    shrinkage of a good fit.
+    """
+    Q, loss = basis(design), cells.loss(data, fit, eta)
+    freedom = max(data.n - Q.shape[1], 1)
+    for _ in range(_NEWTON_STEPS):
+        blocks, steps = linearize(data, fit, eta), []
+        for block in blocks:
+            T = orthonormalizer((D := block.weigh(Q)).T @ D)
+            effects, k = T.T @ (D.T @ block.residuals), T.shape[1]
+            gain = np.sum(effects**2) + 1e-300
+            scale = (np.sum(block.residuals**2) - gain) / (freedom * len(block.contrasts))
+            share = max(1 - cautious * (k + np.sqrt(8 * k)) * scale / gain, 0.0)
+            steps.append(share * Q @ block.by_response(T @ effects))
+        step, before = np.hstack(steps), loss
+        for _ in range(_NEWTON_STEPS):
+            loss = cells.loss(data, fit, eta + step)
+            rise = (loss - before - 1e-9 * np.abs(before)).reshape(len(blocks), -1).sum(axis=1)
+            if (rise <= 0).all():
+                break
+            step /= np.where(rise <= 0, 1, 2)
+        eta = eta + step
+        if np.abs(before - loss).max() < (0.1 if cautious else 1e-4):
+            break
+    return eta
+
+
+def unpenalized(data: Data, fit: Fit, design: np.ndarray) -> list[Block]:
+    """The model about its maximum likelihood fit on `design` alone."""
+    if data.layout.likelihood is None:
+        return linearize(data, fit, np.zeros(1))  # least squares is the same about every point
+    start = (Q := basis(design)) @ (Q.T @ cells.null_predictor(data))
+    return linearize(data, fit, improve(data, fit, design, start))
+
+
+def check_size(cells: float, what: str) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{what} would need a dense array of {cells:,.0f} numbers, and the limit is "
+            f"{MAX_CELLS:,}. Use a sample of the rows, or fewer terms."
+        )
+
+
+def as_rows(source: Data | Moments) -> Data:
+    """The data; or for moments, a few rows that have the same cross-products."""
+    if isinstance(source, Data):
+        return source
+    products = source.over(np.ones(len(source.totals), bool))[0]
+    size = np.sqrt(np.diag(products))
+    values, vectors = np.linalg.eigh(products / np.outer(*[np.where(size, size, 1.0)] * 2))
+    rows = np.sqrt(np.maximum(values, 0.0) * len(values))[:, None] * vectors.T * size
+    U, X, Y = np.split(rows, [source.c, source.c + source.layout.starts[-1]], axis=1)
+    return Data(Y, X, U, replace(source.layout, intercept=False))  # they are shifted already
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """X less its fit on the covariates, with columns of unit variance, or else of zeros."""
+
+    X: np.ndarray
+    U: np.ndarray  # orthogonal columns of unit mean square
+    on_u: np.ndarray  # the fit that X lost
+    u_scale: np.ndarray  # from the data's covariates to U
+    scale: np.ndarray  # 1 / SD
+
+    def design(self, U: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """[U X] for other rows, which come with the training rows' shifts taken off."""
+        U = U @ self.u_scale
+        return np.hstack([U, (X - U @ self.on_u) * self.scale])
+
+    @classmethod
+    def of(cls, data: Data, what: str) -> "Predictors":
+        check_size(data.n * data.X.shape[1], what)
+        weights = cells.row_weights(data)[:, 0] / data.n
+        X = dense(data.X) - data.x_shift
+        U = data.U - data.u_shift
+        U = U @ (u_scale := orthonormalizer(U.T * weights @ U))
+        X -= U @ (on_u := U.T * weights @ X)
+        variance = np.einsum("i,ij,ij->j", weights, X, X)
+        live = variance > ROUNDING * (variance + (on_u**2).sum(axis=0))
+        scale = live / np.sqrt(np.where(live, variance, 1.0))
+        X *= scale
+        return cls(X, U, on_u, u_scale, scale)
