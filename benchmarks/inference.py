@@ -1,74 +1,224 @@
-"""The error rates and power of the tests, and the cost of the bootstrap.
+"""The error rates, power and cost of inference. inference_settings.py has the data.
 
-errors: the paper's case 1, with its ten true terms and with none; and with none, in groups of
-        dependent rows or with uneven weights.
-cost:   200 resamples of yeast on two cores, against one fit on one thread.
+terms:        infer()'s coverage, false discoveries and power, beside split_test and OLS.
+permutations: the level of each permutation test, power against one pair, and vegan's F.
+predictions:  the coverage of prediction intervals on the real data.
+classical:    unpenalized fits beside statsmodels.
+cost:         infer() and the bootstrap against one cross-validated fit.
+
+To keep `terms` short, SCAD's λ at rank 3 is cross-validated on one data set of each setting and
+then kept, and split_test runs on the first --split-reps data sets only.
 """
 
 import timeit
+import warnings
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 from joblib import Parallel, delayed
+from scipy import stats
 
-from benchmarks.common import Targets, parser, read_yeast, run_parts, table
-from benchmarks.study import RANK, draw, fit
+import penrrr
+from benchmarks.common import Targets, parser, run_parts, table
+from benchmarks.inference_settings import NULLS, SETTINGS, draw, null, real
+from penrrr.datasets import simulate
 
-SETTINGS = ["signal", "noise", "noise in groups", "noise with weights"]
-
-
-def one_data_set(setting: str, rep: int, splits: int, permutations: int) -> dict[str, float]:
-    frame, truth = draw(1, rep, p0=10 * (setting == "signal"))
-    rng, options = np.random.default_rng(rep), {}
-    if setting == "noise in groups":  # a shared effect in every column, as of a site
-        options["groups"] = groups = np.arange(len(frame)) // 2
-        frame = frame + rng.normal(size=frame.shape)[groups]
-    if setting == "noise with weights":  # which do not describe the errors' variance
-        options["weights"] = rng.uniform(0.2, 3, len(frame))
-    rank = RANK + (setting == "signal")  # one component too many, for the test to refuse
-    res, real = fit(frame, 10, rank=RANK, **options), truth.any(axis=1)
-    found = res.split_test(splits, seed=rep, n_jobs=1, progress=False).pvalues <= 0.05
-    wider = fit(frame, 10, rank=rank, **options)
-    components = wider.permutation_test(permutations, seed=rep, n_jobs=1, progress=False).pvalues
-    return {
-        "split_test: any false term": found[~real].any(),
-        "split_test: true terms found": found[real].mean(),
-        "permutation_test: any association": components.iloc[0] <= 0.05,
-        "permutation_test: a fourth component": components.get("RR4", 1.0) <= 0.05,
-    }
+QUIET: dict[str, Any] = {"n_jobs": 1, "progress": False}
+SCAD: dict[str, Any] = {"rank": 3, "penalty": "scad"}
+REAL = ["yeast", "wq", "tcga", "liver", "atp1d", "cookie", "oes10", "andro"]
+FDR = 0.1
+VEGAN_F = [4.7999, 11.5702, 1.7874]  # vegan 2.6-4, anova(rda(...), by = "margin")
 
 
-def errors(args: Namespace, targets: Targets) -> None:
-    rates = {}
+def fit(Y: Any, X: Any, model: dict[str, Any], **options: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", penrrr.PenrrrWarning)
+        return penrrr.PenalizedRRR(Y, X, **model).fit(**QUIET, **options)
+
+
+def repeat(args: Namespace, task: Callable[[int], dict[str, float]]) -> pd.DataFrame:
+    return pd.DataFrame(Parallel(args.jobs)(map(delayed(task), range(args.reps))), dtype=float)
+
+
+def holds(targets: Targets, name: str, rates: pd.Series, nominal: float) -> None:
+    """A rate holds unless it is above its nominal value by three Monte Carlo SEs."""
+    targets.add(name, 100 * rates.mean(), "≤", 100 * (nominal + 3 * rates.sem()))
+
+
+def by_ols(Y: np.ndarray, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The terms at q ≤ FDR in each response's own least squares, in two ways.
+
+    The first combines a term's p-values by Simes' rule, and so controls the rate among terms. The
+    second takes any term with a pair at q ≤ FDR among all pairs, and does not.
+    """
+    D = sm.add_constant(X)
+    coef, squares = np.linalg.lstsq(D, Y)[:2]
+    freedom = len(D) - D.shape[1]
+    t = coef / np.sqrt(np.outer(np.diag(np.linalg.inv(D.T @ D)), squares / freedom))
+    pvalues = 2 * stats.t.sf(np.abs(t[1:]), freedom)
+    adjust = stats.false_discovery_control
+    pairs = adjust(pvalues, axis=None).reshape(pvalues.shape)
+    return adjust(adjust(pvalues, axis=1).min(axis=1)) <= FDR, pairs.min(axis=1) <= FDR
+
+
+def false_share(clear: np.ndarray, true: np.ndarray) -> float:
+    return (clear & ~true).sum() / max(clear.sum(), 1)
+
+
+def one_fit(args: Namespace, setting: str, lam: float, rep: int) -> dict[str, float]:
+    Y, X, coef, model = draw(setting, rep, args.data)
+    res = fit(Y, X, model, lam=lam, **SCAD)
+    found, true, kept = res.infer(), coef.any(axis=1), res.importance.to_numpy() > 0
+    bounds = found.conf_int()
+    covered = ((bounds["lower"] <= coef) & (coef <= bounds["upper"])).mean(axis=1).to_numpy()
+    clear = found.terms["qvalue"].to_numpy() <= FDR
+    row = {"FDR": false_share(clear, true)}
+    for name, terms in {"True": true, "Null": ~true, "Selected": kept, "Dropped": ~kept}.items():
+        row[name], row[f"{name} terms"] = covered[terms].sum(), terms.sum()
+    if true.any():
+        row["Found"] = clear[true].mean()
+        if "family" not in model and X.shape[1] + 1 < len(X):
+            by_term, by_pair = by_ols(np.asarray(Y), X)
+            row["By OLS"], row["By its pairs"] = by_term[true].mean(), by_pair[true].mean()
+            row["Their FDR"] = false_share(by_pair, true)
+        if "family" not in model and rep < args.split_reps:
+            split = res.split_test(args.splits, seed=rep, **QUIET).pvalues.to_numpy() <= FDR
+            row["By split_test"], row["Found there"] = split[true].mean(), row["Found"]
+    return row
+
+
+def terms(args: Namespace, targets: Targets) -> None:
+    rows = []
     for setting in args.settings:
-        task = partial(one_data_set, splits=args.splits, permutations=args.permutations)
-        rows = Parallel(args.jobs)(delayed(task)(setting, rep) for rep in range(args.reps))
-        rates[setting] = rate = 100 * pd.DataFrame(rows).mean()
-        targets.add(f"{setting}: % with a false term", rate.iloc[0], "≤", 7)
-        if setting == "signal":
-            targets.add("signal: % of true terms found", rate.iloc[1], "≥", 80)
-        else:
-            targets.add(f"{setting}: % rejected by permutation", rate.iloc[2], "≥", 2)
-            targets.add(f"{setting}: % rejected by permutation", rate.iloc[2], "≤", 9)
-    table(f"% of {args.reps} data sets, at 0.05", [{"Data": k, **v} for k, v in rates.items()])
+        Y, X, _, model = draw(setting, args.reps, args.data)
+        runs = repeat(args, partial(one_fit, args, setting, fit(Y, X, model, **SCAD).lam))
+        total, mean, row = runs.sum(), 100 * runs.mean(), {"Setting": setting}
+        for name in "True", "Null", "Selected", "Dropped":
+            row[name] = 100 * total[name] / (total[f"{name} terms"] or np.nan)
+            if name in ("True", "Null") and total[f"{name} terms"]:
+                label = f"{setting}: {name.lower()} coefficients covered, distance from 95.5%"
+                targets.add(label, abs(row[name] - 95.5), "≤", 2.5)
+        holds(targets, f"{setting}: % of discoveries false", runs["FDR"], FDR)
+        for ours, theirs in ("Found", "By OLS"), ("Found there", "By split_test"):
+            if theirs in mean:
+                targets.add(f"{setting}: % found, against {theirs}", mean[ours], "≥", mean[theirs])
+        columns = ["FDR", "Found", "By split_test", "By OLS", "By its pairs", "Their FDR"]
+        rows.append(row | dict(mean.reindex(columns)))
+    table(f"infer() on {args.reps} data sets: % covered, false and found", rows)
+
+
+def one_null(setting: str, rep: int) -> dict[str, float]:
+    """With 19 resamples, p ≤ 0.05 says that the observed statistic is the largest."""
+
+    def run(effect: float, by: str) -> Any:
+        Y, X, model, strata = null(setting, rep, effect)
+        res = fit(Y, X, model, rank=2, penalty="lasso", lam=0.1 if setting == "wide" else 0.01)
+        return res.permutation_test(19, by=by, strata=strata, seed=rep, **QUIET)
+
+    noise = run(0, "component")
+    row = {"Any association": noise.pvalue, "Any pair": noise.pairs["pvalue"].min()}
+    row["A second component"] = run(1, "component").pvalues.get("RR2", 1.0)
+    rejected = {name: pvalue <= 0.05 for name, pvalue in row.items()}
+    if setting != "wide":
+        rejected["A null term"] = (run(1, "term").pvalues.iloc[1:] <= 0.05).mean()
+    return rejected
+
+
+def one_pair(rep: int) -> dict[str, float]:
+    rng, n = np.random.default_rng(rep), 100
+    X, Y = rng.normal(size=(n, 150)), rng.normal(size=(n, 80))
+    Y[:, 0] += 8 / np.sqrt(n) * X[:, 0]
+    test = fit(Y, X, {}, rank=1, penalty="lasso", lam=100.0).permutation_test(39, seed=rep, **QUIET)
+    return {"Any association": test.pvalue <= 0.05, "The pair": test.pairs["pvalue"][0] <= 0.05}
+
+
+def permutations(args: Namespace, targets: Targets) -> None:
+    rows = []
+    for setting in args.nulls:
+        runs = repeat(args, partial(one_null, setting))
+        for test in runs:
+            holds(targets, f"{setting}: % with {test.lower()}", runs[test], 0.05)
+        rows.append({"Setting": setting, **100 * runs.mean()})
+    table(f"% of {args.reps} true null hypotheses rejected at 0.05", rows)
+    for test, share in repeat(args, one_pair).mean().items():
+        targets.add(f"one pair with t = 8 of 150 × 80: % with {test.lower()}", 100 * share, "≥", 95)
+
+    Y, X = real("mite", args.data)
+    frame = pd.concat([np.sqrt(Y.div(Y.sum(axis=1), axis=0)), X], axis=1)
+    formula, options = f"{'+'.join(Y)} ~ SubsDens + WatrCont + Substrate", {"standardize_y": False}
+    res = penrrr.fit(formula, frame, covariates="Topo + Shrub", penalty=None, rank=3, **options)
+    ours = res.permutation_test(999, by="term", **QUIET).table.assign(vegan=VEGAN_F)
+    table("mite, by term", ours.reset_index().to_dict("records"), digits=6)
+    targets.add("mite: F's gap from vegan's", (ours["statistic"] - VEGAN_F).abs().max(), "≤", 5e-5)
+
+
+def one_fold(args: Namespace, name: str, fold: int) -> np.ndarray:
+    Y, X = real(name, args.data)
+    test = np.isin(np.arange(len(Y)), np.random.default_rng(0).permutation(len(Y))[fold::4])
+    res = fit(Y[~test], X[~test], {}, **(SCAD if args.scad else {}))
+    frame = res.get_prediction(X[test]).summary_frame().swaplevel(axis=1)
+    return ((frame["obs_ci_lower"] <= Y[test]) & (Y[test] <= frame["obs_ci_upper"])).to_numpy()
+
+
+def predictions(args: Namespace, targets: Targets) -> None:
+    row = {}
+    for name in args.sets:
+        folds = Parallel(args.jobs)(delayed(one_fold)(args, name, fold) for fold in range(4))
+        row[name] = 100 * np.vstack(folds).mean()
+        targets.add(f"{name}: cells covered, distance from 95.5%", abs(row[name] - 95.5), "≤", 2.5)
+    table("% of held-out cells inside 95% prediction intervals", [row])
+
+
+def classical(args: Namespace, targets: Targets) -> None:
+    families = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
+    for name in "gaussian", *families:
+        frame, _ = simulate(n=300, p=8, q=3, family=name)
+        Y, X = frame.filter(like="Y"), frame.filter(like="X")
+        ours = fit(Y, X, {"family": name}, rank=3, penalty=None).infer("nonrobust")
+        model = partial(sm.GLM, family=families[name]) if name in families else sm.OLS
+        theirs = [model(Y[k], sm.add_constant(X)).fit() for k in Y]
+        gaps = [
+            getattr(ours, field)[k] - getattr(one, field).iloc[1:]
+            for k, one in zip(Y, theirs)
+            for field in ("params", "bse", "pvalues")
+        ]
+        targets.add(f"{name}: gap from statsmodels", np.abs(gaps).max(), "≤", 1e-5)
 
 
 def cost(args: Namespace, targets: Targets) -> None:
-    call = partial(fit, read_yeast(args.data), 18, rank=4)
+    frame, _ = simulate(n=200, p=20_000)
+    sets = {name: (*draw(name, 0, args.data)[:2], {}) for name in ("case 1", "case 9")}
+    sets |= {name: (*real(name, args.data), {}) for name in ("yeast", "tcga", "liver")}
+    sets["200 × 20,000"] = frame.filter(like="Y"), frame.filter(like="X"), {}
+    sets["poisson"] = (*draw("poisson", 0)[:2], {"family": "poisson"})
+    rows = []
+    for name, arguments in sets.items():
+        seconds = []
+        for _ in range(3):
+            start, res = timeit.default_timer(), fit(*arguments, **(SCAD if args.scad else {}))
+            seconds.append([timeit.default_timer() - start, timeit.timeit(res.infer, number=1)])
+        whole, infer = np.min(seconds, axis=0)
+        rows.append({"Data": name, "The fit": whole, "infer()": infer})
+        targets.add(f"{name}: infer() / the fit", infer / whole, "≤", 1)
+    table("Seconds on one thread", rows)
+    call = partial(fit, *sets["yeast"], rank=4, penalty="scad")
     one = min(timeit.repeat(call, number=1, repeat=10))
     boot = timeit.timeit(partial(call().bootstrap, 200, n_jobs=2, progress=False), number=1)
-    table("Seconds on yeast", [{"One fit": one, "200 resamples": boot}])
-    targets.add("200 resamples / one fit", boot / one, "≤", 130)
+    targets.add("yeast: 200 resamples on two cores / one fit", boot / one, "≤", 130)
 
 
 def main() -> None:
-    parts = {"errors": errors, "cost": cost}
-    cli = parser(__doc__, data=True, parts=parts, settings=SETTINGS)
+    parts = {each.__name__: each for each in (terms, permutations, predictions, classical, cost)}
+    cli = parser(__doc__, data=True, parts=parts, settings=SETTINGS, nulls=NULLS, sets=REAL)
     cli.add_argument("--reps", type=int, default=200, help="data sets of each kind")
+    cli.add_argument("--split-reps", type=int, default=25, help="of them, those for split_test")
     cli.add_argument("--splits", type=int, default=20)
-    cli.add_argument("--permutations", type=int, default=39)
+    cli.add_argument("--scad", action="store_true", help="SCAD at rank 3 in place of the default")
     cli.add_argument("--jobs", type=int, default=2, help="processes")
     run_parts(cli, parts)
 
