@@ -82,7 +82,8 @@ class Correction:
                 own, estimable = zip(*(weights(block, at) for block in range(len(blocks))))
                 self.tests[some[first : first + step]], unit = wald.test(own, directions)
                 where = np.ix_(np.arange(3), at.ravel()[::a] // a, self.model.usable)
-                self.pairs[where] = self._pairs(wald, own, estimable, unit if m == 1 else None)
+                same = m == 1 and not self.model.classes  # the term is its one coefficient
+                self.pairs[where] = self._pairs(wald, own, estimable, unit if same else None)
 
     def _pairs(
         self,
@@ -101,11 +102,11 @@ class Correction:
             own, q = own.reshape(-1, own.shape[2]), fit.Y.shape[1]
             size = np.einsum("tn,tn->t", own, own)[:, None]
             if unit is None:
-                variance, freedom, _ = wald.variance(block, (own / np.sqrt(size + 1e-300))[:, None])
+                variance, freedom = wald.variance(block, (own / np.sqrt(size + 1e-300))[:, None])[0]
             else:
                 variance, freedom = unit[:, :, block * q : (block + 1) * q]
             scaled = np.array([own @ fit.Y, np.sqrt(variance * size)]) / self.model.units[block]
-            each = np.array([*scaled, wald.tail_freedom(freedom)]).reshape(3, -1, q * K)
+            each = np.array([*scaled, freedom]).reshape(3, -1, q * K)
             each[:, ~identified | (fit.freedom < 1)] = np.nan
             found.append(each)
         return np.concatenate(found, axis=2)

@@ -30,13 +30,12 @@ def is_wide(source: Data | Moments, fit: Fit) -> bool:
     return p > n * (0.5 if source.layout.likelihood else 0.75)
 
 
-def cost(source: Data | Moments) -> float:
+def cost(source: Data | Moments, fit: Fit) -> float:
     """About how many multiplications the tests of all the terms take."""
-    p, likelihood = int(source.layout.starts[-1]), source.layout.likelihood
-    n = source.n if isinstance(source, Data) else p
-    q = len(likelihood.families) if likelihood else 1
-    blocks = (q - 1) ** 3 if likelihood and likelihood.multinomial else q
-    return float(n) * p * (min(n, p) + MAX_DIRECTIONS**2 / q) * blocks
+    p, q, likelihood = len(fit.B), len(fit.A), source.layout.likelihood
+    n = source.n if isinstance(source, Data) else p + q
+    blocks = 1 if likelihood is None else (q - 1) ** 3 if likelihood.multinomial else q
+    return float(n) * (p * (blocks * min(n, p) + MAX_DIRECTIONS**2) + q * min(n, q))
 
 
 @dataclass(frozen=True)

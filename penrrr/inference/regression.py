@@ -4,12 +4,14 @@ Such a function is a vector of `weights` over the rows. Arrays of them have the 
 """
 
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from penrrr.core.scaling import ROUNDING
 
 _EXACT = 1e-8  # a leverage within this of 1 leaves no residual
+_PRIOR_CLUSTERS = 4.0  # a sandwich is at least the share that so many more would contribute
 
 
 class Clusters:
@@ -36,11 +38,16 @@ class Clusters:
         return (self.sums(weights, values) ** 2).sum(axis=-2)
 
     def dependence(self, values: np.ndarray) -> float:
-        """How many rows are worth one independent row, in estimating the covariance of `values`."""
+        """How many rows are worth one independent normal row, for the covariance of `values`."""
+        squares, d = (values**2).sum(axis=1), values.shape[1]
         if self.single:
-            return 1.0
-        together = sum(((values[at].swapaxes(1, 2) @ values[at]) ** 2).sum() for at in self.members)
-        return max(float(together / (((values**2).sum(axis=1) ** 2).sum() + 1e-300)), 1.0)
+            fourth = np.sum(squares**2)
+        else:
+            fourth = sum(
+                ((values[at].swapaxes(1, 2) @ values[at]) ** 2).sum() for at in self.members
+            )
+        normal = squares.sum() ** 2 / len(values) * (1 + 2 / max(d, 1))
+        return max(float(fourth / (normal + 1e-300)), 1.0)
 
 
 def times(stack: np.ndarray, M: np.ndarray) -> np.ndarray:
@@ -103,11 +110,11 @@ class Regression:
     def _left(self) -> np.ndarray:
         return 1 - np.einsum("ij,ij->i", self.Q, self.Q)
 
-    def inflate(self, weights: np.ndarray, exponent: float = -0.5) -> np.ndarray:
-        """Apply a power of each cluster's I − H. At −½ it undoes the shrinkage of its residuals."""
+    def inflate(self, weights: np.ndarray) -> np.ndarray:
+        """Apply each cluster's (I − H)^−½, which undoes the shrinkage of its residuals."""
 
         def factor(left: np.ndarray) -> np.ndarray:
-            return (left > _EXACT) * np.maximum(left, _EXACT) ** exponent
+            return (left > _EXACT) / np.sqrt(np.maximum(left, _EXACT))
 
         if self.clusters.single:
             return weights * factor(self._left)
@@ -118,18 +125,38 @@ class Regression:
             )
         return flat.T.reshape(weights.shape)
 
-    def sandwich(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For terms × m × n weights: those to apply to the residuals, and each term's freedom.
+    def sandwich(self, weights: np.ndarray) -> "Sandwich":
+        """For terms × m × n weights.
 
-        This is HC2, or CR2 with clusters. The degrees of freedom approximate Bell and McCaffrey's:
-        the effective number of clusters behind the weights, less what the fit has used of them.
+        Each cluster's residuals are those of the fit without it, as in HC3, and the weights are
+        scaled so that independent errors of one variance are estimated without bias. Rows that are
+        fitted exactly show no variance, and so take that of the term's other rows. The degrees of
+        freedom approximate Bell and McCaffrey's.
         """
-        inflated, seen = self.inflate(weights), self.inflate(weights, 0.0)
-        shares = np.einsum("tan,tan->tn", seen, seen)
-        total = shares.sum(axis=1) + 1e-300
-        shares /= total[:, None]
-        spread = self.clusters.squares(shares, np.ones((len(self.Q), 1)))[:, 0]
-        used = (np.einsum("tan,tan->t", inflated, inflated) / total - 1) / self.clusters.count
-        # Rows that are fitted exactly show no variance, and take that of the term's other rows.
-        inflated *= np.sqrt(np.einsum("tan,tan->t", weights, weights) / total)[:, None, None]
-        return inflated, np.clip(1 / np.maximum(spread + used, 1e-300), 1, max(self.freedom, 1))
+        half = self.inflate(weights)
+        shares = np.einsum("tan,tan->tn", half, half)
+        total, size = shares.sum(axis=1) + 1e-300, np.einsum("tan,tan->t", weights, weights)
+        spread = self.clusters.squares(shares / total[:, None], np.ones((len(self.Q), 1)))[:, 0]
+        blur = np.maximum(total / (size + 1e-300) - 1, 0.0)
+        freedom = 1 / np.maximum(spread + blur / self.clusters.count, 1e-300)
+        scaled = self.inflate(half) * np.sqrt(size / total)[:, None, None]
+        return Sandwich(scaled, np.clip(freedom, 1, max(self.freedom, 1)), blur)
+
+
+class Sandwich(NamedTuple):
+    """How to estimate each term's variance from the residuals."""
+
+    weights: np.ndarray  # to apply to them
+    freedom: np.ndarray
+    blur: np.ndarray  # h / (1 − h), for the typical leverage h of the term's rows
+
+    def adjust(self, variance: np.ndarray, classical: np.ndarray, known: Any) -> np.ndarray:
+        """The variance to use, given the sandwich's and the classical one, each terms × any.
+
+        A residual holds a share h of other rows' errors, which hides that share of any excess over
+        the classical variance. And a few rows with like values give a sandwich near zero, so it
+        has a floor. Where the model's variance is `known`, the floor is all of it.
+        """
+        floor = np.where(known, 1.0, _PRIOR_CLUSTERS / (_PRIOR_CLUSTERS + self.freedom[:, None]))
+        hidden = np.minimum(self.blur[:, None], 1.0) * np.maximum(variance - classical, 0.0)
+        return np.maximum(variance + hidden, floor * classical)

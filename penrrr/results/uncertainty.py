@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from penrrr.plots.names import Labels
     from penrrr.results.results import Results
 
-_UNASKED = 3e10  # multiplications that summary() and save() may spend on p-values: some seconds
+_UNASKED = 1e10  # multiplications that summary() and save() may spend on p-values: some seconds
 _PANELS = 4  # responses that a plot shows by default
 
 
@@ -69,7 +69,11 @@ class Uncertainty:
         source, known = self.res._source, self.known
         if known.tests is None and known.saved is not None:
             return known.saved
-        if known.tests is None and source is not None and linear.cost(source) > _UNASKED:
+        if (
+            known.tests is None
+            and source is not None
+            and linear.cost(source, self.res._fit) > _UNASKED
+        ):
             return Findings(None, "They take a while on data this large. Call infer() first.")
         try:
             found = known.tests or self.infer(None, None)

@@ -63,23 +63,41 @@ def test_classes_get_the_multinomial_logits_errors():
     assert_allclose(found.bse**2, [np.diag(centre @ V @ centre.T) for V in blocks], 1e-4)
 
 
-def test_the_sandwich_is_hc2():
-    Y, X = draw(n=200)
-    found, D = fit(Y, X, **GIVEN).infer(), sm.add_constant(X)
-    assert_allclose(found.bse.T, [sm.OLS(y, D).fit().HC2_se[1:] for y in Y.T])
+def test_two_classes_are_a_binomial_response():
+    Y, X = draw(q=1, rank=1, p=4, noise=4)
+    binomial, classes = (
+        fit(1 * (Y > 3), X, family=family, rank=1, penalty=None).infer()
+        for family in ("binomial", "multinomial")
+    )
+    assert_allclose(classes.terms, binomial.terms, 1e-3)
+    assert_allclose(2 * classes.bse.iloc[:, 1], binomial.bse.iloc[:, 0], 1e-3)
 
 
-def test_with_groups_it_is_cr2_with_about_bell_and_mccaffreys_freedom():
+def test_with_many_rows_the_sandwich_is_statsmodels():
+    Y, X = draw(n=4000, p=3, p0=3, q=2)
+    Y, groups = Y * (1 + X[:, :1] ** 2), np.argsort(np.argsort(X[:, 1])) // 4
+    models = [sm.OLS(y, sm.add_constant(X)) for y in Y.T]
+    theirs = [model.fit().HC3_se[1:] for model in models]
+    assert_allclose(fit(Y, X, **GIVEN).infer().bse.T, theirs, 0.005)
+    theirs = [
+        model.fit(cov_type="cluster", cov_kwds={"groups": groups}).bse[1:] for model in models
+    ]
+    assert_allclose(fit(Y, X, groups=groups, **GIVEN).infer().bse.T, theirs, 0.01)
+
+
+def test_with_groups_it_is_the_scaled_jackknife_with_about_bell_and_mccaffreys_freedom():
     (Y, X), groups = draw(n=90, p=3, p0=3, q=2), np.sort(np.arange(90) % 25 % 16)
     X[:, 0] = groups % 2
     found, D = fit(Y, X, groups=groups, **GIVEN).infer(), sm.add_constant(X)
-    weights, rest = np.linalg.pinv(D)[1:], np.eye(90) - D @ np.linalg.pinv(D)
-    parts = []
-    for own in groups == np.arange(16)[:, None]:
-        values, vectors = np.linalg.eigh(rest[np.ix_(own, own)])
-        parts.append(weights[:, own] @ (vectors / np.sqrt(values)) @ vectors.T @ rest[own])
-    assert_allclose(found.bse**2, ((np.array(parts) @ Y) ** 2).sum(axis=0))
-    grams = np.einsum("gjn,hjn->jgh", parts, parts)
+    whole = np.linalg.pinv(D)[1:]
+    changes = np.array([np.linalg.pinv(D * (groups != g)[:, None])[1:] - whole for g in range(16)])
+    size = (whole**2).sum(axis=1, keepdims=True)
+    inflation = (changes**2).sum(axis=(0, 2))[:, None] / size  # under independent errors
+    jackknife = ((changes @ Y) ** 2).sum(axis=0) / inflation
+    excess = np.maximum(jackknife - size * [sm.OLS(y, D).fit().scale for y in Y.T], 0)
+    assert 0 < np.count_nonzero(excess) < excess.size
+    assert_allclose(found.bse**2, jackknife + (inflation - 1) * excess)
+    grams = np.einsum("gjn,hjn->jgh", changes, changes)
     exact = np.einsum("jgg->j", grams) ** 2 / (grams**2).sum(axis=(1, 2))
     assert_allclose(found.df["Y1"], exact, rtol=0.1)
 
