@@ -7,7 +7,8 @@ classical:    unpenalized fits beside statsmodels.
 cost:         infer() and the bootstrap against one cross-validated fit.
 
 To keep `terms` short, SCAD's λ at rank 3 is cross-validated on one data set of each setting and
-then kept, and split_test runs on the first --split-reps data sets only.
+then kept, and split_test runs on the first --split-reps data sets only. For Gaussian responses
+the fit decides only which terms count as selected.
 """
 
 import timeit
@@ -30,6 +31,7 @@ from penrrr.datasets import simulate
 
 QUIET: dict[str, Any] = {"n_jobs": 1, "progress": False}
 SCAD: dict[str, Any] = {"rank": 3, "penalty": "scad"}
+DENSE: dict[str, Any] = {"rank": 10, "penalty": None, "ridge": 0.3}
 REAL = ["yeast", "wq", "tcga", "liver", "atp1d", "cookie", "oes10", "andro"]
 FDR = 0.1
 VEGAN_F = [4.7999, 11.5702, 1.7874]  # vegan 2.6-4, anova(rda(...), by = "margin")
@@ -70,9 +72,9 @@ def false_share(clear: np.ndarray, true: np.ndarray) -> float:
     return (clear & ~true).sum() / max(clear.sum(), 1)
 
 
-def one_fit(args: Namespace, setting: str, lam: float, rep: int) -> dict[str, float]:
+def one_fit(args: Namespace, setting: str, options: dict[str, Any], rep: int) -> dict[str, float]:
     Y, X, coef, model = draw(setting, rep, args.data)
-    res = fit(Y, X, model, lam=lam, **SCAD)
+    res = fit(Y, X, model, **options)
     found, true, kept = res.infer(), coef.any(axis=1), res.importance.to_numpy() > 0
     bounds = found.conf_int()
     covered = ((bounds["lower"] <= coef) & (coef <= bounds["upper"])).mean(axis=1).to_numpy()
@@ -96,7 +98,8 @@ def terms(args: Namespace, targets: Targets) -> None:
     rows = []
     for setting in args.settings:
         Y, X, _, model = draw(setting, args.reps, args.data)
-        runs = repeat(args, partial(one_fit, args, setting, fit(Y, X, model, **SCAD).lam))
+        options = DENSE if "dense fit" in setting else SCAD | {"lam": fit(Y, X, model, **SCAD).lam}
+        runs = repeat(args, partial(one_fit, args, setting, options))
         total, mean, row = runs.sum(), 100 * runs.mean(), {"Setting": setting}
         for name in "True", "Null", "Selected", "Dropped":
             row[name] = 100 * total[name] / (total[f"{name} terms"] or np.nan)

@@ -24,6 +24,7 @@ SIMULATED: dict[str, dict[str, Any]] = {
     **{name: {"n": 200, "family": name} for name in ("binomial", "poisson", "negbin")},
     "multinomial": {"n": 300, "p": 20, "p0": 5, "q": 4, "family": "multinomial"},
     "wide poisson": {"n": 120, "p": 150, "p0": 5, "family": "poisson"},
+    "wide binomial, dense fit": {"n": 120, "p": 150, "p0": 5, "family": "binomial"},
     "unequal variances": {"snr": 0.5},
     "clusters": {"n": 200, "snr": 0.5},
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from penrrr.inference.working import Predictors, as_rows, basis, check_size, imp
 
 _LEAST_WIDE = 20  # rows beyond the covariates, without which no search can tell terms apart
 _LEAST_CLUSTERS = 4
+_STRONG_CAUTION = 0.3  # the strong terms are few and real, and need little shrinking
 
 
 def is_wide(source: Data | Moments, fit: Fit) -> bool:
@@ -51,6 +53,11 @@ class Whitener:
         # The symmetric root keeps each row nearest itself, as the sandwich needs.
         return replace(self, mixer=vectors / np.sqrt(1 + np.maximum(values, 0.0)) @ vectors.T)
 
+    @cached_property
+    def errors(self) -> float:
+        """The mean variance that errors of variance 1 have afterwards."""
+        return 1.0 if self.mixer is None else float(np.sum(self.mixer**2)) / len(self.mixer)
+
     def mix(self, weighted: np.ndarray) -> np.ndarray:
         return weighted if self.mixer is None else self.mixer @ weighted
 
@@ -79,12 +86,16 @@ class Linear:
         own = [0] if self.classes else self.usable
         self.known, self.normal = cells.known_dispersion(likelihood)[own], ~likelihood.gaussian[own]
         # One Newton step must reach the estimate, so a fit that was shrunk too far is mended first.
-        eta, X = cells.linear_predictor(data, fit), self.predictors.X
-        if self.wide:
-            self._about(fit, eta)
-            strong = Search(*self.pooled(X, data.layout.starts)).strong([])
-            X = X[:, data.layout.columns(np.array(strong, int))[0]]
-        self._about(fit, improve(data, fit, np.hstack([self.predictors.U, X]), eta, cautious=True))
+        eta, U, X = cells.linear_predictor(data, fit), self.predictors.U, self.predictors.X
+        self._about(fit, eta)
+        strong = Search(*self.pooled(X, data.layout.starts)).strong([])
+        design = np.hstack([U, X[:, data.layout.columns(np.array(strong, int))[0]]])
+        if self.wide:  # the rest of a wide fit has fitted noise too
+            eta = (Q := basis(design)) @ (Q.T @ eta)
+        eta = improve(data, fit, design, eta, _STRONG_CAUTION)
+        if not self.wide:
+            eta = improve(data, fit, np.hstack([U, X]), eta, 1.0)
+        self._about(fit, eta)
 
     def _check(self, source: Data | Moments) -> None:
         if self.wide and isinstance(source, Moments):
@@ -147,7 +158,9 @@ class Linear:
     def wald(self, X: np.ndarray, whiteners: Sequence[Whitener] | None = None) -> Wald:
         """Each block's regression on the covariates and on X, which is lifted already."""
         design, regressions = np.hstack([self.lift(self.predictors.U), X]), []
-        for whiten, block in zip(whiteners or self.whiteners, self.blocks):
+        whiteners = whiteners or self.whiteners
+        for whiten, block in zip(whiteners, self.blocks):
             n = self.n - int(np.sum(whiten.root == 0))  # missing cells
             regressions.append(Regression(whiten(design), whiten.mix(block.Y), self.clusters, n))
-        return Wald(regressions, self.robust, self.known, self.normal)
+        known = self.known * np.array([each.errors for each in whiteners])
+        return Wald(regressions, self.robust, known, self.normal)

@@ -19,12 +19,17 @@ class Wald:
 
     regressions: list[Regression]
     robust: bool
-    known: np.ndarray  # responses whose variance is 1 if the model holds
+    known: np.ndarray  # each response's variance if the model holds; 0 where it must be estimated
     normal: np.ndarray  # responses whose classical test is a z test and not a t test
     added: bool = False  # the terms are not in the regressions, whose residuals hold their effects
 
     def _own(self, block: int, flags: np.ndarray) -> np.ndarray:
         return flags if len(self.regressions) == 1 else flags[[block]]
+
+    def _dispersion(self, block: int) -> np.ndarray:
+        """Below 1, a known variance is the errors' part alone, and a background may add to it."""
+        known = self._own(block, self.known)
+        return np.where(known == 1, 1.0, np.maximum(known, self.regressions[block].variance))
 
     @property
     def _left(self) -> int:
@@ -32,9 +37,9 @@ class Wald:
 
     def variance(self, block: int, weights: np.ndarray) -> tuple[np.ndarray, Sandwich | None]:
         """For terms × m × n weights: their summed variance and its freedom, 2 × terms × q."""
-        fit, known = self.regressions[block], self._own(block, self.known)
+        fit, known = self.regressions[block], self._own(block, self.known) > 0
         size = np.einsum("tan,tan->t", weights, weights)[:, None]
-        variance, sandwich = size * np.where(known, 1.0, fit.variance), None
+        variance, sandwich = size * self._dispersion(block), None
         freedom = np.where(self._own(block, self.normal), np.inf, fit.freedom)
         if self.robust:
             sandwich = fit.sandwich(weights)
@@ -48,9 +53,9 @@ class Wald:
 
     def predict(self, block: int, design: np.ndarray) -> np.ndarray:
         """3 × rows × responses: the fit at these rows, its standard error, and their freedom."""
-        fit, known = self.regressions[block], self._own(block, self.known)
+        fit, known = self.regressions[block], self._own(block, self.known) > 0
         rows = design @ fit.T
-        variance = (rows**2).sum(axis=1, keepdims=True) * np.where(known, 1.0, fit.variance)
+        variance = (rows**2).sum(axis=1, keepdims=True) * self._dispersion(block)
         freedom = np.array([fit.freedom or np.nan])
         if self.robust and fit.Q.size:
             # All rows share the adjustments of the whole design, so that each costs little.
@@ -120,7 +125,7 @@ class Wald:
             if self.robust:
                 seen, df = _box(products[:, :, :d, :, :d], df, noise + (1 - 1 / width) / left)
                 trace = typical.adjust(seen[:, None], trace[:, None], False)[:, 0]
-                trace = np.maximum(trace, width * np.sum(axes[self.known, :d] ** 2))
+                trace = np.maximum(trace, width * np.sum(self.known @ axes[:, :d] ** 2))
             rest = np.maximum(left - self.added * width - d + 1, 1)
             share = self.added * squares / (self._left * np.minimum(width, d))
             statistic = squares / trace * rest / left / np.maximum(1 - share, 1e-12)

@@ -85,12 +85,12 @@ def basis(M: np.ndarray) -> np.ndarray:
 
 
 def improve(
-    data: Data, fit: Fit, design: np.ndarray, eta: np.ndarray, cautious: bool = False
+    data: Data, fit: Fit, design: np.ndarray, eta: np.ndarray, caution: float = 0.0
 ) -> np.ndarray:
     """Newton's method from `eta` along the columns of `design`, with `fit`'s dispersions.
 
-    If `cautious`, it takes only the part of each step that exceeds noise, and so keeps the
-    shrinkage of a good fit.
+    Of each step it leaves out `caution` times the share that noise would give, as James and Stein
+    do. That keeps the shrinkage of a good fit, and stops short of separation.
     """
     Q, loss = basis(design), cells.loss(data, fit, eta)
     freedom = max(data.n - Q.shape[1], 1)
@@ -101,7 +101,7 @@ def improve(
             effects, k = T.T @ (D.T @ block.residuals), T.shape[1]
             gain = np.sum(effects**2) + 1e-300
             scale = (np.sum(block.residuals**2) - gain) / (freedom * len(block.contrasts))
-            share = max(1 - cautious * (k + np.sqrt(8 * k)) * scale / gain, 0.0)
+            share = max(1 - caution * k * scale / gain, 0.0)
             steps.append(share * Q @ block.by_response(T @ effects))
         step, before = np.hstack(steps), loss
         for _ in range(_NEWTON_STEPS):
@@ -111,7 +111,7 @@ def improve(
                 break
             step /= np.where(rise <= 0, 1, 2)
         eta = eta + step
-        if np.abs(before - loss).max() < (0.1 if cautious else 1e-4):
+        if np.abs(before - loss).max() < (0.1 if caution else 1e-4):
             break
     return eta
 
