@@ -1,10 +1,11 @@
 """Numerical settings, and the threads that work runs on."""
 
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +17,7 @@ from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-from penrrr.core.kernels.jit import Array, load
+from penrrr.core.kernels.jit import Array
 from penrrr.errors import InputError, check_choice, check_integer
 
 T = TypeVar("T")
@@ -97,8 +98,25 @@ class Workers:
                 self.bar.update(0)  # so that the bar appears during a long task too
             yield futures.popleft().result()
 
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The same as a list. The caller wakes only once, and so does not hold the workers up."""
+
+        def counted(item: T) -> R:
+            answer = function(item)
+            self.bar.update()
+            return answer
+
+        items = list(items)
+        self.bar.total += len(items)
+        futures = [self.pool.submit(counted, item) for item in items]
+        while wait(futures, 0.2, FIRST_EXCEPTION).not_done:
+            self.bar.update(0)
+            for future in filter(Future.done, futures):
+                future.result()  # raises at once if it failed
+        return [future.result() for future in futures]
+
     def run(self, function: Callable[[], R]) -> R:
-        return next(self.map(lambda _: function(), [None]))
+        return self.each(lambda _: function(), [None])[0]
 
 
 class _OneBlasThread:
@@ -128,16 +146,19 @@ _one_blas_thread = _OneBlasThread()
 
 
 def progress_bar(progress: bool | None, **options: Any) -> Any:
-    """A text bar, which needs no notebook widget. By default it appears after two seconds."""
-    delay = 0 if progress else 2
-    return tqdm(disable=progress is False, delay=delay, leave=False, miniters=0, **options)
+    """A text bar, which needs no notebook widget.
+
+    By default it appears after two seconds, and only on a terminal or in a notebook.
+    """
+    notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    disable = not progress if progress is not None else False if notebook else None
+    return tqdm(disable=disable, delay=0 if progress else 2, leave=False, miniters=0, **options)
 
 
 @contextmanager
 def workers(count: int, progress: bool | None = False) -> Iterator[Workers]:
-    """Threads with the kernels loaded. Leaving, as by Ctrl-C, stops whatever they are running."""
-    load()
-    with _one_blas_thread, progress_bar(progress, desc="penrrr", unit=" fits") as bar:
+    """Threads for one call. Leaving, as by Ctrl-C, stops whatever they are running."""
+    with _one_blas_thread, progress_bar(progress, desc="penrrr", unit=" tasks", total=0) as bar:
         team = Workers(count, bar)
         try:
             yield team

@@ -27,8 +27,15 @@ class Layout:
     def widths(self) -> Array:
         return np.diff(self.starts)
 
+    @cached_property
+    def wide(self) -> Array:
+        """The groups of more than one column."""
+        return np.flatnonzero(self.widths > 1)
+
     def columns(self, groups: Array) -> tuple[Array, Array]:
         """The columns of these groups, and where each group starts among them."""
+        if not len(self.wide):
+            return groups, np.arange(len(groups) + 1)
         widths = self.widths[groups]
         starts = np.concatenate([[0], np.cumsum(widths)]).astype(np.int64)
         return np.arange(starts[-1]) + np.repeat(self.starts[groups] - starts[:-1], widths), starts
@@ -45,6 +52,8 @@ class Data:
     weights: Array | None = None
     offset: Array | None = None
     groups: Array | None = None
+    trials: Array | None = None  # n × q, behind each proportion in Y
+    shifted_already: bool = False
 
     @property
     def n(self) -> int:
@@ -57,7 +66,7 @@ class Data:
 
     def shift(self, M: Any) -> Array:
         """A typical value of each column. Summing about it keeps a timestamp's digits."""
-        if not self.layout.intercept:
+        if self.shifted_already or not self.layout.intercept:
             return np.zeros(M.shape[1])
         rows = M[np.linspace(0, self.n - 1, 7).astype(int)]
         if sparse.issparse(M):  # only a column without gaps can be shifted and stay sparse
@@ -67,6 +76,10 @@ class Data:
     @cached_property
     def x_shift(self) -> Array:
         return self.shift(self.X)
+
+    @cached_property
+    def y_shift(self) -> Array:
+        return self.shift(self.targets)
 
     @cached_property
     def u_shift(self) -> Array:
@@ -79,21 +92,20 @@ class Data:
         shift = self.x_shift[columns]
         if not sparse.issparse(self.X):
             part = self.X.T[columns]
-            return (part[:, rows] if isinstance(rows, slice) else part.take(rows, 1)).T - shift
+            part = part[:, rows].copy() if isinstance(rows, slice) else part.take(rows, 1)
+            part -= shift[:, None]
+            return part.T
         part = self.X[:, columns]
         values = part.data - np.repeat(shift, np.diff(part.indptr))
         return sparse.csc_array((values, part.indices, part.indptr), shape=part.shape)[rows]
 
     def take(self, rows: Array, counts: Array | None = None) -> "Data":
         """These rows, each counted `counts` times."""
-        weights, offset, groups = (
-            None if values is None else values[rows]
-            for values in (self.weights, self.offset, self.groups)
-        )
+        names = "Y", "X", "U", "weights", "offset", "groups", "trials"
+        taken = {name: M[rows] for name in names if (M := getattr(self, name)) is not None}
         if counts is not None:
-            weights = counts * (1.0 if weights is None else weights)
-        Y, X, U = self.Y[rows], self.X[rows], self.U[rows]
-        return replace(self, Y=Y, X=X, U=U, weights=weights, offset=offset, groups=groups)
+            taken["weights"] = counts * taken.get("weights", 1.0)
+        return replace(self, **taken)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""One pass over the rows: the cross-products of [U X Y], block by block."""
+"""One pass over tall data: the cross-products of [U X Y], block by block.
+
+Least squares needs nothing else. A few stand-in rows with the same cross-products then take the
+place of each fold's real ones.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -6,20 +10,27 @@ from functools import reduce
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from penrrr.core.data import Data, Layout
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.linalg import gather
+from penrrr.core.rows import Rows, Split
 
+#: Beyond so many responses, only the diagonal of YᵀY is kept.
+MANY_RESPONSES = 500
 _CHUNK = 2048  # rows shifted at a time, so that they stay in cache for their product
+_CHUNK_ENTRIES = 2_000_000  # and at most this many entries
 _TASK = 1e9  # multiplications given to a thread at a time
+_DEPENDENT = 1e-13  # a column with less of its variance left is a combination of the others
 
 
 @dataclass(frozen=True)
 class Moments:
     """Weighted sums over each block of rows, taken about `shift`."""
 
-    products: Array  # blocks × d × d
+    products: Array  # blocks × d × d; with many responses, only the rows of U and X
+    squares: Array  # blocks × d: the whole diagonal
     totals: Array  # blocks × 3: rows, Σw and Σ log w
     shift: Array  # d
     layout: Layout
@@ -33,32 +44,64 @@ class Moments:
     def weighted(self) -> bool:
         return bool(self.totals[:, 2].any())
 
-    def _about(self, shift: Array) -> Array:
-        """The products about another shift. Column 0 is the intercept, so row 0 has plain sums."""
-        gap = self.shift - shift
+    def _about(self, shift: Array) -> tuple[Array, Array]:
+        """The sums about another shift. Column 0 is the intercept, so row 0 has plain sums."""
+        gap, m = self.shift - shift, self.products.shape[1]
         if not gap.any():
-            return self.products
+            return self.products, self.squares
         half = self.products[:, 0] + 0.5 * self.products[:, 0, :1] * gap
-        return self.products + half[:, :, None] * gap + gap[:, None] * half[:, None, :]
+        products = self.products + half[:, :m, None] * gap + gap[:m, None] * half[:, None, :]
+        return products, self.squares + 2 * half * gap
 
     def __add__(self, other: "Moments") -> "Moments":
         """The same blocks over both sets of rows."""
-        products = self.products + other._about(self.shift)
-        return replace(self, products=products, totals=self.totals + other.totals)
+        products, squares = other._about(self.shift)
+        sums = self.products + products, self.squares + squares, self.totals + other.totals
+        return Moments(*sums, self.shift, self.layout, self.c)
 
     def block(self, i: int) -> "Moments":
-        return replace(self, products=self.products[i : i + 1], totals=self.totals[i : i + 1])
+        sums = (each[i : i + 1] for each in (self.products, self.squares, self.totals))
+        return replace(self, **dict(zip(("products", "squares", "totals"), sums)))
 
     @staticmethod
     def stack(parts: list["Moments"]) -> "Moments":
         """The blocks of all the parts."""
-        products = np.concatenate([part._about(parts[0].shift) for part in parts])
-        return replace(parts[0], products=products, totals=np.vstack([p.totals for p in parts]))
+        products, squares = map(np.concatenate, zip(*(p._about(parts[0].shift) for p in parts)))
+        totals = np.vstack([part.totals for part in parts])
+        return replace(parts[0], products=products, squares=squares, totals=totals)
 
     def over(self, blocks: Array) -> tuple[Array, Array]:
         """The mean products and the totals over these blocks: added, never subtracted."""
         totals = self.totals[blocks].sum(axis=0)
-        return np.tensordot(blocks / totals[1], self.products, 1), totals
+        flat = blocks / totals[1] @ self.products.reshape(len(blocks), -1)
+        return flat.reshape(self.products.shape[1:]), totals
+
+    def _stand_ins(self, blocks: Array) -> tuple[Array, Array, Array]:
+        """R with RᵀR as the mean products, by a pivoted Cholesky factor; Y's rest; the totals."""
+        (M, totals), m = self.over(blocks), self.c + self.layout.starts[-1]
+        size = np.sqrt(np.diag(M)[:m])
+        size[size == 0] = 1.0
+        R, order, rank, _ = lapack.dpstrf(M[:m, :m] / size / size[:, None], _DEPENDENT)
+        rank, order = max(rank, 1), order - 1
+        R, rows = np.triu(R[:rank]), np.empty((rank, M.shape[1]))
+        rows[:, order] = R * size[order]
+        leading = M[order[:rank], m:] / size[order[:rank], None]
+        rows[:, m:] = Y = lapack.dtrtrs(R[:, :rank], leading, trans=1)[0]
+        if len(M) > m:
+            return rows, M[m:, m:] - Y.T @ Y, totals
+        return rows, blocks / totals[1] @ self.squares[:, m:] - (Y**2).sum(axis=0), totals
+
+    def split(self, train: Array, test: Array | None = None) -> Split:
+        """Stand-ins for the rows of these blocks."""
+        parts = [self._stand_ins(blocks) for blocks in (train, test) if blocks is not None]
+        block = np.asfortranarray(np.vstack([part[0] for part in parts]))
+        c, m = self.c, self.c + self.layout.starts[-1]
+        data = Data(block[:, m:], block[:, c:m], block[:, :c], self.layout, shifted_already=True)
+        found, at = [], 0
+        for rows, rest, (n, weight, logs) in parts:
+            index, logs = np.arange(at, at := at + len(rows)), logs - n * np.log(weight / n)
+            found.append(Rows(data, index, np.ones(len(index)), round(n), weight, n, logs, rest))
+        return Split(*found, shift=self.shift)  # type: ignore[misc]
 
 
 def sum_moments(
@@ -68,8 +111,10 @@ def sum_moments(
     run: Callable[[Callable[[int], Moments], Iterable[int]], Iterator[Moments]] = map,
 ) -> Moments:
     """The moments of each block. The order of the sums is fixed, whatever `run` is."""
-    shift = np.concatenate([data.u_shift, data.x_shift, data.shift(data.targets)])
-    size = max(_CHUNK, int(_TASK / len(shift) ** 2) // _CHUNK * _CHUNK)
+    shift = np.concatenate([data.u_shift, data.x_shift, data.y_shift])
+    d, q = len(shift), data.Y.shape[1]
+    m = d - q if q > MANY_RESPONSES else d
+    size = max(_CHUNK, int(_TASK / (m * d)) // _CHUNK * _CHUNK)
     add = _add_sparse if sparse.issparse(data.X) else _add_dense
     size = data.n if add is _add_sparse else size
 
@@ -78,41 +123,45 @@ def sum_moments(
         labels = block[rows]
         w = np.ones(len(labels)) if data.weights is None else data.weights[rows]
         totals = np.array([np.bincount(labels, each, blocks) for each in (None, w, np.log(w))])
-        products = np.zeros((blocks, len(shift), len(shift)))
-        add(products, data, rows, labels, np.sqrt(w), shift)
-        return Moments(products, totals.T, shift, data.layout, data.U.shape[1])
+        sums = np.zeros((blocks, m, d)), np.zeros((blocks, d))
+        moments = Moments(*sums, totals.T, shift, data.layout, data.U.shape[1])
+        add(moments, data, rows, labels, np.sqrt(w))
+        moments.squares[:, :m] = np.diagonal(moments.products, 0, 1, 2)
+        return moments
 
     return reduce(Moments.__add__, run(task, range(0, data.n, size)))
 
 
-def _add_dense(
-    products: Array, data: Data, rows: slice, labels: Array, root: Array, shift: Array
-) -> None:
-    for first in range(0, len(labels), _CHUNK):
-        here = labels[first : first + _CHUNK]
+def _add_dense(moments: Moments, data: Data, rows: slice, labels: Array, root: Array) -> None:
+    m, d = moments.products.shape[1:]
+    step = min(_CHUNK, max(_CHUNK_ENTRIES // d, 256))
+    for first in range(0, len(labels), step):
+        here = labels[first : first + step]
         order = np.argsort(here, kind="stable")
-        chunk, at = np.empty((len(shift), len(order))), 0
+        chunk, at = np.empty((d, len(order))), 0
         for M in data.U, data.X, data.targets:
             columns = slice(at, at := at + M.shape[1])
             picked = order + (rows.start + first)
-            gather(M, picked, shift[columns], root[order + first], chunk[columns])
+            gather(M, picked, moments.shift[columns], root[order + first], chunk[columns])
         ends = np.cumsum(np.bincount(here))
         for label, (start, end) in enumerate(zip([0, *ends], ends)):
             if end > start:
-                products[label] += chunk[:, start:end] @ chunk[:, start:end].T
+                part = chunk[:, start:end]
+                moments.products[label] += part[:m] @ part.T
+                moments.squares[label, m:] += np.einsum("qn,qn->q", part[m:], part[m:])
 
 
-def _add_sparse(
-    products: Array, data: Data, _: slice, labels: Array, root: Array, shift: Array
-) -> None:
-    c, p = data.U.shape[1], data.X.shape[1]
-    x, rest = slice(c, c + p), np.r_[:c, c + p : len(shift)]
+def _add_sparse(moments: Moments, data: Data, _: slice, labels: Array, root: Array) -> None:
+    (m, d), c, p = moments.products.shape[1:], data.U.shape[1], data.X.shape[1]
+    x, rest = slice(c, c + p), np.r_[:c, c + p : d]
+    kept = rest < m
     X = sparse.csr_array(data.shifted(slice(None), slice(None)).multiply(root[:, None]))
-    D = (np.hstack([data.U, data.targets]) - shift[rest]) * root[:, None]
-    for label, out in enumerate(products):
+    D = (np.hstack([data.U, data.targets]) - moments.shift[rest]) * root[:, None]
+    for label, out in enumerate(moments.products):
         rows = np.flatnonzero(labels == label)
         part, dense = X[rows], D[rows]
         out[x, x] = (part.T @ part).toarray()
         out[x, rest] = part.T @ dense
-        out[rest, x] = out[x, rest].T
-        out[np.ix_(rest, rest)] = dense.T @ dense
+        out[rest[kept], x] = out[x, rest[kept]].T
+        out[np.ix_(rest[kept], rest)] = dense[:, kept].T @ dense
+        moments.squares[label, rest] = np.einsum("nq,nq->q", dense, dense)

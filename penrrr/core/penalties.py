@@ -1,4 +1,4 @@
-"""The penalties as users name them. Their formulas are in `kernels.formulas`."""
+"""The penalties as users name them. Their formulas are in `kernels.thresholds`."""
 
 import math
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from penrrr.core.kernels import formulas
-from penrrr.core.kernels.formulas import Shape
-from penrrr.core.kernels.jit import Array, load
+from penrrr.core.kernels import thresholds
+from penrrr.core.kernels.thresholds import Shape
+from penrrr.core.kernels.jit import Array
 from penrrr.errors import InputError
 
 _NEVER = 1e60  # a bend that no coefficient reaches
@@ -43,6 +43,11 @@ class Penalty:
         """Whether the penalty is convex."""
         return self._shape()[0] == _NEVER and self.power >= 1
 
+    @property
+    def flat(self) -> bool:
+        """Whether the penalty stops growing, and so leaves large terms unshrunk."""
+        return self._shape()[0] != _NEVER
+
     def value(self, t: ArrayLike, lam: float = 1.0) -> Array:
         """The penalty at the absolute value of t.
 
@@ -51,7 +56,7 @@ class Penalty:
         >>> SCAD(a=3).value([0.5, 10], lam=1)
         array([0.5, 2. ])
         """
-        return self._apply(formulas.VALUE, np.abs(t), lam)
+        return self._apply(thresholds.VALUE, np.abs(t), lam)
 
     def derivative(self, t: ArrayLike, lam: float = 1.0) -> Array:
         """P′ at the absolute value of t, from the right at zero.
@@ -61,7 +66,7 @@ class Penalty:
         >>> Hard().derivative([0.25, 2], lam=1)
         array([0.75, 0.  ])
         """
-        return self._apply(formulas.DERIVATIVE, np.abs(t), lam)
+        return self._apply(thresholds.DERIVATIVE, np.abs(t), lam)
 
     def threshold(self, z: ArrayLike, lam: float = 1.0, curvature: float = 1.0) -> Array:
         """The t that minimizes curvature·t²/2 − z·t + value(t, lam).
@@ -71,20 +76,19 @@ class Penalty:
         >>> Lasso().threshold([-3, 0.5], lam=1)
         array([-2.,  0.])
         """
-        return np.sign(z) * self._apply(formulas.THRESHOLD, np.abs(z), lam, curvature)
+        return np.sign(z) * self._apply(thresholds.THRESHOLD, np.abs(z), lam, curvature)
 
-    def gate(self, lam: ArrayLike, curvature: ArrayLike = 1.0) -> Array:
+    def entry_threshold(self, lam: ArrayLike, curvature: ArrayLike = 1.0) -> Array:
         """The gradient norm that a dropped term must exceed to enter."""
         if self.power == 1:
             return np.asarray(lam, dtype=float)
-        return self._apply(formulas.GATE, 0.0, lam, curvature)
+        return self._apply(thresholds.ENTRY, 0.0, lam, curvature)
 
     def _apply(self, which: int, t: ArrayLike, lam: ArrayLike, v: ArrayLike = 1.0) -> Array:
-        load()
         arguments = np.array(np.broadcast_arrays(t, lam, v), dtype=float, order="C")
         if (arguments[1] < 0).any():
             raise InputError("lam must not be negative.")
-        formulas.evaluate(which, arguments.reshape(3, -1), self.shape())
+        thresholds.evaluate(which, arguments.reshape(3, -1), self.shape())
         return arguments[0]
 
     def _check(self, bound: str, holds: Callable[[Any], bool]) -> None:

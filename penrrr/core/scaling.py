@@ -9,6 +9,8 @@ from penrrr.core.kernels.jit import Array
 
 #: A variance below this share of the sums it came from is rounding error.
 ROUNDING = 1e-12
+#: The same where the variance is summed from centred rows, which keeps more digits.
+ROW_ROUNDING = 1e-19
 
 
 def orthonormalizer(gram: Array, size: Array | None = None) -> Array:
@@ -25,15 +27,17 @@ def orthonormalizer(gram: Array, size: Array | None = None) -> Array:
     return scale[:, None] * vectors[:, keep] / np.sqrt(values[keep])
 
 
-def covariate_basis(gram: Array, intercept: bool) -> Array:
-    """An orthonormalizer for the covariates that keeps the intercept as a direction of its own."""
-    if not intercept:
-        return orthonormalizer(gram)
-    means = gram[0, 1:]
-    rest = orthonormalizer(gram[1:, 1:] - np.outer(means, means), np.diag(gram)[1:])
-    T = np.zeros((len(gram), 1 + rest.shape[1]))
-    T[0, 0], T[0, 1:], T[1:, 1:] = 1.0, -means @ rest, rest
-    return T
+def covariate_basis(U: Array, w: Array, intercept: bool) -> Array:
+    """T such that Tᵀ·U has orthonormal rows under the weights w; the intercept stays as it is."""
+    first, T = int(intercept), np.eye(len(U))
+    if len(U) == first:
+        return T
+    size = np.sqrt(U**2 @ w)[first:]
+    T[:first, first:] = -(U[:first] * w) @ U[first:].T
+    rest = T[:, first:] / np.where(size > 0, size, np.inf)
+    _, sizes, V = np.linalg.svd(np.linalg.qr((rest.T @ U * np.sqrt(w)).T, "r"), full_matrices=False)
+    keep = sizes**2 > ROW_ROUNDING * len(U)
+    return np.hstack([T[:, :first], rest @ V[keep].T / sizes[keep]])
 
 
 class Scaling:
@@ -43,7 +47,7 @@ class Scaling:
 
     Parameters
     ----------
-    variance, size : each column's variance, and its mean square before centring.
+    variance : of each column; zero if it has none.
     block : gives the covariance of one group's columns.
     whole : the scaling of all rows, where these are a fold's.
     """
@@ -52,20 +56,18 @@ class Scaling:
         self,
         layout: Layout,
         variance: Array,
-        size: Array,
         block: Callable[[slice], Array],
         whole: "Scaling | None",
     ) -> None:
-        self.layout = layout
-        self.live = variance > ROUNDING * size
-        self.sd = np.sqrt(np.where(self.live, variance, 0.0))
+        self.layout, self.live, self.sd = layout, variance > 0, np.sqrt(np.abs(variance))
         self.scale = self.live / np.where(self.live & layout.standardize, self.sd, 1.0)
-        self.curvature = np.where(self.live, variance * self.scale**2, 1.0)[layout.starts[:-1]]
+        #: Each group's block of G is this times the identity.
+        self.curvature = np.where(self.live, (self.sd * self.scale) ** 2, 1.0)[layout.starts[:-1]]
         self.blocks: dict[int, Array] = {}
-        for g in np.flatnonzero(layout.widths > 1).tolist():
+        for g in layout.wide.tolist():
             columns = slice(layout.starts[g], layout.starts[g + 1])
             gram, m = block(columns), layout.widths[g]
-            T = orthonormalizer(gram, size[columns] * self.live[columns])
+            T = orthonormalizer(gram, variance[columns])
             if whole is not None and T.shape[1] < m:
                 # A level is missing from the fold. In the whole data's basis, what the fold
                 # predicts for it does not depend on the reference level.
@@ -82,11 +84,20 @@ class Scaling:
             return values
         return np.add.reduceat(values, self.layout.starts[:-1], axis=-1)
 
-    def whiten(self, M: Array, groups: Array | None = None, back: bool = False) -> Array:
-        """M·T, where M's last axis runs over the columns of `groups`; with `back`, M·Tᵀ.
+    def group_squares(self, gradients: Array) -> Array:
+        """Each group's sum of squares, from any × r × p gradients in X's own columns."""
+        gradients = self.standardize(gradients)
+        return self.group_sums(np.einsum("...rp,...rp->...p", gradients, gradients))
 
-        The first takes data and gradients to the solver; the second brings coefficients back.
-        """
+    def standardize(self, M: Array, groups: Array | None = None) -> Array:
+        """M·T, for data or gradients whose last axis runs over the columns of `groups`."""
+        return self._times(M, groups, False)
+
+    def to_original(self, B: Array, groups: Array) -> Array:
+        """B·Tᵀ: the coefficients of X's own columns."""
+        return self._times(B, groups, True)
+
+    def _times(self, M: Array, groups: Array | None, back: bool) -> Array:
         if not self.blocks:
             return M * (self.scale if groups is None else self.scale[groups])
         groups = np.arange(len(self.layout.widths)) if groups is None else groups

@@ -5,24 +5,28 @@ from scipy.special import betaln
 
 from penrrr.core.estimate import degrees_of_freedom
 from penrrr.core.kernels.jit import Array
-from penrrr.core.problem import Fits, Problem
+from penrrr.core.problem import Problem
+from penrrr.core.solutions import Solutions
 
 CRITERIA = ("aic", "bic", "ebic", "gcv")
-#: A fit with more free columns than this share of the rows is too near saturation to be judged.
+#: A fit with more unshrunk columns than this share of the rows nearly interpolates them.
 NEARLY_ALL = 0.75
 
 
-def criterion(name: str, problem: Problem, fits: Fits) -> Array:
+def criterion(name: str, problem: Problem, fits: Solutions, n_responses: int) -> Array:
     """Each fit's score, or inf where it is too close to saturated to be judged."""
-    df, s = degrees_of_freedom(problem, fits)
-    N, p = problem.residual_cells, problem.scaling.freedom.sum()
+    loss, (df, s) = problem.loss, degrees_of_freedom(problem, fits.in_columns(), n_responses)
+    N, p = loss.residual_cells, problem.predictors.scaling.freedom.sum()
     if name == "gcv":
-        score = (
-            2 * problem.n * problem.comparable_loss(fits) / N / np.maximum(1 - df / N, 1e-9) ** 2
-        )
+        deviance = 2 * problem.split.train.total * loss.comparable_loss(fits)
+        score = deviance / N / np.maximum(1 - df / N, 1e-9) ** 2
     else:
-        score = problem.misfit(fits) + (2.0 if name == "aic" else np.log(N)) * df
+        score = loss.misfit(fits) + (2.0 if name == "aic" else np.log(N)) * df
     if name == "ebic":
-        score -= 2 * (np.log(p + 1) + betaln(s + 1, p - s + 1))  # 2 log(p choose s)
-    most = NEARLY_ALL * (problem.n - problem.u_rank)
+        score += 2 * (_log_choose(p, s) + _log_choose(len(loss.y_scale), n_responses))
+    most = NEARLY_ALL * problem.split.free_rows
     return score if p <= most else np.where((df <= N / 2) & (s <= most), score, np.inf)
+
+
+def _log_choose(n: float, k: Array | int) -> Array:
+    return -np.log(n + 1) - betaln(k + 1, n - k + 1)

@@ -1,21 +1,24 @@
 """The candidates that one call chooses among."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 
-from penrrr.core.estimate import Candidate
-from penrrr.core.path import Refit, Settings
-from penrrr.core.penalties import MCP, SCAD, Hard, Lasso, Penalty
+from penrrr.core.candidate import Candidate, Refit, Settings
+from penrrr.core.penalties import Penalty
 
-#: penalty="auto": the lasso to HARD, and a gentle bend with a ridge for correlated predictors.
-AUTO: tuple[tuple[Penalty, float], ...] = (
-    (Lasso(), 0.0),
-    (MCP(8), 0.0),
-    (SCAD(), 0.0),
-    (Hard(), 0.0),
-    (MCP(20), 0.01),
-)
+#: A flat-tailed penalty has no minimizer under separation, so there it gets this ridge by default.
+#: On 100 rows it is a normal prior with SD 3 on a standardized coefficient.
+WEAK_RIDGE = 1e-3
+_RATIOS = (1.0, 0.5, 0.25, 0.1, 0.03)  # of a second stage's λ to the first's
 
-_RATIOS = (1.0, 0.5, 0.25, 0.1, 0.03)
+
+@dataclass(frozen=True)
+class Auto:
+    """What the user has fixed of penalty="auto". None leaves an option to it."""
+
+    ridges: tuple[float, ...] | None = None
+    whitens: tuple[bool, ...] | None = None
+    shrinks: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -28,24 +31,28 @@ class Plan:
     refits: tuple[Refit, ...] = (None,)
     select: str = "cv"
     settings: Settings = field(default_factory=Settings)
+    whitens: tuple[bool, ...] = (False,)
+    shrinks: tuple[float, ...] = (0.0,)
+    responses: tuple[int, ...] | None = (0,)  # how many are kept; 0 for all
+    auto: Auto | None = None  # adds the candidates of `tuning.auto`
     given: Candidate | None = None  # stands in for all the rest
 
-    def stages(self, penalty: Penalty | None) -> list[tuple[Refit, float]]:
-        """The second stages after this penalty, each with its λ as a share of the first's."""
-        refits = (None,) if penalty is None else self.refits
+    def templates(self, rank: int, responses: int) -> list[Candidate]:
+        """The listed candidates of this rank and number of responses, with λ still to be set."""
         return [
-            (r, ratio) for r in refits for ratio in (_RATIOS if isinstance(r, Penalty) else [0])
+            Candidate(rank, penalty, 0.0, ridge, refit, ratio, whiten, shrink, responses)
+            for (penalty, ridge), whiten, shrink in product(self.pairs, self.whitens, self.shrinks)
+            for refit in (self.refits if penalty else [None])
+            for ratio in (_RATIOS if isinstance(refit, Penalty) else [0.0])
         ]
 
     def only(self) -> Candidate | None:
         """The candidate, where there is nothing to choose."""
-        if self.given:
+        if self.given or self.auto or len(self.ranks or ()) * len(self.responses or ()) != 1:
             return self.given
-        (penalty, ridge), *others = self.pairs
-        lams, stages = (0.0,) if penalty is None else self.lams or (), self.stages(penalty)
-        if others or len(self.ranks or ()) != 1 or len(lams) != 1 or len(stages) != 1:
-            return None
-        return Candidate((self.ranks or ())[0], penalty, lams[0], ridge, stages[0][0])
+        one, *others = self.templates((self.ranks or ())[0], (self.responses or ())[0])
+        lams = (0.0,) if one.penalty is None else self.lams or ()
+        return None if others or len(lams) != 1 else replace(one, lam=lams[0])
 
     @property
     def needs_folds(self) -> bool:

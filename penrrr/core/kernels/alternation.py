@@ -1,194 +1,174 @@
-"""The alternating LQA loop, over a run of penalty levels. See `steps` for the notation."""
+"""The alternating LQA loop: least squares, and the B-step of every other loss."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
 from penrrr.core.kernels import steps
-from penrrr.core.kernels.formulas import SHAPE, Shape
-from penrrr.core.kernels.jit import Array, entry, inner
-from penrrr.core.kernels.linalg import blend, cholesky, clear, dot, multiply
-
-#: The columns of `alternate`'s report.
-LOSS, PENALTY, RESIDUAL, FIRST_RESIDUAL, RANK, ROUNDS, LQA_STEPS = range(7)
-REPORT = 7
-
-_WAIT = 6  # rounds of sweeps alone, before the first LQA step
-_DEPTH = 6  # iterates that Anderson extrapolation combines
-_F1, _F2, _F3 = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
-
-
-@inner
-def _anderson(moves: Array, newest: int, count: int, gram: Array, mix: Array, words: Array) -> bool:
-    """Put in mix[0] the weights, summing to one, that make the combined move shortest."""
-    for a in range(count):
-        total = 0.0
-        for c in range(moves.shape[1]):
-            total += dot(moves[a], c, moves[newest], c)
-        gram[0, a, newest] = gram[0, newest, a] = total
-    for a in range(count):
-        for b in range(count):
-            gram[1, a, b] = gram[0, a, b] * (1.0 + 1e-9 * (a == b))
-        mix[0, a] = 1.0
-    if count < 2 or not cholesky(gram[1], count, mix, count > 0, words):
-        return False
-    cholesky(gram[1], count, mix, count < 0, words)
-    total = 0.0
-    for a in range(count):
-        total += mix[0, a]
-    for a in range(count):
-        mix[0, a] /= total
-    return total > 0.0
-
-
-@inner
-def _face_downhill(past: Array, move: Array, newest: int, count: int, mix: Array) -> None:
-    """Near a saddle the extrapolation points back at it, against the last move. Turn it round."""
-    mix[0, newest] -= 1.0
-    along = 0.0
-    for a in range(count):
-        for c in range(len(move)):
-            along += mix[0, a] * dot(past[a], c, move, c)
-    for a in range(count):
-        mix[0, a] *= -0.5 if along < 0.0 else 1.0
-    mix[0, newest] += 1.0
-
-
-@entry(
-    *(_F2, _F2, types.int64[::1], _F2, SHAPE, _F1, types.float64, _F1),
-    *(types.int64, types.int64, types.uint8[::1], _F3, _F3, _F2),
+from penrrr.core.kernels.anderson import begin_round, extrapolate, new_history, restore
+from penrrr.core.kernels.jit import FLAG, MATRIX, STACK, VECTOR, Array, entry, inner
+from penrrr.core.kernels.linalg import (
+    blend,
+    clear,
+    inner_products,
+    multiply,
+    transpose,
+    used_columns,
 )
+from penrrr.core.kernels.quadratic import QUADRATIC, Quadratic, add_change, times_gram
+from penrrr.core.kernels.thresholds import SHAPE, Shape
+
+#: The columns of a report. LOSS is relative to B = 0.
+LOSS, PENALTY, RESIDUAL, RANK, ROUNDS, LQA_STEPS = range(6)
+REPORT = 6
+
+_WAIT = 4  # rounds of sweeps alone, which often suffice, before the first LQA step
+_DEPTH = 6  # rounds that are extrapolated from
+_REFRESH = 64  # rounds after which H is computed afresh, before rounding builds up
+_GROUP_COST, _ENTRY_COST = 100.0, 30.0  # in multiplications: a group's visit, and a copied entry
+
+
+class Run(NamedTuple):
+    """A problem for each row of `levels`, and when to stop."""
+
+    levels: Array  # problems × groups: w_j λ
+    shape: Shape
+    kept: Array  # problems × q: 1 for a response that may have slopes, or else 0
+    tols: Array
+    progress: float  # a problem also ends once its residual has fallen by this factor
+    max_iter: int
+    stride: float  # if not 0, each from the third on starts this far along the two before it
+    stop: Array  # set by another thread to end the call
+
+
+RUN = types.NamedTuple(
+    (MATRIX, SHAPE, MATRIX, VECTOR, types.float64, types.int64, types.float64, FLAG), Run
+)
+
+
+@inner
+def start_point(point: Array, points: Array, at: int, stride: float) -> None:
+    """Where problem `at` of a run starts."""
+    blend(point, 0.0, points[at - 1 if stride else at], 1.0 + stride)
+    if stride:
+        blend(point, 1.0, points[at - 2], -stride)
+
+
+@inner
+def set_diagonal(M: Array, diagonal: Array) -> None:
+    clear(M)
+    for i in range(len(M)):
+        M[i, i] = diagonal[i]
+
+
+@entry(QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
 def alternate(
-    G: Array,
-    S: Array,
-    starts: Array,
-    all_levels: Array,
-    shape: Shape,
-    tols: Array,
-    shrink: float,
-    strides: Array,
-    given: int,
-    max_iter: int,
-    stop: Array,
-    all_B: Array,
-    all_A: Array,
-    report: Array,
+    quadratic: Quadratic, all_S: Array, run: Run, all_B: Array, all_A: Array, report: Array
 ) -> None:
-    """Solve one problem per row of `all_levels`, into `all_B`, `all_A` and `report`.
+    """Solve each problem of the run from its entry of `all_B`, in place.
 
-    The first `given` start from their entry of `all_B`. Each later one starts from the one before,
-    carried on by strides[i] times the last change. A fit ends when its residual is within tols[i]
-    or has fallen by the factor `shrink`. Setting stop[0] from another thread ends the call.
+    Nothing but a start is carried from one problem to the next, so that none depends on which
+    others are in the run.
     """
-    (_, r, k), q, groups = all_B.shape, S.shape[0], len(starts) - 1
-    H, T, D, E = np.empty((r, k)), np.empty((r, k)), np.empty((r, k)), np.empty((r, k))
-    old_H, moves = np.empty((r, k)), np.empty((_DEPTH, r, k))
-    past_B, past_H = np.empty((_DEPTH, r, k)), np.empty((_DEPTH, r, k))
-    gram, mix = np.empty((2, _DEPTH, _DEPTH)), np.empty((1, _DEPTH))
-    V, M, U, K = np.empty((r, r)), np.empty((r, q)), np.empty((r, q)), np.empty((0, 0))
-    sizes, weights = np.empty(groups), np.empty(k)
-    rows, members = np.empty(k + q + 4, np.int64), np.empty(k, np.int64)
-    words = np.empty(6, np.int32)
-    factored, spent = np.int64(0), 0.0
+    factors, root, curvatures, ridges, starts = quadratic
+    (_, r, k), q, width, shape = all_B.shape, len(all_S), factors.shape[2], run.shape
+    point, history = np.empty(r * (k + width)), new_history(_DEPTH, r * (k + width), r * k)
+    B, H = point[: r * k].reshape((r, k)), point[r * k :].reshape((r, width))
+    S, T, D = np.empty((q, k)), np.empty((r, k)), np.empty((r, k))
+    M, U, V, Vt = np.empty((r, q)), np.empty((r, q)), np.empty((r, r)), np.empty((r, r))
+    norms, excess, weights, bars = np.empty(k), np.empty(k), np.empty(k), np.empty(len(ridges))
+    members, scales, rows = np.empty((len(factors), k)), np.empty(r), np.empty(k + q + 4, np.int64)
+    waiting = np.empty(k + 4, np.int64)
+    for j in range(len(waiting)):
+        waiting[j] = 0
 
-    for fit in range(len(all_levels)):
-        B, A, levels = all_B[fit], all_A[fit], all_levels[fit]
-        # `trial` marks an extrapolated point. It stays only if its objective is within `bar`;
-        # otherwise slot `slot` of the past comes back.
-        trial, bar, slot, stored = False, 0.0, np.int64(0), np.int64(0)
-        if fit < given:
-            blend(old_H, 0.0, H, 1.0)
-            clear(H)
-            multiply(H, B, G, rows)
-            factored, spent = np.int64(0), 0.0
-            for c in range(r):
-                for e in range(r):
-                    V[c, e] = c == e
-        else:
-            blend(B, 0.0, all_B[fit - 1], 1.0)
-            blend(past_B[0], 0.0, B, 1.0)
-            blend(past_H[0], 0.0, H, 1.0)
-            if fit >= 2 and strides[fit] > 0.0:
-                loss, penalty = steps.objective(T, B, H, levels, shape, sizes)
-                trial, bar = True, loss + penalty
-                blend(B, 1.0 + strides[fit], all_B[fit - 2], -strides[fit])
-                blend(H, 1.0 + strides[fit], old_H, -strides[fit])
-            blend(old_H, 0.0, past_H[0], 1.0)
-            spent = 0.0
-        if r == q:  # no rank limit: A is the identity throughout
-            blend(A, 0.0, V, 1.0)
+    for at in range(2 if run.stride else 0, len(all_B)):
+        A, levels, K = all_A[at], run.levels[at], np.empty((0, 0, 0))
+        start_point(B, all_B, at, run.stride)
+        for i in range(q):
+            blend(S[i : i + 1], 0.0, all_S[i : i + 1], run.kept[at, i])
+        for c in range(r):
+            scales[c] = 1.0
+        set_diagonal(V, scales)
+        if r == q:  # no rank limit
+            set_diagonal(A, run.kept[at])
             blend(T, 0.0, S, 1.0)
+            for c in range(r):
+                blend(B[c : c + 1], 0.0, B[c : c + 1], run.kept[at, c])
 
-        rounds, lqa_steps, rank, first, miss, loss, penalty = 0, 0, r, 0.0, 0.0, 0.0, 0.0
-        while stop[0] == 0:
-            if trial:  # extrapolation must not revive a zero group
-                clear(D)
-                for g in range(groups):
-                    if sizes[g] == 0.0:
-                        for j in range(starts[g], starts[g + 1]):
-                            for c in range(r):
-                                D[c, j], B[c, j] = -B[c, j], 0.0
-                multiply(H, D, G, rows)
-            steps.squares(B, starts, sizes)
+        # `trial` marks an extrapolated point, which stays only if its objective is within `bar`.
+        trial, bar, remembered, spent = False, 0.0, np.int64(0), 0.0
+        rounds, lqa_steps, rank, goal, residual, loss, penalty = 0, 0, r, 0.0, 0.0, 0.0, 0.0
+        while run.stop[0] == 0:
+            if rounds % _REFRESH == 0:
+                clear(H)
+                add_change(factors, H, B, rows, used_columns(B, rows))
+            steps.group_norms(B, starts, norms)
+            steps.entry_bars(curvatures, ridges, levels, shape, norms, bars)
+
+            # The A-step
             if r < q:
-                rank = steps.procrustes(B, S, V, M, U, rows)
+                inner_products(M, B, S)
+                rank = steps.procrustes_step(M, V, U, rows)
                 if rank < r:
-                    steps.turn(G, S, H, V, U, r - rank, starts, levels, shape, sizes, rows)
-                for c in range(r):
-                    for e in range(r):
-                        M[c, e] = V[e, c]
-                clear(A)
-                multiply(A, M, U, rows)
-                clear(T)
+                    E, back = np.empty((q, k)), np.empty((q, r))
+                    times_gram(factors, root, H, D)
+                    multiply(T, V, D, rows)
+                    transpose(back, U)
+                    multiply(E, back, T, rows)
+                    blend(E, -1.0, S, 1.0)
+                    steps.fill_free_directions(U, E, bars, starts, rows)
+                transpose(Vt, V)
+                multiply(A, Vt, U, rows)
                 multiply(T, A, S, rows)
-            loss, penalty = steps.objective(T, B, H, levels, shape, sizes)
+
+            loss, penalty = steps.loss(root, T, B, H), steps.penalty(ridges, levels, shape, norms)
             if trial and not loss + penalty <= bar + 1e-14 * abs(loss):
-                blend(B, 0.0, past_B[slot], 1.0)
-                blend(H, 0.0, past_H[slot], 1.0)
-                trial, stored = False, np.int64(0)
+                restore(history.points, remembered, point)
+                trial, remembered = False, np.int64(0)
                 continue
-            miss = steps.residual(G, T, B, H, starts, levels, shape, sizes)
-            first = miss if rounds == 0 else first
-            if miss <= tols[fit] or miss <= shrink * first or rounds >= max_iter:
+            steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
+            times_gram(factors, root, H, D)
+            residual = steps.violation(D, T, B, weights, starts, bars, excess)
+            goal = run.progress * residual if rounds == 0 else goal
+            if residual <= run.tols[at] or residual <= goal or rounds >= run.max_iter:
                 break
 
+            # The B-step
             rounds += 1
-            blend(E, 0.0, B, 1.0)
-            steps.sweep(G, T, B, H, starts, levels, shape, sizes, D, rows)
-
+            begin_round(history.moves, remembered, point)
+            steps.threshold_sweep(
+                quadratic, levels, shape, T, B, H, norms, excess, D, scales, waiting
+            )
             # Rent or buy: factor once the rounds since the last factor have cost as much.
-            active = steps.lqa_weights(starts, levels, shape, sizes, weights)
-            spent += r * k * (active + 2.0 * q * (r < q) + 100.0)
-            price = active * active * (active / 3.0 + 60.0)
-            if spent >= price and rounds >= (_WAIT if factored == 0 else 2 * _WAIT):
-                K = K if len(K) >= active else np.empty((active, active))
-                factored = steps.lqa_factor(G, weights, K, members, words)
-                spent, stored = 0.0, np.int64(0)
-            slot = stored % _DEPTH
-            blend(moves[slot], 0.0, E, -1.0)
-            if factored > 0:
-                steps.lqa_step(G, T, B, H, weights, K, members, factored, D, E, rows, words)
-                steps.squares(B, starts, sizes)
+            active = steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
+            spent += r * (k * (2.0 * q * (r < q) + _GROUP_COST) + width * (active + 2.0 * k * root))
+            size = width if root else active
+            price = len(factors) * size * size * (size / 6 + _ENTRY_COST + root * active / 2)
+            refactor = spent >= price and active > 0 and rounds >= _WAIT * (1 + 2 * (len(K) > 0))
+            if refactor:
+                K, spent = steps.lqa_factor(quadratic, weights, active, members), 0.0
+            if len(K):
+                steps.lqa_step(quadratic, K, members, weights, T, B, H, rows)
+                steps.group_norms(B, starts, norms)
                 lqa_steps += 1
-            if rounds % 64 == 0:  # rounding in H would otherwise build up
-                clear(H)
-                multiply(H, B, G, rows)
-                stored, trial = np.int64(0), False
+
+            if refactor:  # the rounds so far say little about those to come
+                trial, remembered = False, np.int64(0)
                 continue
+            bar = steps.loss(root, T, B, H) + steps.penalty(ridges, levels, shape, norms)
+            trial = extrapolate(history, remembered, point)
+            remembered += 1
+            revived = np.int64(0)  # extrapolation must not bring a zero group back
+            for j in range(k if trial else 0):
+                for c in range(r if weights[j] < 0.0 else 0):
+                    if abs(B[c, j]) > 0.0 and (revived == 0 or rows[revived - 1] != j):
+                        rows[revived] = j
+                        revived += 1
+                    D[c, j], B[c, j] = -B[c, j], 0.0
+            add_change(factors, H, D, rows, revived)
 
-            blend(moves[slot], 1.0, B, 1.0)
-            blend(past_B[slot], 0.0, B, 1.0)
-            blend(past_H[slot], 0.0, H, 1.0)
-            stored += 1
-            count = stored if stored < _DEPTH else _DEPTH
-            trial = _anderson(moves, slot, count, gram, mix, words)
-            if trial:
-                loss, penalty = steps.objective(T, B, H, levels, shape, sizes)
-                bar = loss + penalty
-                _face_downhill(past_B, moves[slot], slot, count, mix)
-                for a in range(count):
-                    blend(B, 1.0 * (a > 0), past_B[a], mix[0, a])
-                    blend(H, 1.0 * (a > 0), past_H[a], mix[0, a])
-
-        report[fit, LOSS], report[fit, PENALTY] = loss, penalty
-        report[fit, RESIDUAL], report[fit, FIRST_RESIDUAL] = miss, first
-        report[fit, RANK], report[fit, ROUNDS], report[fit, LQA_STEPS] = rank, rounds, lqa_steps
+        blend(all_B[at], 0.0, B, 1.0)
+        report[at, LOSS], report[at, PENALTY], report[at, RESIDUAL] = loss, penalty, residual
+        report[at, RANK], report[at, ROUNDS], report[at, LQA_STEPS] = rank, rounds, lqa_steps

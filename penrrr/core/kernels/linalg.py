@@ -1,43 +1,24 @@
-"""Linear algebra at sizes where a BLAS call would cost more than the work."""
+"""Linear algebra for the kernels. Products are by hand: at rank 3, BLAS mostly copies."""
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import binding
 from numba import types
-from numba.extending import get_cython_function_address
 
-from penrrr.core.kernels.jit import Array, entry, inner
+from penrrr.core.kernels.jit import (
+    INDICES,
+    MATRIX,
+    VECTOR,
+    Array,
+    allocating,
+    entry,
+    fortran,
+    inner,
+)
 
-
-def _lapack(name: str, arguments: int) -> Any:
-    """SciPy's LAPACK routine, linked by name: a function pointer would defeat numba's cache."""
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    binding.add_symbol(f"penrrr_{name}", address)
-    return types.ExternalFunction(f"penrrr_{name}", types.void(*[types.uintp] * arguments))
-
-
-_potrf = _lapack("dpotrf", 5)
-_potrs = _lapack("dpotrs", 8)
-
-
-@inner
-def cholesky(K: Array, size: int, X: Array, factor: bool, words: Array) -> bool:
-    """Factor K[:size, :size] in place, or else solve with that factor for the rows of X.
-
-    Only K's upper triangle is read. `words` is int32 room for LAPACK's by-reference arguments.
-    """
-    words[0], words[1], words[2] = size, K.shape[1], X.shape[0]
-    words[3], words[4], words[5] = X.shape[1], 0, 0x4C4C4C4C  # "L" in either byte order
-    at, four = words.ctypes.data, np.uintp(4)
-    stride, count = at + four, at + four + four
-    x_stride, info, lower = count + four, count + four + four, count + four + four + four
-    if factor:
-        _potrf(lower, at, K.ctypes.data, stride, info)
-    else:
-        _potrs(lower, at, count, K.ctypes.data, stride, X.ctypes.data, x_stride, info)
-    return words[4] == 0
+_potrf, _potrs = fortran("lapack", "dpotrf", 5), fortran("lapack", "dpotrs", 8)
+_syrk = fortran("blas", "dsyrk", 10)
+_L, _N, _T = 0x4C4C4C4C, 0x4E4E4E4E, 0x54545454  # these letters, in either byte order
 
 
 @inner
@@ -65,6 +46,13 @@ def clear(X: Array) -> None:
 
 
 @inner
+def transpose(out: Array, X: Array) -> None:
+    for i in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            out[k, i] = X[i, k]
+
+
+@inner
 def accumulate(H: Array, D: Array, G: Array, rows: Array, count: int) -> None:
     """H += D[:, rows] @ G[rows] for the first `count` rows: the solver's hot loop.
 
@@ -73,10 +61,10 @@ def accumulate(H: Array, D: Array, G: Array, rows: Array, count: int) -> None:
     r, width = H.shape
     for at in range(0, count, 4):
         left = count - at
-        i0 = rows[at]
-        i1 = rows[at + 1] if left > 1 else i0
-        i2 = rows[at + 2] if left > 2 else i0
-        i3 = rows[at + 3] if left > 3 else i0
+        i0 = np.uintp(rows[at])
+        i1 = np.uintp(rows[at + 1]) if left > 1 else i0
+        i2 = np.uintp(rows[at + 2]) if left > 2 else i0
+        i3 = np.uintp(rows[at + 3]) if left > 3 else i0
         on1, on2, on3 = 1.0 * (left > 1), 1.0 * (left > 2), 1.0 * (left > 3)
         for c in range(0, r, 2):
             a0, a1, a2, a3 = D[c, i0], D[c, i1] * on1, D[c, i2] * on2, D[c, i3] * on3
@@ -93,16 +81,41 @@ def accumulate(H: Array, D: Array, G: Array, rows: Array, count: int) -> None:
 
 
 @inner
-def multiply(H: Array, D: Array, G: Array, rows: Array) -> None:
-    """H += D @ G, skipping D's zero columns. `rows` is scratch."""
+def used_columns(D: Array, rows: Array) -> int:
+    """List in `rows` the columns of D that are not zero, and count them."""
     count = np.int64(0)
-    for j in range(G.shape[0]):
+    for j in range(D.shape[1]):
         for c in range(D.shape[0]):
             if D[c, j] != 0.0:
                 rows[count] = j
                 count += 1
                 break
-    accumulate(H, D, G, rows, count)
+    return int(count)
+
+
+@inner
+def multiply(out: Array, D: Array, G: Array, rows: Array) -> None:
+    """out ← D @ G, skipping D's zero columns. `rows` is scratch."""
+    clear(out)
+    accumulate(out, D, G, rows, used_columns(D, rows))
+
+
+@inner
+def inner_products(out: Array, X: Array, Y: Array) -> None:
+    """out ← X @ Yᵀ, three rows of X and two of Y at a time."""
+    last_x, last_y = len(X) - 1, len(Y) - 1
+    for j in range(0, len(Y), 2):
+        j0, j1 = np.uintp(j), np.uintp(j + (j < last_y))
+        for i in range(0, len(X), 3):
+            i0, i1 = np.uintp(i), np.uintp(i + (i < last_x))
+            i2 = np.uintp(i + 2 if i + 2 <= last_x else i)
+            s00 = s01 = s10 = s11 = s20 = s21 = 0.0
+            for k in range(X.shape[1]):
+                x0, x1, x2, y0, y1 = X[i0, k], X[i1, k], X[i2, k], Y[j0, k], Y[j1, k]
+                s00, s10, s20 = s00 + x0 * y0, s10 + x1 * y0, s20 + x2 * y0
+                s01, s11, s21 = s01 + x0 * y1, s11 + x1 * y1, s21 + x2 * y1
+            out[i0, j0], out[i1, j0], out[i2, j0] = s00, s10, s20
+            out[i0, j1], out[i1, j1], out[i2, j1] = s01, s11, s21
 
 
 @inner
@@ -112,41 +125,81 @@ def orthogonalize(W: Array, V: Array) -> None:
     From the previous round's rotation this takes a sweep or two; LAPACK's SVD would start afresh.
     """
     floor = 0.0
-    for i in range(W.shape[0]):
+    for i in range(len(W)):
         floor += 1e-29 * dot(W, i, W, i)
     for _ in range(40):
         settled = True
-        for i in range(W.shape[0]):
+        for i in range(len(W)):
             for j in range(i):
                 a, b, g = 0.0, 0.0, 0.0
                 for k in range(W.shape[1]):
                     a += W[i, k] * W[i, k]
                     b += W[j, k] * W[j, k]
                     g += W[i, k] * W[j, k]
-                if a <= floor or b <= floor or (g / a) * (g / b) <= 1e-30:
+                if a <= floor or b <= floor or g * g <= 1e-30 * a * b:
                     continue
-                settled = settled and (g / a) * (g / b) < 1e-16
+                settled = settled and g * g < 1e-16 * a * b
                 zeta = (b - a) / (2.0 * g)
                 t = math.copysign(1.0, zeta) / (abs(zeta) + math.sqrt(1.0 + zeta * zeta))
                 cos = 1.0 / math.sqrt(1.0 + t * t)
-                _rotate(W, i, j, cos, cos * t)
-                _rotate(V, i, j, cos, cos * t)
+                for X in (W, V):
+                    for k in range(X.shape[1]):
+                        x, y = X[i, k], X[j, k]
+                        X[i, k], X[j, k] = cos * (x - t * y), cos * (t * x + y)
         if settled:
             break
 
 
 @inner
-def _rotate(X: Array, i: int, j: int, cos: float, sin: float) -> None:
-    for k in range(X.shape[1]):
-        x, y = X[i, k], X[j, k]
-        X[i, k] = cos * x - sin * y
-        X[j, k] = sin * x + cos * y
+def eliminate(K: Array, x: Array, size: int) -> bool:
+    """Solve a small positive definite system in place, from K's upper triangle. False if not so."""
+    for a in range(size):
+        if not K[a, a] > 0.0:
+            return False
+        for b in range(a + 1, size):
+            ratio = K[a, b] / K[a, a]
+            x[b] -= ratio * x[a]
+            for e in range(np.uintp(b), np.uintp(size)):
+                K[b, e] -= ratio * K[a, e]
+    for a in range(size - 1, -1, -1):
+        for b in range(a + 1, size):
+            x[a] -= K[a, b] * x[b]
+        x[a] /= K[a, a]
+    return True
+
+
+@allocating
+def cholesky(K: Array, X: Array, factor: bool) -> bool:
+    """Factor K in place, from its upper triangle; or else solve with that for the rows of X."""
+    words = np.empty(5, np.int32)  # Fortran takes its arguments by reference
+    words[0], words[1], words[2], words[3], words[4] = _L, len(K), len(X), X.shape[1], 0
+    lower, step = words.ctypes.data, np.uintp(4)
+    size, count = lower + step, lower + step + step
+    stride, info = count + step, count + step + step
+    if factor:
+        _potrf(lower, size, K.ctypes.data, size, info)
+    else:
+        _potrs(lower, size, count, K.ctypes.data, size, X.ctypes.data, stride, info)
+    return words[4] == 0
+
+
+@allocating
+def add_gram(K: Array, X: Array, of_rows: bool) -> float:
+    """Add X @ Xᵀ, or else Xᵀ @ X, to K's upper triangle."""
+    words, one = np.empty(5, np.int32), np.empty(1)
+    words[0], words[1], words[2] = _L, _T if of_rows else _N, len(K)
+    words[3], words[4], one[0] = X.shape[1] if of_rows else len(X), X.shape[1], 1.0
+    lower, step, unit = words.ctypes.data, np.uintp(4), one.ctypes.data
+    form, size = lower + step, lower + step + step
+    depth, stride = size + step, size + step + step
+    _syrk(lower, form, size, depth, unit, X.ctypes.data, stride, unit, K.ctypes.data, size)
+    return words[0] * one[0]  # numba frees an array after its last use, which must follow the call
 
 
 _ANY = types.Array(types.float64, 2, "A", readonly=True)
 
 
-@entry(_ANY, types.int64[::1], types.float64[::1], types.float64[::1], types.float64[:, ::1])
+@entry(_ANY, INDICES, VECTOR, VECTOR, MATRIX)
 def gather(X: Array, rows: Array, shift: Array, root: Array, out: Array) -> None:
     """out[j, i] = (X[rows[i], j] − shift[j])·root[i], in tiles that suit either layout of X."""
     tile = 1 if X.strides[0] < X.strides[1] else 64
@@ -157,29 +210,3 @@ def gather(X: Array, rows: Array, shift: Array, root: Array, out: Array) -> None
             centre = shift[j]
             for i in range(np.uintp(first), np.uintp(last)):
                 out[j, i] = (X[np.uintp(rows[i]), j] - centre) * root[i]
-
-
-@entry(types.float64[:, :, ::1], types.int64, types.float64[:, ::1])
-def two_loop(pairs: Array, stored: int, v: Array) -> None:
-    """Multiply v[0] by the L-BFGS inverse Hessian, in the metric of G; v[1] follows as G·v[0].
-
-    `pairs` is a ring of (s, Gs, y, Gy), into which `stored` entries have been written.
-    """
-    count = stored if stored < len(pairs) else len(pairs)
-    alpha = np.empty((2, count))
-    for age in range(2 * count):
-        back = age < count
-        at = age if back else 2 * count - 1 - age
-        pair = pairs[(stored - 1 - at) % len(pairs)]
-        if back:
-            alpha[1, at] = dot(pair, np.int64(0), pair, np.int64(3))
-            alpha[0, at] = dot(pair, np.int64(1), v, np.int64(0)) / alpha[1, at]
-            weight, row = -alpha[0, at], 2
-        else:
-            weight, row = alpha[0, at] - dot(pair, np.int64(3), v, np.int64(0)) / alpha[1, at], 0
-        for half in range(2):
-            for k in range(v.shape[1]):
-                v[half, k] += weight * pair[row + half, k]
-        if age == count - 1:
-            newest = pairs[(stored - 1) % len(pairs)]
-            blend(v, alpha[1, 0] / dot(newest, np.int64(2), newest, np.int64(3)), v, 0.0)

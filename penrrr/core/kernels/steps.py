@@ -1,274 +1,367 @@
-"""The three steps of the alternation, its objective and its optimality residual.
+"""The steps of a round, and the test of optimality. See `quadratic` for the notation.
 
-With k columns in the working set: G is k × k and includes the ridge, S is q × k, A is r × q, and
-B, H = BG and T = AS are r × k. Group g holds columns starts[g] to starts[g + 1] and has the
-penalty level levels[g]. Each group's block of G is a multiple of the identity.
+S = YᵀX / n is q × k, A is r × q with orthonormal rows, and T = A·S. Group g has the penalty's λ
+in levels[g], and the norm of its columns of B in norms[g].
 """
 
 import math
 
 import numpy as np
 
-from penrrr.core.kernels.formulas import Shape, derivative, gate, threshold, value
-from penrrr.core.kernels.jit import Array, inner
-from penrrr.core.kernels.linalg import accumulate, cholesky, clear, dot, multiply, orthogonalize
+from penrrr.core.kernels.jit import Array, allocating, inner
+from penrrr.core.kernels.linalg import (
+    add_gram,
+    blend,
+    cholesky,
+    clear,
+    dot,
+    multiply,
+    orthogonalize,
+    used_columns,
+)
+from penrrr.core.kernels.quadratic import Quadratic, add_change, group_squares, times_gram
+from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold, value
+
+_NULL = 1e-26  # a component whose square is below this share of them all is rounding error
+_JITTER = 1e-11  # on the diagonal of (3.5), as a share of it, because G is singular where p > n
+_LEAST_WEIGHT = 1e-5  # the same where the weights are inverted
 
 
 @inner
-def squares(X: Array, starts: Array, out: Array) -> None:
-    """Each group's sum of squares."""
-    for g in range(len(starts) - 1):
-        total = 0.0
-        for j in range(starts[g], starts[g + 1]):
-            for c in range(X.shape[0]):
-                total += X[c, j] * X[c, j]
-        out[g] = total
+def procrustes_step(M: Array, V: Array, U: Array, rows: Array) -> int:
+    """The paper's (3.1): the best A is VᵀU, where M = B·Sᵀ = Vᵀ·diag·U. Returns M's rank.
 
-
-@inner
-def procrustes(B: Array, S: Array, V: Array, M: Array, U: Array, rows: Array) -> int:
-    """The paper's (3.1): A = VᵀU is the polar factor of BSᵀ. Returns B's rank.
-
-    A row of U that B leaves free is zero. V is any rotation on entry; M is scratch.
+    A row of U that M leaves free is zero. V is any rotation on entry.
     """
-    r, q = U.shape
-    for c in range(r):
-        for i in range(q):
-            M[c, i] = dot(B, c, S, i)
-    clear(U)
     multiply(U, V, M, rows)
     orthogonalize(U, V)
     total, rank = 0.0, 0
-    for c in range(r):
+    for c in range(len(U)):
         total += dot(U, c, U, c)
-    for c in range(r):
+    for c in range(len(U)):
         size = dot(U, c, U, c)
-        scale = 1.0 / math.sqrt(size) if size > 1e-26 * total else 0.0
+        scale = 1.0 / math.sqrt(size) if size > _NULL * total else 0.0
         rank += scale > 0.0
-        for i in range(q):
+        for i in range(U.shape[1]):
             U[c, i] *= scale
     return rank
 
 
-@inner
-def turn(
-    G: Array,
-    S: Array,
-    H: Array,
-    V: Array,
-    U: Array,
-    free: int,
-    starts: Array,
-    levels: Array,
-    shape: Shape,
-    sizes: Array,
-    rows: Array,
-) -> None:
-    """Point U's free rows at the groups that most want to move; without this a path sticks."""
-    (r, q), k = U.shape, G.shape[0]
-    inside = np.empty((r, k))  # the gradient within U's span
-    outside = np.empty((q, k))  # and the rest of it
-    back = np.empty((q, r))
-    norms = np.empty((2, len(levels)))
-    for left in range(free, 0, -1):
-        clear(inside)
-        multiply(inside, U, S, rows)
-        for i in range(q):
-            for c in range(r):
-                back[i, c] = -U[c, i]
-            for j in range(k):
-                outside[i, j] = S[i, j]
-        multiply(outside, back, inside, rows)
-        for c in range(r):
-            for j in range(k):
-                inside[c, j] = -inside[c, j]
-        multiply(inside, V, H, rows)
-        squares(inside, starts, norms[0])
-        squares(outside, starts, norms[1])
+@allocating
+def fill_free_directions(U: Array, E: Array, bars: Array, starts: Array, rows: Array) -> None:
+    """Point U's zero rows at the groups that most violate optimality; without this a path sticks.
 
-        row = 0
-        while dot(U, row, U, row) > 0.0:
-            row += 1
-        worst = 0.0
-        for g in range(len(levels)):
-            first, m = starts[g], starts[g + 1] - starts[g]
-            within = norms[0, g] if sizes[g] == 0.0 else 0.0
-            bar = gate(levels[g], G[first, first], shape) if sizes[g] == 0.0 else 0.0
-            if math.sqrt(within + norms[1, g]) - bar <= worst:
+    E is the negative gradient in C (q × k), and is used up. bars[g] is the gradient norm that
+    group g can bear, which is zero unless the group is.
+    """
+    r, (q, k) = len(U), E.shape
+    inside, within, across = np.empty((r, k)), np.empty(k), np.empty(k)
+    group_squares(E, starts, across)
+    floor = 0.0
+    for g in range(len(bars)):
+        floor += 1e-20 * across[g]
+    multiply(inside, U, E, rows)
+    fresh, left = np.int64(-1), 0  # at first, every direction is still to be taken out of E
+    for c in range(r):
+        left += dot(U, c, U, c) == 0.0
+    while left > 0:
+        for c in range(r):
+            for i in range(q if fresh < 0 or c == fresh else 0):
+                for j in range(k):
+                    E[i, j] -= U[c, i] * inside[c, j]
+        group_squares(inside, starts, within)
+        group_squares(E, starts, across)
+        fresh, worst = np.int64(0), 0.0
+        while dot(U, fresh, U, fresh) > 0.0:
+            fresh += 1
+        for g in range(len(bars)):
+            held = within[g] if bars[g] > 0.0 else 0.0
+            if across[g] <= floor or math.sqrt(held + across[g]) - bars[g] <= worst:
                 continue
-            # A wide group can use only as many directions as there are free rows.
-            block, whole = np.empty((m, q)), 0.0
-            for j in range(m):
-                for i in range(q):
-                    block[j, i] = outside[i, first + j]
-                    whole += S[i, first + j] * S[i, first + j]
-            orthogonalize(block, np.empty((m, 0)))
-            lead, reach = 0, 0.0
-            for j in range(m):
+            # A wide group can use only as many of its directions as there are free rows.
+            block = np.empty((q, starts[g + 1] - starts[g]))
+            turn, lead, reach = np.empty((q, q if block.shape[1] > q else 0)), 0, 0.0
+            block = block if block.shape[1] > q else np.empty((block.shape[1], q))
+            for i in range(q):
+                for j in range(starts[g + 1] - starts[g]):
+                    block[i if turn.size else j, j if turn.size else i] = E[i, starts[g] + j]
+                for j in range(turn.shape[1]):
+                    turn[i, j] = i == j
+            orthogonalize(block, turn)
+            for j in range(len(block)):
                 size, larger = dot(block, j, block, j), 0
-                for other in range(m):
+                for other in range(len(block)):
                     larger += dot(block, other, block, other) > size
                 reach += size if larger < left else 0.0
                 lead = j if larger == 0 else lead
-            if reach > 1e-20 * whole and math.sqrt(within + reach) - bar > worst:
-                worst = math.sqrt(within + reach) - bar
-                scale = 1.0 / math.sqrt(dot(block, lead, block, lead))
+            if math.sqrt(held + reach) - bars[g] > worst:
+                worst, found = math.sqrt(held + reach) - bars[g], turn if turn.size else block
                 for i in range(q):
-                    U[row, i] = block[lead, i] * scale
+                    U[fresh, i] = found[lead, i] / math.sqrt(dot(found, lead, found, lead))
         if worst == 0.0:
             break
+        multiply(inside[fresh : fresh + 1], U[fresh : fresh + 1], E, rows)
+        left -= 1
 
 
 @inner
-def sweep(
-    G: Array,
+def _uneven_threshold(
+    squares: Array, v: Array, g: int, ridge: float, t: float, lam: float, shape: Shape
+) -> float:
+    """One group's minimizer where each component c has its own curvature v[c, g].
+
+    It alternates between the direction that suits a norm t and the best t in that direction.
+    `squares` goes from each component's sum of squares to its multiplier. Returns the norm.
+    """
+    weight, length, least = 0.0, 1.0, 0.0
+    for c in range(len(v)):
+        least += 1e-12 * squares[c] / (v[c, g] + ridge) ** 2
+    least = math.sqrt(least)
+    for _ in range(8 if least > 0.0 else 0):
+        last = t if t > least else least
+        weight, length, along, bend = ridge + derivative(last, lam, shape) / last, 0.0, 0.0, 0.0
+        for c in range(len(v)):
+            d = (v[0, g] + weight) / (v[c, g] + weight)
+            length += squares[c] * d * d
+            along += squares[c] * d
+            bend += squares[c] * d * d * v[c, g]
+        t = threshold(along / math.sqrt(length), bend / length + ridge, lam, shape)
+        if abs(t - last) <= 1e-2 * t or (t == 0.0 and last == least):
+            break
+    t *= least > 0.0
+    for c in range(len(v)):
+        squares[c] = t / math.sqrt(length) * (v[0, g] + weight) / (v[c, g] + weight)
+    return t
+
+
+@inner
+def threshold_sweep(
+    quadratic: Quadratic,
+    levels: Array,
+    shape: Shape,
     T: Array,
     B: Array,
     H: Array,
-    starts: Array,
-    levels: Array,
-    shape: Shape,
-    sizes: Array,
+    norms: Array,
+    excess: Array,
     D: Array,
-    rows: Array,
+    scales: Array,
+    waiting: Array,
 ) -> None:
-    """Give each group in turn its exact minimizer. H is updated four columns at a time."""
-    r = B.shape[0]
-    waiting = np.int64(0)
+    """Give each group in turn its minimizer, which makes exact zeros and lets a group return.
+
+    A zero group without `excess` (see `violation`) is passed over. The last three are scratch.
+    """
+    factors, root, curvatures, ridges, starts = quadratic
+    r, shared, count = len(B), len(factors) == 1, np.int64(0)
     for g in range(len(levels)):
-        first, last = np.uintp(starts[g]), np.uintp(starts[g + 1])
-        v, z = G[first, first], 0.0
-        for j in range(first, last):
-            for c in range(r):
-                pull = T[c, j] - H[c, j] + v * B[c, j]
-                for i in range(waiting):
-                    other = np.uintp(rows[i])
-                    pull -= G[other, j] * D[c, other]
-                D[c, j] = pull
-                z += pull * pull
-        z = math.sqrt(z)
-        if sizes[g] == 0.0 and z <= gate(levels[g], v, shape):
+        if norms[g] == 0.0 and excess[g] <= 0.0:
             continue
-        t = threshold(z, v, levels[g], shape)
-        sizes[g] = t * t
-        scale = t / z if t > 0.0 else 0.0
+        first, last, z = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0
+        for c in range(r):
+            scales[c] = 0.0
+        for j in range(first, last):
+            g0 = g1 = g2 = v = 0.0
+            j0, j1, j2 = np.uintp(waiting[0]), np.uintp(waiting[1]), np.uintp(waiting[2])
+            for c in range(r):
+                if c == 0 or not shared:  # G's entries for the changes that H does not have yet
+                    G, v = factors[c], curvatures[c, g]
+                    g0 = 0.0 if count < 1 else dot(G, j0, G, j) if root else G[j0, j]
+                    g1 = 0.0 if count < 2 else dot(G, j1, G, j) if root else G[j1, j]
+                    g2 = 0.0 if count < 3 else dot(G, j2, G, j) if root else G[j2, j]
+                target = T[c, j] + v * B[c, j] - (dot(H, np.uintp(c), G, j) if root else H[c, j])
+                target -= g0 * D[c, j0] + g1 * D[c, j1] + g2 * D[c, j2]
+                D[c, j] = target
+                scales[c] += target * target
+                z += target * target
+        z, v = math.sqrt(z), curvatures[0, g] + ridges[g]
+        if norms[g] == 0.0 and z <= entry_threshold(levels[g], v, shape):
+            continue
+        if shared:
+            norms[g] = threshold(z, v, levels[g], shape)
+            scales[0] = norms[g] / z if norms[g] > 0.0 else 0.0
+        else:
+            t = norms[g]
+            norms[g] = _uneven_threshold(scales, curvatures, g, ridges[g], t, levels[g], shape)
         for j in range(first, last):
             for c in range(r):
-                new = scale * D[c, j]
-                D[c, j] = new - B[c, j]
-                B[c, j] = new
-            rows[waiting] = j
-            waiting += 1
-        if waiting >= 4:
-            accumulate(H, D, G, rows, waiting)
-            waiting = np.int64(0)
-    accumulate(H, D, G, rows, waiting)
+                new = scales[0 if shared else c] * D[c, j]
+                B[c, j], D[c, j] = new, new - B[c, j]
+            waiting[count] = j
+            count += 1
+        if count >= 4:  # H takes four columns as fast as one
+            add_change(factors, H, D, waiting, count)
+            count = np.int64(0)
+    add_change(factors, H, D, waiting, count)
 
 
 @inner
-def lqa_weights(starts: Array, levels: Array, shape: Shape, sizes: Array, out: Array) -> int:
-    """The diagonal P′(‖B_j‖) / ‖B_j‖ of (3.5), or −1 in zero groups. Counts the other columns."""
+def lqa_weights(
+    starts: Array, ridges: Array, levels: Array, shape: Shape, norms: Array, weights: Array
+) -> int:
+    """The diagonal P′(‖B_j‖) / ‖B_j‖ of (3.5) plus the ridge, or −1 in the columns of zero groups.
+
+    Returns the number of other columns.
+    """
     count = 0
     for g in range(len(levels)):
-        t = math.sqrt(sizes[g])
-        weight = derivative(t, levels[g], shape) / t if t > 0.0 else -1.0
-        for j in range(starts[g], starts[g + 1]):
-            out[j] = weight
+        t = norms[g]
+        weight = ridges[g] + derivative(t, levels[g], shape) / t if t > 0.0 else -1.0
+        for j in range(np.uintp(starts[g]), np.uintp(starts[g + 1])):
+            weights[j] = weight
             count += t > 0.0
     return count
 
 
-@inner
-def lqa_factor(G: Array, weights: Array, K: Array, members: Array, words: Array) -> int:
-    """Factor the matrix of (3.5) into K. Returns its size, with its columns in `members`."""
-    size = np.int64(0)
+@allocating
+def lqa_factor(quadratic: Quadratic, weights: Array, active: int, members: Array) -> Array:
+    """The Cholesky factors of (3.5)'s matrix, G + diag(weights), on the nonzero columns.
+
+    `members` becomes positive in those columns. With a root L, the smaller I + Lᵀ·diag(members)·L
+    is factored instead, where `members` inverts the weights (Woodbury). Empty if that fails.
+    """
+    factors, root, curvatures, _, starts = quadratic
+    size = factors.shape[2] if root else active
+    K, columns = np.empty((len(factors), size, size)), np.empty(active, np.int64)
+    scaled, at = np.empty((active if root else 0, size)), 0
     for j in range(len(weights)):
         if weights[j] >= 0.0:
-            members[size] = j
-            size += 1
-    for a in range(size):
-        i = np.uintp(members[a])
-        for b in range(np.uintp(a), np.uintp(size)):
-            K[a, b] = G[i, np.uintp(members[b])]
-        K[a, a] = G[i, i] * (1.0 + 1e-11) + weights[i]  # G is singular where p > n
-    return int(size) if size > 0 and cholesky(K, size, K, size > 0, words) else 0
+            columns[at] = j
+            at += 1
+    for f in range(len(factors)):
+        G, at = factors[f], 0
+        for a in range(size if root else 0):
+            for b in range(size):
+                K[f, a, b] = a == b
+        for g in range(len(starts) - 1):
+            for j in range(starts[g], starts[g + 1]):
+                members[f, j] = 0.0
+                if weights[j] < 0.0:
+                    continue
+                members[f, j] = 1.0 / (weights[j] + _LEAST_WEIGHT * curvatures[f, g])
+                if root:
+                    scale = math.sqrt(members[f, j])
+                    for b in range(size):
+                        scaled[at, b] = scale * G[j, b]
+                else:
+                    for b in range(np.uintp(at), np.uintp(size)):
+                        K[f, at, b] = G[j, np.uintp(columns[b])]
+                    K[f, at, at] += weights[j] + _JITTER * curvatures[f, g]
+                at += 1
+        if root:
+            add_gram(K[f], scaled, not root)
+        if not cholesky(K[f], scaled, size > 0):
+            return K[:0]
+    return K
 
 
-@inner
+@allocating
 def lqa_step(
-    G: Array,
+    quadratic: Quadratic,
+    K: Array,
+    members: Array,
+    weights: Array,
     T: Array,
     B: Array,
     H: Array,
-    weights: Array,
-    K: Array,
-    members: Array,
-    size: int,
-    D: Array,
-    E: Array,
     rows: Array,
-    words: Array,
 ) -> None:
-    """The paper's (3.5), on the nonzero groups.
+    """The paper's (3.5): B ← T·(G + diag(weights))⁻¹ on the nonzero groups, as a step from B.
 
-    With a fresh factor this is exactly that ridge solve. An older factor still gives a descent
+    With a fresh factor K this is exactly that ridge solve. An older one still gives a descent
     direction, and the step length that minimizes the quadratic keeps the objective falling.
     """
-    r, k = B.shape
+    factors, root, (r, k) = quadratic.factors, quadratic.root, B.shape
+    share = r // len(factors)
+    E, D, image = np.empty((r, k)), np.empty((r, k)), np.empty((r, H.shape[1]))
+    times_gram(factors, root, H, E)
     for c in range(r):
-        for a in range(size):
-            j = members[a]
-            E[c, a] = T[c, j] - H[c, j] - weights[j] * B[c, j] if weights[j] >= 0.0 else 0.0
-    cholesky(K, size, E, size < 0, words)
-    clear(D)
+        f, at = c // share, np.uintp(0)
+        for j in range(k):
+            E[c, j] = T[c, j] - E[c, j] - weights[j] * B[c, j] if weights[j] >= 0.0 else 0.0
+            D[c, j] = E[c, j] * members[f, j]
+        for j in range(k):
+            if members[f, j] > 0.0 and not root:
+                image[c, at] = E[c, j]
+                at += np.uintp(1)
+    if root:
+        clear(image)
+        add_change(factors, image, D, rows, used_columns(D, rows))
+    for f in range(len(factors)):
+        cholesky(K[f], image[f * share : (f + 1) * share], r < 0)
+    times_gram(factors, root, image, D)
     for c in range(r):
-        for a in range(size):
-            if weights[members[a]] >= 0.0:
-                D[c, members[a]] = E[c, a]
-    clear(E)
-    multiply(E, D, G, rows)
+        f, at = c // share, np.uintp(0)
+        for j in range(k):
+            solved = members[f, j] * (E[c, j] - D[c, j]) if root else image[c, at]
+            D[c, j] = solved if members[f, j] > 0.0 and weights[j] >= 0.0 else 0.0
+            at += np.uintp(members[f, j] > 0.0)
+
+    clear(image)
+    add_change(factors, image, D, rows, used_columns(D, rows))
     slope, curve = 0.0, 0.0
     for c in range(r):
+        slope += dot(D, c, E, c)
+        curve += dot(image if root else D, c, image, c)
         for j in range(k):
-            slope += D[c, j] * (T[c, j] - H[c, j] - weights[j] * B[c, j])
-            curve += D[c, j] * (E[c, j] + weights[j] * D[c, j])
+            curve += weights[j] * D[c, j] * D[c, j]
     length = slope / curve if curve > 0.0 else 0.0
-    for c in range(r):
-        for j in range(k):
-            B[c, j] += length * D[c, j]
-            H[c, j] += length * E[c, j]
+    blend(B, 1.0, D, length)
+    blend(H, 1.0, image, length)
 
 
 @inner
-def objective(
-    T: Array, B: Array, H: Array, levels: Array, shape: Shape, sizes: Array
-) -> tuple[float, float]:
-    """The loss with its ridge, less the constant ‖Y‖² / 2n; and the penalty."""
-    loss, penalty = 0.0, 0.0
-    for c in range(B.shape[0]):
-        for j in range(B.shape[1]):
-            loss += B[c, j] * (0.5 * H[c, j] - T[c, j])
+def group_norms(B: Array, starts: Array, norms: Array) -> None:
+    group_squares(B, starts, norms)
+    for g in range(len(starts) - 1):
+        norms[g] = math.sqrt(norms[g])
+
+
+@inner
+def penalty(ridges: Array, levels: Array, shape: Shape, norms: Array) -> float:
+    """The penalty, with the ridge."""
+    total = 0.0
     for g in range(len(levels)):
-        if sizes[g] > 0.0:
-            penalty += value(math.sqrt(sizes[g]), levels[g], shape)
-    return loss, penalty
+        if norms[g] > 0.0:
+            total += value(norms[g], levels[g], shape) + 0.5 * ridges[g] * norms[g] * norms[g]
+    return total
 
 
 @inner
-def residual(
-    G: Array, T: Array, B: Array, H: Array, starts: Array, levels: Array, shape: Shape, sizes: Array
+def loss(root: bool, T: Array, B: Array, H: Array) -> float:
+    """The loss, less its value at B = 0."""
+    total = 0.0
+    for c in range(len(B)):
+        total += 0.5 * dot(H if root else B, c, H, c) - dot(T, c, B, c)
+    return total
+
+
+@inner
+def entry_bars(
+    curvatures: Array, ridges: Array, levels: Array, shape: Shape, norms: Array, bars: Array
+) -> None:
+    """The gradient norm that each group can bear: its entry threshold if it is zero, or else 0."""
+    for g in range(len(levels)):
+        v = curvatures[0, g]
+        for f in range(1, len(curvatures) if shape[2] != 1.0 else 0):
+            v = curvatures[f, g] if curvatures[f, g] > v else v
+        bars[g] = 0.0 if norms[g] > 0.0 else entry_threshold(levels[g], v + ridges[g], shape)
+
+
+@inner
+def violation(
+    BG: Array, T: Array, B: Array, weights: Array, starts: Array, bars: Array, excess: Array
 ) -> float:
-    """The largest violation of the optimality conditions, A having just been made optimal."""
+    """The optimality residual: the largest `excess` of a group's gradient norm over its bar.
+
+    A must have just been made optimal. BG is B·G, and is used up.
+    """
+    for c in range(len(B)):
+        for j in range(B.shape[1]):
+            BG[c, j] += weights[j] * B[c, j] - T[c, j]
+    group_norms(BG, starts, excess)
     worst = 0.0
-    for g in range(len(levels)):
-        first, last = np.uintp(starts[g]), np.uintp(starts[g + 1])
-        t = math.sqrt(sizes[g])
-        weight = derivative(t, levels[g], shape) / t if t > 0.0 else 0.0
-        total = 0.0
-        for j in range(first, last):
-            for c in range(B.shape[0]):
-                gap = T[c, j] - H[c, j] - weight * B[c, j]
-                total += gap * gap
-        miss = math.sqrt(total) - (0.0 if t > 0.0 else gate(levels[g], G[first, first], shape))
-        worst = miss if miss > worst else worst
+    for g in range(len(bars)):
+        excess[g] -= bars[g]
+        worst = excess[g] if not excess[g] <= worst else worst
     return worst

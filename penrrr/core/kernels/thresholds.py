@@ -7,11 +7,11 @@ it is the bridge, λ·t^power.
 
 from numba import types
 
-from penrrr.core.kernels.jit import Array, entry, inner
+from penrrr.core.kernels.jit import MATRIX, Array, entry, inner
 
 Shape = tuple[float, float, float]
 SHAPE = types.UniTuple(types.float64, 3)
-VALUE, DERIVATIVE, GATE, THRESHOLD = range(4)
+VALUE, DERIVATIVE, ENTRY, THRESHOLD = range(4)
 
 
 @inner
@@ -39,7 +39,7 @@ def derivative(t: float, lam: float, shape: Shape) -> float:
 
 
 @inner
-def gate(lam: float, v: float, shape: Shape) -> float:
+def entry_threshold(lam: float, v: float, shape: Shape) -> float:
     """The gradient norm that a zero group must exceed to enter, at curvature v."""
     power = shape[2]
     if power == 1.0:
@@ -55,13 +55,13 @@ def threshold(z: float, v: float, lam: float, shape: Shape) -> float:
     """The t ≥ 0 that minimizes v·t²/2 − z·t + P(t; λ) globally."""
     start, end, power = shape
     if power != 1.0:
-        if z <= gate(lam, v, shape):
+        if z <= entry_threshold(lam, v, shape):
             return 0.0
         # Newton in log t, where the stationarity equation is convex, falls to the largest root.
         t = z / v
         for _ in range(200):
-            pull = derivative(t, lam, shape)
-            step = (v * t + pull - z) / (v * t + (power - 1.0) * pull)
+            slope = derivative(t, lam, shape)
+            step = (v * t + slope - z) / (v * t + (power - 1.0) * slope)
             t *= 2.718281828459045**-step
             if step < 1e-13 or t < 1e-150:
                 break
@@ -82,7 +82,7 @@ def threshold(z: float, v: float, lam: float, shape: Shape) -> float:
     return near if cost_near <= cost_far else far
 
 
-@entry(types.int64, types.float64[:, ::1], SHAPE)
+@entry(types.int64, MATRIX, SHAPE)
 def evaluate(which: int, arguments: Array, shape: Shape) -> None:
     """Apply one formula to the rows (t, λ, v) of `arguments`, in place of t."""
     for i in range(arguments.shape[1]):
@@ -91,7 +91,7 @@ def evaluate(which: int, arguments: Array, shape: Shape) -> None:
             arguments[0, i] = value(t, lam, shape)
         elif which == DERIVATIVE:
             arguments[0, i] = derivative(t, lam, shape)
-        elif which == GATE:
-            arguments[0, i] = gate(lam, v, shape)
+        elif which == ENTRY:
+            arguments[0, i] = entry_threshold(lam, v, shape)
         else:
             arguments[0, i] = threshold(t, v, lam, shape)

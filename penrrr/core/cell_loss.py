@@ -1,0 +1,331 @@
+"""A loss with a family and a weight for each cell: likelihoods, Huber's, and missing responses."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from penrrr.core.control import stop_flag
+from penrrr.core.families import Likelihood
+from penrrr.core.kernels import alternation
+from penrrr.core.kernels.cells import Cells, local_curvature
+from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.reweighting import Design, reweight
+from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions, record
+from penrrr.core.penalties import Lasso
+from penrrr.core.predictors import check_size
+from penrrr.core.rows import Rows, Split
+from penrrr.core.solutions import RANK, Solutions, Subproblem
+from penrrr.core.working_set import WorkingSet
+
+_NO_CURVATURE = np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0))
+_INSET = 0.01  # a response that is never seen gets a mean of this many events in all rows
+_MOST_UNLIMITED = 256  # responses for which an idle rank limit is dropped, as that is faster
+_ROOT_RATIO = 0.6  # columns a row, from which the components' Gram matrices cost more than they save
+_ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
+_NULL_TOLS = 1e-5, 1e-10  # the null model is fitted to both, which shows any separation
+
+
+class _Observed:
+    """The training or the held-out cells, q × n and standardized."""
+
+    def __init__(self, rows: Rows) -> None:
+        data, self.Q = rows.data, rows.Q
+        y = np.ascontiguousarray(data.Y[rows.index].T)
+        self.seen = ~np.isnan(y)
+        self.y, self.w, self.trials = np.where(self.seen, y, 0.0), self.seen * rows.w, np.ones(y.shape)
+        if data.trials is not None:
+            trials = data.trials[rows.index].T
+            self.w *= trials / np.maximum(trials.mean(axis=0), 1e-9)
+            self.trials = np.maximum(trials, 1.0)
+        self.offset = np.zeros((0, 0)) if data.offset is None else data.offset[rows.index].T.copy()
+
+    def standardize(self, fill: Array, centre: Array, scale: Array) -> None:
+        self.y = (np.where(self.seen, self.y, fill[:, None]) - centre[:, None]) / scale[:, None]
+        self.offset /= scale[: len(self.offset), None]
+
+    def predictor(self, gamma: Array, fitted: Array | float) -> Array:
+        eta = gamma.swapaxes(-1, -2) @ self.Q + fitted
+        return eta + self.offset if len(self.offset) else eta
+
+
+class CellLoss(Loss):
+    """The mean over rows of each cell's loss. `whole` is the same on all rows."""
+
+    few_columns = 40
+
+    def __init__(self, split: Split, whole: Loss | None = None) -> None:
+        self.split, self.likelihood = split, cast(Likelihood, split.layout.likelihood)
+        likelihood = self.likelihood
+        self.train = train = _Observed(split.train)
+        self.q, self.free_responses = len(train.y), len(train.y) - likelihood.multinomial
+        self.cell_share = float(train.w.sum()) / self.q
+        share, (low, high) = train.w.sum(axis=1), likelihood.each("limits").T
+        weights = train.w / np.maximum(share, 1e-300)[:, None]
+        mean, sd = likelihood("location_scale", train.y, weights).T
+
+        # A response that never leaves the edge of its range would drive its intercept to infinity.
+        self.degenerate = ~((train.y > low[:, None]) & train.seen).any(axis=1)
+        self.degenerate |= ~((train.y < high[:, None]) & train.seen).any(axis=1)
+        inside = np.clip(mean, low + _INSET / split.n, high - _INSET / split.n)
+        mean = np.where(self.degenerate | (mean <= low), inside, mean)
+
+        # Beside other families a Gaussian response must not outweigh them through its units.
+        units, varies = likelihood.each("has_units"), sd > 1e-9 * np.abs(mean)
+        scaled = units & varies & (split.layout.standardize_y or not likelihood.gaussian.all())
+        self.y_scale = np.where(scaled, sd, 1.0)
+        self.score_scale = (whole or self).y_scale
+        self._fill, self._centre = mean, mean * units * split.layout.intercept  # keeps their digits
+        self._moves = 1.0 * (likelihood.multinomial | (varies & ~self.degenerate))
+        self._moves = np.maximum(self._moves, len(train.offset) > 0 and ~self.degenerate)
+        train.standardize(self._fill, self._centre, self.y_scale)
+        mean = ((mean - self._centre) / self.y_scale)[:, None]
+        train.y[self.degenerate] = mean[self.degenerate]
+        if likelihood.multinomial:
+            train.y /= train.y.sum(axis=0)
+        with np.errstate(divide="ignore"):
+            bounds = np.log(likelihood.each("theta_range").clip(0))
+        offset, coupled = train.offset, likelihood.multinomial
+        self.cells = Cells(train.y, train.w, offset, likelihood.formulas, bounds, coupled)
+        self._fit_null(mean)
+
+    def _fit_null(self, mean: Array) -> None:
+        """Fit the covariates alone. That gives the scale of the bends and the first gradient."""
+        likelihood, train, w = self.likelihood, self.train, self.split.train.w
+        eta = likelihood("link", mean) - (train.offset if len(train.offset) else 0.0)
+        eta = eta - eta.mean(axis=0) if likelihood.multinomial else eta
+        log_theta = np.clip(0.0, *self.cells.bounds.T)
+        nuisance = np.vstack([train.Q @ (eta * w).T, log_theta])[None]
+        self._curvatures = likelihood("curvature", mean, np.exp(log_theta)[:, None])[:, 0]
+        self.curvature = max(float(self._curvatures.mean()), 1e-300)
+        # The tolerance follows the mean curvature, so a response far below that needs more polish.
+        least = self._curvatures[~self.degenerate].min(initial=self.curvature) / self.curvature
+        self.polish = 1e-3 * float(np.clip(10 * least, 1e-6, 1.0))
+
+        slope = self._derivatives(train.predictor(nuisance[0, :-1], 0.0), nuisance[0])[1]
+        size, etas = np.sqrt(np.sum(slope**2 * train.w)) or 1.0, []
+        for tol in _NULL_TOLS:
+            self._fit_nuisance(nuisance, np.zeros((0, 0)), tol * size)
+            etas.append(train.predictor(nuisance[0, :-1], 0.0))
+        self._null, self._null_theta = nuisance, np.exp(nuisance[0, -1])[:, None]
+        self._null_separated = self._drifts(*etas, self._null_theta)
+        self.null_loss = 0.5 * float(self._deviance(etas[1], self._null_theta).sum())
+        curvatures = likelihood("curvature", likelihood("mean", etas[1]), self._null_theta) @ w
+        self.curvature = max(float(curvatures.mean()), 1e-300)
+        self.null_gradient = self._free(-self._derivatives(etas[1], nuisance[0])[1] * train.w)
+        self.null_gradient *= self._moves[:, None]
+        self.residuals = self.null_gradient / w / np.sqrt(curvatures.clip(1e-300))[:, None]
+
+    def _fit_nuisance(self, nuisance: Array, fitted: Array, tol: float) -> Array:
+        """Fit one set of covariate coefficients and thetas in place, with `fitted` as an offset."""
+        cells, c = self.cells, self.split.u_rank
+        if len(fitted):
+            cells = cells._replace(offset=fitted + cells.offset if len(cells.offset) else fitted)
+        design = Design(self.train.Q, np.arange(c + 1), np.zeros(c), False, *_NO_CURVATURE)
+        goal = Subproblem(np.zeros((1, c)), Lasso().shape(), 0.0, np.array([tol]), 200)
+        P, log_theta = nuisance[:, :-1].copy(), nuisance[:, -1].copy()
+        run, report = goal.run(goal.levels, self._moves[None], goal.tols), np.zeros((1, alternation.REPORT))
+        reweight(cells, design, run, self.curvature, np.zeros((1, 0, c)), P, log_theta, report)
+        nuisance[:, :-1], nuisance[:, -1] = P, log_theta
+        return report
+
+    def _derivatives(self, eta: Array, nuisance: Array) -> tuple[Array, ...]:
+        return self.likelihood("derivatives", self.train.y, eta, np.exp(nuisance[..., -1, :, None]))
+
+    def _deviance(self, eta: Array, theta: Array) -> Array:
+        """Each response's, as a mean over all rows."""
+        cells = self.likelihood("deviance", self.train.y, eta, theta)
+        return np.maximum(np.einsum("...qn,qn->...q", cells, self.train.w), 0.0)
+
+    def _free(self, R: Array) -> Array:
+        """R less what is left of its gradient in the covariates, which X itself would pick up."""
+        return R - ((R @ self.train.Q.T) @ self.train.Q) * self.split.train.w
+
+    def _predictor(self, fits: Solutions) -> Array:
+        """L × q × n."""
+        fitted = fits.A.swapaxes(1, 2) @ fits.working_set.train.times(fits.B)
+        return self.train.predictor(fits.nuisance[:, :-1], fitted)
+
+    def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
+        most = min(working_set.predictors.p, self.split.free_rows)
+        unlimited = rank >= self.free_responses or (rank >= most and self.q <= _MOST_UNLIMITED)
+        r = self.q if unlimited else rank
+        B, A = np.zeros((1, r, len(working_set.columns))), np.zeros((1, r, self.q))
+        status = np.array([[self.null_loss, 0.0, 0.0, 1.0, 0.0]])
+        return Solutions(working_set, B, A, self._moves[None].copy(), self._null.copy(), status)
+
+    def _design(self, on: WorkingSet) -> tuple[Array, Array, bool]:
+        """The covariates and then the working set: their rows, their starts, and the form to use."""
+        if CellLoss not in on.memo:
+            c, rows = self.split.u_rank, np.vstack([self.train.Q, on.train.dense])
+            root = len(on.columns) > max(_ROOT_RATIO * self.split.n, self.few_columns)
+            on.memo[CellLoss] = rows, np.concatenate([np.arange(c), c + on.starts]), root
+        return on.memo[CellLoss]
+
+    def local_curvature(self, fit: Solutions) -> Any:
+        rows, starts, root = self._design(fit.working_set)
+        if root or not fit.B.any():
+            return None
+        W = self._derivatives(self._predictor(fit)[0], fit.nuisance[0])[2] * self.train.w
+        return local_curvature(rows, starts, fit.A[0], W, self.cells.coupled, root)
+
+    @cached_property
+    def _least(self) -> float:
+        """The loss at the saturated fit, where no theta is estimated."""
+        return float(np.vdot(self.likelihood("least_loss", self.train.y, self._null_theta), self.train.w))
+
+    def minimize(self, start: Solutions, subproblem: Subproblem) -> Solutions:
+        on, c, (L, r, k) = start.working_set, self.split.u_rank, start.B.shape
+        rows, starts, root = self._design(on)
+        check_size(r * len(rows), rows.shape[1] if root else len(rows))
+        known = subproblem.curvature
+        known = known if known is not None and known[1].shape[1] == len(rows) else _NO_CURVATURE
+        ridges = np.concatenate([np.zeros(c), subproblem.ridge * on.ridge_weights])
+        levels = np.concatenate([np.zeros((L, c)), subproblem.levels], axis=1)
+        B = np.concatenate([np.zeros((L, r, c)), start.B], axis=2)
+        P = np.concatenate([start.nuisance[:, :-1], start.A], axis=1)
+        log_theta, report = start.nuisance[:, -1].copy(), np.zeros((L, alternation.REPORT))
+        run = subproblem.run(levels, start.kept, subproblem.tols)
+        design = Design(rows, starts, ridges, root, *known)
+        reweight(self.cells, design, run, self.curvature, B, P, log_theta, report)
+        stop_flag()
+        start.B[:], start.A[:] = B[:, :, c:], P[:, c:]
+        start.nuisance[:, :-1], start.nuisance[:, -1] = P[:, :c], log_theta
+        record(start, report, subproblem, subproblem.tols, -self._least)
+        return start
+
+    def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
+        axes, rank = fits.working_set, fits.A.shape[1]
+        levels = np.zeros((1, len(axes.groups)))
+
+        def solve(i: int, start: Solutions, slack: float = 1.0) -> Solutions:
+            start.kept[:] = fits.kept[i]
+            goal = Subproblem(levels, Lasso().shape(), ridges[i], np.array([slack * tol]), max_iter)
+            return self.minimize(start, goal)
+
+        def at_rank(fit: Solutions, rank: int) -> Solutions:
+            C, new = fit.A[0].T @ fit.B[0], self.null_fit(axes, rank)
+            directions = leading_directions(C, rank)
+            new.A[0, : len(directions)] = directions
+            new.B[0], new.nuisance[:] = new.A[0] @ C, fit.nuisance
+            return new
+
+        for i in range(len(ridges)):
+            if rank >= min(self.q, len(axes.groups)):  # convex, so any start will do
+                fits[[i]] = solve(i, fits[[max(i - 1, 0)]])
+                continue
+            below = self.null_fit(axes, 1)  # a rank limit has local optima: come from both sides
+            for r in range(2, rank + 1):
+                below = at_rank(solve(i, below, _ROUGH), r)
+            above = solve(i, self.null_fit(axes, min(self.q, len(axes.groups))), 3 * _ROUGH)
+            both = solve(i, below), solve(i, at_rank(above, rank))
+            fits[[i]] = min(both, key=lambda fit: self.objective(fit)[0])
+        return fits
+
+    def objective(self, fits: Solutions) -> Array:
+        if not len(self.likelihood.estimated):
+            return fits.objective
+        theta = np.exp(fits.nuisance[:, -1, :, None])
+        return fits.objective - fits.loss + self._deviance(self._predictor(fits), theta).sum(1) / 2
+
+    def gradient_squares(self, fits: Solutions, squares: GradientSquares, null: Array) -> Array:
+        slope = self._derivatives(self._predictor(fits), fits.nuisance)[1] * self.train.w
+        short = fits.rank < fits.A.shape[1]
+        out = squares(self._free(fits.A @ slope))
+        if short.any():
+            out[short] = squares(self._free(slope[short] * fits.kept[short, :, None]))
+        return out
+
+    @cached_property
+    def _test(self) -> _Observed:
+        test = _Observed(self.split.test)
+        test.standardize(self._fill, self._centre, self.y_scale)
+        return test
+
+    @cached_property
+    def _test_size(self) -> float:
+        return 1.0 if self.likelihood.multinomial else float(self._test.w.sum())
+
+    @property
+    def test_weight(self) -> float:  # type: ignore[override]
+        return self.split.test.weight * self._test_size
+
+    def held_out(self, fits: Solutions, factors: Array | None = None) -> Array:
+        if factors is not None:
+            each = [self.held_out(self.scaled(fits, one)) for one in factors.swapaxes(0, 1)]
+            return np.column_stack(each)
+        test, fitted = self._test, fits.A.swapaxes(1, 2) @ fits.working_set.test.times(fits.B)
+        eta = test.predictor(fits.nuisance[:, :-1], fitted)
+        # One theta, the null model's, for all candidates: another would flatter some of them.
+        errors = self.likelihood("error", test.y, eta, self._null_theta)
+        weights = test.w * ((self.y_scale / self.score_scale) ** 2)[:, None]
+        return np.maximum(np.tensordot(errors, weights, 2), 0.0) / (self._test_size or 1.0)
+
+    def scaled(self, fits: Solutions, factors: Array) -> Solutions:
+        fits = fits.copy()
+        fits.B[:] *= factors[:, :, None]
+        fits.status[:, RANK] = np.count_nonzero(factors, axis=1)
+        fitted = fits.A.swapaxes(1, 2) @ fits.working_set.train.times(fits.B)
+        for i in np.flatnonzero((factors != 1).any(axis=1)):
+            report = self._fit_nuisance(fits.nuisance[i : i + 1], fitted[i], 1e-7 * self.gradient_scale)
+            fits.loss[i] = report[0, alternation.LOSS] - self._least
+        return fits
+
+    def comparable_loss(self, fits: Solutions) -> Array:
+        if not len(self.likelihood.estimated):
+            return fits.loss
+        return self._deviance(self._predictor(fits), self._null_theta).sum(axis=1) / 2
+
+    def _loglike(self, eta: Array, nuisance: Array) -> float:
+        """In the responses' own units. Gaussian responses on their own share one variance."""
+        train, total = self.train, self.split.train.total
+        arrays = [train.y, eta, np.exp(nuisance[-1])[:, None], train.w * total, train.trials]
+        if self.likelihood.gaussian.all():
+            each = self.likelihood.families[0].loglike(*(M.reshape(1, -1) for M in arrays))
+        else:
+            each = self.likelihood("loglike", *arrays)
+        return float(each.sum() - total * train.w.sum(axis=1) @ np.log(self.y_scale))
+
+    def misfit(self, fits: Solutions) -> Array:
+        return -2 * np.array(list(map(self._loglike, self._predictor(fits), fits.nuisance)))
+
+    def summary(self, fit: Solutions) -> Summary:
+        split, data, bare = self.split, self.split.data, self
+        if split.u_rank > split.layout.intercept:
+            data = replace(data, U=data.U[:, : split.layout.intercept])
+            bare = CellLoss(Split(Rows.of(data, split.train.index)))
+        eta, gamma = self._predictor(fit)[0], fit.nuisance[0, :-1]
+        etas = [eta, *(each.train.predictor(each._null[0, :-1], 0.0) for each in (self, bare))]
+        theta = np.exp(fit.nuisance[0, -1])
+        own, covariates, null = (self._deviance(each, theta[:, None]) for each in etas)
+        variances = fit.working_set.train.times(fit.B[0]) ** 2 @ split.train.w
+        gain = 1 - own.sum() / covariates.sum() if covariates.any() else 0.0
+        gamma = gamma - gamma.mean(axis=1, keepdims=True) * self.likelihood.multinomial
+        units = split.train.total * self.y_scale**2
+        return Summary(
+            gamma=split.on_covariates(gamma * self.y_scale, self._centre, of_y=True),
+            theta=theta,
+            deviance=units * own,
+            covariate_deviance=units * covariates,
+            null_deviance=units * null,
+            llf=self._loglike(eta, fit.nuisance[0]),
+            nuisances=len(self.likelihood.estimated),
+            shares=variances / (variances.sum() or 1.0) * gain,
+        )
+
+    def centred_responses(self) -> tuple[Array, Array]:
+        w = self.split.train.w
+        Y = self._free(self.train.y * w) / w * self._moves[:, None]
+        return Y, np.sqrt(Y**2 @ w)
+
+    def separated(self, loose: Solutions, tight: Solutions) -> Array:
+        etas, theta = [self._predictor(fit)[0] for fit in (loose, tight)], np.exp(tight.nuisance[0, -1])
+        return self._drifts(*etas, theta[:, None]) | self._null_separated
+
+    def _drifts(self, loose: Array, tight: Array, theta: Array) -> Array:
+        # Without a finite optimum, a tighter tolerance moves the fit far along a flat direction.
+        moves = self.train.w * (tight - loose) ** 2
+        curvature = self.likelihood("curvature", self.likelihood("mean", tight), theta)
+        flat = (curvature * moves).sum(axis=1) < 1e-3 * self._curvatures * moves.sum(axis=1)
+        return flat & (np.abs(tight - loose).max(axis=1) > 1.0)

@@ -1,0 +1,188 @@
+"""Candidates solved in step on all rows and in every fold, until their grid ends."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from penrrr.core import solver
+from penrrr.core.candidate import Candidate
+from penrrr.core.control import Workers
+from penrrr.core.kernels.jit import Array
+from penrrr.core.path import Path, starting_penalty
+from penrrr.core.penalties import Lasso, Penalty
+from penrrr.core.problem import Problem
+from penrrr.core.solutions import Solutions
+from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, criterion
+from penrrr.tuning.plan import WEAK_RIDGE, Plan
+from penrrr.tuning.scores import Assessment, Scores, grouped, join
+
+_PAST = 5.0  # see `well_past`
+_FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
+_TIE = 1e-4  # scores this close, as a share, count as equal
+_DECADES = 7  # the default grid never runs further below λ_max
+_FIRST_STEP, _STEP = 0.6, 0.2  # decades of the grid that are solved at a time
+
+
+def well_past(lams: Array, score: Array, n_selected: Array, most: float, past: float) -> bool:
+    """Whether λ's fall and the selection's growth since the best score multiply to `past`.
+
+    λ's fall counts only once the selection has moved on, or has `most` terms: on a plateau,
+    weaker terms may be yet to come.
+    """
+    best = int(np.argmax(score <= score.min() + _TIE * abs(score.min())))
+    last = best + np.sum(np.cumprod(n_selected[best + 1 :] == n_selected[best]))
+    fall = lams[best if n_selected[best] >= most else last] / lams[-1]
+    growth = (n_selected[-1] + _FEW_TERMS) / (n_selected[best] + _FEW_TERMS)
+    return bool(fall * growth >= past)
+
+
+class Scorer:
+    """`problems` has the one on all rows first. `found` collects every score."""
+
+    def __init__(self, problems: list[Problem], plan: Plan, team: Workers) -> None:
+        self.problems, self.whole, self.plan, self.team = problems, problems[0], plan, team
+        weights = np.array([fold.loss.test_weight for fold in problems[1:]] or [1.0])
+        self.weights = weights / weights.sum()
+        self.found: list[Scores] = []
+
+    def score(self, templates: list[Candidate]) -> list[Scores]:
+        """Score these candidates at the plan's λ."""
+        new, lams = grouped(templates, self.whole.full_rank), self.plan.lams
+        shared: dict[object, list[Scores]] = defaultdict(list)
+        for scores in new:
+            one = scores.solved
+            if one.penalty is not None and (lams is None or lams[0] > 0):
+                units = lams and self.plan.settings.units(one.penalty)  # a λ must mean one level
+                start = one.rank, starting_penalty(one.penalty), one.ridge, one.whiten, units
+                shared[start].append(scores)
+        for together in shared.values():
+            self.follow(together)
+        for scores in new:
+            if scores.solved.penalty is None or (lams and lams[-1] == 0):
+                self.unpenalized(scores, np.array([scores.solved.ridge]))
+        self.found += new
+        return new
+
+    def _each(self, assess: Callable[[int, list | None], list[Assessment]], together: list[Scores]) -> list:
+        """Each problem's assessments. Ranks that follow the shrinkage are found on all rows first."""
+        every = range(len(self.problems))
+        if all(rank for scores in together for rank, _ in scores.variants):
+            return self.team.each(lambda i: assess(i, None), every)
+        whole = self.team.run(lambda: assess(0, None))
+        ranks = [each.selection and each.selection.ranks for each in whole]
+        return [whole, *self.team.each(lambda i: assess(i, ranks), every[1:])]
+
+    def _interpolates(self, ridge: Array | float, unshrunk: Array) -> Array:
+        """Such a fit can be wild where the folds' fits, with fewer rows than columns, are tame."""
+        limit = NEARLY_ALL * self.whole.split.free_rows
+        return (ridge <= WEAK_RIDGE * (self.whole.loss.curvature != 1)) & (unshrunk > limit)
+
+    def unpenalized(self, scores: Scores, ridges: Array, brief: bool = False) -> None:
+        """Add the fits at λ = 0 with these ridges."""
+        one, settings = scores.solved, self.plan.settings
+
+        def assess(i: int, ranks: list | None) -> list[Assessment]:
+            problem = solver.prepare(self.problems[i], one)[0]
+            fits = solver.unpenalized(self.problems[i], one, ridges, settings)
+            if i:
+                return [scores.in_fold(problem, fits, ranks and ranks[0])]
+            wild = self._interpolates(ridges, np.full(len(ridges), len(fits.working_set.columns)))
+            return [scores.on_all_rows(problem, fits, self.plan.select, wild, brief)]
+
+        parts = [each[0] for each in self._each(assess, [scores])]
+        scores.extend(np.zeros(1), ridges, parts, self.weights)
+
+    def follow(
+        self,
+        together: list[Scores],
+        per_decade: int | None = None,
+        past: float = _PAST,
+        enough: Callable[[Scores], bool] = lambda _: False,
+    ) -> None:
+        """Score candidates that share their starts, at the plan's λ or on the default grid."""
+        settings, first = self.plan.settings, together[0].solved
+        paths: dict[int, Path] = {}
+
+        def path(i: int) -> Path:
+            if i not in paths:
+                paths[i] = solver.path_of(self.problems[i], first, settings)
+            return paths[i]
+
+        if self.plan.lams is not None:
+            lams = np.array([lam for lam in self.plan.lams if lam > 0])
+            self._advance(path, together, settings.level(cast(Penalty, first.penalty), lams), lams)
+            return
+        per_decade = per_decade or settings.control.per_decade
+        levels = 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
+        levels *= self.team.run(lambda: path(0).lam_max)
+        most = min(np.count_nonzero(self.whole.predictors.scaling.freedom), self.whole.split.n / 2)
+        lowest = np.inf
+        for batch in _batches(levels, per_decade):
+            lasso = self._advance(path, together, batch)
+            live = []
+            for scores in together:
+                selection, score = scores.selection, scores.score.min(axis=1)
+                if selection.interpolates[1:].any():
+                    scores.cut(int(np.argmax(selection.interpolates[1:])) + 1)
+                    continue
+                # A nonconvex score can rise for a while as true terms enter. The lasso's does not.
+                falling = lasso < min(score.min(), lowest - _TIE * abs(lasso))
+                ended = well_past(scores.lams, score, selection.n_selected, most, past)
+                if np.isfinite(score[-1]) and (falling or not ended) and not enough(scores):
+                    live.append(scores)
+            together, lowest = live, min(lowest, lasso)
+            if not together:
+                break
+
+    def _advance(
+        self, path: Callable[[int], Path], together: list[Scores], levels: Array, given: Array | None = None
+    ) -> float:
+        """Score these levels, whose λ may be `given`. Returns the score of the last one's start."""
+        settings, select = self.plan.settings, self.plan.select
+        penalties = [cast(Penalty, scores.solved.penalty) for scores in together]
+        lams = [settings.lam(p, levels) if given is None else given for p in penalties]
+        guided = given is None and any(not p.convex or s.solved.refit for p, s in zip(penalties, together))
+        guides = np.full(len(self.problems), np.inf)
+
+        def assess(i: int, ranks: list | None) -> list[Assessment]:
+            own, problem = path(i), path(i).problem
+            parts: list[list[Assessment]] = [[] for _ in together]
+            for start in own.starts(levels):
+                for k, scores in enumerate(together):
+                    one, here = scores.solved, lams[k][start.which]
+                    for at, fits in solver.solve(own, start, one, here):
+                        if i:
+                            limits = ranks and ranks[k][start.which][at]
+                            parts[k].append(scores.in_fold(problem, fits, limits))
+                        else:
+                            wild = self._interpolates(one.ridge, _unshrunk(own, one, here[at], fits))
+                            parts[k].append(scores.on_all_rows(problem, fits, select, wild, False))
+            if guided and i:
+                guides[i] = problem.loss.held_out(start.fits[-1:])[0]
+            elif guided and select in CRITERIA:
+                guides[i] = criterion(select, problem, start.fits[-1:], 0)[0]
+            return [join(each) for each in parts]
+
+        found = self._each(assess, together)
+        for k, scores in enumerate(together):
+            ridge = np.array([scores.solved.ridge])
+            scores.extend(lams[k], ridge, [each[k] for each in found], self.weights)
+        return float(self.weights @ guides[-len(self.weights) :])
+
+
+def _batches(levels: Array, per_decade: int) -> Iterator[Array]:
+    first, step = (int(np.ceil(per_decade * size)) for size in (_FIRST_STEP, _STEP))
+    return iter(np.split(levels, range(first, len(levels), max(step, 3))))
+
+
+def _unshrunk(path: Path, one: Candidate, lams: Array, fits: Solutions) -> Array:
+    """How many columns lie where the last stage's penalty is flat."""
+    if one.refit is not None:
+        lams, one = lams * one.ratio, replace(one, penalty=Lasso() if one.refit == "ols" else one.refit)  # type: ignore[arg-type]
+    penalty, groups = cast(Penalty, one.penalty), fits.working_set.groups
+    flat = np.outer(lams, path.weights(penalty)[groups]) * penalty.shape()[1]
+    freedom = path.problem.predictors.scaling.freedom[groups]
+    return (fits.norms > flat / path.problem.loss.curvature) @ freedom
