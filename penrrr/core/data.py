@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from penrrr.core.families import Likelihood
+from penrrr.core.imputation import Gaps, refill
 from penrrr.core.kernels.jit import Array
 
 UNUSED, TRAIN, TEST = range(3)
@@ -53,6 +54,7 @@ class Data:
     offset: Array | None = None
     groups: Array | None = None
     trials: Array | None = None  # n × q, behind each proportion in Y
+    gaps: Gaps | None = None  # where X was filled in
     shifted_already: bool = False
 
     @property
@@ -105,6 +107,9 @@ class Data:
         taken = {name: M[rows] for name in names if (M := getattr(self, name)) is not None}
         if counts is not None:
             taken["weights"] = counts * taken.get("weights", 1.0)
+        if self.gaps is not None:  # what is filled in must come from these rows alone
+            taken["gaps"] = gaps = self.gaps.take(rows)
+            taken["X"] = refill(taken["X"], gaps, np.arange(len(taken["Y"])), taken.get("weights"))
         return replace(self, **taken)
 
 

@@ -104,6 +104,12 @@ class Moments:
         return Split(*found, shift=self.shift)  # type: ignore[misc]
 
 
+def stored_size(data: Data) -> tuple[int, int]:
+    """The shape of one block's products."""
+    q, m = data.Y.shape[1], data.U.shape[1] + data.X.shape[1]
+    return m if q > MANY_RESPONSES else m + q, m + q
+
+
 def sum_moments(
     data: Data,
     block: Array,
@@ -112,8 +118,7 @@ def sum_moments(
 ) -> Moments:
     """The moments of each block. The order of the sums is fixed, whatever `run` is."""
     shift = np.concatenate([data.u_shift, data.x_shift, data.y_shift])
-    d, q = len(shift), data.Y.shape[1]
-    m = d - q if q > MANY_RESPONSES else d
+    m, d = stored_size(data)
     size = max(_CHUNK, int(_TASK / (m * d)) // _CHUNK * _CHUNK)
     add = _add_sparse if sparse.issparse(data.X) else _add_dense
     size = data.n if add is _add_sparse else size

@@ -1,22 +1,23 @@
 """Ways to split the rows, and the problem that each split poses."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from penrrr.core.control import Workers
 from penrrr.core.data import TEST, TRAIN, Data, Folds
-from penrrr.core.gram import GramProblem
+from penrrr.core.imputation import refill
 from penrrr.core.kernels.jit import Array
-from penrrr.core.likelihood import LikelihoodProblem
-from penrrr.core.moments import Moments, sum_moments
+from penrrr.core.moments import Moments, stored_size, sum_moments
 from penrrr.core.problem import Problem
-from penrrr.core.rows import RowsProblem
+from penrrr.core.rows import Rows, Split
 from penrrr.errors import InputError
 
 MAX_SPLITS = 5000
-_GRAM_ENTRIES = 150_000_000  # in all the folds' Gram matrices together
+_MOMENT_ENTRIES = 150_000_000  # in all the folds' moments together
+_FEW_ROWS = 130  # with fewer rows, or clusters, five folds choose too much by luck
 
 
 def strata(data: Data) -> Array | None:
@@ -37,24 +38,42 @@ def check_count(count: int, most: int, what: str) -> None:
         )
 
 
-def random_folds(data: Data, count: int, seed: int) -> Folds:
-    """Folds of nearly equal size that keep groups whole and share out each class."""
-    rng, classes, groups = np.random.default_rng(seed), strata(data), data.groups
+def random_folds(data: Data, count: int | None, seed: int, repeats: int | None = 1) -> Folds:
+    """Folds of nearly equal size that keep clusters whole and share out each class.
+
+    None asks for five folds once, or on small data ten folds twice.
+    """
+    units = data.n if data.groups is None else len(np.unique(data.groups))
+    if count is None:
+        count = max(min(10, units), 2) if units < _FEW_ROWS else 5
+        repeats = repeats or (2 if count < units < _FEW_ROWS else 1)
+    check_count(count, units, "rows" if data.groups is None else "groups")
+    check_count(count * (repeats or 1), MAX_SPLITS, "")
+    rng = np.random.default_rng(seed)
+    labels = [_deal(data, count, rng) for _ in range(repeats or 1)]
+    if len(labels) == 1:
+        return Folds.from_labels(labels[0], count)
+    kinds, block = np.unique(labels, return_inverse=True, axis=1)
+    held_out = np.hstack([each[:, None] == np.arange(count) for each in kinds])
+    return Folds(block.ravel(), (TRAIN + held_out).astype(np.int8))
+
+
+def _deal(data: Data, count: int, rng: np.random.Generator) -> Array:
+    """A fold for each row."""
+    classes, groups = strata(data), data.groups
     if groups is None:
-        check_count(count, data.n, "rows")
         block = (np.arange(data.n) % count).astype(np.int16)
         if classes is None:
-            return Folds.from_labels(rng.permutation(block), count)
+            return rng.permutation(block)
         block[np.lexsort([rng.random(data.n), classes])] = block.copy()
-        return Folds.from_labels(block, count)
+        return block
 
     _, first, group, sizes = np.unique(groups, True, True, True)
-    check_count(count, len(sizes), "groups")
     keys = [rng.random(len(sizes)), -sizes] + ([] if classes is None else [classes[first]])
     turn = np.arange(len(sizes)) % (2 * count)  # dealt there and back, which evens out sizes
     block = np.empty(len(sizes), np.int16)
     block[np.lexsort(keys)] = np.minimum(turn, 2 * count - 1 - turn)
-    return Folds.from_labels(block[group], count)
+    return block[group]
 
 
 def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
@@ -85,54 +104,57 @@ def check_groups(folds: Folds, groups: Array) -> None:
             )
 
 
-def _gram_fits(data: Data, splits: int) -> bool:
-    columns = data.U.shape[1] + data.X.shape[1] + data.Y.shape[1]
-    return columns**2 * max(splits + 1, 6) <= _GRAM_ENTRIES
+def independent_splits(folds: Folds | None) -> float:
+    """How many splits there are for each time that a row is held out. Repeats add no rows."""
+    if folds is None:
+        return 1.0
+    times, sizes = (folds.place == TEST).sum(axis=1), np.bincount(folds.block, None, len(folds.place))
+    return float(folds.place.shape[1] * sizes[times > 0].sum() / (sizes @ times))
+
+
+def _moments_fit(data: Data, splits: int) -> bool:
+    return np.prod(stored_size(data)) * max(splits + 1, 6) <= _MOMENT_ENTRIES
 
 
 def check_gram(data: Data, splits: int) -> None:
     """Refuse data that must be fitted from moments, but is too wide for them."""
-    if not _gram_fits(data, splits):
-        most = int((_GRAM_ENTRIES / max(splits + 1, 6)) ** 0.5)
+    if not _moments_fit(data, splits):
+        most = int((_MOMENT_ENTRIES / max(splits + 1, 6)) ** 0.5)
         raise InputError(
             "Dask data is fitted from each fold's cross-products, which limits it to "
             f"{most:,} columns. Fit wider data in memory."
         )
 
 
-def problems(
-    source: Data | Moments, folds: Folds | None, team: Workers
-) -> tuple[Problem, list[Problem]]:
-    """The problem on all rows, and on each split's training rows."""
+def _is_tall(data: Data, splits: int) -> bool:
+    """Whether stand-in rows can take the real ones' place, and are clearly fewer."""
+    fewer = data.n > 2 * (data.U.shape[1] + data.X.shape[1]) + 100
+    return fewer and data.layout.likelihood is None and data.gaps is None and _moments_fit(data, splits)
+
+
+def problems(source: Data | Moments, folds: Folds | None, team: Workers) -> list[Problem]:
+    """The problem on all rows, and then on each split's training rows."""
     place = np.zeros((1, 0), np.int8) if folds is None else folds.place
-    splits = range(place.shape[1])
-    if isinstance(source, Data):
-        data = source
-        block = np.zeros(data.n, np.int16) if folds is None else folds.block
-        wide = data.X.shape[1] > max(data.n, 256) or not _gram_fits(data, len(splits))
-        if data.layout.likelihood or wide:
-            kind = LikelihoodProblem if data.layout.likelihood else RowsProblem
-            whole: Problem = team.run(lambda: kind(data, np.arange(data.n)))
-            pairs = (
-                np.flatnonzero((place[:, s] == role)[block])
-                for s in splits
-                for role in (TRAIN, TEST)
-            )
-            return whole, list(team.map(lambda rows: kind(data, *rows, whole), zip(pairs, pairs)))
-        if len(place) > 2 * len(splits) + 20:  # as when repeated: nearly every row is a block
-            whole, roles = problems(data, None, team)[0], np.arange(3)
+    splits, data = range(place.shape[1]), source if isinstance(source, Data) else None
+    block = folds.block if folds else np.zeros(source.n if data else 0, np.int16)
+    moments = source if isinstance(source, Moments) else None
+    tall = data is not None and _is_tall(data, len(splits))
+    if data and tall and len(place) <= 2 * len(splits) + 20:
+        moments = sum_moments(data, block, len(place), team.map)
 
-            def own_pass(s: int) -> Problem:
-                moments = sum_moments(data, place[block, s], 3)
-                return GramProblem(moments, roles == TRAIN, roles == TEST, whole)
+    def split(roles: Array) -> Split:
+        """`roles` has each block's."""
+        parts = [role for role in (TRAIN, TEST) if role in roles]
+        if moments is not None:
+            return moments.split(*(roles == role for role in parts))
+        assert data is not None
+        if tall:  # as when repeated: nearly every row is a block, so each split gets its own pass
+            return sum_moments(data, roles[block], 3).split(*(np.arange(3) == r for r in parts))
+        rows, own = [np.flatnonzero((roles == role)[block]) for role in parts], data
+        if data.gaps is not None:
+            own = replace(data, X=refill(data.X, data.gaps, rows[0], data.weights))
+        return Split(*(Rows.of(own, each) for each in rows))  # type: ignore[arg-type]
 
-            return whole, list(team.map(own_pass, splits))
-        source = sum_moments(data, block, len(place), team.map)
-
-    moments = source
-    whole = GramProblem(moments, np.ones(len(moments.totals), bool))
-
-    def fold(s: int) -> Problem:
-        return GramProblem(moments, place[:, s] == TRAIN, place[:, s] == TEST, whole)
-
-    return whole, list(team.map(fold, splits))
+    every = np.full(len(place if moments is None else moments.totals), TRAIN)
+    whole = team.run(lambda: Problem.of(split(every)))
+    return [whole, *team.each(lambda s: Problem.of(split(place[:, s]), whole), splits)]
