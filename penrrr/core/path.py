@@ -23,7 +23,7 @@ from penrrr.core.working_set import WorkingSet
 _RATIO = 0.85
 _LAST_RUNG = 128  # at 1e-9 of λ_max
 _STAGE = 2  # rungs that share a working set
-_RUNG_TOL = 3e-3  # as a share of the rung's λ; a start need not be exact
+_RUNG_TOL, _RUNG_ROUNDS = 5e-3, 20  # the first as a share of λ; a start need not be exact
 _MARGIN = 0.02  # with a violator come the groups this near to it, as a share of λ
 _GROWTH = 60  # a working set at most doubles at a time, plus so many groups
 _HELD = 300_000  # entries of a working set's matrices that may stay in memory between calls
@@ -141,7 +141,7 @@ class Path:
         while True:
             on, self._curvature = last.working_set, self._staged and loss.local_curvature(last[1:])
             goal = self.subproblem(self.convex, np.outer(levels, self.w[on.groups]), tols)
-            goal = goal._replace(stride=_RATIO, curvature=self._curvature or None)
+            goal = goal._replace(stride=_RATIO, max_iter=_RUNG_ROUNDS, curvature=self._curvature or None)
             rungs = loss.minimize(last[np.minimum(np.arange(count + 2), 1)], goal)
             if on.whole:
                 break

@@ -37,13 +37,16 @@ class Plan:
     auto: Auto | None = None  # adds the candidates of `tuning.auto`
     given: Candidate | None = None  # stands in for all the rest
 
+    def stages(self) -> list[tuple[Refit, float]]:
+        """The second stages, each with its λ as a share of the first's."""
+        return [(r, x) for r in self.refits for x in (_RATIOS if isinstance(r, Penalty) else [0.0])]
+
     def templates(self, rank: int, responses: int) -> list[Candidate]:
         """The listed candidates of this rank and number of responses, with λ still to be set."""
         return [
             Candidate(rank, penalty, 0.0, ridge, refit, ratio, whiten, shrink, responses)
             for (penalty, ridge), whiten, shrink in product(self.pairs, self.whitens, self.shrinks)
-            for refit in (self.refits if penalty else [None])
-            for ratio in (_RATIOS if isinstance(refit, Penalty) else [0.0])
+            for refit, ratio in (self.stages() if penalty else [(None, 0.0)])
         ]
 
     def only(self) -> Candidate | None:

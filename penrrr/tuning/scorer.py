@@ -170,7 +170,7 @@ class Scorer:
         for k, scores in enumerate(together):
             ridge = np.array([scores.solved.ridge])
             scores.extend(lams[k], ridge, [each[k] for each in found], self.weights)
-        return float(self.weights @ guides[-len(self.weights) :])
+        return float(self.weights @ guides[-len(self.weights) :]) if guided else np.inf
 
 
 def _batches(levels: Array, per_decade: int) -> Iterator[Array]:
