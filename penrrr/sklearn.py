@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from penrrr.core.control import Control
 from penrrr.errors import InputError
-from penrrr.model import Amounts, PenalizedRRR, Penalties, Ranks
+from penrrr.model import PenalizedRRR
+from penrrr.model.options import Amounts, Penalties, Ranks
 
 
 class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):

@@ -3,11 +3,11 @@
 import numpy as np
 
 from penrrr.core.data import Data
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 
 
-def linear_predictor(data: Data, fit: Fit) -> np.ndarray:
+def linear_predictor(data: Data, fit: Estimate) -> np.ndarray:
     return (data.X @ fit.B) @ (fit.A.T * fit.y_scale) + data.U @ fit.gamma
 
 
@@ -26,24 +26,24 @@ def cell_weights(data: Data) -> np.ndarray:
     return row_weights(data) * ~np.isnan(data.Y)
 
 
-def _loss(data: Data, fit: Fit, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _loss(data: Data, fit: Estimate, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     assert data.layout.likelihood is not None
     Y, full = np.nan_to_num(data.Y).T, _full(data, eta).T
     loss, slope = data.layout.likelihood("loss", Y, full, fit.theta[:, None])
     return loss.T * cell_weights(data), slope.T * cell_weights(data)
 
 
-def loss(data: Data, fit: Fit, eta: np.ndarray) -> np.ndarray:
+def loss(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     """Each response's negative log-likelihood, up to a constant."""
     return _loss(data, fit, eta)[0].sum(axis=0)
 
 
-def score(data: Data, fit: Fit, eta: np.ndarray) -> np.ndarray:
+def score(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     """The derivative of each cell's weighted log-likelihood."""
     return -_loss(data, fit, eta)[1]
 
 
-def curvature(data: Data, fit: Fit, eta: np.ndarray) -> np.ndarray:
+def curvature(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     """Minus the expected derivative of `score`; n × q × q where the responses are classes."""
     likelihood = data.layout.likelihood
     assert likelihood is not None
@@ -67,7 +67,7 @@ def mean(likelihood: Likelihood, full: np.ndarray) -> np.ndarray:
     return likelihood("mean", full.T).T
 
 
-def spread(likelihood: Likelihood, fit: Fit, full: np.ndarray) -> np.ndarray:
+def spread(likelihood: Likelihood, fit: Estimate, full: np.ndarray) -> np.ndarray:
     """The SD of a cell, up to a factor for each response."""
     weight = likelihood("curvature", mean(likelihood, full).T, fit.theta[:, None]).T
     slope = np.abs(mean(likelihood, full + 1e-4) - mean(likelihood, full - 1e-4)) / 2e-4

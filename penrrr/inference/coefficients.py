@@ -13,7 +13,7 @@ from scipy import special
 from penrrr import text
 from penrrr.core.control import workers
 from penrrr.core.data import Data
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.errors import InputError, check_choice
 from penrrr.inference.correction import Correction
@@ -149,7 +149,7 @@ def _method(model: Linear, cov_type: str, sets: bool) -> str:
 
 
 def infer(
-    source: Data | Moments, fit: Fit, names: Names, cov_type: str | None, correlation: float | None
+    source: Data | Moments, fit: Estimate, names: Names, cov_type: str | None, correlation: float | None
 ) -> CoefTest:
     check_choice(cov_type, "cov_type", [None, "robust", "nonrobust"])
     least = None if correlation is None else check_correlation(correlation)

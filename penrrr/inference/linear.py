@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from penrrr.core.data import Data, Layout
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.errors import InputError
 from penrrr.inference import cells
@@ -21,7 +21,7 @@ _LEAST_CLUSTERS = 4
 _STRONG_CAUTION = 0.3  # the strong terms are few and real, and need little shrinking
 
 
-def is_wide(source: Data | Moments, fit: Fit) -> bool:
+def is_wide(source: Data | Moments, fit: Estimate) -> bool:
     """Whether there are too many columns to adjust each term for all the others."""
     p = source.layout.starts[-1]
     n = source.n - (source.U.shape[1] if isinstance(source, Data) else source.c)
@@ -68,7 +68,7 @@ class Whitener:
 class Linear:
     """The model, made linear about its fit. Only the `usable` responses are in its blocks."""
 
-    def __init__(self, source: Data | Moments, fit: Fit, robust: bool) -> None:
+    def __init__(self, source: Data | Moments, fit: Estimate, robust: bool) -> None:
         self.data = data = as_rows(source)
         self.wide, self.robust, likelihood = is_wide(source, fit), robust, data.layout.likelihood
         self.usable = (fit.null_deviance > 0) & ~fit.degenerate & ~fit.separated
@@ -122,7 +122,7 @@ class Linear:
         blocks = 1 if self.classes or not source.layout.likelihood else self.usable.sum()
         check_size(n * max(p, blocks * (n if self.wide else p)), "infer()")
 
-    def _about(self, fit: Fit, eta: np.ndarray) -> None:
+    def _about(self, fit: Estimate, eta: np.ndarray) -> None:
         self.eta, self.blocks = eta, linearize(self.data, fit, eta)
         if self.classes:  # the weights go into the columns, by `lift`
             roots = np.ones((self.n, 1))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.core.data import Data
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError, check_choice
 from penrrr.inference import cells
@@ -79,7 +79,7 @@ class _Scheme:
 class _Null:
     """The model with `design` alone, and its Pearson residuals, to be rearranged."""
 
-    def __init__(self, data: Data, fit: Fit, design: np.ndarray, scheme: _Scheme) -> None:
+    def __init__(self, data: Data, fit: Estimate, design: np.ndarray, scheme: _Scheme) -> None:
         self.n, self.blocks = data.n, unpenalized(data, fit, design)
         clusters = Clusters(scheme.clusters.repeat(len(self.blocks[0].contrasts)))
         self.fits = [Regression(b.weigh(design), b.Y, clusters, len(b.Y)) for b in self.blocks]

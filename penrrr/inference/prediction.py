@@ -8,7 +8,7 @@ from scipy import special
 
 from penrrr.core.control import workers
 from penrrr.core.data import TEST, TRAIN, Data
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.core.moments import Moments
 from penrrr.inference import cells
@@ -39,7 +39,7 @@ def held_out(data: Data, outcome: Outcome) -> np.ndarray:
 
 
 def residual_quantiles(
-    Y: np.ndarray, eta: np.ndarray, likelihood: Likelihood, fit: Fit
+    Y: np.ndarray, eta: np.ndarray, likelihood: Likelihood, fit: Estimate
 ) -> np.ndarray:
     """For each of ALPHAS and each response, the size that a new Pearson residual exceeds so often.
 
@@ -56,14 +56,14 @@ def residual_quantiles(
     return np.column_stack(columns)
 
 
-def normal_quantiles(fit: Fit) -> np.ndarray:
+def normal_quantiles(fit: Estimate) -> np.ndarray:
     """The same from the residual sums of squares alone, which is all that moments hold."""
     used = (fit.df_model + fit.df_fixed) / len(fit.deviance)
     variance = fit.deviance / max(fit.nobs - used, 1) * (1 + used / fit.nobs)
     return -special.ndtri(ALPHAS / 2)[:, None] * np.sqrt(variance)
 
 
-def corrected_means(source: Data | Moments, fit: Fit, U: np.ndarray, X: np.ndarray) -> np.ndarray:
+def corrected_means(source: Data | Moments, fit: Estimate, U: np.ndarray, X: np.ndarray) -> np.ndarray:
     """3 × rows × q: `infer()`'s linear predictor without offset, its error, and their freedom."""
     with workers(1):
         model = Linear(source, fit, isinstance(source, Data))

@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from penrrr import text
 from penrrr.core.control import check_run, progress_bar, workers
 from penrrr.core.data import TEST, TRAIN, Data, Folds, Layout
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.tuning import Outcome, Plan, tune
 
@@ -87,7 +87,7 @@ def units(data: Data) -> tuple[np.ndarray, int]:
 
 def retune(
     data: Data, folds: Folds | None, plan: Plan, rows: np.ndarray, counts: np.ndarray | None = None
-) -> Fit:
+) -> Estimate:
     """The whole tuning again on some rows, each in the folds that it had before."""
     if folds is not None and plan.needs_folds:
         present, block = np.unique(folds.block[rows], return_inverse=True)

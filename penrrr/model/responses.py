@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from penrrr.core.families import FAMILIES, Borrowed, Family, Likelihood, NegativeBinomial
+from penrrr.core.families import FAMILIES, StatsmodelsFamily, Family, Likelihood, NegativeBinomial
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import Design
 
@@ -38,9 +38,15 @@ def _family(value: Any) -> Family:
         if not value.alpha > 0:
             raise InputError(f"NegativeBinomial needs alpha > 0; got {value.alpha!r}.")
         return NegativeBinomial(float(value.alpha))
+    if kind == "Tweedie" and not 1 <= value.var_power <= 2:
+        raise InputError(
+            "Tweedie needs a var_power from 1 to 2, where it has a likelihood; got "
+            f"{value.var_power:g}. For 3, use InverseGaussian, and for 0, Gaussian, each with a "
+            "log link."
+        )
     if (kind, link) in _OWN:
         return FAMILIES[_OWN[kind, link]]()
-    return Borrowed(kind, link, float(value.var_power) if kind == "Tweedie" else None)
+    return StatsmodelsFamily(kind, link, float(value.var_power) if kind == "Tweedie" else None)
 
 
 class Responses:

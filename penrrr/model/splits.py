@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.core.data import Data, Folds, Layout
-from penrrr.core.kernels.jit import load
+from penrrr.core.kernels.linalg import gather
 from penrrr.core.moments import Moments, sum_moments
 from penrrr.errors import InputError, check_integer
 from penrrr.formula import LazySample, Sample
@@ -43,11 +43,16 @@ def _kept_pairs(pairs: Any, sample: Sample) -> Iterator[tuple[np.ndarray, np.nda
         yield train[train >= 0], test[test >= 0]
 
 
-def check_cv(cv: Any, sample: Sample | LazySample) -> None:
+def check_cv(cv: Any, repeats: Any, sample: Sample | LazySample) -> None:
+    if repeats is not None and check_integer(repeats, "repeats", 1) > 1:
+        if isinstance(sample, LazySample):
+            raise InputError("Dask data is summed in one pass, which allows only repeats=1.")
+        if not isinstance(cv, Integral | None):
+            raise InputError("repeats draws the folds again, so cv must be a number of folds.")
     if isinstance(cv, str):
         if not sample.reserved_ok(cv):
             raise InputError(f"cv={cv!r} is also in the model. Leave it out with `- {cv}`.")
-    elif cv is None or np.isscalar(cv):
+    elif np.isscalar(cv):
         check_integer(cv, "cv", 2)
 
 
@@ -65,9 +70,9 @@ def _from_labels(codes: np.ndarray, count: int) -> Folds:
     return Folds.from_labels(codes, count)
 
 
-def make_folds(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
-    if isinstance(cv, Integral):
-        return splitting.random_folds(data, int(cv), seed)
+def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Data) -> Folds:
+    if isinstance(cv, Integral | None):
+        return splitting.random_folds(data, cv and int(cv), seed, repeats)
     if _is_splitter(cv):
         folds = _from_splitter(cv, seed, sample, data)
     elif _is_pairs(cv):
@@ -160,7 +165,6 @@ def _sum_part(
     codes, values = _codes(labels)
     splitting.check_count(len(values), len(values), "")
     splitting.check_gram(data, len(values))
-    load()
     moments = sum_moments(data, codes, len(values))
     return {label: moments.block(i) for i, label in enumerate(values)}, tally
 
@@ -186,7 +190,7 @@ def lazy_moments(
             "With Dask data, a column of fold labels cannot be checked against groups. Give one "
             "of the two."
         )
-    load()  # so that new workers find the kernels in the cache
+    _ = gather.compiled  # so that new workers find it in the cache
     shared = delayed(layout, traverse=False)
     parts = sample.parts(cv if isinstance(cv, str) else None)
     few = _deal_groups(parts, int(cv), seed) if sample.grouped and cv is not None else {}

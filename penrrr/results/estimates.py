@@ -11,7 +11,7 @@ from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.results.predictor import Predictor
 from penrrr.results.record import Record
-from penrrr.tuning import Outcome, Source, search
+from penrrr.tuning import Outcome, Source, neighbours
 
 
 class Estimates:
@@ -74,6 +74,16 @@ class Estimates:
         return self._fit.candidate.ridge
 
     @property
+    def whiten(self) -> bool:
+        """Whether the fit was made in the metric of the residuals' covariance."""
+        return self._fit.candidate.whiten
+
+    @property
+    def shrink(self) -> float:
+        """What each component lost, as a share of the first one's strength."""
+        return self._fit.candidate.shrink
+
+    @property
     def refit(self) -> Penalty | str | None:
         """The second stage."""
         return self._fit.candidate.refit
@@ -108,12 +118,14 @@ class Estimates:
         curve, plan = self._outcome.curve, self._outcome.plan
         if curve is None:
             return None
-        fields = ["rank", "penalty", "lam"] + ["ridge"] * any(ridge for _, ridge in plan.pairs)
-        fields += ["refit", "refit_lam"] * any(plan.refits)
+        fields = ["rank", "penalty", "lam", "ridge", "whiten", "shrink"]
+        fields += ["refit", "refit_lam"] * any(plan.refits) + ["n_responses"] * (plan.responses != (0,))
         table: dict[str, Any] = {f: [getattr(one, f) for one in curve.candidates] for f in fields}
         for name in {"penalty", "refit"} & set(fields):
             labels = {each: str(each).lower() for each in set(table[name])}
             table[name] = [labels[each] for each in table[name]]
+        if "n_responses" in table:
+            table["n_responses"] = [count or len(self._fit.A) for count in table["n_responses"]]
         table["n_selected"] = curve.n_selected
         if self._outcome.splits:
             table |= {"cv_error": curve.score, "cv_se": curve.se}
@@ -128,8 +140,9 @@ class Estimates:
         if one.penalty is None:
             raise InputError("A fit with penalty=None has no path.")
         if curve is None or len(curve.along(one)) < 2:
-            curve = search.trace(self._sums("The path of a given lam"), self._outcome)
+            curve = neighbours.trace(self._sums("The path of a given lam"), self._outcome)
         line = curve.along(one)
+        line = line[np.diff(curve.importance.indptr)[line] == curve.n_selected[line]]
         importance = curve.importance[line]
         terms = np.unique(importance.indices)
         lams = pd.Index([curve.candidates[i].lam for i in line], name="lam")
@@ -163,6 +176,11 @@ class Estimates:
         return self._terms(self._predictor.terms)
 
     @property
+    def selected_responses(self) -> list[Any]:
+        """The names of the responses that have slopes."""
+        return list(self._design.responses[self._fit.A.any(axis=1)])
+
+    @property
     def importance(self) -> pd.Series:
         """The norm of each term's standardized coefficients: what the penalty acts on."""
         return pd.Series(self._fit.importance, self._design.terms, name="importance", copy=True)
@@ -188,13 +206,14 @@ class Estimates:
 
     @property
     def B(self) -> pd.DataFrame:
-        """The predictors' weights in each component: coef = B·Aᵀ, on any standardized Y."""
+        """The predictors' weights in each component: coef = B·Aᵀ."""
         return pd.DataFrame(self._weights + 0.0, self._design.columns, self._components)
 
     @property
     def A(self) -> pd.DataFrame:
-        """The responses' weights, with orthonormal columns whose largest entries are positive."""
-        return pd.DataFrame(self._fit.A + 0.0, self._design.responses, self._components)
+        """The responses' weights, in their own units. They are orthonormal in the fit's metric."""
+        A = self._predictor.At.T if self._record.scaled_a else self._fit.A
+        return pd.DataFrame(A + 0.0, self._design.responses, self._components)
 
     @property
     def explained(self) -> pd.DataFrame:
@@ -249,7 +268,7 @@ class Estimates:
     @property
     def dispersion(self) -> pd.Series:
         """α of each negative binomial response, whose variance is μ + α·μ²."""
-        rows = np.flatnonzero([f.name == "negbin" for f in self._record.likelihood.families])
+        rows = np.flatnonzero(self._record.likelihood.each("theta_is_dispersion"))
         return pd.Series(1 / self._fit.theta[rows], self._design.responses[rows], name="alpha")
 
     @property

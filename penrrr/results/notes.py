@@ -38,9 +38,9 @@ def _extremes(record: Record, outcome: Outcome) -> str:
             f"The {noun} {listing(names[fit.degenerate])} is never seen, or never varies, so it "
             "gets no slopes and a mean just inside its range."
         )
-    if (thin := outcome.thin & ~fit.degenerate).any():
+    if (absent := outcome.degenerate_in_a_fold & ~fit.degenerate).any():
         parts.append(
-            f"The {noun} {listing(names[thin])} is absent from a fold's training rows, or never "
+            f"The {noun} {listing(names[absent])} is absent from a fold's training rows, or never "
             "varies there, which inflates the CV error."
         )
     if (separated := fit.separated & ~fit.degenerate).any():
@@ -64,7 +64,7 @@ def _uniqueness(outcome: Outcome) -> str:
 def warn_about(record: Record, outcome: Outcome, again: bool = False) -> None:
     """Warn of what the notes will also say; `again` leaves out what was said of the search."""
     if again:
-        outcome = replace(outcome, curve=None, thin=np.zeros_like(outcome.thin))
+        outcome = replace(outcome, curve=None, degenerate_in_a_fold=np.zeros_like(outcome.fit.degenerate))
     if message := _convergence(outcome):
         warn(message, ConvergenceWarning)
     for message in filter(None, [_extremes(record, outcome), _uniqueness(outcome)]):
@@ -124,9 +124,9 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
     if design.levels:
         coded = (f"{name} is 1 for {levels[1]!r}" for name, levels in design.levels.items())
         found.append(f"Binary responses: {listing(coded, 20)}.")
-    if len(rows := record.likelihood.estimated):
+    if len(rows := [k for k in record.likelihood.estimated if record.likelihood.families[k].theta_is_dispersion]):
         alphas = (f"{design.responses[k]} {1 / fit.theta[k]:.3g}" for k in rows)
         found.append(f"Dispersion alpha (variance mu + alpha mu^2): {listing(alphas, 8)}.")
     if (fit.y_scale != 1).any():
-        found.append("Gaussian responses were standardized; B and the CV error are on that scale.")
+        found.append("The responses were standardized; B and the CV error are on that scale.")
     return list(filter(None, found))

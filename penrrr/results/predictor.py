@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.formula import Sample
 from penrrr.results.record import Record
@@ -37,7 +37,7 @@ class Predictor:
     dtypes: list[Any]  # of the columns of labels, or None where that is not known
 
     @classmethod
-    def of(cls, record: Record, fit: Fit) -> "Predictor":
+    def of(cls, record: Record, fit: Estimate) -> "Predictor":
         terms, design = np.flatnonzero(fit.importance), record.design
         columns, levels = record.layout.columns(terms)[0], design.responses.to_numpy(object)
         if not record.likelihood.multinomial:

@@ -14,6 +14,7 @@ class Record:
     n_dropped: int
     notes: list[str]  # from reading the data
     weighted: bool
+    scaled_a: bool = True  # whether `A` is shown in the responses' units; not in version-1 files
 
     @property
     def likelihood(self) -> Likelihood:
@@ -22,4 +23,5 @@ class Record:
 
 def as_data(sample: Sample, layout: Layout) -> Data:
     """The sample without its names."""
-    return Data(sample.Y, sample.X, sample.U, layout, sample.weights, sample.offset, sample.groups)
+    rows = sample.weights, sample.offset, sample.groups, sample.trials, sample.gaps
+    return Data(sample.Y, sample.X, sample.U, layout, *rows)

@@ -70,14 +70,14 @@ class Results(Figures, Predictions, Resampling):
             raise InputError("at() takes exactly one of lam, n_selected and select.")
         source = self._sums("at()")
         if select is not None:
-            outcome = search.choose_again(source, self._outcome, select)
+            outcome = neighbours.choose_again(source, self._outcome, select)
         elif self.penalty is None:
             raise InputError("A fit with penalty=None has no path.")
         elif lam is not None:
-            outcome = search.move_to_lam(source, self._outcome, check_amount(lam, "lam"))
+            outcome = neighbours.move_to_lam(source, self._outcome, check_amount(lam, "lam"))
         else:
             size = check_integer(n_selected, "n_selected", 0, len(self._design.terms))
-            outcome = search.move_to_size(source, self._outcome, size)
+            outcome = neighbours.move_to_size(source, self._outcome, size)
         warn_about(self._record, outcome, again=True)
         return Results(self._record, outcome, self._sample, source)
 

@@ -17,8 +17,8 @@ _KINDS: dict[str, Any] = {
     **{"penalty": Penalty | None, "stage": Penalty | str | None, "family": Family},
 }
 _DTYPES = {"f": "fiu", "i": "iu", "b": "b"}
-_CANDIDATE = {"rank": "i", "penalty": "penalty", "refit": "stage"}
-_CANDIDATE |= dict.fromkeys(("lam", "ridge", "ratio"), "f")
+_CANDIDATE = {"rank": "i", "penalty": "penalty", "refit": "stage", "whiten": "b", "n_responses": "i"}
+_CANDIDATE |= dict.fromkeys(("lam", "ridge", "ratio", "shrink"), "f")
 #: By section, each field's kind (see `_KINDS`) and, for an array, its dimensions. "list" is a JSON
 #: list of that kind, and "?" allows null. p, q, c, g and d come from the design: the columns of X,
 #: Y and U, the terms, and c + p + q. Any other dimension is set by the first array that has it.
@@ -27,7 +27,7 @@ SHAPES = {
         **{"B": "f p r", "A": "f q r", "gamma": "f c q", "origin": "f c r", "importance": "f g"},
         **{"explained": "f r 2", "loadings": "f p+q r", "constant": "i constants"},
         **dict.fromkeys(("y_scale", "theta", "ceiling", "deviance", "null_deviance"), "f q"),
-        **dict.fromkeys(("degenerate", "separated"), "b q"),
+        **{"covariate_deviance": "f q", "degenerate": "b q", "separated": "b q"},
         **dict.fromkeys(("objective", "llf"), "f"),
         **dict.fromkeys(("nobs", "df_model", "df_fixed"), "i"),
         **dict.fromkeys(("converged", "unique"), "b"),
@@ -37,16 +37,18 @@ SHAPES = {
     "candidates": _CANDIDATE,
     "model": {
         **{"n_dropped": "i", "notes": "text list", "families": "family list ?"},
-        **dict.fromkeys(("weighted", "standardize", "standardize_y"), "b"),
+        **dict.fromkeys(("weighted", "standardize", "standardize_y", "scaled_a"), "b"),
     },
     "plan": {
         **{"factors": "f g ?", "ranks": "i list ?", "lams": "f list ?", "select": "text"},
         **{"summed_rows": "i ?", "refits": "stage list"},
+        **{"whitens": "b list", "shrinks": "f list", "responses": "i list ?"},
     },
-    "search": {"thin": "b q", "splits": "i", "rule": "text ?"},
+    "plan.auto": {"ridges": "f list ?", "whitens": "b list ?", "shrinks": "f list ?"},
+    "search": {"degenerate_in_a_fold": "b q", "splits": "i", "rule": "text ?", "repeats": "i", "null_error": "f"},
     "curve": {
         **dict.fromkeys(("score", "se"), "f candidates"),
-        **{"n_selected": "i candidates", "converged": "b candidates"},
+        **{"n_selected": "i candidates", "converged": "b candidates", "standing": "i candidates"},
     },
     "rows": {
         **{"Y": "f n q", "X": "f n p sparse", "U": "f n c", "keep": "b given"},
@@ -57,7 +59,7 @@ SHAPES = {
         **{"products": "i products degree"},
     },
     "folds": {"block": "i n", "place": "i blocks splits"},
-    "moments": {"products": "f blocks d d", "totals": "f blocks 3", "shift": "f d"},
+    "moments": {"products": "f blocks d|c+p d", "squares": "f blocks d", "totals": "f blocks 3", "shift": "f d"},
 }
 #: Arrays of positions, each with the dimension that its values must stay below.
 POSITIONS = {("fit", "constant"): "p", ("folds", "block"): "blocks"}
@@ -92,7 +94,7 @@ def check_shapes(state: State, design: Design) -> None:
     p, q = int(design.x.widths().sum()), len(design.responses)
     c = int(design.u.widths().sum()) + design.intercept
     sizes = {"p": p, "q": q, "c": c, "g": len(design.x.terms), "d": c + p + q, "p+q": p + q}
-    sizes |= {"1": 1, "2": 2, "3": 3, "candidates": len(state.get("candidates", ()))}
+    sizes |= {"c+p": c + p, "1": 1, "2": 2, "3": 3, "candidates": len(state.get("candidates", ()))}
     for path, fields in SHAPES.items():
         for section, (name, spec) in product(_sections(state, path), fields.items()):
             if not _suits(section[name], spec, sizes):
@@ -109,6 +111,21 @@ def _from_version_1(state: State) -> None:
     state["design"] |= {"dtypes": {"dict": []}, "labels": None, "moved": None}
     if "rows" in state:
         state["rows"] |= {"trials": None, "gaps": None}
+    state["model"]["scaled_a"] = False
+    state["plan"] |= {"whitens": [False], "shrinks": [0.0], "responses": [0], "auto": None}
+    for candidate in [state["choice"], *state.get("candidates", ())]:
+        candidate |= {"whiten": False, "shrink": 0.0, "n_responses": 0}
+    search, fit = state["search"], state["fit"]
+    search |= {"degenerate_in_a_fold": search.pop("thin"), "repeats": 1, "null_error": np.nan}
+    # Only the total is known, from the share of it that the components explain.
+    left, gain = 1 - fit["explained"][:, 0].sum(), fit["null_deviance"] - fit["deviance"]
+    units = fit["y_scale"] ** 2
+    share = np.sum(fit["deviance"] / units) * (1 - left) / max(left * np.sum(gain / units), 1e-300)
+    fit["covariate_deviance"] = fit["deviance"] + gain * (np.clip(share, 0, 1) if left > 1e-9 else 1)
+    if "curve" in state:
+        state["curve"]["standing"] = np.zeros(len(state["candidates"]), int)
+    if "moments" in state:
+        state["moments"]["squares"] = np.diagonal(state["moments"]["products"], 0, 1, 2)
 
 
 #: Each changes the state of its version into that of the next.

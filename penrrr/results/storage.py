@@ -21,10 +21,10 @@ from scipy import sparse
 
 from penrrr.core.control import Control
 from penrrr.core.data import Folds, Layout
-from penrrr.core.estimate import Candidate, Fit
-from penrrr.core.families import FAMILIES, Borrowed, Family, Likelihood
+from penrrr.core.estimate import Estimate
+from penrrr.core.families import FAMILIES, StatsmodelsFamily, Family, Likelihood
 from penrrr.core.moments import Moments
-from penrrr.core.path import Settings
+from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.penalties import PENALTIES, Penalty
 from penrrr.errors import InputError
 from penrrr.formula import Design, LazySample, Sample
@@ -32,15 +32,19 @@ from penrrr.formula.labels import decode_sparse
 from penrrr.results.record import Record, as_data
 from penrrr.results.schema import VERSION, check_shapes, upgrade
 from penrrr.tuning import Curve, Outcome, Plan, Source
+from penrrr.tuning.plan import Auto
 
 _FIT = (
     *("B", "A", "y_scale", "gamma", "origin", "importance", "theta", "ceiling"),
     *("objective", "converged"),
     *("nobs", "llf", "df_model", "df_fixed", "deviance", "null_deviance", "explained", "loadings"),
-    *("constant", "degenerate", "separated", "unique"),
+    *("constant", "degenerate", "separated", "unique", "covariate_deviance"),
 )
-_CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio"
-_CURVE = "score", "se", "n_selected", "converged"
+_CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio", "whiten", "shrink", "n_responses"
+_CURVE = "score", "se", "n_selected", "converged", "standing"
+_SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error"
+_LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
+_AUTO = "ridges", "whitens", "shrinks"
 _Parts = tuple[Record, Outcome, Sample | None, Source | None]
 
 
@@ -48,10 +52,14 @@ def _pick(source: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
+def _tuples(section: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: section[name] and tuple(section[name]) for name in names}
+
+
 def _named(value: Any) -> dict[str, Any]:
     """A penalty or a family, by its name and its public parameters."""
     key = "$penalty" if isinstance(value, Penalty) else "$family"
-    name = "statsmodels" if isinstance(value, Borrowed) else value.name
+    name = "statsmodels" if isinstance(value, StatsmodelsFamily) else value.name
     return {key: name} | _pick(value, *(field.name for field in fields(value)))
 
 
@@ -64,14 +72,15 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
         "format": "penrrr",
         "version": VERSION,
         "design": design.to_state(),
-        "model": _pick(record, "n_dropped", "notes", "weighted")
+        "model": _pick(record, "n_dropped", "notes", "weighted", "scaled_a")
         | _pick(layout, "standardize", "standardize_y")
         | {"families": layout.likelihood and layout.likelihood.families},
-        "plan": _pick(plan, "ranks", "pairs", "lams", "refits", "select")
+        "plan": _pick(plan, *_LISTS, "pairs", "select")
+        | {"auto": plan.auto and _pick(plan.auto, *_AUTO)}
         | _pick(plan.settings, "factors", "summed_rows")
         | _pick(plan.settings.control, "tol", "max_iter", "per_decade"),
         "choice": _pick(outcome.fit.candidate, *_CANDIDATE),
-        "search": _pick(outcome, "thin", "rule", "splits"),
+        "search": _pick(outcome, *_SEARCH),
         "fit": _pick(outcome.fit, *_FIT),
     }
     if curve is not None:
@@ -80,7 +89,7 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
         )
         state["candidates"] = [_pick(one, *_CANDIDATE) for one in curve.candidates]
     if isinstance(source, Moments):
-        state["moments"] = _pick(source, "products", "totals", "shift")
+        state["moments"] = _pick(source, "products", "squares", "totals", "shift")
     elif sample is not None:
         state["rows"] = sample.to_state()
         state["folds"] = outcome.folds and _pick(outcome.folds, "block", "place")
@@ -98,13 +107,12 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     layout = Layout(
         design.starts, design.intercept, model["standardize"], model["standardize_y"], likelihood
     )
-    record = Record(design, layout, model["n_dropped"], model["notes"], model["weighted"])
+    record = Record(design, layout, *map(model.get, ("n_dropped", "notes", "weighted", "scaled_a")))
     control = Control(plan["tol"], plan["max_iter"], plan["per_decade"])
     plan = Plan(
-        ranks=plan["ranks"] and tuple(plan["ranks"]),
+        **_tuples(plan, _LISTS),
         pairs=tuple((penalty, float(ridge)) for penalty, ridge in plan["pairs"]),
-        lams=plan["lams"] and tuple(plan["lams"]),
-        refits=tuple(plan["refits"]),
+        auto=plan["auto"] and Auto(**_tuples(plan["auto"], _AUTO)),
         select=plan["select"],
         settings=Settings(control, plan["factors"], plan["summed_rows"]),
     )
@@ -114,7 +122,7 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
         shape = len(candidates), len(design.terms)
         importance = decode_sparse(curve, shape, sparse.csr_array)
         curve = Curve(candidates, importance=importance, **{name: curve[name] for name in _CURVE})
-    fit = Fit(Candidate(**state["choice"]), **state["fit"])
+    fit = Estimate(Candidate(**state["choice"]), **state["fit"])
     folds = Folds(**state["folds"]) if state.get("folds") else None
     outcome = Outcome(fit, plan, folds, curve, **state["search"])
     if "moments" in state:
@@ -188,7 +196,7 @@ def read(path: str | os.PathLike[str], env: Mapping[str, Any], trusted: bool) ->
         if "$penalty" in value:
             return PENALTIES[value.pop("$penalty")](**value)
         if "$family" in value:
-            return (FAMILIES | {"statsmodels": Borrowed})[value.pop("$family")](**value)
+            return (FAMILIES | {"statsmodels": StatsmodelsFamily})[value.pop("$family")](**value)
         return value
 
     with Path(path).expanduser().open("rb") as file:

@@ -1,0 +1,129 @@
+"""`PenalizedRRR`: from checked rows and options to `Results`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from penrrr.core.control import check_run
+from penrrr.core.data import Layout
+from penrrr.errors import InputError, check_choice
+from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
+from penrrr.model.options import FitOptions, ModelOptions, share, takes
+from penrrr.model.planning import make_plan
+from penrrr.model.responses import Responses
+from penrrr.model.splits import check_cv, lazy_moments, make_folds
+from penrrr.results import Results
+from penrrr.results.notes import warn_about
+from penrrr.results.record import Record, as_data
+from penrrr.tuning import Source, tune
+
+_LAZY_FOLDS = 5  # the rows of Dask data are not counted beforehand, and are never few
+
+
+def _rows(options: ModelOptions, responses: Responses) -> dict[str, Any]:
+    """What the formula layer needs to know."""
+    names = "covariates", "weights", "offset", "trials", "groups", "missing"
+    return {name: getattr(options, name) for name in names} | {"kinds": responses.kinds}
+
+
+class PenalizedRRR:
+    """A penalized reduced-rank regression of Y on X, ready to fit.
+
+    Parameters
+    ----------
+    Y, X : DataFrame or array
+        The responses and the predictors. X may be scipy.sparse, and both may be Dask arrays.
+    covariates : DataFrame or array, optional
+        Columns outside both the penalty and the rank limit.
+    weights, offset, trials, groups, family, standardize, standardize_y, missing
+        As in `penrrr.fit`.
+
+    Examples
+    --------
+    >>> import penrrr
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
+    >>> model = penrrr.PenalizedRRR(df.filter(like="Y"), df.filter(like="X"))
+    >>> model.fit(rank=2, penalty="hard").selected
+    ['X1', 'X2', 'X3', 'X4']
+    """
+
+    @takes(ModelOptions)
+    def __init__(self, Y: Any, X: Any, **options: Any) -> None:
+        given = ModelOptions(**share(options, ModelOptions, self.__init__))  # type: ignore[misc]
+        responses = Responses(given.family)
+        self._take(from_arrays(Y, X, **_rows(given, responses)), responses, given)
+
+    @classmethod
+    @takes(ModelOptions)
+    def from_formula(
+        cls, formula: str, data: Any, *, eval_env: Any = None, exclude: Sequence[str] = (), **options: Any
+    ) -> "PenalizedRRR":
+        """The model of a formula and a frame.
+
+        The options are those of `penrrr.fit`, and `exclude`: columns that ``.`` is to skip.
+
+        Examples
+        --------
+        >>> import penrrr
+        >>> df, truth = penrrr.datasets.simulate()
+        >>> penrrr.PenalizedRRR.from_formula("Y1 + ... + Y10 ~ .", df)
+        <PenalizedRRR: 10 responses, 30 terms>
+        """
+        given = ModelOptions(**share(options, ModelOptions, cls.from_formula))
+        responses, env = Responses(given.family), capture(eval_env, 1)
+        reserved = [exclude] if isinstance(exclude, str) else exclude
+        sample = from_formula(formula, data, env=env, reserved=reserved, **_rows(given, responses))
+        model = cls.__new__(cls)
+        model._take(sample, responses, given)
+        return model
+
+    def _take(self, sample: Sample | LazySample, responses: Responses, given: ModelOptions) -> None:
+        check_choice(given.standardize, "standardize", [True, False])
+        check_choice(given.standardize_y, "standardize_y", [True, False])
+        design, lazy = sample.design, isinstance(sample, LazySample)
+        holes = given.missing in ("observed", "impute") and (lazy or bool(np.isnan(sample.Y).any()))  # type: ignore[union-attr]
+        likelihood = responses.likelihood(design, holes)
+        if lazy and likelihood is not None:
+            raise InputError(
+                "Dask data is fitted from one pass of sums, which only Gaussian responses without "
+                "missing='observed' allow. Call .compute() on it, or on a sample of it."
+            )
+        self._sample, scaled = sample, (bool(given.standardize), bool(given.standardize_y))
+        self._layout = Layout(design.starts, design.intercept, *scaled, likelihood)
+
+    def __repr__(self) -> str:
+        design = self._sample.design
+        return f"<PenalizedRRR: {len(design.responses)} responses, {len(design.terms)} terms>"
+
+    @takes(FitOptions)
+    def fit(self, **options: Any) -> Results:
+        """Choose among the candidates, and fit the choice. The options are those of `penrrr.fit`.
+
+        Examples
+        --------
+        >>> import penrrr
+        >>> df, truth = penrrr.datasets.simulate()
+        >>> penrrr.PenalizedRRR.from_formula("Y1 + ... + Y10 ~ .", df).fit(select="cv1se").rank
+        3
+        """
+        given, sample, layout = FitOptions(**share(options, FitOptions, self.fit)), self._sample, self._layout
+        plan = make_plan(sample.design, layout, given)
+        seed, threads = check_run(given.seed, given.n_jobs, given.progress)
+        check_cv(given.cv, given.repeats, sample)
+        source: Source
+        if isinstance(sample, LazySample):
+            cv = (_LAZY_FOLDS if given.cv is None else given.cv) if plan.needs_folds else None
+            source, folds, record = lazy_moments(sample, layout, cv, seed)
+        else:
+            source, folds = as_data(sample, layout), None
+            if plan.needs_folds:
+                folds = make_folds(given.cv, given.repeats, seed, sample, source)
+            weighted = sample.weights is not None
+            record = Record(sample.design, layout, sample.n_dropped, sample.notes, weighted)
+        if given.loss == "sum":
+            plan = replace(plan, settings=replace(plan.settings, summed_rows=source.n))
+        outcome = tune(source, folds, plan, threads, given.progress)
+        warn_about(record, outcome)
+        return Results(record, outcome, sample, source)
