@@ -1,8 +1,8 @@
 """penalty="auto": a ridge, and the candidates that have to prove better than it.
 
 1. The ridge that suits the data is found on the folds, and its components are shrunk.
-2. Lasso paths with some of that ridge drop terms, at full rank, with shrunk components.
-3. Nonconvex penalties are tried near the rank that those point to, with and without whitening.
+2. A lasso path with part of that ridge drops terms. It is solved once, for every rank.
+3. Unless that is clearly worse, nonconvex penalties are tried near the rank that it points to.
 """
 
 from dataclasses import replace
@@ -12,7 +12,8 @@ import numpy as np
 
 from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
-from penrrr.core.penalties import MCP, SCAD, Lasso
+from penrrr.core.penalties import MCP, SCAD, Hard, Lasso
+from penrrr.core.squares import Squares
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN, Curve
 from penrrr.tuning.integers import search_integer
 from penrrr.tuning.plan import WEAK_RIDGE, Auto
@@ -22,85 +23,156 @@ from penrrr.tuning.scores import Scores, standard_errors
 import os, json
 X = json.loads(os.environ.get("AUTO", "{}"))
 
-_RIDGES = 10 ** np.arange(2.0, -7.1, -0.2)
+#: What "auto" stands for where it has no dense candidates.
+SPARSE = Lasso(), MCP(8), SCAD(), Hard()
+_NONCONVEX = SCAD(), MCP(20)  # the gentle bend is for correlated predictors
+_RIDGES = 10 ** np.arange(2.0, -7.1, -0.2)  # as shares of the largest eigenvalue
 _SHRINKS = X.get("shrinks", (0.001, 0.003, 0.01, 0.03, 0.1))
-_SHARES = X.get("shares", (0.4,))
-_LARGEST, _MOST_WORK = 3000, 1e11
-_MOST_WHITENED = 200
+# Shares of the best ridge. Shrinking the components, or dropping terms, does part of its work.
+_DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = X.get("near", (1.0, 0.5)), X.get("share", 0.2), 0.05
+_MOST_SPARSE_RIDGE = 0.03  # the best ridge is huge on wide data, but few terms need little
+_LASSO_GRID, _SPARSE_GRID = 0.25, 0.5  # their grids' density, as shares of `per_decade`
+_HOPELESS = 100.0  # a path that is still behind this far below λ_max is given up
+_MOST_SELECTED = X.get("cap", 4.0)  # terms a row, beyond which the lasso only approaches the ridge
+_WORTH = 0.005  # the least gain, as a share of the error, that is worth trying another rank for
+_CLEARLY = 2.0  # paired standard errors
+_LARGEST, _MOST_WORK = 3000, 1e11  # of min(n, p), and of n·p·min(n, p), for principal axes
+_MOST_WHITENED = 200  # responses
+
+
+class _Search:
+    def __init__(self, scorer: Scorer, independent: float) -> None:
+        self.scorer, self.independent, self.whole = scorer, independent, scorer.whole
+        self.fixed, self.ranks = scorer.plan.auto or Auto(), scorer.plan.ranks
+        self.full, self.squares = self.whole.full_rank, isinstance(self.whole.loss, Squares)
+        sizes = len(self.whole.split.train.w), self.whole.predictors.p
+        self.has_axes = min(sizes) <= _LARGEST and min(sizes) ** 2 * max(sizes) <= _MOST_WORK
+        shrinks = self.fixed.shrinks or (0.0, *_SHRINKS)
+        # Without shrinkage, a rank limit needs a solve of its own; the sparse candidates have that.
+        self.variants = [
+            (rank or (0 if shrink else self.full), shrink)
+            for rank, shrink in product(self.ranks or [0], shrinks)
+            if shrink or rank in (0, self.full)
+        ]
+        self.dense = [Candidate(self.full, Lasso(), 0.0, whiten=w) for w in self.fixed.whitens or [False]]
+
+    def _density(self, share: float) -> int:
+        return max(round(share * self.scorer.plan.settings.control.per_decade), 1)
+
+    def _best(self, found: list[Scores]) -> tuple[float, Array]:
+        """The lowest score, and its errors in each split."""
+        best = min(found, key=lambda scores: scores.score.min())
+        return best.score.min(), best.errors.reshape(len(best.errors), -1)[:, best.score.argmin()]
+
+    def _clearly_worse(self, new: list[Scores], old: list[Scores]) -> bool:
+        if not old or not new:
+            return False
+        (score, errors), (other, others) = self._best(new), self._best(old)
+        return bool(score > other + _CLEARLY * standard_errors(errors - others, self.independent))
+
+    def _behind(self, scores: Scores) -> bool:
+        far = scores.lams[0] >= _HOPELESS * scores.lams[-1]
+        return far and self._clearly_worse([scores], self.scorer.found)
+
+    def best_ridge(self) -> float:
+        """Of the plain ridge, walking down until its score has turned."""
+        if self.fixed.ridges or not self.has_axes:
+            return 0.0
+        scan = Scores(self.dense[0], [(self.full, 0.0)])
+        unit = self.whole.loss.curvature * (self.whole.axes().variances.max(initial=0.0) or 1.0)
+        ridges = unit * _RIDGES if self.squares else unit * _RIDGES[3::2]
+        step = max(min(len(ridges), self.whole.batch_size(self.full) * 4), 1) if self.squares else 3
+        for first in range(0, len(ridges), step):
+            self.scorer.unpenalized(scan, ridges[first : first + step], brief=True)
+            if not self.squares and scan.score.argmin() < len(scan.score) - 1:
+                break
+        return float(scan.ridges[scan.score.argmin()])
+
+    def ridges(self, best: float) -> None:
+        # For least squares, cutting the components off is the fit under a rank limit.
+        cut = self.ranks or range(1, self.full)
+        cuts = [(r, 0.0) for r in cut if r < self.full and self.squares and 0.0 in (self.fixed.shrinks or [0.0])]
+        ridges = self.fixed.ridges or [share * best for share in _DENSE_SHARES]
+        for dense in self.dense if self.has_axes and self.variants + cuts else []:
+            for some in filter(len, np.split(np.sort(ridges)[::-1], [np.count_nonzero(ridges)])):
+                scores = Scores(dense, self.variants + cuts)
+                self.scorer.unpenalized(scores, some, brief=True)
+                self.scorer.found.append(scores)
+
+    def lassos(self, best: float) -> list[Scores]:
+        most = min(_MOST_SELECTED * self.whole.split.n, 0.9 * len(self.whole.split.layout.widths))
+
+        def enough(scores: Scores) -> bool:
+            near_ridge = self.has_axes and scores.selection.n_selected[-1] > most
+            return near_ridge or self._behind(scores)
+
+        ridges = self.fixed.ridges or [_LASSO_SHARE * best]
+        new = [Scores(replace(d, ridge=r), self.variants) for d, r in product(self.dense, ridges)]
+        for scores in new if self.variants else []:
+            self.scorer.follow([scores], self._density(_LASSO_GRID), enough)
+        return new if self.variants else []
+
+    def likely_rank(self) -> tuple[int, float]:
+        """The smallest rank within a standard error of the best score so far, and its score."""
+        found = self.scorer.found
+        scores = np.concatenate([each.score.ravel() for each in found])
+        ranks = np.concatenate([each.selection.ranks[: len(each.lams)].ravel() for each in found])
+        lowest, errors = self._best(found)
+        margin = np.nan_to_num(standard_errors(errors, self.independent))
+        rank = int(ranks[scores <= lowest + margin].min())
+        return rank, scores[ranks == rank].min()
+
+    def nonconvex(self, rank: int, best: float) -> list[Scores]:
+        loss, likelihood = self.whole.loss, self.whole.split.layout.likelihood
+        least = WEAK_RIDGE * bool(likelihood and likelihood.separable)
+        ridge = max(min(_SPARSE_SHARE * best, _MOST_SPARSE_RIDGE * loss.curvature), least)
+        white = self.squares and self.has_axes and 1 < len(loss.y_scale) <= _MOST_WHITENED
+        shrinks, new = self.fixed.shrinks or [0.0], []
+        for whiten, ridge in product(self.fixed.whitens or [white], self.fixed.ridges or [ridge]):  # noqa: B020
+            one = Candidate(rank, None, 0.0, ridge, whiten=whiten)
+            templates = [replace(one, penalty=p, shrink=s) for p, s in product(_NONCONVEX, shrinks)]
+            for together in self.scorer.sharing_starts(templates):
+                self.scorer.follow(together, self._density(_SPARSE_GRID), self._behind)
+                new += together
+        return new
+
+    def run(self) -> int:
+        found, best = self.scorer.found, self.best_ridge()
+        self.ridges(best)
+        baseline, lassos = sum(each.score.size for each in found), self.lassos(best)
+        dense_wins = self._clearly_worse(lassos, found)
+        found += lassos
+        if dense_wins:
+            return baseline
+        tried: dict[int, list[Scores]] = {}
+
+        def at_rank(rank: int) -> float:
+            if rank not in tried:
+                tried[rank] = self.nonconvex(rank, best)
+                found.extend(tried[rank])
+            return self._best(tried[rank])[0]
+
+        for rank in self.ranks or []:
+            at_rank(rank)
+        if not self.ranks:
+            rank, to_beat = self.likely_rank()
+            if at_rank(rank) < to_beat * (1 - _WORTH):
+                search_integer(at_rank, self.full, rank, patience=1, tie=_WORTH)
+        return baseline
 
 
 def search(scorer: Scorer, independent: float) -> int:
     """Score the candidates. Returns how many of them, from the first, are the ridge's."""
-    plan, whole = scorer.plan, scorer.whole
-    fixed, full = plan.auto or Auto(), whole.full_rank
-    squares = whole.split.layout.likelihood is None
-    rows, p = len(whole.split.train.w), whole.predictors.p
-    spectral = min(rows, p) <= _LARGEST and rows * p * min(rows, p) <= _MOST_WORK
-    whiten = (fixed.whitens or (False,))[0]
-    shrinks = fixed.shrinks or _SHRINKS
-    if plan.ranks:
-        variants = [(rank, s) for rank in plan.ranks for s in shrinks]
-    else:
-        variants = [(full, 0.0)] * (fixed.shrinks is None) + [(0, s) for s in shrinks]
-    dense = Candidate(full, Lasso(), 0.0, whiten=whiten)
-
-    ridge = 0.0
-    if spectral:
-        scan = Scores(dense, [(full, 0.0)])
-        unit = whole.loss.curvature * whole.axes().variances.max(initial=1e-300)
-        step = len(_RIDGES) if squares else 5
-        for first in range(0, len(_RIDGES), step):
-            scorer.unpenalized(scan, unit * _RIDGES[first : first + step], brief=True)
-            if len(scan.score) - np.argmin(scan.score) > 3:
-                break
-        ridge = float(scan.ridges[np.argmin(scan.score)])
-        hard = [(r, 0.0) for r in plan.ranks or range(1, full)] * squares
-        scores = Scores(replace(dense, ridge=ridge), variants + hard)
-        scorer.unpenalized(scores, ridge * np.array(X.get("near", [1.0])), brief=True)
-        scorer.found.append(scores)
-    baseline = sum(scores.score.size for scores in scorer.found)
-
-    def enough(scores: Scores) -> bool:
-        return scores.selection.n_selected[-1] > min(X.get("cap", 4) * whole.split.n, 0.9 * p)
-
-    for share in _SHARES:
-        scores = Scores(replace(dense, ridge=share * ridge), variants)
-        scorer.follow([scores], X.get("grid", 6), enough=enough)
-        scorer.found.append(scores)
-
-    errors = np.concatenate([s.errors.reshape(len(s.errors), -1) for s in scorer.found], axis=1)
-    ranks = np.concatenate([s.selection.ranks[: len(s.score)].ravel() for s in scorer.found])
-    score = scorer.weights @ errors
-    best = np.argmin(score)
-    near = score - standard_errors(errors - errors[:, [best]], independent) <= score[best]
-    hint = int(ranks[near | (score == score[best])].min())
-
-    weak = WEAK_RIDGE * (not squares and whole.split.layout.likelihood.separable)
-    whitens = fixed.whitens or X.get("whitens", [False, True])[: 1 + (squares and spectral and whole.loss.q <= _MOST_WHITENED)]
-    penalties = [eval(each) for each in X.get("penalties", ["SCAD()", "MCP(10)"])]
-
-    def sparse(rank: int) -> float:
-        lowest = np.inf
-        for white, share in product(whitens, X.get("sparse", [0.0])):
-            together = [Scores(Candidate(rank, each, 0.0, weak + share * ridge, whiten=bool(white)), [(rank, 0.0)]) for each in penalties]
-            scorer.follow(together, X.get("fine", 12))
-            scorer.found.extend(together)
-            lowest = min(lowest, *(each.score.min() for each in together))
-        return lowest
-
-    if plan.ranks:
-        for rank in plan.ranks:
-            sparse(rank)
-    elif penalties:
-        search_integer(sparse, full, hint, 1)
-    return baseline
+    return _Search(scorer, independent).run()
 
 
 def demand_proof(curve: Curve, errors: Array, baseline: int, independent: float) -> Curve:
     """Let a candidate beat the best of the first `baseline` only by a paired standard error."""
-    best = int(np.argmin(curve.score[:baseline]))
+    eligible = curve.standing == ELIGIBLE
+    if not eligible[:baseline].any():
+        return curve
+    best = int(np.argmin(np.where(eligible, curve.score, np.inf)[:baseline]))
     margin = np.nan_to_num(standard_errors(errors - errors[:, [best]], independent))
-    proven = curve.score + X.get("z", 1.0) * margin < curve.score[best]
+    proven = curve.score + margin < curve.score[best]
     proven[best] = True
-    unproven = (curve.standing == ELIGIBLE) & ~proven
-    return replace(curve, standing=np.where(unproven, UNPROVEN, curve.standing))
+    return replace(curve, standing=np.where(eligible & ~proven, UNPROVEN, curve.standing))

@@ -9,7 +9,7 @@ _TIE = 1e-6  # a larger value must be better by this share
 
 
 def search_integer(
-    score: Callable[[int], float], most: int, start: int = 1, patience: int = _PATIENCE
+    score: Callable[[int], float], most: int, start: int = 1, patience: int = _PATIENCE, tie: float = _TIE
 ) -> int:
     """Step out from `start` until the score stops falling, then close in on the best value.
 
@@ -19,7 +19,7 @@ def search_integer(
     found = {int(value): score(int(value)) for value in first}
     while True:
         tried, lowest = sorted(found), min(found.values())
-        at = next(i for i, value in enumerate(tried) if found[value] <= lowest + _TIE * abs(lowest))
+        at = next(i for i, value in enumerate(tried) if found[value] <= lowest + tie * abs(lowest))
         gaps = [other for other in tried[max(at - 1, 0) : at + 2] if abs(other - tried[at]) > 1]
         if at == 0 and tried[0] > 1:
             following = tried[0] - max(1, tried[0] // 4)

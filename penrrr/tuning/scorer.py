@@ -26,8 +26,8 @@ _DECADES = 7  # the default grid never runs further below λ_max
 _FIRST_STEP, _STEP = 0.6, 0.2  # decades of the grid that are solved at a time
 
 
-def well_past(lams: Array, score: Array, n_selected: Array, most: float, past: float) -> bool:
-    """Whether λ's fall and the selection's growth since the best score multiply to `past`.
+def well_past(lams: Array, score: Array, n_selected: Array, most: float) -> bool:
+    """Whether λ's fall and the selection's growth since the best score multiply to 5.
 
     λ's fall counts only once the selection has moved on, or has `most` terms: on a plateau,
     weaker terms may be yet to come.
@@ -36,7 +36,7 @@ def well_past(lams: Array, score: Array, n_selected: Array, most: float, past: f
     last = best + np.sum(np.cumprod(n_selected[best + 1 :] == n_selected[best]))
     fall = lams[best if n_selected[best] >= most else last] / lams[-1]
     growth = (n_selected[-1] + _FEW_TERMS) / (n_selected[best] + _FEW_TERMS)
-    return bool(fall * growth >= past)
+    return bool(fall * growth >= _PAST)
 
 
 class Scorer:
@@ -48,21 +48,26 @@ class Scorer:
         self.weights = weights / weights.sum()
         self.found: list[Scores] = []
 
+    def sharing_starts(self, templates: list[Candidate]) -> list[list[Scores]]:
+        """Empty scores for these candidates, in lists that can share a path."""
+        shared: dict[object, list[Scores]] = defaultdict(list)
+        for scores in grouped(templates, self.whole.full_rank):
+            one, first, units = scores.solved, None, None
+            if one.penalty is not None:  # a given λ must mean one level
+                first, units = starting_penalty(one.penalty), self.plan.settings.units(one.penalty)
+            shared[one.rank, first, one.ridge, one.whiten, self.plan.lams and units].append(scores)
+        return list(shared.values())
+
     def score(self, templates: list[Candidate]) -> list[Scores]:
         """Score these candidates at the plan's λ."""
-        new, lams = grouped(templates, self.whole.full_rank), self.plan.lams
-        shared: dict[object, list[Scores]] = defaultdict(list)
-        for scores in new:
-            one = scores.solved
-            if one.penalty is not None and (lams is None or lams[0] > 0):
-                units = lams and self.plan.settings.units(one.penalty)  # a λ must mean one level
-                start = one.rank, starting_penalty(one.penalty), one.ridge, one.whiten, units
-                shared[start].append(scores)
-        for together in shared.values():
-            self.follow(together)
-        for scores in new:
-            if scores.solved.penalty is None or (lams and lams[-1] == 0):
+        new, lams = [], self.plan.lams
+        for together in self.sharing_starts(templates):
+            penalized = together[0].solved.penalty is not None
+            if penalized and (lams is None or lams[0] > 0):
+                self.follow(together)
+            for scores in together if not penalized or (lams and lams[-1] == 0) else []:
                 self.unpenalized(scores, np.array([scores.solved.ridge]))
+            new += together
         self.found += new
         return new
 
@@ -99,7 +104,6 @@ class Scorer:
         self,
         together: list[Scores],
         per_decade: int | None = None,
-        past: float = _PAST,
         enough: Callable[[Scores], bool] = lambda _: False,
     ) -> None:
         """Score candidates that share their starts, at the plan's λ or on the default grid."""
@@ -130,7 +134,7 @@ class Scorer:
                     continue
                 # A nonconvex score can rise for a while as true terms enter. The lasso's does not.
                 falling = lasso < min(score.min(), lowest - _TIE * abs(lasso))
-                ended = well_past(scores.lams, score, selection.n_selected, most, past)
+                ended = well_past(scores.lams, score, selection.n_selected, most)
                 if np.isfinite(score[-1]) and (falling or not ended) and not enough(scores):
                     live.append(scores)
             together, lowest = live, min(lowest, lasso)
