@@ -36,8 +36,16 @@ def frame(Y, X):
     return pd.DataFrame(np.hstack([Y, X]), columns=names)
 
 
+#: The paper's estimator. `penrrr.fit` itself defaults to more.
+PAPER = {"penalty": "scad", "standardize_y": False, "cv": 5}
+
+
 def fit(Y, X, **options):
-    of_model = {"covariates", "weights", "offset", "groups", "family", "missing"}
+    return default_fit(Y, X, **PAPER | options)
+
+
+def default_fit(Y, X, **options):
+    of_model = {"covariates", "weights", "offset", "trials", "groups", "family", "missing"}
     of_model |= {"standardize", "standardize_y"}
     model = {name: options.pop(name) for name in of_model & options.keys()}
     return penrrr.PenalizedRRR(Y, X, **model).fit(**options, progress=False)

@@ -24,7 +24,8 @@ _INSET = 0.01  # a response that is never seen gets a mean of this many events i
 _MOST_UNLIMITED = 256  # responses for which an idle rank limit is dropped, as that is faster
 _ROOT_RATIO = 0.6  # columns a row, from which the components' Gram matrices cost more than they save
 _ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
-_NULL_TOLS = 1e-5, 1e-10  # the null model is fitted to both, which shows any separation
+_OTHER_CUTS = 2  # weak components of the full-rank fit that are each swapped for the next one
+_NULL_TOLS = 1e-2, 1e-10  # the null model is fitted to both, which shows any separation
 
 
 class _Observed:
@@ -172,8 +173,9 @@ class CellLoss(Loss):
 
     @cached_property
     def _least(self) -> float:
-        """The loss at the saturated fit, where no theta is estimated."""
-        return float(np.vdot(self.likelihood("least_loss", self.train.y, self._null_theta), self.train.w))
+        """The kernel's loss at the saturated fit, where no theta is estimated."""
+        cells = self.likelihood("least_loss", self.train.y, self._null_theta)
+        return float(np.vdot(cells, self.train.w)) + self.cells.coupled  # the classes' means sum to 1
 
     def minimize(self, start: Solutions, subproblem: Subproblem) -> Solutions:
         on, c, (L, r, k) = start.working_set, self.split.u_rank, start.B.shape
@@ -204,23 +206,27 @@ class CellLoss(Loss):
             goal = Subproblem(levels, Lasso().shape(), ridges[i], np.array([slack * tol]), max_iter)
             return self.minimize(start, goal)
 
-        def at_rank(fit: Solutions, rank: int) -> Solutions:
+        def at_rank(fit: Solutions, rank: int, without: int | None = None) -> Solutions:
             C, new = fit.A[0].T @ fit.B[0], self.null_fit(axes, rank)
-            directions = leading_directions(C, rank)
+            directions = leading_directions(C, rank + 1)
+            directions = np.delete(directions, [] if without is None else without, 0)[:rank]
             new.A[0, : len(directions)] = directions
             new.B[0], new.nuisance[:] = new.A[0] @ C, fit.nuisance
             return new
 
+        most = min(self.q, len(axes.groups))
         for i in range(len(ridges)):
-            if rank >= min(self.q, len(axes.groups)):  # convex, so any start will do
+            if rank >= most:  # convex, so any start will do
                 fits[[i]] = solve(i, fits[[max(i - 1, 0)]])
                 continue
-            below = self.null_fit(axes, 1)  # a rank limit has local optima: come from both sides
+            # A rank limit has local optima, so come at it from below and from above.
+            below = self.null_fit(axes, 1)
             for r in range(2, rank + 1):
                 below = at_rank(solve(i, below, _ROUGH), r)
-            above = solve(i, self.null_fit(axes, min(self.q, len(axes.groups))), 3 * _ROUGH)
-            both = solve(i, below), solve(i, at_rank(above, rank))
-            fits[[i]] = min(both, key=lambda fit: self.objective(fit)[0])
+            full = solve(i, self.null_fit(axes, most), _ROUGH)
+            cuts = [at_rank(full, rank, j) for j in range(max(rank - _OTHER_CUTS, 0), rank + 1)]
+            ends = [solve(i, start) for start in [below, *cuts]]
+            fits[[i]] = min(ends, key=lambda fit: self.objective(fit)[0])
         return fits
 
     def objective(self, fits: Solutions) -> Array:

@@ -3,6 +3,7 @@
 The result is called Z. It is never formed whole, only for the groups of a working set.
 """
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,11 @@ def check_size(rows: int, columns: int) -> None:
         )
 
 
+def _flat(M: Array) -> Array:
+    """A stack of matrices as one, so that a single product serves them all."""
+    return M.reshape(math.prod(M.shape[:-1]), M.shape[-1])
+
+
 class Columns:
     """Some of Z's columns, as the rows of a dense array."""
 
@@ -36,7 +42,7 @@ class Columns:
 
     def times(self, B: Array) -> Array:
         """B·Zᵀ, along B's last axis."""
-        flat = B.reshape(np.prod(B.shape[:-1]), -1) @ self.dense
+        flat = _flat(B) @ self.dense
         return flat.reshape(*B.shape[:-1], self.dense.shape[1])
 
     def transpose_times(self, R: Array) -> Array:
@@ -61,7 +67,7 @@ class SparseColumns:
         return np.ascontiguousarray(Z.T)
 
     def times(self, B: Array) -> Array:
-        raw = self.scaling.to_original(B, self.groups).reshape(np.prod(B.shape[:-1]), -1)
+        raw = _flat(self.scaling.to_original(B, self.groups))
         return (raw @ self.X.T - (raw @ self.along.T) @ self.Q).reshape(*B.shape[:-1], self.X.shape[0])
 
     def transpose_times(self, R: Array) -> Array:
@@ -121,8 +127,8 @@ class Predictors:
     def transpose_times(self, R: Array) -> Array:
         """R·X for all of X's own columns. R is on the training rows, and free of the covariates."""
         data = self.split.data
-        spread = np.zeros((np.prod(R.shape[:-1]), data.n))
-        spread[:, self.split.train.index] = R.reshape(len(spread), -1)
+        spread = np.zeros((len(flat := _flat(R)), data.n))
+        spread[:, self.split.train.index] = flat
         return (spread @ data.X).reshape(*R.shape[:-1], self.p)
 
     def gradient_squares(self, R: Array) -> Array:

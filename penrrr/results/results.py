@@ -14,7 +14,7 @@ from penrrr.results.predictions import Predictions
 from penrrr.results.record import Record
 from penrrr.results.resampling import Resampling
 from penrrr.results.uncertainty import Known
-from penrrr.tuning import Outcome, Source, search
+from penrrr.tuning import Outcome, Source, neighbours
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary

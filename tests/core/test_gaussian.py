@@ -71,7 +71,7 @@ def test_yeast_is_at_or_below_rrpack(yeast, shared):
     reference = pd.read_csv(shared / "reference" / "yeast_rank4_lasso_rrpack.csv")
     Y, X = yeast.to_numpy()[:, :18], yeast.to_numpy()[:, 18:]
     for i, (lam, theirs, selected) in enumerate(reference.to_numpy()):
-        res = penrrr.fit(YEAST, yeast, rank=4, penalty="lasso", lam=lam)
+        res = penrrr.fit(YEAST, yeast, rank=4, penalty="lasso", lam=lam, standardize_y=False)
         C = res.coef.to_numpy()
         ours = np.sum((Y - Y.mean(axis=0) - (X - X.mean(axis=0)) @ C) ** 2) / (2 * len(X))
         ours += lam * np.linalg.norm(C, axis=1) @ X.std(axis=0)
@@ -84,7 +84,7 @@ def test_yeast_is_at_or_below_rrpack(yeast, shared):
 def test_full_rank_is_scikit_learns_multi_task_lasso(yeast, lam):
     Y, X = yeast.to_numpy()[:, :18], yeast.to_numpy()[:, 18:]
     theirs = MultiTaskLasso(lam, tol=1e-13, max_iter=100_000).fit(plain.standardized(X), Y)
-    ours = penrrr.fit(YEAST, yeast, rank=18, penalty="lasso", lam=lam).coef.to_numpy()
+    ours = penrrr.fit(YEAST, yeast, rank=18, penalty="lasso", lam=lam, standardize_y=False).coef.to_numpy()
     np.testing.assert_allclose(ours * X.std(axis=0)[:, None], theirs.coef_.T, atol=1e-8)
 
 
@@ -165,7 +165,7 @@ def test_a_factor_is_one_orthonormal_group(rank, p):
     site = np.arange(len(Y)) % 4
     Y = Y + 10 * np.random.default_rng(1).normal(size=(4, 5))[site]
     data = plain.frame(Y, X).assign(site=site)
-    res = penrrr.fit("Y1+...+Y5 ~ . - site + C(site)", data, rank=rank, penalty="lasso", lam=0.15)
+    res = penrrr.fit("Y1+...+Y5 ~ . - site + C(site)", data, rank=rank, penalty="lasso", lam=0.15, standardize_y=False)
     dummies = np.eye(4)[site, 1:] - 0.25
     Q = np.linalg.qr(dummies)[0] * np.sqrt(len(Y))
     block = Q.T @ dummies @ res.coef.filter(like="site", axis=0).to_numpy() / len(Y)
@@ -186,7 +186,7 @@ def test_covariates_are_taken_out_first(p):
     def rest(M):
         return M - D @ np.linalg.lstsq(D, M, rcond=None)[0]
 
-    options = {"rank": 2, "lam": 0.25, "standardize_y": True}
+    options = {"rank": 2, "lam": 0.25}
     res, alone = fit(Y, X, covariates=U, **options), fit(rest(Y), rest(X), **options)
     assert res.selected
     np.testing.assert_allclose(res.coef, alone.coef, atol=1e-8)

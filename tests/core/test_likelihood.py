@@ -257,20 +257,31 @@ def one_warning(message, Y, X, **options):
     return res
 
 
-@pytest.mark.parametrize("penalty", ["scad", "hard", None])
-def test_separation(penalty):
+def test_separation_without_a_penalty_warns():
     Y, X = draw("binomial")
     Y[:, 1] = X[:, 0] > 1
-    res = one_warning(
-        "Separation: the response Y2 is", Y, X, family="binomial", rank=4, penalty=penalty
-    )
+    res = one_warning("Separation: the response Y2", Y, X, family="binomial", rank=4, penalty=None)
     assert (res.predict(which="class")["Y2"] == Y[:, 1]).all()
 
 
-def test_separated_classes():
+@pytest.mark.parametrize("penalty", ["scad", "mcp", "hard", "auto"])
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_no_penalized_fit_has_arbitrary_coefficients(penalty, family):
+    Y, X = draw("binomial")
+    Y[:, 1] = X[:, 0] > 1
+    Y = np.digitize(X[:, 0], [0, 2]) if family == "multinomial" else Y
+    res = fit(Y, X, family=family, rank=2, penalty=penalty, control=penrrr.Control(per_decade=8))
+    names = "penalty", "lam", "ridge", "shrink", "rank"
+    options = {name: getattr(res, name) for name in names}
+    tight = fit(Y, X, family=family, control=penrrr.Control(tol=1e-10), **options)
+    assert res.ridge > 0
+    np.testing.assert_allclose(tight.coef, res.coef, atol=1e-3)
+
+
+def test_a_ridge_of_zero_is_obeyed_and_its_separation_reported():
     X = draw("binomial")[1]
     y = np.digitize(X[:, 0], [0, 2])
-    res = one_warning("Separation", y, X, family="multinomial", rank=1)
+    res = one_warning("Separation", y, X, family="multinomial", rank=1, ridge=0)
     assert (res.predict(which="class") == y).all()
 
 
@@ -306,11 +317,12 @@ def test_a_class_absent_from_a_fold():
     )
 
 
-def test_a_species_seen_once_has_bounded_predictions():
+def test_a_species_seen_once_has_a_positive_and_finite_mean_everywhere():
     Y, X = draw("poisson", n=80)
     Y[:, 3] = 40 * (X[:, 0] == X[:, 0].max())
-    res = one_warning("Separation", Y, X, family="poisson", rank=4, penalty=None)
-    assert res.predict(3 * X)["Y4"].max() == pytest.approx(400, rel=1e-3)
+    res = fit(Y, X, family="poisson", rank=4, lam=0.01)
+    means = res.predict(draw("poisson", seed=1)[1])["Y4"]
+    assert 1e-12 < means.min() < means.max() < 1e5
 
 
 def test_responses_with_holes_may_have_a_large_mean():

@@ -23,7 +23,9 @@ def naive(Y, X, splits, row, weights=None, covariates=None, **options):
         squares = (Y[test] - res.predict(X[test], covariates=new).to_numpy()) ** 2
         errors.append(np.average(squares.mean(axis=1), weights=w[test]))
         sizes.append(w[test].sum())
-    se = np.std(errors, ddof=1) / np.sqrt(len(errors)) if len(errors) > 1 else np.nan
+    tested = np.concatenate([np.arange(len(Y))[test] for _, test in splits])
+    folds = len(errors) * len(set(tested)) / len(tested)  # repeats bring no new rows
+    se = np.std(errors, ddof=1) / np.sqrt(folds) if len(errors) > 1 else np.nan
     return np.average(errors, weights=sizes), se
 
 
@@ -120,6 +122,7 @@ def test_splits_that_leak_are_refused():
         fit(Y, X, rank=2, groups=GROUPS, cv=16)
 
 
+@pytest.mark.filterwarnings("ignore:Row 0 has")
 def test_a_huge_value_in_one_fold_does_not_spoil_the_others():
     (Y, X), labels = draw(60), np.arange(60) % 3
     X[0, 5] = 1e9

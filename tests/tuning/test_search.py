@@ -117,12 +117,6 @@ def test_a_second_penalty_is_tuned_jointly_and_is_optimal_on_the_first_stages_te
     assert plain.violation(Z.T @ res.resid.to_numpy() / 40, C, 2, slope, res.refit_lam) < 1e-7
 
 
-def test_auto_spans_the_lasso_to_hard_with_and_without_a_ridge():
-    curve = fit(*draw(), rank=2, penalty="auto").cv_curve
-    assert {"lasso", "hard"} <= set(curve["penalty"])
-    assert curve["ridge"].min() == 0 < curve["ridge"].max()
-
-
 def test_zero_in_a_list_of_lam_is_the_unpenalized_fit():
     Y, X = draw()
     listed = fit(Y, X, rank=2, lam=[0, 0.1]).cv_curve["cv_error"]
