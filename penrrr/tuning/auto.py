@@ -20,20 +20,17 @@ from penrrr.tuning.plan import WEAK_RIDGE, Auto
 from penrrr.tuning.scorer import Scorer
 from penrrr.tuning.scores import Scores, standard_errors
 
-import os, json
-X = json.loads(os.environ.get("AUTO", "{}"))
-
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
 _NONCONVEX = SCAD(), MCP(20)  # the gentle bend is for correlated predictors
 _RIDGES = 10 ** np.arange(2.0, -7.1, -0.2)  # as shares of the largest eigenvalue
-_SHRINKS = X.get("shrinks", (0.001, 0.003, 0.01, 0.03, 0.1))
+_SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
 # Shares of the best ridge. Shrinking the components, or dropping terms, does part of its work.
-_DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = X.get("near", (1.0, 0.5)), X.get("share", 0.2), 0.05
+_DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = (1.0, 0.5), 0.2, 0.05
 _MOST_SPARSE_RIDGE = 0.03  # the best ridge is huge on wide data, but few terms need little
 _LASSO_GRID, _SPARSE_GRID = 0.25, 0.5  # their grids' density, as shares of `per_decade`
 _HOPELESS = 100.0  # a path that is still behind this far below λ_max is given up
-_MOST_SELECTED = X.get("cap", 4.0)  # terms a row, beyond which the lasso only approaches the ridge
+_MOST_SELECTED = 4.0  # terms a row, beyond which the lasso only approaches the ridge
 _WORTH = 0.005  # the least gain, as a share of the error, that is worth trying another rank for
 _CLEARLY = 2.0  # paired standard errors
 _LARGEST, _MOST_WORK = 3000, 1e11  # of min(n, p), and of n·p·min(n, p), for principal axes
