@@ -22,7 +22,9 @@ from penrrr.core.working_set import WorkingSet
 _NO_CURVATURE = np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0))
 _INSET = 0.01  # a response that is never seen gets a mean of this many events in all rows
 _MOST_UNLIMITED = 256  # responses for which an idle rank limit is dropped, as that is faster
-_ROOT_RATIO = 0.6  # columns a row, from which the components' Gram matrices cost more than they save
+_ROOT_RATIO = (
+    0.6  # columns a row, from which the components' Gram matrices cost more than they save
+)
 _ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
 _OTHER_CUTS = 2  # weak components of the full-rank fit that are each swapped for the next one
 _NULL_TOLS = 1e-2, 1e-10  # the null model is fitted to both, which shows any separation
@@ -35,7 +37,11 @@ class _Observed:
         data, self.Q = rows.data, rows.Q
         y = np.ascontiguousarray(data.Y[rows.index].T)
         self.seen = ~np.isnan(y)
-        self.y, self.w, self.trials = np.where(self.seen, y, 0.0), self.seen * rows.w, np.ones(y.shape)
+        self.y, self.w, self.trials = (
+            np.where(self.seen, y, 0.0),
+            self.seen * rows.w,
+            np.ones(y.shape),
+        )
         if data.trials is not None:
             trials = data.trials[rows.index].T
             self.w *= trials / np.maximum(trials.mean(axis=0), 1e-9)
@@ -110,7 +116,7 @@ class CellLoss(Loss):
             self._fit_nuisance(nuisance, np.zeros((0, 0)), tol * size)
             etas.append(train.predictor(nuisance[0, :-1], 0.0))
         self._null, self._null_theta = nuisance, np.exp(nuisance[0, -1])[:, None]
-        self._null_separated = self._drifts(*etas, self._null_theta)
+        self._null_separated = self._drifts(etas[0], etas[1], self._null_theta)
         self.null_loss = 0.5 * float(self._deviance(etas[1], self._null_theta).sum())
         curvatures = likelihood("curvature", likelihood("mean", etas[1]), self._null_theta) @ w
         self.curvature = max(float(curvatures.mean()), 1e-300)
@@ -126,7 +132,10 @@ class CellLoss(Loss):
         design = Design(self.train.Q, np.arange(c + 1), np.zeros(c), False, *_NO_CURVATURE)
         goal = Subproblem(np.zeros((1, c)), Lasso().shape(), 0.0, np.array([tol]), 200)
         P, log_theta = nuisance[:, :-1].copy(), nuisance[:, -1].copy()
-        run, report = goal.run(goal.levels, self._moves[None], goal.tols), np.zeros((1, alternation.REPORT))
+        run, report = (
+            goal.run(goal.levels, self._moves[None], goal.tols),
+            np.zeros((1, alternation.REPORT)),
+        )
         reweight(cells, design, run, self.curvature, np.zeros((1, 0, c)), P, log_theta, report)
         nuisance[:, :-1], nuisance[:, -1] = P, log_theta
         return report
@@ -157,7 +166,7 @@ class CellLoss(Loss):
         return Solutions(working_set, B, A, self._moves[None].copy(), self._null.copy(), status)
 
     def _design(self, on: WorkingSet) -> tuple[Array, Array, bool]:
-        """The covariates and then the working set: their rows, their starts, and the form to use."""
+        """The covariates and then the working set: their rows and starts, and the form to use."""
         if CellLoss not in on.memo:
             c, rows = self.split.u_rank, np.vstack([self.train.Q, on.train.dense])
             root = len(on.columns) > max(_ROOT_RATIO * self.split.n, self.few_columns)
@@ -175,10 +184,12 @@ class CellLoss(Loss):
     def _least(self) -> float:
         """The kernel's loss at the saturated fit, where no theta is estimated."""
         cells = self.likelihood("least_loss", self.train.y, self._null_theta)
-        return float(np.vdot(cells, self.train.w)) + self.cells.coupled  # the classes' means sum to 1
+        return (
+            float(np.vdot(cells, self.train.w)) + self.cells.coupled
+        )  # the classes' means sum to 1
 
     def minimize(self, start: Solutions, subproblem: Subproblem) -> Solutions:
-        on, c, (L, r, k) = start.working_set, self.split.u_rank, start.B.shape
+        on, c, (L, r, _) = start.working_set, self.split.u_rank, start.B.shape
         rows, starts, root = self._design(on)
         check_size(r * len(rows), rows.shape[1] if root else len(rows))
         known = subproblem.curvature
@@ -274,7 +285,9 @@ class CellLoss(Loss):
         fits.status[:, RANK] = np.count_nonzero(factors, axis=1)
         fitted = fits.A.swapaxes(1, 2) @ fits.working_set.train.times(fits.B)
         for i in np.flatnonzero((factors != 1).any(axis=1)):
-            report = self._fit_nuisance(fits.nuisance[i : i + 1], fitted[i], 1e-7 * self.gradient_scale)
+            report = self._fit_nuisance(
+                fits.nuisance[i : i + 1], fitted[i], 1e-7 * self.gradient_scale
+            )
             fits.loss[i] = report[0, alternation.LOSS] - self._least
         return fits
 
@@ -326,8 +339,11 @@ class CellLoss(Loss):
         return Y, np.sqrt(Y**2 @ w)
 
     def separated(self, loose: Solutions, tight: Solutions) -> Array:
-        etas, theta = [self._predictor(fit)[0] for fit in (loose, tight)], np.exp(tight.nuisance[0, -1])
-        return self._drifts(*etas, theta[:, None]) | self._null_separated
+        etas, theta = (
+            [self._predictor(fit)[0] for fit in (loose, tight)],
+            np.exp(tight.nuisance[0, -1]),
+        )
+        return self._drifts(etas[0], etas[1], theta[:, None]) | self._null_separated
 
     def _drifts(self, loose: Array, tight: Array, theta: Array) -> Array:
         # Without a finite optimum, a tighter tolerance moves the fit far along a flat direction.

@@ -80,7 +80,9 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
         limits = np.array([candidate.rank]), np.array([candidate.shrink])
         fit = loss.scaled(fit, shrinkage.multipliers(shares, *limits)[:, 0])
     found = _describe(problem, _components(problem, fit), candidate)
-    return replace(found, objective=objective, converged=converged, separated=separated, unique=unique)
+    return replace(
+        found, objective=objective, converged=converged, separated=separated, unique=unique
+    )
 
 
 def _components(problem: Problem, fit: Solutions) -> Solutions:

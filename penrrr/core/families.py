@@ -300,7 +300,7 @@ def _tweedie(y: Any, eta: Any, power: Any) -> tuple[Any, ...]:
     """Variance μ^power under the log link, for a power other than 1 and 2."""
     held = np.minimum(np.maximum(eta, -BOUND), BOUND)
     fitted, seen = exp((2.0 - power) * held), y * exp((1.0 - power) * held)
-    observed = (power - 1.0) * (1.0 < power) * (power < 2.0)  # elsewhere it can be negative
+    observed = (power - 1.0) * (power > 1.0) * (power < 2.0)  # elsewhere it can be negative
     loss = fitted / (2.0 - power) - seen / (1.0 - power)
     return loss, fitted - seen, fitted + observed * (seen - fitted)
 
@@ -393,7 +393,9 @@ class StatsmodelsFamily(Family):
             each = Binomial()._constant(y, theta, trials) - self.derivatives(y, eta, theta)[0]
             return (w * each).sum(axis=1)
         scales = np.maximum((w * self.deviance(y, eta, theta)).sum(axis=1) / w.sum(axis=1), 1e-300)
-        cells = (self._family.loglike_obs(*row, scale=s) for *row, s in zip(y, self.mean(eta), scales))
+        cells = (
+            self._family.loglike_obs(*row, scale=s) for *row, s in zip(y, self.mean(eta), scales)
+        )
         return (w * np.array(list(cells))).sum(axis=1)
 
 
@@ -473,7 +475,7 @@ class Likelihood:
 
     @cached_property
     def separable(self) -> bool:
-        """Whether a response can lie at the edge of its mean's range, and pull a fit to infinity."""
+        """Whether a response can lie at the edge of its range, and pull a fit to infinity."""
         return any(f.values in ("binary", "classes", "count", "nonnegative") for f in self.families)
 
     @cached_property

@@ -68,7 +68,7 @@ class Loss(ABC):
 
     @abstractmethod
     def held_out(self, fits: Solutions, factors: Array | None = None) -> Array:
-        """The held-out error per cell. L × any × r `factors` scale the components, giving L × any."""
+        """The held-out error per cell; L × any, if L × any × r `factors` scale the components."""
 
     @abstractmethod
     def scaled(self, fits: Solutions, factors: Array) -> Solutions:

@@ -60,8 +60,9 @@ class Moments:
         return Moments(*sums, self.shift, self.layout, self.c)
 
     def block(self, i: int) -> "Moments":
-        sums = (each[i : i + 1] for each in (self.products, self.squares, self.totals))
-        return replace(self, **dict(zip(("products", "squares", "totals"), sums)))
+        at = slice(i, i + 1)
+        sums = self.products[at], self.squares[at], self.totals[at]
+        return Moments(*sums, self.shift, self.layout, self.c)
 
     @staticmethod
     def stack(parts: list["Moments"]) -> "Moments":
@@ -101,7 +102,7 @@ class Moments:
         for rows, rest, (n, weight, logs) in parts:
             index, logs = np.arange(at, at := at + len(rows)), logs - n * np.log(weight / n)
             found.append(Rows(data, index, np.ones(len(index)), round(n), weight, n, logs, rest))
-        return Split(*found, shift=self.shift)  # type: ignore[misc]
+        return Split(found[0], None if test is None else found[1], self.shift)
 
 
 def stored_size(data: Data) -> tuple[int, int]:

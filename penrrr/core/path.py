@@ -81,7 +81,7 @@ class Path:
             self.lam_max = self._unit = 1e7 * self._floor or 1.0
         # The rungs in hand, of which the last is number `_depth`; and the last two's gradients.
         self._rungs, self._depth, self._norms = fit[[0, 0]], 0, np.array([norms, norms])
-        self._curvature = None
+        self._curvature: Any = None
 
     def _per_weight(self, values: Array, unpenalized: float) -> Array:
         return np.divide(values, self.w, out=np.full(len(values), unpenalized), where=self.w > 0)
@@ -113,7 +113,7 @@ class Path:
         return goal._replace(**more)
 
     def violations(self, fits: Solutions, penalty: Penalty, levels: Array) -> tuple[Array, Array]:
-        """Every group's gradient norm, and its excess over the entry threshold if it is left out."""
+        """Every group's gradient norm; and for those left out, its excess over the threshold."""
         stop_flag()
         norms = self.problem.gradient_norms(fits)
         excess = norms - penalty.entry_threshold(levels, self.curvatures)
@@ -130,7 +130,10 @@ class Path:
 
     def _descend(self, count: int) -> None:
         """Solve the next rungs, keeping the two before them."""
-        loss, levels = self.problem.loss, _RATIO ** np.arange(self._depth - 1, self._depth + count + 1)
+        loss, levels = (
+            self.problem.loss,
+            _RATIO ** np.arange(self._depth - 1, self._depth + count + 1),
+        )
         tols = np.maximum(_RUNG_TOL * self._unit * levels, self._floor)
         levels *= self.lam_max
         last = self._rungs[[-2, -1]]
@@ -141,7 +144,9 @@ class Path:
         while True:
             on, self._curvature = last.working_set, self._staged and loss.local_curvature(last[1:])
             goal = self.subproblem(self.convex, np.outer(levels, self.w[on.groups]), tols)
-            goal = goal._replace(stride=_RATIO, max_iter=_RUNG_ROUNDS, curvature=self._curvature or None)
+            goal = goal._replace(
+                stride=_RATIO, max_iter=_RUNG_ROUNDS, curvature=self._curvature or None
+            )
             rungs = loss.minimize(last[np.minimum(np.arange(count + 2), 1)], goal)
             if on.whole:
                 break
@@ -160,7 +165,7 @@ class Path:
             while depths[done] > self._depth or not self._depth:
                 wanted = int(np.clip(np.ceil(depths[-1]) - self._depth, 1, most))
                 self._descend(_STAGE if self._staged else wanted)
-            which = slice(done, min(np.searchsorted(depths, self._depth, "right"), done + most))
+            which = slice(done, min(int(np.sum(depths <= self._depth)), done + most))
             place = depths[which] + (len(self._rungs) - 1 - self._depth)
             first = np.maximum(np.ceil(place).astype(int) - 1, 1)
             share = (1 - _RATIO ** (place - first)) / (1 - _RATIO)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from penrrr.core.kernels import thresholds
-from penrrr.core.kernels.thresholds import Shape
 from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.thresholds import Shape
 from penrrr.errors import InputError
 
 _NEVER = 1e60  # a bend that no coefficient reaches

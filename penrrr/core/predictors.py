@@ -55,7 +55,7 @@ class Columns:
 
 
 class SparseColumns:
-    """The same for sparse X, with the centring and scaling left implicit so that nothing fills in."""
+    """The same for sparse X, with the centring and scaling implicit so that nothing fills in."""
 
     def __init__(self, X: Any, Q: Array, along: Array, scaling: Scaling, groups: Array) -> None:
         self.X, self.Q, self.along, self.scaling, self.groups = X, Q, along, scaling, groups
@@ -68,7 +68,9 @@ class SparseColumns:
 
     def times(self, B: Array) -> Array:
         raw = _flat(self.scaling.to_original(B, self.groups))
-        return (raw @ self.X.T - (raw @ self.along.T) @ self.Q).reshape(*B.shape[:-1], self.X.shape[0])
+        return (raw @ self.X.T - (raw @ self.along.T) @ self.Q).reshape(
+            *B.shape[:-1], self.X.shape[0]
+        )
 
     def transpose_times(self, R: Array) -> Array:
         return self.scaling.standardize(R @ self.X - (R @ self.Q.T) @ self.along, self.groups)
@@ -100,7 +102,8 @@ class Predictors:
         size = np.einsum("cp,cp->p", self.along, self.along)
         variance, size = (variance - size, variance) if self.sparse else (variance, variance + size)
         live = variance > (ROUNDING if self.sparse else ROW_ROUNDING) * size
-        self.scaling = Scaling(self.layout, variance * live, self._block, whole and whole.scaling)
+        reference = whole.scaling if whole else None
+        self.scaling: Scaling = Scaling(self.layout, variance * live, self._block, reference)
 
     def _centred(self, rows: Rows, columns: Array | slice) -> Array:
         X = self.split.data.shifted(rows.index, columns)
@@ -172,9 +175,9 @@ class Predictors:
         K, cross = np.zeros((len(root), len(root))), np.zeros((len(root), len(test.w)))
         for groups in self._batches():
             stop_flag()
-            Z = self.columns(groups, train).dense * root
-            K += Z.T @ Z
-            cross += 0.0 if test is train else Z.T @ self.columns(groups, test).dense
+            part = self.columns(groups, train).dense * root
+            K += part.T @ part
+            cross += 0.0 if test is train else part.T @ self.columns(groups, test).dense
         variances, U = linalg.eigh(K, driver="evd", overwrite_a=True)
         keep = variances > ROUNDING * variances.sum()
         variances, U = variances[keep], U.T[keep]

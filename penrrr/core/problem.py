@@ -29,7 +29,8 @@ class Problem:
     def of(cls, split: Split, whole: "Problem | None" = None) -> "Problem":
         """`whole` is the problem on all rows, where these are a fold's."""
         kind = Squares if split.layout.likelihood is None else CellLoss
-        return cls(Predictors(split, whole and whole.predictors), kind(split, whole and whole.loss))
+        predictors, loss = (whole.predictors, whole.loss) if whole else (None, None)
+        return cls(Predictors(split, predictors), kind(split, loss))
 
     @property
     def full_rank(self) -> int:

@@ -34,7 +34,9 @@ def path_of(problem: Problem, candidate: Candidate, settings: Settings) -> Path:
     return Path(*prepare(problem, candidate), candidate.ridge, first, settings)
 
 
-def solve(path: Path, start: Start, candidate: Candidate, lams: Array, polish: bool = False) -> Runs:
+def solve(
+    path: Path, start: Start, candidate: Candidate, lams: Array, polish: bool = False
+) -> Runs:
     """The candidate's fits at these λ. `polish` carries each stage far beyond the tolerance."""
     penalty, settings = candidate.penalty, path.settings
     assert penalty is not None

@@ -51,7 +51,8 @@ class Squares(Loss):
         self._variance = left * varies / self.y_scale**2
         Y *= (varies / self.y_scale)[:, None]
         self.residuals, self.free_responses = Y, len(Y)
-        self.degenerate, self._back = np.zeros(len(Y), bool), None
+        self.degenerate = np.zeros(len(Y), bool)
+        self._back: Array | None = None
         self.null_loss = 0.5 * float(self._variance.sum())
         self._aim(Y)
 
@@ -176,7 +177,9 @@ class Squares(Loss):
     def comparable_loss(self, fits: Solutions) -> Array:
         if self._back is None:
             return fits.loss
-        return 0.5 * np.maximum(self._variance.sum() - np.einsum("lrq,lrq->l", *self._gains(fits)), 0)
+        return 0.5 * np.maximum(
+            self._variance.sum() - np.einsum("lrq,lrq->l", *self._gains(fits)), 0
+        )
 
     def misfit(self, fits: Solutions) -> Array:
         cells, squares = self.residual_cells, 2 * self.split.n * self.comparable_loss(fits)

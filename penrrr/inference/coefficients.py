@@ -149,7 +149,11 @@ def _method(model: Linear, cov_type: str, sets: bool) -> str:
 
 
 def infer(
-    source: Data | Moments, fit: Estimate, names: Names, cov_type: str | None, correlation: float | None
+    source: Data | Moments,
+    fit: Estimate,
+    names: Names,
+    cov_type: str | None,
+    correlation: float | None,
 ) -> CoefTest:
     check_choice(cov_type, "cov_type", [None, "robust", "nonrobust"])
     least = None if correlation is None else check_correlation(correlation)

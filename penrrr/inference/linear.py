@@ -32,7 +32,7 @@ def is_wide(source: Data | Moments, fit: Estimate) -> bool:
     return p > n * (0.5 if source.layout.likelihood else 0.75)
 
 
-def cost(source: Data | Moments, fit: Fit) -> float:
+def cost(source: Data | Moments, fit: Estimate) -> float:
     """About how many multiplications the tests of all the terms take."""
     p, q, likelihood = len(fit.B), len(fit.A), source.layout.likelihood
     n = source.n if isinstance(source, Data) else p + q

@@ -63,7 +63,9 @@ def normal_quantiles(fit: Estimate) -> np.ndarray:
     return -special.ndtri(ALPHAS / 2)[:, None] * np.sqrt(variance)
 
 
-def corrected_means(source: Data | Moments, fit: Estimate, U: np.ndarray, X: np.ndarray) -> np.ndarray:
+def corrected_means(
+    source: Data | Moments, fit: Estimate, U: np.ndarray, X: np.ndarray
+) -> np.ndarray:
     """3 × rows × q: `infer()`'s linear predictor without offset, its error, and their freedom."""
     with workers(1):
         model = Linear(source, fit, isinstance(source, Data))

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.linalg import helmert
 
 from penrrr.core.data import Data
-from penrrr.core.estimate import Fit
+from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError
@@ -52,7 +52,7 @@ class Block:
         return self.by_response((self.root @ residuals.reshape(n, a, -1)).reshape(n * a, -1))
 
 
-def linearize(data: Data, fit: Fit, eta: np.ndarray) -> list[Block]:
+def linearize(data: Data, fit: Estimate, eta: np.ndarray) -> list[Block]:
     """The regressions whose solution is one Newton step from `eta`."""
     if data.layout.likelihood is None:
         root, Y = np.sqrt(cells.row_weights(data)), data.targets - data.shift(data.targets)
@@ -85,7 +85,7 @@ def basis(M: np.ndarray) -> np.ndarray:
 
 
 def improve(
-    data: Data, fit: Fit, design: np.ndarray, eta: np.ndarray, caution: float = 0.0
+    data: Data, fit: Estimate, design: np.ndarray, eta: np.ndarray, caution: float = 0.0
 ) -> np.ndarray:
     """Newton's method from `eta` along the columns of `design`, with `fit`'s dispersions.
 
@@ -116,7 +116,7 @@ def improve(
     return eta
 
 
-def unpenalized(data: Data, fit: Fit, design: np.ndarray) -> list[Block]:
+def unpenalized(data: Data, fit: Estimate, design: np.ndarray) -> list[Block]:
     """The model about its maximum likelihood fit on `design` alone."""
     if data.layout.likelihood is None:
         return linearize(data, fit, np.zeros(1))  # least squares is the same about every point

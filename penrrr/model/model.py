@@ -58,7 +58,13 @@ class PenalizedRRR:
     @classmethod
     @takes(ModelOptions)
     def from_formula(
-        cls, formula: str, data: Any, *, eval_env: Any = None, exclude: Sequence[str] = (), **options: Any
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        eval_env: Any = None,
+        exclude: Sequence[str] = (),
+        **options: Any,
     ) -> "PenalizedRRR":
         """The model of a formula and a frame.
 
@@ -108,7 +114,11 @@ class PenalizedRRR:
         >>> penrrr.PenalizedRRR.from_formula("Y1 + ... + Y10 ~ .", df).fit(select="cv1se").rank
         3
         """
-        given, sample, layout = FitOptions(**share(options, FitOptions, self.fit)), self._sample, self._layout
+        given, sample, layout = (
+            FitOptions(**share(options, FitOptions, self.fit)),
+            self._sample,
+            self._layout,
+        )
         plan = make_plan(sample.design, layout, given)
         seed, threads = check_run(given.seed, given.n_jobs, given.progress)
         check_cv(given.cv, given.repeats, sample)

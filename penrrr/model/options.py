@@ -79,5 +79,7 @@ def share(options: Mapping[str, Any], record: type, function: Callable[..., Any]
     known = inspect.signature(function).parameters
     for name in options:
         if name not in known:
-            raise InputError(f"Unknown option {name!r}.{suggest(_ELSEWHERE.get(name, name), known)}")
+            raise InputError(
+                f"Unknown option {name!r}.{suggest(_ELSEWHERE.get(name, name), known)}"
+            )
     return {field.name: options[field.name] for field in fields(record) if field.name in options}

@@ -133,7 +133,9 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     responses, ridges = _responses(options.select_responses, q), _amounts(options.ridge, "ridge")
     whitens, shrinks = _whitens(options, q, layout), _shrinks(options.shrink)
     penalties = _listed(options.penalty, "penalty", lambda x: _penalty(x, "penalty", "auto"))
-    refits: tuple[Refit, ...] = _listed(options.refit, "refit", lambda x: _penalty(x, "refit", "ols"))
+    refits: tuple[Refit, ...] = _listed(
+        options.refit, "refit", lambda x: _penalty(x, "refit", "ols")
+    )
     if penalties == (None,):
         for name, given in ("lam", lams and max(lams)), ("refit", any(refits)):
             if given:
@@ -166,5 +168,7 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     lists = plan.ranks, plan.pairs, plan.whitens, plan.shrinks, responses, lams or range(50)
     count = np.prod([len(each or [1]) for each in lists], dtype=float)
     if (count := count * len(plan.stages())) > MAX_CANDIDATES:
-        raise InputError(f"The lists make {count:,.0f} candidates; the limit is {MAX_CANDIDATES:,}.")
+        raise InputError(
+            f"The lists make {count:,.0f} candidates; the limit is {MAX_CANDIDATES:,}."
+        )
     return plan

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from penrrr.core.families import FAMILIES, StatsmodelsFamily, Family, Likelihood, NegativeBinomial
+from penrrr.core.families import FAMILIES, Family, Likelihood, NegativeBinomial, StatsmodelsFamily
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import Design
 

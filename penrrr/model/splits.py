@@ -72,7 +72,7 @@ def _from_labels(codes: np.ndarray, count: int) -> Folds:
 
 def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Data) -> Folds:
     if isinstance(cv, Integral | None):
-        return splitting.random_folds(data, cv and int(cv), seed, repeats)
+        return splitting.random_folds(data, None if cv is None else int(cv), seed, repeats)
     if _is_splitter(cv):
         folds = _from_splitter(cv, seed, sample, data)
     elif _is_pairs(cv):

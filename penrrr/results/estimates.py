@@ -119,7 +119,9 @@ class Estimates:
         if curve is None:
             return None
         fields = ["rank", "penalty", "lam", "ridge", "whiten", "shrink"]
-        fields += ["refit", "refit_lam"] * any(plan.refits) + ["n_responses"] * (plan.responses != (0,))
+        fields += ["refit", "refit_lam"] * any(plan.refits) + ["n_responses"] * (
+            plan.responses != (0,)
+        )
         table: dict[str, Any] = {f: [getattr(one, f) for one in curve.candidates] for f in fields}
         for name in {"penalty", "refit"} & set(fields):
             labels = {each: str(each).lower() for each in set(table[name])}

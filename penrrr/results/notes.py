@@ -64,7 +64,9 @@ def _uniqueness(outcome: Outcome) -> str:
 def warn_about(record: Record, outcome: Outcome, again: bool = False) -> None:
     """Warn of what the notes will also say; `again` leaves out what was said of the search."""
     if again:
-        outcome = replace(outcome, curve=None, degenerate_in_a_fold=np.zeros_like(outcome.fit.degenerate))
+        outcome = replace(
+            outcome, curve=None, degenerate_in_a_fold=np.zeros_like(outcome.fit.degenerate)
+        )
     if message := _convergence(outcome):
         warn(message, ConvergenceWarning)
     for message in filter(None, [_extremes(record, outcome), _uniqueness(outcome)]):
@@ -124,7 +126,13 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
     if design.levels:
         coded = (f"{name} is 1 for {levels[1]!r}" for name, levels in design.levels.items())
         found.append(f"Binary responses: {listing(coded, 20)}.")
-    if len(rows := [k for k in record.likelihood.estimated if record.likelihood.families[k].theta_is_dispersion]):
+    if len(
+        rows := [
+            k
+            for k in record.likelihood.estimated
+            if record.likelihood.families[k].theta_is_dispersion
+        ]
+    ):
         alphas = (f"{design.responses[k]} {1 / fit.theta[k]:.3g}" for k in rows)
         found.append(f"Dispersion alpha (variance mu + alpha mu^2): {listing(alphas, 8)}.")
     if (fit.y_scale != 1).any():

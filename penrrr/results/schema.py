@@ -17,7 +17,13 @@ _KINDS: dict[str, Any] = {
     **{"penalty": Penalty | None, "stage": Penalty | str | None, "family": Family},
 }
 _DTYPES = {"f": "fiu", "i": "iu", "b": "b"}
-_CANDIDATE = {"rank": "i", "penalty": "penalty", "refit": "stage", "whiten": "b", "n_responses": "i"}
+_CANDIDATE = {
+    "rank": "i",
+    "penalty": "penalty",
+    "refit": "stage",
+    "whiten": "b",
+    "n_responses": "i",
+}
 _CANDIDATE |= dict.fromkeys(("lam", "ridge", "ratio", "shrink"), "f")
 #: By section, each field's kind (see `_KINDS`) and, for an array, its dimensions. "list" is a JSON
 #: list of that kind, and "?" allows null. p, q, c, g and d come from the design: the columns of X,
@@ -45,7 +51,13 @@ SHAPES = {
         **{"whitens": "b list", "shrinks": "f list", "responses": "i list ?"},
     },
     "plan.auto": {"ridges": "f list ?", "whitens": "b list ?", "shrinks": "f list ?"},
-    "search": {"degenerate_in_a_fold": "b q", "splits": "i", "rule": "text ?", "repeats": "i", "null_error": "f"},
+    "search": {
+        "degenerate_in_a_fold": "b q",
+        "splits": "i",
+        "rule": "text ?",
+        "repeats": "i",
+        "null_error": "f",
+    },
     "curve": {
         **dict.fromkeys(("score", "se"), "f candidates"),
         **{"n_selected": "i candidates", "converged": "b candidates", "standing": "i candidates"},
@@ -59,7 +71,12 @@ SHAPES = {
         **{"products": "i products degree"},
     },
     "folds": {"block": "i n", "place": "i blocks splits"},
-    "moments": {"products": "f blocks d|c+p d", "squares": "f blocks d", "totals": "f blocks 3", "shift": "f d"},
+    "moments": {
+        "products": "f blocks d|c+p d",
+        "squares": "f blocks d",
+        "totals": "f blocks 3",
+        "shift": "f d",
+    },
 }
 #: Arrays of positions, each with the dimension that its values must stay below.
 POSITIONS = {("fit", "constant"): "p", ("folds", "block"): "blocks"}
@@ -121,7 +138,9 @@ def _from_version_1(state: State) -> None:
     left, gain = 1 - fit["explained"][:, 0].sum(), fit["null_deviance"] - fit["deviance"]
     units = fit["y_scale"] ** 2
     share = np.sum(fit["deviance"] / units) * (1 - left) / max(left * np.sum(gain / units), 1e-300)
-    fit["covariate_deviance"] = fit["deviance"] + gain * (np.clip(share, 0, 1) if left > 1e-9 else 1)
+    fit["covariate_deviance"] = fit["deviance"] + gain * (
+        np.clip(share, 0, 1) if left > 1e-9 else 1
+    )
     if "curve" in state:
         state["curve"]["standing"] = np.zeros(len(state["candidates"]), int)
     if "moments" in state:

@@ -19,12 +19,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.control import Control
 from penrrr.core.data import Folds, Layout
 from penrrr.core.estimate import Estimate
-from penrrr.core.families import FAMILIES, StatsmodelsFamily, Family, Likelihood
+from penrrr.core.families import FAMILIES, Family, Likelihood, StatsmodelsFamily
 from penrrr.core.moments import Moments
-from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.penalties import PENALTIES, Penalty
 from penrrr.errors import InputError
 from penrrr.formula import Design, LazySample, Sample

@@ -51,7 +51,9 @@ class _Search:
             for rank, shrink in product(self.ranks or [0], shrinks)
             if shrink or rank in (0, self.full)
         ]
-        self.dense = [Candidate(self.full, Lasso(), 0.0, whiten=w) for w in self.fixed.whitens or [False]]
+        self.dense = [
+            Candidate(self.full, Lasso(), 0.0, whiten=w) for w in self.fixed.whitens or [False]
+        ]
 
     def _density(self, share: float) -> int:
         return max(round(share * self.scorer.plan.settings.control.per_decade), 1)
@@ -88,7 +90,11 @@ class _Search:
     def ridges(self, best: float) -> None:
         # For least squares, cutting the components off is the fit under a rank limit.
         cut = self.ranks or range(1, self.full)
-        cuts = [(r, 0.0) for r in cut if r < self.full and self.squares and 0.0 in (self.fixed.shrinks or [0.0])]
+        cuts = [
+            (r, 0.0)
+            for r in cut
+            if r < self.full and self.squares and 0.0 in (self.fixed.shrinks or [0.0])
+        ]
         ridges = self.fixed.ridges or [share * best for share in _DENSE_SHARES]
         for dense in self.dense if self.has_axes and self.variants + cuts else []:
             for some in filter(len, np.split(np.sort(ridges)[::-1], [np.count_nonzero(ridges)])):

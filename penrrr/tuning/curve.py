@@ -62,9 +62,9 @@ class Curve:
         """The entries on this candidate's path, by decreasing λ."""
         wanted, first = template(candidate), {}
         for i, one in enumerate(self.candidates):
-            if one.ridge == candidate.ridge and template(one) == wanted:
-                if one.lam not in first or one.rank == candidate.rank:
-                    first[one.lam] = i
+            alike = one.ridge == candidate.ridge and template(one) == wanted
+            if alike and (one.lam not in first or one.rank == candidate.rank):
+                first[one.lam] = i
         return np.array([first[lam] for lam in sorted(first, reverse=True)], int)
 
     def with_fit(self, entry: int, fit: Estimate) -> "Curve":

@@ -1,5 +1,6 @@
 """Ways to split the rows, and the problem that each split poses."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
@@ -108,12 +109,15 @@ def independent_splits(folds: Folds | None) -> float:
     """How many splits there are for each time that a row is held out. Repeats add no rows."""
     if folds is None:
         return 1.0
-    times, sizes = (folds.place == TEST).sum(axis=1), np.bincount(folds.block, None, len(folds.place))
+    times, sizes = (
+        (folds.place == TEST).sum(axis=1),
+        np.bincount(folds.block, None, len(folds.place)),
+    )
     return float(folds.place.shape[1] * sizes[times > 0].sum() / (sizes @ times))
 
 
 def _moments_fit(data: Data, splits: int) -> bool:
-    return np.prod(stored_size(data)) * max(splits + 1, 6) <= _MOMENT_ENTRIES
+    return math.prod(stored_size(data)) * max(splits + 1, 6) <= _MOMENT_ENTRIES
 
 
 def check_gram(data: Data, splits: int) -> None:
@@ -129,7 +133,12 @@ def check_gram(data: Data, splits: int) -> None:
 def _is_tall(data: Data, splits: int) -> bool:
     """Whether stand-in rows can take the real ones' place, and are clearly fewer."""
     fewer = data.n > 2 * (data.U.shape[1] + data.X.shape[1]) + 100
-    return fewer and data.layout.likelihood is None and data.gaps is None and _moments_fit(data, splits)
+    return (
+        fewer
+        and data.layout.likelihood is None
+        and data.gaps is None
+        and _moments_fit(data, splits)
+    )
 
 
 def problems(source: Data | Moments, folds: Folds | None, team: Workers) -> list[Problem]:

@@ -9,7 +9,11 @@ _TIE = 1e-6  # a larger value must be better by this share
 
 
 def search_integer(
-    score: Callable[[int], float], most: int, start: int = 1, patience: int = _PATIENCE, tie: float = _TIE
+    score: Callable[[int], float],
+    most: int,
+    start: int = 1,
+    patience: int = _PATIENCE,
+    tie: float = _TIE,
 ) -> int:
     """Step out from `start` until the score stops falling, then close in on the best value.
 

@@ -71,8 +71,10 @@ class Scorer:
         self.found += new
         return new
 
-    def _each(self, assess: Callable[[int, list | None], list[Assessment]], together: list[Scores]) -> list:
-        """Each problem's assessments. Ranks that follow the shrinkage are found on all rows first."""
+    def _each(
+        self, assess: Callable[[int, list | None], list[Assessment]], together: list[Scores]
+    ) -> list:
+        """Each problem's assessments. Ranks that follow the shrinkage come from all rows."""
         every = range(len(self.problems))
         if all(rank for scores in together for rank, _ in scores.variants):
             return self.team.each(lambda i: assess(i, None), every)
@@ -93,7 +95,7 @@ class Scorer:
             problem = solver.prepare(self.problems[i], one)[0]
             fits = solver.unpenalized(self.problems[i], one, ridges, settings)
             if i:
-                return [scores.in_fold(problem, fits, ranks and ranks[0])]
+                return [scores.in_fold(problem, fits, ranks[0] if ranks else None)]
             wild = self._interpolates(ridges, np.full(len(ridges), len(fits.working_set.columns)))
             return [scores.on_all_rows(problem, fits, self.plan.select, wild, brief)]
 
@@ -122,7 +124,9 @@ class Scorer:
         per_decade = per_decade or settings.control.per_decade
         levels = 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
         levels *= self.team.run(lambda: path(0).lam_max)
-        most = min(np.count_nonzero(self.whole.predictors.scaling.freedom), self.whole.split.n / 2)
+        most = min(
+            int(np.count_nonzero(self.whole.predictors.scaling.freedom)), self.whole.split.n / 2
+        )
         lowest = np.inf
         for batch in _batches(levels, per_decade):
             lasso = self._advance(path, together, batch)
@@ -142,13 +146,19 @@ class Scorer:
                 break
 
     def _advance(
-        self, path: Callable[[int], Path], together: list[Scores], levels: Array, given: Array | None = None
+        self,
+        path: Callable[[int], Path],
+        together: list[Scores],
+        levels: Array,
+        given: Array | None = None,
     ) -> float:
         """Score these levels, whose λ may be `given`. Returns the score of the last one's start."""
         settings, select = self.plan.settings, self.plan.select
         penalties = [cast(Penalty, scores.solved.penalty) for scores in together]
         lams = [settings.lam(p, levels) if given is None else given for p in penalties]
-        guided = given is None and any(not p.convex or s.solved.refit for p, s in zip(penalties, together))
+        guided = given is None and any(
+            not p.convex or s.solved.refit for p, s in zip(penalties, together)
+        )
         guides = np.full(len(self.problems), np.inf)
 
         def assess(i: int, ranks: list | None) -> list[Assessment]:
@@ -159,10 +169,12 @@ class Scorer:
                     one, here = scores.solved, lams[k][start.which]
                     for at, fits in solver.solve(own, start, one, here):
                         if i:
-                            limits = ranks and ranks[k][start.which][at]
+                            limits = ranks[k][start.which][at] if ranks else None
                             parts[k].append(scores.in_fold(problem, fits, limits))
                         else:
-                            wild = self._interpolates(one.ridge, _unshrunk(own, one, here[at], fits))
+                            wild = self._interpolates(
+                                one.ridge, _unshrunk(own, one, here[at], fits)
+                            )
                             parts[k].append(scores.on_all_rows(problem, fits, select, wild, False))
             if guided and i:
                 guides[i] = problem.loss.held_out(start.fits[-1:])[0]
@@ -185,7 +197,10 @@ def _batches(levels: Array, per_decade: int) -> Iterator[Array]:
 def _unshrunk(path: Path, one: Candidate, lams: Array, fits: Solutions) -> Array:
     """How many columns lie where the last stage's penalty is flat."""
     if one.refit is not None:
-        lams, one = lams * one.ratio, replace(one, penalty=Lasso() if one.refit == "ols" else one.refit)  # type: ignore[arg-type]
+        lams, one = (
+            lams * one.ratio,
+            replace(one, penalty=Lasso() if one.refit == "ols" else one.refit),
+        )  # type: ignore[arg-type]
     penalty, groups = cast(Penalty, one.penalty), fits.working_set.groups
     flat = np.outer(lams, path.weights(penalty)[groups]) * penalty.shape()[1]
     freedom = path.problem.predictors.scaling.freedom[groups]

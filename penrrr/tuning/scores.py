@@ -80,7 +80,9 @@ class Scores:
             for rank, (_, shrink) in zip(row, self.variants)
         ]
 
-    def _varied(self, problem: Problem, fits: Solutions, ranks: Array | None) -> tuple[Solutions, Array | None, Array]:
+    def _varied(
+        self, problem: Problem, fits: Solutions, ranks: Array | None
+    ) -> tuple[Solutions, Array | None, Array]:
         """The fits, their components' multipliers if any variant has some, and the L × S ranks."""
         limits, shrinks = np.array(self.variants).T
         limits = np.broadcast_to(limits.astype(int), (len(fits), len(limits)))
@@ -105,19 +107,27 @@ class Scores:
         fits, factors, ranks = self._varied(problem, fits, None)
         errors = np.broadcast_to(fits.loss[:, None], ranks.shape)
         if select in CRITERIA:
-            each = [fits] if factors is None else [problem.loss.scaled(fits, f) for f in factors.swapaxes(0, 1)]
+            each = (
+                [fits]
+                if factors is None
+                else [problem.loss.scaled(fits, f) for f in factors.swapaxes(0, 1)]
+            )
             kept = self.solved.n_responses
             errors = np.column_stack([criterion(select, problem, one, kept) for one in each])
         if brief:
             selected = np.full(len(fits), np.count_nonzero(problem.predictors.scaling.freedom))
             nothing = np.zeros(ranks.shape, int), np.zeros(0, int), np.zeros(0)
-            return Assessment(errors, fits.converged, Selection(ranks, selected, interpolates, *nothing))
+            return Assessment(
+                errors, fits.converged, Selection(ranks, selected, interpolates, *nothing)
+            )
         fits = fits.in_columns()
         on = fits.working_set
         norms = fits.norms[:, None] if factors is None else on.group_roots(factors**2 @ fits.B**2)
         found = np.nonzero(norms)
         counts = np.count_nonzero(norms, axis=2)
-        selection = Selection(ranks, counts.max(axis=1), interpolates, counts, on.groups[found[2]], norms[found])
+        selection = Selection(
+            ranks, counts.max(axis=1), interpolates, counts, on.groups[found[2]], norms[found]
+        )
         return Assessment(errors, fits.converged, selection)
 
 
@@ -141,7 +151,7 @@ def as_curve(found: list[Scores], groups: int, independent: float) -> tuple[Curv
         counts = selection.counts.ravel()
         starts, counts = (counts.cumsum() - counts)[order], counts[order]
         at = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
-        per_fit = (np.tile(each, S) for each in (selection.n_selected[:L], converged, standing))
+        per_fit = [np.tile(each, S) for each in (selection.n_selected[:L], converged, standing)]
         errors = scores.errors.reshape(-1, L * S).T[order]
         stored = counts, selection.groups[at], selection.importances[at]
         columns.append((scores.score.T.ravel(), errors, *per_fit, *stored))

@@ -72,7 +72,9 @@ def tune(
     null_error = scorer.weights @ [s.null_error() for s in splits] if splits else np.nan
     repeats = max(round(len(splits) / independent), 1)
     curve = curve.with_fit(entry, fit)
-    return Outcome(fit, plan, folds, curve, degenerate, plan.select, len(splits), repeats, null_error)
+    return Outcome(
+        fit, plan, folds, curve, degenerate, plan.select, len(splits), repeats, null_error
+    )
 
 
 def _search_lists(scorer: Scorer) -> None:
@@ -86,7 +88,9 @@ def _search_lists(scorer: Scorer) -> None:
             best[key] = min(each.score.min() for each in scorer.score(plan.templates(*key)))
         return best[key]
 
-    def over(listed: tuple[int, ...] | None, at: Callable[[int], float], most: int, start: int) -> int:
+    def over(
+        listed: tuple[int, ...] | None, at: Callable[[int], float], most: int, start: int
+    ) -> int:
         return min(listed, key=at) if listed else search_integer(at, most, start)
 
     def best_rank(count: int, start: int) -> int:

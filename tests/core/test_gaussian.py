@@ -84,7 +84,9 @@ def test_yeast_is_at_or_below_rrpack(yeast, shared):
 def test_full_rank_is_scikit_learns_multi_task_lasso(yeast, lam):
     Y, X = yeast.to_numpy()[:, :18], yeast.to_numpy()[:, 18:]
     theirs = MultiTaskLasso(lam, tol=1e-13, max_iter=100_000).fit(plain.standardized(X), Y)
-    ours = penrrr.fit(YEAST, yeast, rank=18, penalty="lasso", lam=lam, standardize_y=False).coef.to_numpy()
+    ours = penrrr.fit(
+        YEAST, yeast, rank=18, penalty="lasso", lam=lam, standardize_y=False
+    ).coef.to_numpy()
     np.testing.assert_allclose(ours * X.std(axis=0)[:, None], theirs.coef_.T, atol=1e-8)
 
 
@@ -165,7 +167,14 @@ def test_a_factor_is_one_orthonormal_group(rank, p):
     site = np.arange(len(Y)) % 4
     Y = Y + 10 * np.random.default_rng(1).normal(size=(4, 5))[site]
     data = plain.frame(Y, X).assign(site=site)
-    res = penrrr.fit("Y1+...+Y5 ~ . - site + C(site)", data, rank=rank, penalty="lasso", lam=0.15, standardize_y=False)
+    res = penrrr.fit(
+        "Y1+...+Y5 ~ . - site + C(site)",
+        data,
+        rank=rank,
+        penalty="lasso",
+        lam=0.15,
+        standardize_y=False,
+    )
     dummies = np.eye(4)[site, 1:] - 0.25
     Q = np.linalg.qr(dummies)[0] * np.sqrt(len(Y))
     block = Q.T @ dummies @ res.coef.filter(like="site", axis=0).to_numpy() / len(Y)

@@ -17,7 +17,7 @@ from penrrr.core.kernels.jit import OPTIONS
 #: Declares a formula that works on arrays in Python, and on numbers in a kernel.
 formula = register_jitable(forceinline=True, **OPTIONS)
 
-_IN_ORDER = {"forceinline": True, "fastmath": {"contract"}, "error_model": "numpy"}
+_IN_ORDER: Any = {"forceinline": True, "fastmath": {"contract"}, "error_model": "numpy"}
 _LOG2_HIGH, _LOG2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 _EXP = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
 _ATANH = tuple(2 / k for k in range(21, 0, -2))

@@ -136,4 +136,4 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
     return types.float64(address, arguments), generate
 
 
-overload(call)(lambda address, arguments: lambda address, arguments: _call(address, arguments))
+overload(call)(lambda address, arguments: lambda address, arguments: _call(address, arguments))  # type: ignore[call-arg]

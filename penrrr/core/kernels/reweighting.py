@@ -92,7 +92,13 @@ def reweight(
 
     `scale` is a typical curvature. With no groups but the covariates, B and A stay as they are.
     """
-    Z, starts, ridges, root, shape = design.rows, design.starts, design.ridges, design.root, run.shape
+    Z, starts, ridges, root, shape = (
+        design.rows,
+        design.starts,
+        design.ridges,
+        design.root,
+        run.shape,
+    )
     (_, r, k), (q, n), m = all_B.shape, cells.y.shape, all_P.shape[1]
     c, groups = m - r, len(ridges)
     frozen = groups == c
