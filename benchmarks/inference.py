@@ -84,7 +84,7 @@ def one_fit(args: Namespace, setting: str, options: dict[str, Any], rep: int) ->
         row[name], row[f"{name} terms"] = covered[terms].sum(), terms.sum()
     if true.any():
         row["Found"] = clear[true].mean()
-        if "family" not in model and X.shape[1] + 1 < len(X):
+        if not model and X.shape[1] + 1 < len(X):  # OLS knows no families or groups
             by_term, by_pair = by_ols(np.asarray(Y), X)
             row["By OLS"], row["By its pairs"] = by_term[true].mean(), by_pair[true].mean()
             row["Their FDR"] = false_share(by_pair, true)

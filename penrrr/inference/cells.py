@@ -6,9 +6,16 @@ from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 
+_STEP = 0.1  # of a robust loss's threshold, over which its score's slope is averaged
+
 
 def linear_predictor(data: Data, fit: Estimate) -> np.ndarray:
     return (data.X @ fit.B) @ (fit.A.T * fit.y_scale) + data.U @ fit.gamma
+
+
+def _theta(fit: Estimate) -> np.ndarray:
+    """In the responses' own units. Only a family whose theta has units is ever scaled."""
+    return (fit.theta * fit.y_scale)[:, None]
 
 
 def _full(data: Data, eta: np.ndarray) -> np.ndarray:
@@ -23,13 +30,15 @@ def row_weights(data: Data) -> np.ndarray:
 
 def cell_weights(data: Data) -> np.ndarray:
     """What each cell counts for in the likelihood."""
-    return row_weights(data) * ~np.isnan(data.Y)
+    return row_weights(data) * np.where(
+        np.isnan(data.Y), 0.0, 1.0 if data.trials is None else data.trials
+    )
 
 
 def _loss(data: Data, fit: Estimate, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     assert data.layout.likelihood is not None
     Y, full = np.nan_to_num(data.Y).T, _full(data, eta).T
-    loss, slope = data.layout.likelihood("loss", Y, full, fit.theta[:, None])
+    loss, slope = data.layout.likelihood("loss", Y, full, _theta(fit))
     return loss.T * cell_weights(data), slope.T * cell_weights(data)
 
 
@@ -50,7 +59,14 @@ def curvature(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     mu, weights = mean(likelihood, _full(data, eta)), cell_weights(data)
     if likelihood.multinomial:
         return (weights * mu)[:, :, None] * (np.eye(mu.shape[1]) - mu[:, None, :])
-    return weights * likelihood("curvature", mu.T, fit.theta[:, None]).T
+    expected = weights * likelihood("curvature", mu.T, _theta(fit)).T
+    # A robust loss has no model to take an expectation in, so its score's slope is measured.
+    robust = likelihood.each("has_units") & ~likelihood.gaussian
+    if robust.any():
+        step = _STEP * _theta(fit).T
+        slopes = (score(data, fit, eta - step) - score(data, fit, eta + step)) / (2 * step)
+        expected[:, robust] = (weights * (slopes.sum(0) / weights.sum(0)).clip(_STEP))[:, robust]
+    return expected
 
 
 def null_predictor(data: Data) -> np.ndarray:
@@ -69,16 +85,17 @@ def mean(likelihood: Likelihood, full: np.ndarray) -> np.ndarray:
 
 def spread(likelihood: Likelihood, fit: Estimate, full: np.ndarray) -> np.ndarray:
     """The SD of a cell, up to a factor for each response."""
-    weight = likelihood("curvature", mean(likelihood, full).T, fit.theta[:, None]).T
+    weight = likelihood("curvature", mean(likelihood, full).T, _theta(fit)).T
     slope = np.abs(mean(likelihood, full + 1e-4) - mean(likelihood, full - 1e-4)) / 2e-4
-    return np.maximum(slope, 1e-150) / np.sqrt(np.maximum(weight, 1e-150))
+    sd = np.maximum(slope, 1e-150) / np.sqrt(np.maximum(weight, 1e-150))
+    return np.where(likelihood.each("has_units"), 1.0, sd)
 
 
 def limits(likelihood: Likelihood) -> np.ndarray:
     """The least and the greatest mean of each response."""
-    return np.array([family.limits for family in likelihood.families]).T
+    return likelihood.each("limits").T
 
 
 def known_dispersion(likelihood: Likelihood) -> np.ndarray:
     """The responses whose variance follows from their mean, with no scale to estimate."""
-    return np.array([f.values in ("binary", "count", "classes") for f in likelihood.families])
+    return np.isin(likelihood.each("values"), ["binary", "count", "classes"])

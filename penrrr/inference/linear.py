@@ -8,7 +8,7 @@ import numpy as np
 
 from penrrr.core.data import Data, Layout
 from penrrr.core.estimate import Estimate
-from penrrr.core.moments import Moments
+from penrrr.core.moments import MANY_RESPONSES, Moments
 from penrrr.errors import InputError
 from penrrr.inference import cells
 from penrrr.inference.regression import Clusters, Regression
@@ -98,10 +98,10 @@ class Linear:
         self._about(fit, eta)
 
     def _check(self, source: Data | Moments) -> None:
-        if self.wide and isinstance(source, Moments):
+        if isinstance(source, Moments) and (self.wide or len(self.usable) > MANY_RESPONSES):
             raise InputError(
-                "With more columns than rows, infer() needs the rows in memory. Call .compute() "
-                "on the Dask data, and fit that."
+                f"With more columns than rows, or over {MANY_RESPONSES} responses, infer() needs "
+                "the rows in memory. Call .compute() on the Dask data, and fit that."
             )
         if self.wide and source.n - self.data.U.shape[1] < _LEAST_WIDE:
             raise InputError(

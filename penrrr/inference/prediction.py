@@ -34,7 +34,7 @@ def held_out(data: Data, outcome: Outcome) -> np.ndarray:
         rows = folds.rows(split, TEST)
         if np.isnan(eta[rows, 0]).any():
             fit = retune(data, None, plan, folds.rows(split, TRAIN))
-            eta[rows] = cells.linear_predictor(data.take(rows), fit)
+            eta[rows] = cells.linear_predictor(data, fit)[rows]
     return eta if data.offset is None else eta + data.offset
 
 

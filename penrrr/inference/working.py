@@ -1,6 +1,6 @@
 """A model of any family as weighted least squares, about a given linear predictor."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -137,11 +137,12 @@ def as_rows(source: Data | Moments) -> Data:
     if isinstance(source, Data):
         return source
     products = source.over(np.ones(len(source.totals), bool))[0]
+    products = products[:, : len(products)]  # with very many responses, Y is then left out
     size = np.sqrt(np.diag(products))
     values, vectors = np.linalg.eigh(products / np.outer(*[np.where(size, size, 1.0)] * 2))
     rows = np.sqrt(np.maximum(values, 0.0) * len(values))[:, None] * vectors.T * size
     U, X, Y = np.split(rows, [source.c, source.c + source.layout.starts[-1]], axis=1)
-    return Data(Y, X, U, replace(source.layout, intercept=False))  # they are shifted already
+    return Data(Y, X, U, source.layout, shifted_already=True)
 
 
 @dataclass(frozen=True)

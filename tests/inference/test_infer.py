@@ -13,7 +13,7 @@ import penrrr
 from penrrr.datasets import simulate
 
 PLAIN = {"penalty": None, "standardize_y": False}
-GIVEN = {"rank": 2, "penalty": "lasso", "lam": 0.1}
+GIVEN = {"rank": 2, "penalty": "lasso", "lam": 0.1, "standardize_y": False}
 TRUE = ["X1", "X2", "X3", "X4"]
 
 
@@ -61,6 +61,26 @@ def test_classes_get_the_multinomial_logits_errors():
     assert_allclose(found.params, logit.params[1:] @ centre.T, atol=1e-5)
     blocks = [logit.cov_params()[j::4, j::4] for j in (1, 2, 3)]
     assert_allclose(found.bse**2, [np.diag(centre @ V @ centre.T) for V in blocks], 1e-4)
+
+
+def test_trials_count_as_in_a_binomial_glm():
+    rng = np.random.default_rng(0)
+    X, trials = rng.normal(size=(60, 3)), rng.integers(1, 20, 60)
+    Y = rng.binomial(trials[:, None], stats.logistic.cdf(X[:, :2]))
+    model = penrrr.PenalizedRRR(Y, X, family="binomial", trials=trials)
+    D, family = sm.add_constant(X), sm.families.Binomial()
+    theirs = [sm.GLM(np.c_[y, trials - y], D, family).fit() for y in Y.T]
+    assert_equal_to(model.fit(rank=2, penalty=None).infer("nonrobust"), theirs, 1)
+
+
+def test_a_robust_fit_gets_an_m_estimators_errors():
+    Y, X = draw(n=1500, p=3, p0=3, q=2)
+    Y = 50 * (Y + 20 * (np.random.default_rng(0).random(Y.shape) < 0.05))
+    found = fit(Y, X, family="huber", rank=2, penalty=None).infer("nonrobust")
+    scale = sm.robust.scale.HuberScale(d=1.345)
+    theirs = [sm.RLM(y, sm.add_constant(X)).fit(scale_est=scale) for y in Y.T]
+    assert_allclose(found.params.T, [each.params[1:] for each in theirs], atol=0.05)
+    assert_allclose(found.bse.T, [each.bse[1:] for each in theirs], 0.03)
 
 
 def test_two_classes_are_a_binomial_response():
@@ -231,7 +251,7 @@ def test_sparse_and_dask_data_give_the_same():
     dd = pytest.importorskip("dask.dataframe")
     Y, X = draw()
     res = fit(Y, X, **GIVEN)
-    scattered = penrrr.PenalizedRRR(Y, sparse.csc_array(X)).fit(**GIVEN)
+    scattered = penrrr.PenalizedRRR(Y, sparse.csc_array(X)).fit(rank=2, penalty=None)
     assert_allclose(scattered.infer().terms, res.infer().terms, 1e-6)
     df = dd.from_pandas(frame(Y, X).assign(site=np.arange(80) // 4), npartitions=3)
     lazy = penrrr.fit("Y1 + ... + Y5 ~ . - site", df, **GIVEN)
