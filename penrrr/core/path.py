@@ -18,11 +18,11 @@ from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions, Subproblem
 from penrrr.core.working_set import WorkingSet
 
-# From one rung to the next. While components are forming, a longer step can give the last one to
-# the wrong term.
-_RATIO = 0.85
-_LAST_RUNG = 128  # at 1e-9 of λ_max
-_STAGE = 2  # rungs that share a working set
+_STAGE = 0.72  # λ falls by this factor on one working set
+# Under a rank limit a stage has two rungs. While components are forming, a longer step can give
+# the last one to the wrong term.
+_LIMITED_RUNGS = 2
+_DEEPEST = 1e-9  # the ladder ends at this share of λ_max
 _RUNG_TOL, _RUNG_ROUNDS = 5e-3, 20  # the first as a share of λ; a start need not be exact
 _MARGIN = 0.02  # with a violator come the groups this near to it, as a share of λ
 _GROWTH = 60  # a working set at most doubles at a time, plus so many groups
@@ -79,7 +79,9 @@ class Path:
             self._unit = min(self._unit, self.lam_max)
         if self._unit <= 1e6 * self._floor:  # nothing is left to explain
             self.lam_max = self._unit = 1e7 * self._floor or 1.0
-        # The rungs in hand, of which the last is number `_depth`; and the last two's gradients.
+        self._stage = _LIMITED_RUNGS if fit.B.shape[1] < loss.q else 1
+        self._ratio = _STAGE ** (1 / self._stage)
+        # The rungs in hand, of which the last is number `_depth`; the last two stages' gradients.
         self._rungs, self._depth, self._norms = fit[[0, 0]], 0, np.array([norms, norms])
         self._curvature: Any = None
 
@@ -132,43 +134,43 @@ class Path:
         """Solve the next rungs, keeping the two before them."""
         loss, levels = (
             self.problem.loss,
-            _RATIO ** np.arange(self._depth - 1, self._depth + count + 1),
+            self._ratio ** np.arange(self._depth - 1, self._depth + count + 1),
         )
         tols = np.maximum(_RUNG_TOL * self._unit * levels, self._floor)
         levels *= self.lam_max
         last = self._rungs[[-2, -1]]
+        bars = levels[-1] * self.w
         if not last.working_set.whole:  # add the groups that are heading for their threshold
-            ahead = self._norms[1] + np.diff(self._norms, axis=0)[0] * _RATIO * count
-            bars = levels[-1] * self.w
+            ahead = self._norms[1] + _STAGE * (self._norms[1] - self._norms[0])
             last = self.add_violators(last, ahead - bars, bars)
         while True:
             on, self._curvature = last.working_set, self._staged and loss.local_curvature(last[1:])
             goal = self.subproblem(self.convex, np.outer(levels, self.w[on.groups]), tols)
             goal = goal._replace(
-                stride=_RATIO, max_iter=_RUNG_ROUNDS, curvature=self._curvature or None
+                stride=self._ratio, max_iter=_RUNG_ROUNDS, curvature=self._curvature or None
             )
             rungs = loss.minimize(last[np.minimum(np.arange(count + 2), 1)], goal)
             if on.whole:
                 break
-            bars = np.outer(levels[-2:], self.w)
-            self._norms, excess = self.violations(rungs[-2:], self.convex, bars)
-            if (excess.max(axis=1) <= tols[-2:]).all():
+            norms, excess = self.violations(rungs[-1:], self.convex, bars[None])
+            if excess.max() <= tols[-1]:
+                self._norms = np.array([self._norms[1], norms[0]])
                 break
-            last = self.add_violators(last, excess.max(axis=0), bars[-1])
+            last = self.add_violators(last, excess[0], bars)
         self._rungs, self._depth = rungs, self._depth + count
 
     def starts(self, levels: Array) -> Iterator[Start]:
         """The starts at these decreasing levels, which are below any asked for before."""
-        depths = np.clip(np.log(levels / self.lam_max) / np.log(_RATIO), 0.0, _LAST_RUNG)
+        depths = np.log(np.clip(levels / self.lam_max, _DEEPEST, 1.0)) / np.log(self._ratio)
         done, most = 0, self.problem.batch_size(self._rungs.B.shape[1])
         while done < len(levels):
             while depths[done] > self._depth or not self._depth:
                 wanted = int(np.clip(np.ceil(depths[-1]) - self._depth, 1, most))
-                self._descend(_STAGE if self._staged else wanted)
+                self._descend(self._stage if self._staged else wanted)
             which = slice(done, min(int(np.sum(depths <= self._depth)), done + most))
             place = depths[which] + (len(self._rungs) - 1 - self._depth)
             first = np.maximum(np.ceil(place).astype(int) - 1, 1)
-            share = (1 - _RATIO ** (place - first)) / (1 - _RATIO)
+            share = (1 - self._ratio ** (place - first)) / (1 - self._ratio)
             yield Start(which, self._rungs.between(first, share), self._curvature or None)
             done = which.stop
         on = self._rungs.working_set

@@ -23,7 +23,8 @@ from penrrr.tuning.scores import Scores, standard_errors
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
 _NONCONVEX = SCAD(), MCP(20)  # the gentle bend is for correlated predictors
-_RIDGES = 10 ** np.arange(2.0, -7.1, -0.2)  # as shares of the largest eigenvalue
+_RIDGES = 10 ** np.arange(1.5, -7.0, -0.75)  # as shares of the largest eigenvalue
+_NEARBY = 10 ** np.array([0.25, -0.25])
 _SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
 # Shares of the best ridge. Shrinking the components, or dropping terms, does part of its work.
 _DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = (1.0, 0.5), 0.2, 0.05
@@ -74,17 +75,17 @@ class _Search:
         return far and self._clearly_worse([scores], self.scorer.found)
 
     def best_ridge(self) -> float:
-        """Of the plain ridge, walking down until its score has turned."""
+        """Of the plain ridge: on a coarse grid, and then near the best there."""
         if self.fixed.ridges or not self.has_axes:
             return 0.0
         scan = Scores(self.dense[0], [(self.full, 0.0)])
         unit = self.whole.loss.curvature * (self.whole.axes().variances.max(initial=0.0) or 1.0)
-        ridges = unit * _RIDGES if self.squares else unit * _RIDGES[3::2]
-        step = max(min(len(ridges), self.whole.batch_size(self.full) * 4), 1) if self.squares else 3
-        for first in range(0, len(ridges), step):
-            self.scorer.unpenalized(scan, ridges[first : first + step], brief=True)
-            if not self.squares and scan.score.argmin() < len(scan.score) - 1:
+        # Least squares has a closed form. A likelihood is dear where its ridge is too small.
+        for ridges in np.split(unit * _RIDGES, [] if self.squares else range(4, len(_RIDGES))):
+            self.scorer.unpenalized(scan, ridges, brief=True)
+            if scan.score.argmin() < len(scan.score) - 1:
                 break
+        self.scorer.unpenalized(scan, scan.ridges[scan.score.argmin()] * _NEARBY, brief=True)
         return float(scan.ridges[scan.score.argmin()])
 
     def ridges(self, best: float) -> None:
@@ -159,7 +160,11 @@ class _Search:
             at_rank(rank)
         if not self.ranks:
             rank, to_beat = self.likely_rank()
-            if at_rank(rank) < to_beat * (1 - _WORTH):
+            lowest = self._best(found)[0]
+            # If it beats only the dense fits of its own rank, it may lack a component.
+            if lowest <= at_rank(rank) < to_beat * (1 - _WORTH) and rank < self.full:
+                rank += 1
+            if at_rank(rank) < lowest:
                 search_integer(at_rank, self.full, rank, patience=1, tie=_WORTH)
         return baseline
 

@@ -6,13 +6,21 @@ import numpy as np
 from numba import types
 
 from penrrr.core.kernels import steps
-from penrrr.core.kernels.anderson import begin_round, extrapolate, new_history, restore
+from penrrr.core.kernels.anderson import (
+    begin_round,
+    extrapolate,
+    new_history,
+    restore,
+    stop_at_zero,
+)
 from penrrr.core.kernels.jit import FLAG, MATRIX, STACK, VECTOR, Array, entry, inner
 from penrrr.core.kernels.linalg import (
     blend,
     clear,
     inner_products,
     multiply,
+    scale_rows,
+    set_diagonal,
     transpose,
     used_columns,
 )
@@ -23,7 +31,7 @@ from penrrr.core.kernels.thresholds import SHAPE, Shape
 LOSS, PENALTY, RESIDUAL, RANK, ROUNDS, LQA_STEPS = range(6)
 REPORT = 6
 
-_WAIT = 4  # rounds of sweeps alone, which often suffice, before the first LQA step
+_WAIT = 4  # the fewest rounds between factors; as many sweeps alone often suffice
 _DEPTH = 6  # rounds that are extrapolated from
 _REFRESH = 64  # rounds after which H is computed afresh, before rounding builds up
 _GROUP_COST, _ENTRY_COST = 100.0, 30.0  # in multiplications: a group's visit, and a copied entry
@@ -55,13 +63,6 @@ def start_point(point: Array, points: Array, at: int, stride: float) -> None:
         blend(point, 1.0, points[at - 2], -stride)
 
 
-@inner
-def set_diagonal(M: Array, diagonal: Array) -> None:
-    clear(M)
-    for i in range(len(M)):
-        M[i, i] = diagonal[i]
-
-
 @entry(QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
 def alternate(
     quadratic: Quadratic, all_S: Array, run: Run, all_B: Array, all_A: Array, report: Array
@@ -86,16 +87,14 @@ def alternate(
     for at in range(2 if run.stride else 0, len(all_B)):
         A, levels, K = all_A[at], run.levels[at], np.empty((0, 0, 0))
         start_point(B, all_B, at, run.stride)
-        for i in range(q):
-            blend(S[i : i + 1], 0.0, all_S[i : i + 1], run.kept[at, i])
+        scale_rows(S, all_S, run.kept[at])
         for c in range(r):
             scales[c] = 1.0
         set_diagonal(V, scales)
         if r == q:  # no rank limit
             set_diagonal(A, run.kept[at])
             blend(T, 0.0, S, 1.0)
-            for c in range(r):
-                blend(B[c : c + 1], 0.0, B[c : c + 1], run.kept[at, c])
+            scale_rows(B, B, run.kept[at])
 
         # `trial` marks an extrapolated point, which stays only if its objective is within `bar`.
         trial, bar, remembered, spent = False, 0.0, np.int64(0), 0.0
@@ -146,28 +145,22 @@ def alternate(
             spent += r * (k * (2.0 * q * (r < q) + _GROUP_COST) + width * (active + 2.0 * k * root))
             size = width if root else active
             price = len(factors) * size * size * (size / 6 + _ENTRY_COST + root * active / 2)
-            refactor = spent >= price and active > 0 and rounds >= _WAIT * (1 + 2 * (len(K) > 0))
-            if refactor:
+            if spent >= price and active > 0 and rounds % _WAIT == 0:
                 K, spent = steps.lqa_factor(quadratic, weights, active, members), 0.0
             if len(K):
                 steps.lqa_step(quadratic, K, members, weights, T, B, H, rows)
                 steps.group_norms(B, starts, norms)
                 lqa_steps += 1
 
-            if refactor:  # the rounds so far say little about those to come
+            if lqa_steps == 1:  # sweeps alone say little about the rounds to come
                 trial, remembered = False, np.int64(0)
                 continue
             bar = steps.loss(root, T, B, H) + steps.penalty(ridges, levels, shape, norms)
             trial = extrapolate(history, remembered, point)
             remembered += 1
-            revived = np.int64(0)  # extrapolation must not bring a zero group back
-            for j in range(k if trial else 0):
-                for c in range(r if weights[j] < 0.0 else 0):
-                    if abs(B[c, j]) > 0.0 and (revived == 0 or rows[revived - 1] != j):
-                        rows[revived] = j
-                        revived += 1
-                    D[c, j], B[c, j] = -B[c, j], 0.0
-            add_change(factors, H, D, rows, revived)
+            if trial:
+                ended = history.points[(remembered - 1) % _DEPTH]
+                add_change(factors, H, D, rows, stop_at_zero(B, ended, starts, levels, D, rows))
 
         blend(all_B[at], 0.0, B, 1.0)
         report[at, LOSS], report[at, PENALTY], report[at, RESIDUAL] = loss, penalty, residual

@@ -74,3 +74,28 @@ def extrapolate(history: History, count: int, point: Array) -> bool:
         for i in range(len(point)):
             point[i] += weight * points[a, i]
     return True
+
+
+@inner
+def stop_at_zero(
+    B: Array, ended: Array, starts: Array, levels: Array, D: Array, rows: Array
+) -> int:
+    """Zero the groups that extrapolation has revived, or driven through the penalty's kink.
+
+    `ended` is the point before it, which begins with B. The changes go into D and their columns
+    into `rows`. Returns their number.
+    """
+    (r, k), count = B.shape, np.int64(0)
+    for g in range(len(levels)):
+        first, last, along, size = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0, 0.0
+        for j in range(first, last):
+            for c in range(r):
+                along += B[c, j] * ended[np.uintp(c * k) + j]
+                size += B[c, j] * B[c, j]
+        if size > 0.0 and (along == 0.0 or (along < 0.0 and levels[g] > 0.0)):
+            for j in range(first, last):
+                for c in range(r):
+                    D[c, j], B[c, j] = -B[c, j], 0.0
+                rows[count] = j
+                count += 1
+    return int(count)

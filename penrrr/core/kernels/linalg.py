@@ -46,6 +46,20 @@ def clear(X: Array) -> None:
 
 
 @inner
+def set_diagonal(M: Array, diagonal: Array) -> None:
+    for i in range(len(M)):
+        for k in range(len(M)):
+            M[i, k] = diagonal[i] * (i == k)
+
+
+@inner
+def scale_rows(out: Array, X: Array, factors: Array) -> None:
+    for i in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            out[i, k] = factors[i] * X[i, k]
+
+
+@inner
 def transpose(out: Array, X: Array) -> None:
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):

@@ -11,8 +11,14 @@ import numpy as np
 from numba import types
 
 from penrrr.core.kernels import alternation, steps
-from penrrr.core.kernels.alternation import RUN, Run, set_diagonal, start_point
-from penrrr.core.kernels.anderson import begin_round, extrapolate, new_history, restore
+from penrrr.core.kernels.alternation import RUN, Run, start_point
+from penrrr.core.kernels.anderson import (
+    begin_round,
+    extrapolate,
+    new_history,
+    restore,
+    stop_at_zero,
+)
 from penrrr.core.kernels.cells import (
     CELLS,
     Cells,
@@ -28,6 +34,8 @@ from penrrr.core.kernels.linalg import (
     clear,
     inner_products,
     multiply,
+    scale_rows,
+    set_diagonal,
     transpose,
     used_columns,
 )
@@ -131,8 +139,7 @@ def reweight(
                 A[e, i] *= kept[i]
         if r == q and not frozen:  # no rank limit
             set_diagonal(A, kept)
-            for e in range(r):
-                blend(B[e : e + 1], 0.0, B[e : e + 1], kept[e])
+            scale_rows(B, B, kept)
         set_diagonal(V, every[0])
         rotation, factors, curvatures = design.rotation, design.factors, design.curvatures
 
@@ -238,14 +245,10 @@ def reweight(
                     for e in range(r):
                         blend(P[j : j + 1], 1.0, A[e : e + 1], B[e, j])
                         B[e, j] = 0.0
-                steps.group_norms(B, starts, norms)
 
             trial = extrapolate(history, remembered, point)
             remembered += 1
-            for g in range(groups):  # extrapolation must not bring a zero group back
-                for j in range(starts[g], starts[g + 1] if norms[g] == 0.0 else 0):
-                    for e in range(r):
-                        B[e, j] = 0.0
+            stop_at_zero(B, history.points[(remembered - 1) % _DEPTH], starts, levels, T, rows)
 
         blend(all_B[at], 0.0, B, 1.0)
         blend(all_P[at], 0.0, P, 1.0)

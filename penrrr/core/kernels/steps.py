@@ -10,6 +10,7 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array, allocating, inner
 from penrrr.core.kernels.linalg import (
+    accumulate,
     add_gram,
     blend,
     cholesky,
@@ -23,6 +24,7 @@ from penrrr.core.kernels.quadratic import Quadratic, add_change, group_squares, 
 from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold, value
 
 _NULL = 1e-26  # a component whose square is below this share of them all is rounding error
+_POWER_ROUNDS = 100
 _JITTER = 1e-11  # on the diagonal of (3.5), as a share of it, because G is singular where p > n
 _LEAST_WEIGHT = 1e-5  # the same where the weights are inverted
 
@@ -56,52 +58,67 @@ def fill_free_directions(U: Array, E: Array, bars: Array, starts: Array, rows: A
     """
     r, (q, k) = len(U), E.shape
     inside, within, across = np.empty((r, k)), np.empty(k), np.empty(k)
+    direction, back = np.empty((1, q)), np.empty((q, r))
     group_squares(E, starts, across)
-    floor = 0.0
+    floor, left = 0.0, 0
     for g in range(len(bars)):
         floor += 1e-20 * across[g]
     multiply(inside, U, E, rows)
-    fresh, left = np.int64(-1), 0  # at first, every direction is still to be taken out of E
     for c in range(r):
+        rows[c] = c
         left += dot(U, c, U, c) == 0.0
-    while left > 0:
-        for c in range(r):
-            for i in range(q if fresh < 0 or c == fresh else 0):
-                for j in range(k):
-                    E[i, j] -= U[c, i] * inside[c, j]
-        group_squares(inside, starts, within)
+        for i in range(q):
+            back[i, c] = -U[c, i]
+    accumulate(E, back, inside, rows, r)  # E keeps only its part across U's span
+    group_squares(inside, starts, within)
+    for c in range(r):
+        if dot(U, c, U, c) > 0.0:
+            continue
         group_squares(E, starts, across)
-        fresh, worst = np.int64(0), 0.0
-        while dot(U, fresh, U, fresh) > 0.0:
-            fresh += 1
+        worst = 0.0
         for g in range(len(bars)):
             held = within[g] if bars[g] > 0.0 else 0.0
-            if across[g] <= floor or math.sqrt(held + across[g]) - bars[g] <= worst:
-                continue
-            # A wide group can use only as many of its directions as there are free rows.
-            block = np.empty((q, starts[g + 1] - starts[g]))
-            turn, lead, reach = np.empty((q, q if block.shape[1] > q else 0)), 0, 0.0
-            block = block if block.shape[1] > q else np.empty((block.shape[1], q))
-            for i in range(q):
-                for j in range(starts[g + 1] - starts[g]):
-                    block[i if turn.size else j, j if turn.size else i] = E[i, starts[g] + j]
-                for j in range(turn.shape[1]):
-                    turn[i, j] = i == j
-            orthogonalize(block, turn)
-            for j in range(len(block)):
-                size, larger = dot(block, j, block, j), 0
-                for other in range(len(block)):
-                    larger += dot(block, other, block, other) > size
-                reach += size if larger < left else 0.0
-                lead = j if larger == 0 else lead
-            if math.sqrt(held + reach) - bars[g] > worst:
-                worst, found = math.sqrt(held + reach) - bars[g], turn if turn.size else block
-                for i in range(q):
-                    U[fresh, i] = found[lead, i] / math.sqrt(dot(found, lead, found, lead))
+            if across[g] > floor and math.sqrt(held + across[g]) - bars[g] > worst:
+                # The last free row can take only one of a wide group's directions.
+                reach = _leading_direction(E, starts[g], starts[g + 1], direction[0], inside[c])
+                excess = math.sqrt(held + (across[g] if left > 1 else reach)) - bars[g]
+                for i in range(q if excess > worst else 0):
+                    U[c, i], back[i, 0] = direction[0, i], -direction[0, i]
+                worst = excess if excess > worst else worst
         if worst == 0.0:
             break
-        multiply(inside[fresh : fresh + 1], U[fresh : fresh + 1], E, rows)
-        left -= 1
+        multiply(inside[:1], U[c : c + 1], E, rows)
+        rows[0], left = 0, left - 1
+        accumulate(E, back, inside, rows, len(direction))
+        for g in range(len(bars)):
+            within[g] += across[g]
+        group_squares(E, starts, across)
+        for g in range(len(bars)):
+            within[g] -= across[g]
+
+
+@inner
+def _leading_direction(E: Array, first: int, last: int, left: Array, right: Array) -> float:
+    """Put in `left` the leading singular vector of these columns. Returns its value's square."""
+    size = 0.0
+    for j in range(first, last):
+        right[j] = 1.0 / (1 + j - first)
+    for _ in range(_POWER_ROUNDS if last > first + 1 else 1):
+        size = 0.0
+        for i in range(len(E)):
+            left[i] = 0.0
+            for j in range(first, last):
+                left[i] += E[i, j] * right[j]
+            size += left[i] * left[i]
+        length, size = math.sqrt(size) + 1e-300, 0.0
+        for i in range(len(E)):
+            left[i] /= length
+        for j in range(first, last):
+            right[j] = 0.0
+            for i in range(len(E)):
+                right[j] += E[i, j] * left[i]
+            size += right[j] * right[j]
+    return size
 
 
 @inner
