@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.inference import Inference
+from penrrr.inference import CoefTest, Inference
+from penrrr.inference.coefficients import TERM_COLUMNS
+from penrrr.inference.study import cell
 from penrrr.results.notes import notes
 from penrrr.text import WIDTH, Block, fixed, listing, number
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 TITLE = "Penalized Reduced-Rank Regression"
 _COMPONENTS = 6  # the most that a table shows
+_DISCOVERY = 0.1  # the q-value up to which terms are counted
 
 
 def _clip(names: list[Any], width: int = 36) -> list[str]:
@@ -108,7 +111,7 @@ def _terms(res: "Results", extra: pd.DataFrame, most: int) -> tuple[Block, list[
         shown += 1
         part = tidy[tidy["term"] == term]
         lead = [label, fixed(part["importance"].iloc[0])]
-        lead += map(fixed, extra.loc[term] if extra.shape[1] else [])
+        lead += map(cell, extra, extra.loc[term] if extra.shape[1] else [])
         head = part.head(max(most // 3, 6))
         hidden += len(part) - len(head)
         values = [list(map(fixed, row)) for row in head[components].to_numpy()]
@@ -139,21 +142,41 @@ def brief(res: "Results") -> tuple[str, list[Block], list[str]]:
     return _model_line(res), [_facts(res)], [said, *notes(res._record, res._outcome)]
 
 
+def _tests(res: "Results", given: list[CoefTest]) -> tuple[list[pd.DataFrame], list[str]]:
+    """The columns of p-values and q-values, if there are any, and the notes on them."""
+    if given:
+        table, note = given[0].terms, given[0].note
+    elif (found := res._uncertainty.tests()).tests is None:
+        return [], [f"No p-values. {found.note}"]
+    else:
+        table, note = pd.DataFrame(found.tests, res._design.terms, TERM_COLUMNS), found.note
+    clear = table[table["qvalue"] <= _DISCOVERY].sort_values("pvalue", kind="stable").index
+    note += f" Terms with q <= {_DISCOVERY}: {len(clear):,}"
+    if len(dropped := clear[~clear.isin(res.selected)]):
+        note += f", of which this fit dropped {listing(dropped)}"
+    note += ". infer() has all terms, standard errors and intervals."
+    if table.loc[res.selected, "pvalue"].isna().any():
+        note += " A blank marks a term that cannot be tested apart from the others."
+    return [table[["pvalue", "qvalue"]].set_axis(["p-value", "q-value"], axis=1)], [note]
+
+
 def content(res: "Results", inference: Any, most: int) -> tuple[list[Block], list[str]]:
     if not isinstance(inference, list | tuple):
         inference = [] if inference is None else [inference]
     for each in inference:
         if not isinstance(each, Inference) or (
-            each.summary_columns.size and list(each.table.index) != res._design.terms
+            (each.summary_columns.size or isinstance(each, CoefTest))
+            and list(each.table.index) != res._design.terms
         ):
             raise InputError(
-                "inference must come from this model's bootstrap(), split_test() or "
-                "permutation_test()."
+                "inference must come from this model's infer(), bootstrap(), split_test() or "
+                "permutation_test(). Tests of sets of terms have a summary() of their own."
             )
     model = zip_longest(["Model:"], textwrap.wrap(_model_line(res), 64), fillvalue="")
     blocks, said = [Block(list(model), "ll"), _facts(res)], ["No term was selected."]
+    columns, tested = _tests(res, [each for each in inference if isinstance(each, CoefTest)])
     if res.selected:
-        columns = [each.summary_columns for each in inference]
+        columns += [each.summary_columns for each in inference if each.summary_columns.size]
         terms, said = _terms(res, pd.concat(columns, axis=1) if columns else pd.DataFrame(), most)
         blocks += [_components(res), terms]
         scale = "standardized " * res._record.layout.standardize
@@ -161,5 +184,5 @@ def content(res: "Results", inference: Any, most: int) -> tuple[list[Block], lis
             f"Importance is the norm of a term's {scale}coefficients. Under each RR is its row "
             "of B, in the data's own units, where coef = B A'."
         )
-    said += [each.note for each in inference]
+    said += tested + [each.note for each in inference if not isinstance(each, CoefTest)]
     return blocks, said + notes(res._record, res._outcome)

@@ -32,11 +32,13 @@ def odd(df):
 
 def test_the_summary_states_the_fit_on_one_screen(df):
     df.loc["row3", "X1"] = np.nan
-    res = penrrr.fit(PLAIN + " + site", df, weights="w", covariates="age")
+    options = {"penalty": "scad", "cv": 5, "repeats": 1, "standardize_y": False}
+    res = penrrr.fit(PLAIN + " + site", df, weights="w", covariates="age", **options)
     best = res.cv_curve.sort_values("cv_error").iloc[0]
     lines = str(res.summary()).splitlines()
+    p, q = res.infer().terms.loc["X1", ["pvalue", "qvalue"]]
     assert isinstance(res.summary(), Summary)
-    assert len(lines) < 40
+    assert len(lines) < 44
     assert max(map(len, lines)) == 78
     assert f"Model:  {PLAIN} + site" in lines
     for part in (
@@ -47,7 +49,7 @@ def test_the_summary_states_the_fit_on_one_screen(df):
         "Chosen by: 5-fold CV, minimum",
         f"CV error: {best.cv_error:#.4g} (SE {best.cv_se:#.2g})",
         f"Share of Y's variance {res.explained.iloc[0, 0]:.1%}",
-        f"X1 {res.importance['X1']:.3f} {res.B.loc['X1', 'RR1']:.3f}",
+        f"X1 {res.importance['X1']:.3f} {p:.3f} {q:.3f} {res.B.loc['X1', 'RR1']:.3f}",
         f"[T.north] {res.B.loc['site[T.north]', 'RR1']:.3f}",
         "rank limit: age.",
     ):
@@ -56,7 +58,7 @@ def test_the_summary_states_the_fit_on_one_screen(df):
 
 def test_a_narrow_table_stays_narrow(df):
     lines = str(penrrr.fit(PLAIN, df, rank=1).summary()).splitlines()
-    assert max(len(line) for line in lines if line.endswith("RR1")) < 35
+    assert max(len(line) for line in lines if line.endswith("RR1")) < 60
 
 
 def test_what_is_left_out_is_said():
@@ -124,3 +126,27 @@ def test_inference_must_belong_to_the_model(df):
     for wrong in other.bootstrap(2, n_jobs=1), "bootstrap":
         with pytest.raises(penrrr.InputError, match="must come from this model's"):
             res.summary(wrong)
+
+
+def test_the_summary_says_what_its_p_values_test(df):
+    res = penrrr.fit(PLAIN, df, rank=2, penalty="lasso").at(n_selected=2)
+    clear = res.infer().terms.query("qvalue <= 0.1").sort_values("pvalue").index
+    dropped = ", ".join(clear.drop(res.selected))
+    assert "affects no response, given all other terms (sandwich covariance)" in words(res)
+    assert f"q <= 0.1: {len(clear)}, of which this fit dropped {dropped}." in words(res)
+    assert "(classical covariance)" in words(res, inference=res.infer("nonrobust"))
+    assert "Perm. p" in words(res, inference=res.permutation_test(9, by="term", n_jobs=1))
+
+
+def test_without_p_values_the_summary_says_why(df):
+    res = penrrr.fit(PLAIN, df, rank=2, penalty="lasso", lam=0.1, groups="site")
+    assert "No p-values. The sandwich covariance needs at least 4 rows, or groups" in words(res)
+    assert "q-value" not in words(res)
+
+
+def test_slow_p_values_wait_to_be_asked_for(df, monkeypatch):
+    monkeypatch.setattr("penrrr.results.uncertainty._UNASKED", 1000)
+    res = penrrr.fit(PLAIN, df, rank=2, penalty="lasso", lam=0.1)
+    assert "Call infer() first" in words(res)
+    res.infer()
+    assert "q-value" in words(res)
