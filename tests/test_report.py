@@ -43,7 +43,7 @@ def test_the_summary_as_csv_is_one_grid_with_its_notes(res):
     summary = res.summary()
     summary.add_extra_txt(['One, "two"\n=3'])
     rows = cells(summary.as_csv())
-    assert {len(row) for row in rows} == {4}
+    assert {len(row) for row in rows} == {6}
     assert all(row in rows for row in cells(summary.tables[-1].as_csv()))
     assert rows[-1][0].endswith('One, "two"\n=3')
 

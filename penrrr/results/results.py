@@ -112,7 +112,8 @@ class Results(Figures, Predictions, Resampling):
         """
         check_choice(remove_data, "remove_data", [True, False])
         kept = (None, None) if remove_data else (self._sample, self._source)
-        storage.write(path, self._record, self._outcome, *kept)
+        findings = self._uncertainty.to_save(remove_data)
+        storage.write(path, self._record, self._outcome, *kept, findings)
 
     def __repr__(self) -> str:
         terms = f"{len(self.selected)} of {len(self._design.terms)} terms"

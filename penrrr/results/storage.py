@@ -29,6 +29,7 @@ from penrrr.core.penalties import PENALTIES, Penalty
 from penrrr.errors import InputError
 from penrrr.formula import Design, LazySample, Sample
 from penrrr.formula.labels import decode_sparse
+from penrrr.results.findings import Findings
 from penrrr.results.record import Record, as_data
 from penrrr.results.schema import VERSION, check_shapes, upgrade
 from penrrr.tuning import Curve, Outcome, Plan, Source
@@ -45,7 +46,7 @@ _CURVE = "score", "se", "n_selected", "converged", "standing"
 _SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error"
 _LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
 _AUTO = "ridges", "whitens", "shrinks"
-_Parts = tuple[Record, Outcome, Sample | None, Source | None]
+_Parts = tuple[Record, Outcome, Sample | None, Source | None, Findings | None]
 
 
 def _pick(source: Any, *names: str) -> dict[str, Any]:
@@ -96,6 +97,11 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
     return state
 
 
+def _findings(state: dict[str, Any], design: Design) -> Findings | None:
+    found = state.get("findings")  # version 1 has none
+    return found and Findings.from_state(found, len(design.terms), len(design.responses))
+
+
 def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _Parts:
     design, model, plan = (
         Design.from_state(state["design"], env, trusted),
@@ -125,11 +131,12 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     fit = Estimate(Candidate(**state["choice"]), **state["fit"])
     folds = Folds(**state["folds"]) if state.get("folds") else None
     outcome = Outcome(fit, plan, folds, curve, **state["search"])
+    findings = _findings(state, design)
     if "moments" in state:
         c = len(design.covariate_columns)
-        return record, outcome, None, Moments(**state["moments"], layout=layout, c=c)
+        return record, outcome, None, Moments(**state["moments"], layout=layout, c=c), findings
     sample = Sample.from_state(state["rows"], design) if "rows" in state else None
-    return record, outcome, sample, None if sample is None else as_data(sample, layout)
+    return record, outcome, sample, None if sample is None else as_data(sample, layout), findings
 
 
 def write(
@@ -138,6 +145,7 @@ def write(
     outcome: Outcome,
     sample: Sample | LazySample | None,
     source: Source | None,
+    findings: Findings,
 ) -> None:
     """Write beside `path` and then rename, so that a failure leaves an older file whole."""
     arrays: list[np.ndarray] = []
@@ -160,7 +168,8 @@ def write(
             else value
         )
 
-    document = json.dumps(encode(_state(record, outcome, sample, source)), allow_nan=False)
+    state = _state(record, outcome, sample, source) | {"findings": findings.to_state()}
+    document = json.dumps(encode(state), allow_nan=False)
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise InputError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
