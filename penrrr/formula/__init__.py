@@ -1,12 +1,12 @@
 """Formulas and users' data in, checked arrays out. The only package that imports patsy."""
 
 from penrrr.formula.build import from_arrays, from_formula
-from penrrr.formula.containers import is_lazy
 from penrrr.formula.design import Design, NewRows
 from penrrr.formula.labels import decode_labels, encode_labels
 from penrrr.formula.lazy import LazySample, lazy_new_rows
 from penrrr.formula.sample import Sample
 from penrrr.formula.scope import capture
+from penrrr.tables.containers import is_lazy
 
 __all__ = [
     "Design",

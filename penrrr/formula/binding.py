@@ -14,8 +14,8 @@ import patsy.builtins
 
 from penrrr.errors import InputError, suggest
 from penrrr.formula.internals import spaced
-from penrrr.formula.table import Table
 from penrrr.formula.vocabulary import COLUMN, GIVEN, names_in
+from penrrr.tables.table import Table
 
 _HINTS = {
     "offset": " Pass it as offset= instead.",

@@ -5,14 +5,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain, filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, warn
 from penrrr.formula.binding import python_tree
-from penrrr.formula.containers import (
+from penrrr.formula.factor import Factor
+from penrrr.formula.lazy import LazySample, array_sources, empty_columns
+from penrrr.formula.parse import Reader, Term, key, split, unquote
+from penrrr.formula.plan import Plan
+from penrrr.formula.rows import Source
+from penrrr.formula.sample import Sample
+from penrrr.formula.scope import capture
+from penrrr.formula.terms import Terms
+from penrrr.formula.vocabulary import columns_in
+from penrrr.tables.containers import (
     Labelled,
     as_frame,
     as_table,
@@ -22,19 +31,17 @@ from penrrr.formula.containers import (
     native,
     row_labels,
 )
-from penrrr.formula.factor import Factor
-from penrrr.formula.lazy import LazySample, array_sources, empty_columns
-from penrrr.formula.parse import Reader, Term, key, split, unquote
-from penrrr.formula.plan import Plan
-from penrrr.formula.rows import Selection, Source, refuse_missing, review
-from penrrr.formula.sample import Sample
-from penrrr.formula.scope import capture
-from penrrr.formula.table import SparseTable, Table
-from penrrr.formula.terms import Terms
-from penrrr.formula.vocabulary import columns_in
+from penrrr.tables.table import SparseTable, Table
 from penrrr.text import listing
 
 _PER_CELL = ("offset", "trials")
+
+
+class _Reading(NamedTuple):
+    plan: Plan
+    source: Source
+    used: set[str]  # the columns that the model or its folds read
+    picked: list[str]  # those that are there only because `.` picked them up
 
 
 def from_formula(
@@ -93,8 +100,7 @@ def from_formula(
     make: Callable[[Table], Source] = partial(_frame_source, **per_row)
     table = Table(frame)
 
-    def read(empty: set[str]) -> tuple[Plan, Source, set[str], list[str]]:
-        """The plan and its rows; the columns that are used, and those that only `.` picked up."""
+    def read(empty: set[str]) -> _Reading:
         left, right = Reader(table, scope, not lazy, True), Reader(table, scope, not lazy)
         lists, taken = _side_terms(right, covariates, per_row, reserved)
         lists, intercept = _read_sides(sides, left, right, lists, taken, empty)
@@ -104,21 +110,16 @@ def from_formula(
         fields = {"formula": formula, "intercept": intercept, "unnamed": False, "labels": None}
         plan = _plan(lists, source, missing, kinds, empty, fields | {"given": []})
         picked = filterfalse((left.named | right.named).__contains__, left.dot or right.dot or [])
-        return plan, source, taken.union(lists["x"].reads, lists["y"].reads), list(picked)
+        used = taken.union(lists["x"].reads, lists["y"].reads)
+        return _Reading(plan, source, used, list(picked))
 
-    plan, source, used, picked = read(set())
-    if lazy:
-        # To look at every column would cost a pass. These are what a trailing separator leaves.
-        unnamed = [name for name in picked if name.startswith("Unnamed: ") or not name.strip()]
-        plan = read(empty)[0] if (empty := empty_columns(data, unnamed)) else plan
-        return LazySample(plan, groups is not None, data, make)
-    found = _select(plan, source)
-    if empty := set(picked).intersection(found.empty()):
-        del found
-        plan, source, used, picked = read(empty)
-        found = _select(plan, source)
-    _warn_of_ids(table, picked, plan.lists)
-    return _sample(plan, found, frame, used)
+    if not lazy:
+        return _sample(read, table)
+    first = read(set())
+    # To look at every column would cost a pass. These are what a trailing separator leaves.
+    unnamed = [name for name in first.picked if name.startswith("Unnamed: ") or not name.strip()]
+    plan = read(empty).plan if (empty := empty_columns(data, unnamed)) else first.plan
+    return LazySample(plan, groups is not None, data, make)
 
 
 def _read_sides(
@@ -156,15 +157,25 @@ def _read_sides(
 
 
 def _summed(terms: Terms) -> set[str]:
-    """The columns that an offset adds up inside a function, as the log of a row's total does."""
-    names: set[str] = set()
-    for expression in filter(None, (factor.expression for factor in terms.factors.values())):
-        calls = [n for n in ast.walk(python_tree(expression.code)) if isinstance(n, ast.Call)]
-        for node in chain.from_iterable(map(ast.walk, calls)):
-            parts = [e for e in ast.walk(node) if isinstance(e, ast.operator | ast.Call)]
-            if parts and all(isinstance(e, ast.Add) for e in parts) and columns_in(node)[1:]:
-                names.update(expression.columns[k] for k in columns_in(node))
-    return names
+    """The columns that an offset adds up, as the log of a row's total does."""
+    return {
+        factor.columns[k]
+        for factor in terms.factors.values()
+        if factor.expression
+        for node in ast.walk(python_tree(factor.expression.code))
+        if _adds_columns(node)
+        for k in columns_in(node)
+    }
+
+
+def _adds_columns(node: ast.AST) -> bool:
+    match node:
+        case ast.BinOp(op=ast.Add()):  # but log(area) + log(time) is one exposure
+            inner = any(isinstance(each, ast.Call) for each in ast.walk(node))
+            return bool(columns_in(node.left) and columns_in(node.right)) and not inner
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+            return name in ("sum", "nansum", "mean", "nanmean") and len(columns_in(node)) > 1
+    return False
 
 
 def from_arrays(
@@ -198,8 +209,9 @@ def from_arrays(
         sources, values = array_sources(values, _array_source)
     source = _array_source(**values)
     table, own = source.tables["x"], covariates is not None and not _is_names(covariates)
+    is_frame = not (unnamed or isinstance(table, SparseTable))
 
-    def read(empty: set[str]) -> tuple[Plan, set[str]]:
+    def read(empty: set[str]) -> _Reading:
         reader = Reader(table, {}, not lazy)
         lists, taken = _side_terms(reader, None if own else covariates, per_row, reserved)
         if own:
@@ -216,20 +228,11 @@ def from_arrays(
         fields = {"formula": None, "intercept": True, "unnamed": unnamed, "labels": labels}
         fields["given"] = ["covariates"] * own
         plan = _plan({"y": y, "x": x} | lists, source, missing, kinds, empty, fields)
-        return plan, taken.union(x.reads)
+        return _Reading(plan, source, taken.union(x.reads), x.reads if is_frame else [])
 
-    plan, used = read(set())
     if lazy:
-        return LazySample(plan, groups is not None, sources)
-    found = _select(plan, source)
-    if unnamed or isinstance(table, SparseTable):
-        return _sample(plan, found, None, used)
-    if empty := set(found.empty()).intersection(plan.lists["x"].reads):
-        del found
-        plan, used = read(empty)
-        found = _select(plan, source)
-    _warn_of_ids(table, plan.lists["x"].plain, plan.lists)
-    return _sample(plan, found, table.frame, used)
+        return LazySample(read(set()).plan, groups is not None, sources)
+    return _sample(read, table if is_frame else None)
 
 
 def _plan(
@@ -243,21 +246,28 @@ def _plan(
     return Plan(lists, source.tables["y"], missing, kinds, notes, **fields)
 
 
-def _select(plan: Plan, source: Source) -> Selection:
-    plan.survey(source.tables)
-    return plan.select(source)
-
-
-def _sample(plan: Plan, found: Selection, frame: pd.DataFrame | None, used: set[str]) -> Sample:
+def _sample(read: Callable[[set[str]], _Reading], table: Table | None) -> Sample:
+    """``read`` plans without the columns that it is given. ``table`` is the frame, if any."""
+    empty: set[str] = set()
+    while True:
+        plan, source, used, picked = read(empty)
+        plan.survey(source.tables)
+        found = plan.select(source)
+        if empty or not (empty := set(picked).intersection(found.empty())):
+            break
+        del found  # it holds a copy of the data
+    if table is not None:
+        _warn_of_ids(table, picked, plan.lists)
     if plan.missing == "raise":
-        refuse_missing(found)
-    review(found.holes, len(found.keep), int(found.keep.sum()), len(found.dropped))
-    plan.learn(lambda: [found], True)
+        found.refuse_missing()
+    found.tally().review()
+    plan.measure(found)
+    plan.learn(lambda: [found])
     sample = plan.assemble(found)
     plan.screen(sample).report()
-    if frame is None:
+    if table is None:
         return sample
-    return replace(sample, frame=frame.copy(deep=False), wanted=frozenset(used))
+    return replace(sample, frame=table.frame.copy(deep=False), wanted=frozenset(used))
 
 
 def _is_names(option: Any) -> bool:

@@ -11,16 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.formula import checks
-from penrrr.formula.containers import (
-    as_frame,
-    as_matrix,
-    by_label,
-    cell_table,
-    matrix_table,
-    native,
-    row_labels,
-)
+from penrrr.formula.factor import FEW_LEVELS
 from penrrr.formula.labels import (
     decode,
     decode_labels,
@@ -30,8 +21,18 @@ from penrrr.formula.labels import (
     encode_sparse,
 )
 from penrrr.formula.reach import ALL, ROW
-from penrrr.formula.table import Table
 from penrrr.formula.terms import Terms
+from penrrr.tables import checks
+from penrrr.tables.containers import (
+    as_frame,
+    as_matrix,
+    by_label,
+    cell_table,
+    matrix_table,
+    native,
+    row_labels,
+)
+from penrrr.tables.table import Table
 
 
 class NewRows(NamedTuple):
@@ -133,7 +134,13 @@ class Design:
                     f"{factor.label} needs that to predict, and it has a value for each row. Make "
                     "the term a numeric column of the data and fit again, or save with the data."
                 )
-        return replace(self, x=self.x.only(terms.tolist()))
+        dtypes = dict(self.dtypes)
+        for name, empty in dtypes.items():  # a category remembers the labels of rows long gone
+            used = self.levels.get(name, self.responses)
+            known = getattr(empty, "categories", ())
+            if len(known) > len(used) + FEW_LEVELS:
+                dtypes[name] = empty.set_categories(known[known.isin(used)])
+        return replace(self, x=self.x.only(terms.tolist()), dtypes=dtypes)
 
     def check_partitions(self, terms: Sequence[int] | np.ndarray) -> None:
         for each in self._needed(terms):

@@ -10,7 +10,7 @@ import importlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.formula import checks, internals
+from penrrr.formula import internals
 from penrrr.formula.binding import (
     Binder,
     is_summary,
@@ -29,7 +29,6 @@ from penrrr.formula.binding import (
 )
 from penrrr.formula.labels import decode, encode
 from penrrr.formula.reach import ALL, NEIGHBOURS, ROW, find_reach
-from penrrr.formula.table import Table
 from penrrr.formula.vocabulary import (
     LAGS,
     MODULES,
@@ -41,8 +40,11 @@ from penrrr.formula.vocabulary import (
     names_in,
     row_operands,
 )
+from penrrr.tables import checks
+from penrrr.tables.table import Table
 
 _HANDLES_MISSING = re.compile(r"\b(fillna|nan_to_num|isnan|isna|notna|isnull|notnull)\(")
+_MAKES_TEXT = re.compile(r"""\((str|'str'|'string'|'.*'\.format)\)""")
 Inputs = dict[str, Any]  # Series, or frames for several columns, under their names in the code
 
 
@@ -251,7 +253,8 @@ class Expression:
         return found.set_axis(np.flatnonzero(rows)).reindex(range(len(rows))).set_axis(index)
 
     def _columns(self, table: Table) -> Inputs:
-        inputs = {f"_{k}": table.plain(self.columns[k]) for k in self._read}
+        as_text = bool(_MAKES_TEXT.search(self.code))  # where 1 must not become "1.0"
+        inputs = {f"_{k}": table.plain(self.columns[k], as_text) for k in self._read}
         for key, empty in self.categories.items():  # new rows may come with others, or with none
             values = pd.Categorical(inputs[key].to_numpy(object), dtype=empty.dtype)
             inputs[key] = pd.Series(values, table.index)
@@ -292,14 +295,12 @@ class Expression:
             def compute(columns: list[pd.Series]) -> Any:
                 return self._on_frame(self._tree, dict(zip(inputs, columns)))
 
-            self.reach = find_reach(compute, list(inputs.values()))
+            self.reach = find_reach(compute, list(inputs.values()), bool(used & LAGS))
         if used & NUMBERINGS:
             self.reach = ALL
         for key, column in inputs.items():
             if "cat" in used and isinstance(column.dtype, pd.CategoricalDtype):
                 self.categories[key] = pd.Index([], dtype=column.dtype)
-        if self.reach == ROW and used & LAGS:  # as ffill() is, where nothing is missing
-            self.reach = NEIGHBOURS
         if not all(map(pd.api.types.is_scalar, self._held().values())):
             self.distinct = max(column.nunique() for column in inputs.values())
         self._prepare()
@@ -370,7 +371,8 @@ class Expression:
 
     def row_value(self, rows: int) -> str | None:
         """The name of something held that has a value for nearly each of the training rows."""
-        for name, value in self._held().items():
+        levels = {key: index.dtype.categories for key, index in self.categories.items()}
+        for name, value in (self._held() | levels).items():
             size = len(value) if isinstance(value, Sized) and not isinstance(value, str) else 1
             if checks.names_rows(min(size, self.distinct or size), rows):
                 return re.sub(r"\b_(\d+)\b", lambda match: self.columns[int(match[1])], name)
@@ -385,29 +387,28 @@ class Expression:
     def _learnt(self) -> list[dict[str, Any]]:
         return [internals.learnt_by(t.state) if t.ready else {} for t in self._transforms.values()]
 
-    def _restore(self, learnt: list[dict[str, Any]]) -> "Expression":
+    def _restore(self, learnt: list[dict[str, Any]]) -> None:
         for transform, saved in zip(self._transforms.values(), learnt, strict=True):
             if saved:
                 internals.restore(transform.state, saved)
                 transform.ready = True
-        return self
 
     def _modules(self) -> dict[str, str]:
         return {k: v.__name__ for k, v in self.variables.items() if isinstance(v, ModuleType)}
 
-    def __reduce__(self) -> tuple:
-        modules = self._modules()
-        values = {k: v for k, v in self.variables.items() if k not in modules}
-        rest = self.constants, self.reach, self.distinct, self.categories
-        return _unpickle, (
-            self.label,
-            self.code,
-            self.columns,
-            values,
-            modules,
-            rest,
-            self._learnt(),
-        )
+    def __getstate__(self) -> tuple:
+        """Modules and patsy's transforms cannot be pickled."""
+        modules, state = self._modules(), {f.name: getattr(self, f.name) for f in fields(self)}
+        state["variables"] = {k: v for k, v in self.variables.items() if k not in modules}
+        return state, modules, self._learnt()
+
+    def __setstate__(self, saved: tuple) -> None:
+        state, modules, learnt = saved
+        state["variables"] |= {k: _module(state["label"], name) for k, name in modules.items()}
+        vars(self).update(state)
+        self.__post_init__()
+        if learnt:
+            self._restore(learnt)
 
     def can_give(self, width: int) -> bool:
         """Whether what was learnt suits a factor of this width, as far as that can be told."""
@@ -492,20 +493,6 @@ def _module(label: str, name: str) -> ModuleType:
         return MODULES.get(name) or importlib.import_module(name)
     except ImportError as error:
         raise InputError(f"{label} needs the module {error.name!r}. Install it.") from None
-
-
-def _unpickle(
-    label: str,
-    code: str,
-    columns: list[str],
-    values: dict,
-    modules: dict,
-    rest: tuple,
-    learnt: list,
-) -> Expression:
-    values = values | {name: _module(label, module) for name, module in modules.items()}
-    found = Expression(label, code, columns, values, *rest)
-    return found._restore(learnt) if learnt else found
 
 
 def _own(values: Any) -> Any:

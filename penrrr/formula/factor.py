@@ -13,11 +13,11 @@ from patsy import ContrastMatrix, PatsyError
 from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.formula import checks
 from penrrr.formula.expression import Expression, Inputs
 from penrrr.formula.labels import decode, decode_sparse, encode, encode_sparse
-from penrrr.formula.table import Table, holds_dates
 from penrrr.formula.vocabulary import Declared
+from penrrr.tables import checks
+from penrrr.tables.table import Table, holds_dates
 
 FEW_LEVELS = 5  # as of a sex or a site: too few to be the names of people
 
@@ -151,8 +151,9 @@ class Factor:
             return
         if not seen.is_category or checks.is_labelled_scale(levels):
             checks.refuse_numbers_as_text(self.label, levels)
-        if self.from_dot and not seen.is_category:
-            checks.refuse_identifier(self.label, levels, seen.counts.total())
+        rows = seen.counts.total()
+        if self.from_dot and (not seen.is_category or checks.names_rows(len(levels), rows)):
+            checks.refuse_identifier(self.label, levels, rows)
 
     def settle(self, seen: Seen) -> None:
         """Fix the levels: those asked for, or else those that occur."""

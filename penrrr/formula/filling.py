@@ -8,8 +8,8 @@ from scipy import sparse
 
 from penrrr.core.imputation import Gaps, commonest
 from penrrr.formula.factor import Value
-from penrrr.formula.table import Table, spans
 from penrrr.formula.terms import Terms
+from penrrr.tables.table import Table, spans
 
 
 def _means(block: np.ndarray, weights: np.ndarray) -> np.ndarray:

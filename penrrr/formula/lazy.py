@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.formula import origins
-from penrrr.formula.containers import is_lazy, is_lazy_frame
 from penrrr.formula.design import Design, NewRows, refuse_reach
+from penrrr.formula.factor import Factor
 from penrrr.formula.plan import Plan
-from penrrr.formula.rows import Selection, Source, refuse_missing, review, weightless
+from penrrr.formula.rows import Selection, Source, Tally
 from penrrr.formula.sample import Sample
-from penrrr.formula.screening import Screen, extremes
-from penrrr.formula.table import Table
+from penrrr.tables.containers import is_lazy, is_lazy_frame
+from penrrr.tables.table import Table
 
 
 def _task(func: Callable, *args: Any, **kwargs: Any) -> Any:
@@ -65,15 +65,17 @@ def _row_blocks(arrays: dict[str, Any]) -> Iterator[tuple[pd.Index, dict[str, An
 
 def array_sources(values: dict[str, Any], make: Callable) -> tuple[list[Any], dict[str, Any]]:
     """A delayed source per block of rows, and arrays without rows to plan from."""
-    given = {
-        name: each
-        for name, each in values.items()
-        if not np.isscalar(each) or isinstance(each, str)
-    }
-    given = {name: each for name, each in given.items() if each is not None}
+    given = {k: v for k, v in values.items() if not isinstance(v, Number | None)}
     sources = [_task(make, index=index, **(values | some)) for index, some in _row_blocks(given)]
     arrays = {name: each if is_lazy(each) else np.asarray(each) for name, each in given.items()}
     return sources, values | {k: np.empty((0, *a.shape[1:]), a.dtype) for k, a in arrays.items()}
+
+
+def _read_by(factors: list[tuple[str, Factor]]) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = {}
+    for part, factor in factors:
+        names.setdefault(part, set()).update(factor.columns)
+    return names
 
 
 def _columns(source: Source, names: dict[str, set[str]], rows: Any) -> dict[str, pd.DataFrame]:
@@ -89,39 +91,17 @@ def _columns(source: Source, names: dict[str, set[str]], rows: Any) -> dict[str,
 def _select(plan: Plan, source: Source) -> Selection:
     found = plan.select(source)
     if plan.missing == "raise":
-        refuse_missing(found)
+        found.refuse_missing()
     return found
 
 
-def _factor_columns(plan: Plan, source: Source) -> tuple[Selection, "Tally"]:
-    """The kept rows of the few columns that levels, transforms and origins are learnt from."""
-    found, risky = _select(plan, source), plan.at_risk()
-    names = {part: set(risky.get(part, ())) - t.factors.keys() for part, t in plan.lists.items()}
-    for part, factor in plan.factors:
-        names[part].update(factor.columns)
-    tables = {part: Table(frame) for part, frame in _columns(source, names, found.keep).items()}
-    keep = found.keep[found.keep]
-    return Selection(Source(tables), keep, {part: {} for part in tables}), Tally.of(found)
-
-
-@dataclass
-class Tally:
-    """What is to be said of the rows, added up over the partitions."""
-
-    holes: Counter
-    rows: int = 0
-    kept: int = 0
-    dropped: int = 0
-    screen: Screen | None = None
-    unmoved: Screen | None = None  # of the variables whose origin matters and was not looked at
-
-    @classmethod
-    def of(cls, found: Selection) -> "Tally":
-        return cls(found.holes, len(found.keep), int(found.keep.sum()), len(found.dropped))
-
-    def __add__(self, other: "Tally") -> "Tally":
-        pairs = zip(vars(self).values(), vars(other).values())
-        return Tally(*(b if a is None else a if b is None else a + b for a, b in pairs))
+def _factor_columns(plan: Plan, source: Source) -> tuple[Selection, Tally]:
+    """The kept rows of the few columns that levels and transforms are learnt from."""
+    found = plan.measure(_select(plan, source))
+    frames = _columns(source, _read_by(plan.factors), found.keep)
+    tables = {part: Table(frame) for part, frame in frames.items()}
+    keep, values = found.keep[found.keep], {part: {} for part in tables}  # type: ignore[var-annotated]
+    return Selection(Source(tables), keep, values, ranges=found.ranges), found.tally()
 
 
 def _sample(plan: Plan, source: Source) -> Sample:
@@ -130,19 +110,9 @@ def _sample(plan: Plan, source: Source) -> Sample:
 
 def _part(plan: Plan, source: Source, labels: str | None) -> tuple[Sample, Any, Tally]:
     found = _select(plan, source)
-    sample, tally = plan.assemble(found), Tally.of(found)
+    sample, tally = plan.assemble(found), found.tally()
     if tally.kept:
         tally.screen = plan.screen(sample)
-    if tally.kept and not plan.factors:
-        risky = [(part, name) for part, names in plan.at_risk().items() for name in names]
-        # Without an intercept, a lone column loses nothing to its origin.
-        crossed = {
-            name for t in plan.lists.values() for term in t.terms if term[1:] for name in term
-        }
-        if risky := [(part, name) for part, name in risky if name in crossed]:
-            block = np.column_stack([source.tables[part].vector(name) for part, name in risky])
-            names, ends = [name for _, name in risky], extremes(block[found.keep])
-            tally.unmoved = Screen(names, tally.kept, *ends, np.empty(0), {}, [])
     raw = source.groups if labels is None else source.tables["x"].column(labels)
     return sample, None if raw is None else raw.to_numpy()[sample.keep], tally
 
@@ -200,24 +170,22 @@ class LazySample:
         if make is not None:
             self._sources = [_task(make, _task(Table, part)) for part in data.to_delayed()]
         self._survey()
-        plan.learn(self._chunks, False)
+        plan.learn(self._chunks)
         self.design: Design = plan.design
 
     def _survey(self) -> None:
         """Bring together the columns of the expressions that must see them whole."""
         from dask import compute
 
-        names: dict[str, set[str]] = {}
-        for part, factor in self._plan.unsurveyed():
-            names.setdefault(part, set()).update(factor.columns)
-        if names:
-            shared, rows = _opaque(names), _opaque(slice(None))
-            parts = compute(*(_task(_columns, each, shared, rows) for each in self._sources))
-            # Partitions often repeat their labels, which would not align.
-            frames = {k: pd.concat([each[k] for each in parts], ignore_index=True) for k in names}
-            self._plan.survey({part: Table(frame) for part, frame in frames.items()})
-        for terms in self._plan.lists.values():
-            if names and len(next(iter(frames.values()))):
+        if not (names := _read_by(self._plan.unsurveyed())):
+            return
+        shared, rows = _opaque(names), _opaque(slice(None))
+        parts = compute(*(_task(_columns, each, shared, rows) for each in self._sources))
+        # Partitions often repeat their labels, which would not align.
+        frames = {k: pd.concat([each[k] for each in parts], ignore_index=True) for k in names}
+        self._plan.survey({part: Table(frame) for part, frame in frames.items()})
+        if any(map(len, frames.values())):
+            for terms in self._plan.lists.values():
                 refuse_reach(terms, partitioned=True)
 
     def _chunks(self) -> Iterator[Selection]:
@@ -228,18 +196,14 @@ class LazySample:
             if tally.kept:
                 yield chunk
         if not total.kept:
-            self.report(total)
+            total.review()
 
     def report(self, tally: Tally) -> list[str]:
         """Raise or warn as for rows in memory. Returns the notes."""
-        review(tally.holes, tally.rows, tally.kept, tally.dropped)
+        tally.review()
         if tally.screen:
             tally.screen.report()
-        if far := tally.unmoved:
-            for name, low, high in zip(far.names, far.low, far.high):
-                if origins.distance(low, high) > origins.FAR:
-                    origins.refuse(name, "its interaction")
-        return self._plan.notes + weightless(tally.rows - tally.kept - tally.dropped)
+        return self._plan.notes + tally.notes()
 
     def reserved_ok(self, name: Any) -> bool:
         """Whether a column is neither a predictor nor a response."""

@@ -8,42 +8,57 @@ that are known.
 
 import math
 from collections.abc import Callable
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError
-from penrrr.formula.checks import written
 from penrrr.formula.factor import Value
-from penrrr.formula.table import Table
+from penrrr.formula.rows import Selection
 from penrrr.formula.terms import Terms
+from penrrr.tables.checks import written
+from penrrr.tables.screening import extremes
+from penrrr.tables.table import Table, spans
 
 FAR = 1e4  # times its range from zero, at which a variable's squares keep half of its digits
 HOPELESS = 1e5  # and at which the solver takes what is left for rounding error
 Ranges = dict[str, tuple[float, float]]
 
 
-def at_risk(u: Terms, x: Terms, intercept: bool) -> dict[str, list[str]]:
-    """The numeric factors whose origin may matter, under "u" and "x"."""
-    found = {}
-    for part, terms in ("u", u), ("x", x):
-        risky = [] if terms.simple and intercept else terms.terms
-        labels = (label for term in risky if len(term) > intercept for label in term)
-        found[part] = [label for label in dict.fromkeys(labels) if terms.is_number(label)]
-    return found
+def at_risk(terms: Terms, intercept: bool) -> list[str]:
+    """The factors whose origin may matter, if they are numbers."""
+    risky = [] if terms.simple and intercept else terms.terms
+    return list(dict.fromkeys(label for term in risky if len(term) > intercept for label in term))
 
 
-def distance(low: float, high: float) -> float:
+def find_ranges(lists: dict[str, Terms], intercept: bool, found: Selection) -> Ranges:
+    """The smallest and largest value of each such number, among the kept rows."""
+    ranges: Ranges = {}
+    for part in "ux":
+        terms, table, values = lists[part], found.source.tables[part], found.values[part]
+        labels = at_risk(terms, intercept)
+        plain = [k for k in labels if k not in terms.factors and k not in table.sparse]
+        numbers = [k for k in labels if k in values and values[k].data.shape[1:] == (1,)]
+        for names, block in chain(
+            ((plain[span], table.floats(plain[span])) for span in spans(len(plain), table.n)),
+            (([label], values[label].data) for label in numbers),
+        ):
+            low, high = extremes(block[found.keep])
+            ranges.update(zip(names, zip(low.tolist(), high.tolist())))
+    return ranges
+
+
+def widen(ranges: Ranges, other: Ranges) -> None:
+    for label, ends in other.items():
+        low, high = ranges.get(label, ends)
+        ranges[label] = min(low, ends[0]), max(high, ends[1])
+
+
+def _distance(low: float, high: float) -> float:
     """How many times its range a variable lies from zero; 0 if it does not vary."""
     return min(abs(low), abs(high)) / (high - low) if high > low else 0.0
-
-
-def refuse(label: str, term: str) -> None:
-    raise InputError(
-        f"{label!r} varies too little for its distance from zero, so the slope of {term} would be "
-        f"lost to rounding. Measure it from a nearer origin, as center({written(label)}) does."
-    )
 
 
 def move_origins(u: Terms, x: Terms, intercept: bool, ranges: Ranges) -> sparse.csr_array | None:
@@ -51,7 +66,7 @@ def move_origins(u: Terms, x: Terms, intercept: bool, ranges: Ranges) -> sparse.
 
     M runs over the intercept, the covariates' columns and the predictors'.
     """
-    far = {label for label, ends in ranges.items() if distance(*ends) > FAR}
+    far = {label for label, ends in ranges.items() if _distance(*ends) > FAR}
     if not far:
         return None
     constants = {label: low for label, (low, high) in ranges.items() if low == high}
@@ -85,8 +100,12 @@ def move_origins(u: Terms, x: Terms, intercept: bool, ranges: Ranges) -> sparse.
             terms.origins[k] = label, ranges[label][0]
             rows = [*range(intercept), *(j for i in others for j in range(*starts[i : i + 2]))]
             M[rows, starts[number] : starts[number + 1]] = -ranges[label][0] * _exact(weights)
-        elif any(map(terms.is_coded, rest)) and distance(*ranges[label]) > HOPELESS:
-            refuse(label, ":".join(term))
+        elif any(map(terms.is_coded, rest)) and _distance(*ranges[label]) > HOPELESS:
+            raise InputError(
+                f"{label!r} varies too little for its distance from zero, so the slope of "
+                f"{':'.join(term)} would be lost to rounding. Measure it from a nearer origin, as "
+                f"center({written(label)}) does."
+            )
     return sparse.csr_array(M) if M.nnz else None
 
 

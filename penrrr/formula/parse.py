@@ -15,11 +15,11 @@ import pandas as pd
 
 from penrrr.errors import InputError, warn
 from penrrr.formula.binding import from_scope, per_row, python_tree, quoted_name
-from penrrr.formula.checks import check_size
-from penrrr.formula.containers import as_table, native
 from penrrr.formula.expression import Expression
 from penrrr.formula.internals import is_number, leaf_text, parse
-from penrrr.formula.table import Table
+from penrrr.tables.checks import check_size
+from penrrr.tables.containers import as_table, native
+from penrrr.tables.table import Table
 
 Term = tuple[str, ...]  # the labels of its factors
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,16 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.formula import checks, origins
+from penrrr.formula import origins
 from penrrr.formula.design import Design, arrange
 from penrrr.formula.factor import Factor, Seen
 from penrrr.formula.filling import find_gaps, learn_fills
-from penrrr.formula.rows import PARTIAL, Selection, Source, compact, select, weightless
+from penrrr.formula.rows import PARTIAL, Selection, Source, compact, select
 from penrrr.formula.sample import Sample
-from penrrr.formula.screening import Screen, extremes, screen
-from penrrr.formula.table import Table, spans
 from penrrr.formula.terms import Terms, choose_codings
+from penrrr.tables import checks
+from penrrr.tables.screening import Screen, screen
+from penrrr.tables.table import Table
 from penrrr.text import listing
 
 MISSING = ("drop", "raise", *PARTIAL)
@@ -75,10 +75,12 @@ class Plan:
     def select(self, source: Source) -> Selection:
         return select(self.lists, source, self.missing)
 
-    def at_risk(self) -> dict[str, list[str]]:
-        return origins.at_risk(self.lists["u"], self.lists["x"], self.fields["intercept"])
+    def measure(self, found: Selection) -> Selection:
+        """Add the ranges that `learn` needs."""
+        found.ranges = origins.find_ranges(self.lists, self.fields["intercept"], found)
+        return found
 
-    def learn(self, chunks: Callable[[], Iterable[Selection]], in_memory: bool) -> None:
+    def learn(self, chunks: Callable[[], Iterable[Selection]]) -> None:
         """Learn transforms and levels, in as many passes over ``chunks()`` as they need."""
         factors = self.factors
         for step in range(max((factor.passes for _, factor in factors), default=0)):
@@ -93,14 +95,16 @@ class Plan:
             for _, _, expression in due:
                 expression.finish(step)
         seen: dict[int, Seen | None] = dict.fromkeys(range(len(factors)))
-        self.ranges: origins.Ranges = {}
-        for chunk in chunks() if factors or in_memory else ():
+        x, u, intercept = self.lists["x"], self.lists["u"], self.fields["intercept"]
+        ranges: origins.Ranges = {}
+        risky = origins.at_risk(u, intercept) or origins.at_risk(x, intercept)
+        for chunk in chunks() if factors or risky else ():
             for k, (part, factor) in enumerate(factors):
                 values = chunk.values[part]
                 if factor.label not in values:
                     values[factor.label] = factor.evaluate(chunk.source.tables[part], chunk.keep)
                 seen[k] = factor.observe(values[factor.label], chunk.keep, seen[k])
-            self._widen_ranges(chunk)
+            origins.widen(ranges, chunk.ranges)
         contrasts = {}
         for (part, factor), found in zip(factors, seen.values()):
             if found:
@@ -111,7 +115,6 @@ class Plan:
                 contrasts[factor.label] = found.first.declared and found.first.declared.contrast
                 if part == "y" and (found.is_category or factor.expression):
                     self._dtypes[factor.label] = found.first.dtype
-        x, u, intercept = self.lists["x"], self.lists["u"], self.fields["intercept"]
         choose_codings([u, x], intercept, contrasts)
         checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
         for terms in filter(None, map(self.lists.get, ("offset", "trials"))):
@@ -119,8 +122,6 @@ class Plan:
                 if factor.levels is not None:
                     checks.refuse_text(factor.label, factor.levels)
             choose_codings([terms], False, {})
-        risky = {label for labels in self.at_risk().values() for label in labels}
-        ranges = {label: ends for label, ends in self.ranges.items() if label in risky}
         self.design = Design(
             **self.fields,
             **self._code_responses(),
@@ -129,19 +130,6 @@ class Plan:
             offset=self.lists.get("offset"),
             moved=origins.move_origins(u, x, intercept, ranges),
         )
-
-    def _widen_ranges(self, chunk: Selection) -> None:
-        for part, labels in self.at_risk().items():
-            table, values = chunk.source.tables[part], chunk.values[part]
-            plain = [label for label in labels if label not in values and label not in table.sparse]
-            blocks = chain(
-                ((plain[span], table.floats(plain[span])) for span in spans(len(plain), table.n)),
-                (([k], values[k].data) for k in labels if k in values and values[k].data.ndim == 2),
-            )
-            for names, block in blocks:
-                for name, *ends in zip(names, *extremes(block[chunk.keep])):
-                    low, high = self.ranges.get(name, ends)
-                    self.ranges[name] = float(min(low, ends[0])), float(max(high, ends[1]))
 
     def _code_responses(self) -> dict[str, Any]:
         y, levels, classes = self.lists["y"], {}, None
@@ -197,14 +185,12 @@ class Plan:
         n, full_index = int(keep.sum()), source.tables["x"].index
         index = full_index if n == len(keep) else full_index[keep]
         weights = None if source.weights is None else source.weights[keep]
-        arrays, gaps, notes = {}, None, self.notes + weightless(len(keep) - n - len(found.dropped))
+        arrays, gaps, notes = {}, None, self.notes + found.tally().notes()
         if self.missing == "impute":
             predictors = design.x, source.tables["x"], keep, found.values["x"]
             if holes := learn_fills(*predictors, np.ones(n) if weights is None else weights):
-                gaps, count = (
-                    find_gaps(*predictors, holes),
-                    sum(h.any(1).sum() for h in holes.values()),
-                )
+                gaps = find_gaps(*predictors, holes)
+                count = sum(each.any(1).sum() for each in holes.values())
                 notes.append(f"Missing values filled in: {count:,}, in {listing(holes)}.")
         for part, terms in self.lists.items():
             table = source.tables[part]

@@ -37,8 +37,13 @@ def _telling_rows(inputs: list[pd.Series], order: np.ndarray) -> list[int]:
     return list(dict.fromkeys(rows))
 
 
-def find_reach(compute: Callable[[list[pd.Series]], Any], inputs: list[pd.Series]) -> str:
-    """ROW, NEIGHBOURS or ALL, for a function that gives a value per row of ``inputs``."""
+def find_reach(
+    compute: Callable[[list[pd.Series]], Any], inputs: list[pd.Series], lagged: bool
+) -> str:
+    """ROW, NEIGHBOURS or ALL, for a function that gives a value per row of ``inputs``.
+
+    ``lagged`` says that it calls a lag or a running total by name.
+    """
     whole = np.asarray(compute(inputs))
     n = len(whole)
 
@@ -53,8 +58,11 @@ def find_reach(compute: Callable[[list[pd.Series]], Any], inputs: list[pd.Series
     if agrees(order) and agrees(np.arange(n)[::-1]):
         alone = (np.array([row]) for row in _telling_rows(inputs, order))
         halves = order[: (n + 1) // 2], order[n // 2 :]
-        return ROW if all(map(agrees, (*halves, *alone))) else ALL
-    # The order matters. A lag's values at one end stay when the other end is cut off.
+        if not all(map(agrees, (*halves, *alone))):
+            return ALL
+        return NEIGHBOURS if lagged else ROW  # ffill() does nothing where nothing is missing
+    # The order matters. A lag's values at either end stay when the other end is cut off. Those of
+    # a running total stay at one end, but so do those of x / x[0] and of a row's number.
     rows, cut = np.arange(n), max(n // 3, 1)
-    local = agrees(rows[:-cut], slice(cut)) or agrees(rows[cut:], slice(-cut, None))
-    return NEIGHBOURS if local else ALL
+    ends = agrees(rows[:-cut], slice(cut)), agrees(rows[cut:], slice(-cut, None))
+    return NEIGHBOURS if all(ends) or (lagged and any(ends)) else ALL

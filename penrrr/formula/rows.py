@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, warn
-from penrrr.formula.checks import row_label, written
 from penrrr.formula.factor import Value, refuse_infinite
-from penrrr.formula.table import Table, spans
 from penrrr.formula.terms import Terms
+from penrrr.tables.checks import row_label, written
+from penrrr.tables.screening import Screen
+from penrrr.tables.table import Table, spans
 
 PARTIAL = ("observed", "impute")  # the rules that keep a row with some of its responses
 
@@ -35,11 +36,23 @@ class Selection:
     blocks: dict[str, np.ndarray] = field(default_factory=dict)  # finished, but with every row
     holes: Counter = field(default_factory=Counter)  # missing cells by column
     dropped: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for a missing value
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # see origins.py
+
+    def tally(self) -> "Tally":
+        return Tally(self.holes, len(self.keep), int(self.keep.sum()), len(self.dropped))
 
     def empty(self) -> list[str]:
         """The columns without any value."""
         wanted = self.keep.sum() + len(self.dropped)
         return [name for name, count in self.holes.items() if count == wanted]
+
+    def refuse_missing(self) -> None:
+        for row in self.dropped[:1]:
+            label = row_label(self.source.tables["x"].index, row)
+            raise InputError(
+                f"Values are missing in {_worst(self.holes)}, first in row {label}. Fill them in, "
+                "or pass missing='drop'."
+            )
 
 
 def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
@@ -113,46 +126,51 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
     return found
 
 
-def refuse_missing(found: Selection) -> None:
-    for row in found.dropped[:1]:
-        label = row_label(found.source.tables["x"].index, row)
-        raise InputError(
-            f"Values are missing in {_worst(found.holes)}, first in row {label}. Fill them in, or "
-            "pass missing='drop'."
-        )
-
-
 def _worst(holes: Counter) -> str:
     return ", ".join(f"{name!r} ({count:,})" for name, count in holes.most_common(3))
 
 
-def review(holes: Counter, rows: int, kept: int, dropped: int) -> None:
-    """Raise or warn about the missing values of a whole data set."""
-    wanted = kept + dropped
-    if not wanted:
-        raise InputError(
-            "No rows are left: all weights are zero." if rows else "The data has no rows."
-        )
-    for name, count in holes.most_common(1):
-        if count == wanted:
-            term = name if "(" in name else written(name)
+@dataclass
+class Tally:
+    """What is to be said of the rows. Those of several partitions add up."""
+
+    holes: Counter
+    rows: int = 0
+    kept: int = 0
+    dropped: int = 0
+    screen: Screen | None = None
+
+    def __add__(self, other: "Tally") -> "Tally":
+        pairs = zip(vars(self).values(), vars(other).values())
+        return Tally(*(b if a is None else a if b is None else a + b for a, b in pairs))
+
+    def notes(self) -> list[str]:
+        count = self.rows - self.kept - self.dropped
+        return [f"Rows left out for a weight of 0: {count:,}."] if count else []
+
+    def review(self) -> None:
+        """Raise or warn about the missing values of a whole data set."""
+        wanted = self.kept + self.dropped
+        if not wanted:
             raise InputError(
-                f"{name!r} is missing in every row. Fill it in, or leave it out (- {term})."
+                "No rows are left: all weights are zero." if self.rows else "The data has no rows."
             )
-    if not kept:
-        raise InputError(
-            f"No rows are left: each has a missing value, most often in {_worst(holes)}. "
-            "Fill those columns in or leave them out."
-        )
-    if 10 * dropped > wanted:
-        warn(
-            f"{dropped:,} of {wanted:,} rows were dropped for missing values, most often "
-            f"in {_worst(holes)}."
-        )
-
-
-def weightless(count: int) -> list[str]:
-    return [f"Rows left out for a weight of 0: {count:,}."] if count else []
+        for name, count in self.holes.most_common(1):
+            if count == wanted:
+                term = name if "(" in name else written(name)
+                raise InputError(
+                    f"{name!r} is missing in every row. Fill it in, or leave it out (- {term})."
+                )
+        if not self.kept:
+            raise InputError(
+                f"No rows are left: each has a missing value, most often in {_worst(self.holes)}. "
+                "Fill those columns in or leave them out."
+            )
+        if 10 * self.dropped > wanted:
+            warn(
+                f"{self.dropped:,} of {wanted:,} rows were dropped for missing values, most often "
+                f"in {_worst(self.holes)}."
+            )
 
 
 def compact(block: np.ndarray, keep: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from penrrr.core.imputation import Gaps
 from penrrr.errors import InputError, suggest
-from penrrr.formula.containers import by_label, native
 from penrrr.formula.design import Design
 from penrrr.formula.labels import decode_labels, decode_sparse, encode_labels, encode_sparse
-from penrrr.formula.table import Table
+from penrrr.tables.containers import by_label, native
+from penrrr.tables.table import Table
 
 _ARRAYS = ("Y", "U", "weights", "offset", "groups", "keep", "trials")
 _GAP_ARRAYS = ("factors", "blocks", "codes", "products")
@@ -48,11 +48,6 @@ class Sample:
     wanted: frozenset[str] = frozenset()  # the frame's columns that the model or its folds use
     trials: np.ndarray | None = None  # n × q: behind each proportion in Y, and 1 for other families
     gaps: Gaps | None = None  # for `core.imputation.refill`
-
-    @property
-    def filled(self) -> Any:
-        """A sparse boolean matrix of the cells of X that missing="impute" filled, or None."""
-        return self.gaps and self.gaps.filled
 
     def reserved_ok(self, name: Any) -> bool:
         """Whether a column is neither a predictor nor a response."""

@@ -15,7 +15,7 @@ from scipy import sparse
 from penrrr.formula.factor import Factor, Value
 from penrrr.formula.internals import pick_contrasts
 from penrrr.formula.parse import Term
-from penrrr.formula.table import Table, spans
+from penrrr.tables.table import Table, spans
 
 Coding = list[list[tuple[str, bool]]]  # per block of columns: its factors, and which have full rank
 

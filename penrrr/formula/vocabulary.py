@@ -54,14 +54,16 @@ _ROWWISE = [
 ]
 _PURE = [
     *_ROWWISE,
-    *_members(np, "array asarray column_stack digitize interp isin select take choose polyval"),
+    *_members(
+        np, "array asarray column_stack digitize interp vander isin select take choose polyval"
+    ),
     *_members(np, "searchsorted ones zeros ones_like zeros_like full_like append"),
     *_members(np, "concatenate roll diff cumsum cumprod gradient datetime64 timedelta64"),
     *_members(np, "mean median std var min max sum quantile percentile ptp average"),
     *_members(np, "nanmean nanmedian nanstd nanmin nanmax nansum nanquantile nanpercentile"),
-    *_members(pd, "cut qcut to_datetime to_timedelta Categorical Series"),
+    *_members(pd, "concat cut qcut to_datetime to_timedelta Categorical Series"),
     *_members(math, "log log2 log10 log1p exp sqrt sin cos tan floor ceil"),
-    *_members(builtins, "len min max"),
+    *_members(builtins, "len min max sum"),
     *_members(patsy, "standardize scale"),
 ]
 _ROWWISE_METHODS = frozenset(
@@ -84,6 +86,7 @@ _PURE_METHODS = (
     | LAGS
     | {"groupby", "mean", "median", "std", "var", "min", "max", "sum", "count", "quantile", "rank"}
     | {"cat", "codes", "index", "iloc", "loc", "split", "get", "reset_index", "droplevel", "T"}
+    | {"combine_first", "sort_values"}
 )
 _UNSAFE_KEYWORDS = {None, "out", "engine", "win_type"}
 _OPERATORS = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.keyword)

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from penrrr.errors import DataWarning, InputError
-from penrrr.formula import from_arrays, from_formula, table
+from penrrr.formula import from_arrays, from_formula
+from penrrr.tables import table
 
 
 def refused(message):

@@ -35,7 +35,7 @@ def test_means_and_commonest_levels(holed):
     assert np.isnan(sample.Y).sum() == sample.n_dropped == 1
     raw = from_formula(f"w ~ {BY_HAND}", filled_from(kept, kept)).design
     unfilled = raw.new_rows(kept, range(len(raw.terms))).X
-    assert_array_equal(sample.filled.toarray(), np.isnan(unfilled))
+    assert_array_equal(sample.gaps.filled.toarray(), np.isnan(unfilled))
     for k, span in enumerate(zip(raw.starts, raw.starts[1:])):
         assert_allclose(sample.design.new_rows(kept[:9], [k]).X, sample.X[:9, slice(*span)])
 
@@ -62,7 +62,7 @@ def test_genotypes(hold):
         assert sparse.issparse(found) == (hold is sparse.csr_array)
         found = found.toarray() if sparse.issparse(found) else found
         assert_allclose(found, np.where(np.isnan(X), np.nanmean(rows, 0), X)[: len(found)])
-    assert_array_equal(sample.filled.toarray(), np.isnan(X))
+    assert_array_equal(sample.gaps.filled.toarray(), np.isnan(X))
 
 
 def test_the_fills_are_saved_and_used_where_training_had_no_gap(df, holed, tmp_path):
@@ -76,7 +76,7 @@ def test_the_fills_are_saved_and_used_where_training_had_no_gap(df, holed, tmp_p
     assert_allclose(*(refill(s.X, s.gaps, np.arange(20)) for s in (again, res._sample)))
     whole = holed.dropna()
     res = penrrr.fit("Y1 ~ a + site", whole, **options)
-    assert res._sample.filled is None
+    assert res._sample.gaps is None
     typical = {"a": whole.a.mean(), "site": whole.site.mode()[0]}
     assert_allclose(res.predict({"a": np.nan, "site": None}), res.predict(typical))
 

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.formula.checks import refuse_text
+from penrrr.tables.checks import refuse_text
 from penrrr.text import listing
 
 CHUNK = 2**20  # cells in a temporary array
@@ -134,15 +134,18 @@ class Table:
         values[present] = column[present].to_numpy(object)
         return values
 
-    def plain(self, name: str) -> pd.Series:
-        """A column in a plain dtype, so that int8 cannot overflow and pd.NA cannot raise."""
+    def plain(self, name: str, integers: bool = False) -> pd.Series:
+        """A column in a plain dtype, so that int8 cannot overflow and pd.NA cannot raise.
+
+        Numbers become floats, unless ``integers`` are to stay as they are.
+        """
         role, column = self.role(name), self.column(name)
         if role == "number":
             values = pd.Series(self.vector(name), self.index)
             if self.is_boolean(name):
                 return values.astype("boolean")
-            exact = column.dtype.kind not in "iu" or not (values.abs() >= 2**53).any()
-            return values if exact else column
+            stays = column.dtype.kind in "iu" and (integers or (values.abs() >= 2**53).any())
+            return column if stays else values
         if role == "date" or isinstance(column.dtype, pd.CategoricalDtype):
             return column
         text = pd.Series(column.to_numpy(object, na_value=np.nan), self.index, dtype=object)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError
-from penrrr.formula.table import SparseTable, Table
+from penrrr.tables.table import SparseTable, Table
 
 Labelled = pd.Series | pd.DataFrame
 

@@ -94,7 +94,8 @@ def check_spellings(name: str, levels: list[Any], counts: Counter) -> None:
                 f"{name!r} has the levels {first!r} and {second!r}, which differ only in {cause}. "
                 f"{remedy}, or rename one of them."
             )
-        word = _DECORATION.sub("", shown.casefold()).strip(".,;:!'\" ")
+        letters = (c for c in unicodedata.normalize("NFD", shown) if not "\u0300" <= c < "\u0370")
+        word = _DECORATION.sub("", "".join(letters).casefold()).strip(".,;:!'\" ")
         other = similar.setdefault(word, level)
         if word and 0 < 3 * counts[level] <= counts[other] and not _GENOTYPE.fullmatch(word):
             warn(
@@ -116,7 +117,7 @@ def refuse_date(name: str) -> NoReturn:
 
 
 def refuse_identifier(name: str, levels: list[Any], rows: int) -> None:
-    """Raise if a text column that `.` picked up is a date or names the rows."""
+    """Raise if a column of labels that `.` picked up is a date or names the rows."""
     if _mostly(_DATE, levels):
         refuse_date(name)
     if names_rows(len(levels), rows):

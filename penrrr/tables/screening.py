@@ -8,14 +8,15 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError, warn
-from penrrr.formula.checks import row_label
-from penrrr.formula.table import spans
+from penrrr.tables.checks import row_label
+from penrrr.tables.table import spans
 
 LARGEST = 1e140  # its square, summed over any number of rows, is still a float64
 WILD = 25  # times as far from the median as all but `_FEW` other values
 _FEW = 3
+_CODED = 0.15  # the largest share of rows in which one far value still counts as a single cell
 _VARYING = 12  # rows off the median, below which nothing can be called unusual
-_PILOT = 32  # rows that tell which columns need a closer look
+_PILOT = 8  # so many runs of so many rows tell which columns need a closer look
 _RUN = 4096  # values in a row from which numpy compares rows at full speed
 
 
@@ -92,21 +93,18 @@ def _dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-def _deviations(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns' medians, and the distances from them with 0 where a value is missing."""
-    middle = (~np.isnan(block)).sum(0) // 2
-    median = np.sort(block, axis=0)[np.minimum(middle, len(block) - 1), np.arange(block.shape[1])]
-    return median, np.nan_to_num(np.abs(block - median))
-
-
 def _far_out(matrix: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The columns that may hold a wild cell, judged from a few rows and with room to spare."""
+    """The columns that may hold a wild cell: their range dwarfs that of some few rows."""
     n, found = matrix.shape[0], np.empty(len(low), bool)
-    rows = np.linspace(0, n - 1, _PILOT).astype(int)
-    for span in spans(len(low), 8 * _PILOT):
-        median, far = _deviations(_dense(matrix[:, span][rows]))
-        spread = np.sort(far, axis=0)[_PILOT * 3 // 4] * max(WILD / 2, np.sqrt(n) / 4)
-        found[span] = np.fmax(high[span] - median, median - low[span]) > spread
+    rows = np.linspace(0, n - 1, min(_PILOT**2, n - n % _PILOT)).astype(int)
+    for span in spans(len(low), len(rows)):
+        runs = np.ascontiguousarray(_dense(matrix[:, span][rows]))
+        runs = runs.reshape(_PILOT, len(rows) // _PILOT, -1)
+        ranges = np.fmax.reduce(runs) - np.fmin.reduce(runs)
+        spread = np.fmin.reduce(np.where(ranges > 0, ranges, np.nan))
+        if len(rows) <= _FEW * _PILOT:  # each run may hold a wild cell
+            spread[:] = 0
+        found[span] = ~(high[span] - low[span] <= spread * max(WILD / 2, np.sqrt(n) / 8))
     return found
 
 
@@ -116,10 +114,14 @@ def _wild_cells(
     found = []
     for span in spans(len(suspects), 8 * len(index)):
         block = _dense(matrix[:, suspects[span]])
-        far = _deviations(block)[1]
+        middle = np.minimum((~np.isnan(block)).sum(0) // 2, len(block) - 1)
+        far = np.nan_to_num(np.abs(block - np.sort(block, axis=0)[middle, range(len(middle))]))
         ranked = np.sort(far, axis=0)
-        usual = ranked[-_FEW - 1]
-        for j in np.flatnonzero((ranked[-1] > WILD * usual) & (ranked[-_VARYING] > 0)):
+        copies = (ranked == ranked[-1]).sum(0)  # a code such as -999 may fill many cells
+        ordinary = len(far) - _FEW + 1 - np.where(copies <= _CODED * len(far), copies, 1)
+        usual = ranked[ordinary - 1, range(len(middle))]
+        varies = (ranked[-_VARYING] > 0) & (usual > 0)
+        for j in np.flatnonzero((ranked[-1] > WILD * usual) & varies):
             row, rest = far[:, j].argmax(), block[far[:, j] <= usual[j], j]
             name = names[suspects[span][j]]
             message = (
@@ -128,7 +130,7 @@ def _wild_cells(
                 f"{np.nanmax(rest):.3g}. That one row can decide the fit. If it is a code for a "
                 "missing value or a slip, make it NaN; if it is true, consider a transform."
             )
-            outweighs = 1 / np.mean((ranked[:-_FEW, j] / ranked[-1, j]) ** 2)
+            outweighs = 1 / np.mean((ranked[: ordinary[j], j] / ranked[-1, j]) ** 2)
             found.append((WildCell(message, outweighs), int(row)))
     return found
 
