@@ -137,7 +137,7 @@ class Design:
         dtypes = dict(self.dtypes)
         for name, empty in dtypes.items():  # a category remembers the labels of rows long gone
             used = self.levels.get(name, self.responses)
-            known = getattr(empty, "categories", ())
+            known = getattr(empty, "categories", empty)
             if len(known) > len(used) + FEW_LEVELS:
                 dtypes[name] = empty.set_categories(known[known.isin(used)])
         return replace(self, x=self.x.only(terms.tolist()), dtypes=dtypes)

@@ -54,10 +54,8 @@ _ROWWISE = [
 ]
 _PURE = [
     *_ROWWISE,
-    *_members(
-        np, "array asarray column_stack digitize interp vander isin select take choose polyval"
-    ),
-    *_members(np, "searchsorted ones zeros ones_like zeros_like full_like append"),
+    *_members(np, "array asarray column_stack digitize interp isin select take choose polyval"),
+    *_members(np, "searchsorted ones zeros ones_like zeros_like full_like append vander"),
     *_members(np, "concatenate roll diff cumsum cumprod gradient datetime64 timedelta64"),
     *_members(np, "mean median std var min max sum quantile percentile ptp average"),
     *_members(np, "nanmean nanmedian nanstd nanmin nanmax nansum nanquantile nanpercentile"),

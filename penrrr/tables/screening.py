@@ -97,7 +97,7 @@ def _far_out(matrix: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The columns that may hold a wild cell: their range dwarfs that of some few rows."""
     n, found = matrix.shape[0], np.empty(len(low), bool)
     rows = np.linspace(0, n - 1, min(_PILOT**2, n - n % _PILOT)).astype(int)
-    for span in spans(len(low), len(rows)):
+    for span in spans(len(low), 4 * len(rows)):
         runs = np.ascontiguousarray(_dense(matrix[:, span][rows]))
         runs = runs.reshape(_PILOT, len(rows) // _PILOT, -1)
         ranges = np.fmax.reduce(runs) - np.fmin.reduce(runs)
@@ -105,7 +105,7 @@ def _far_out(matrix: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         if len(rows) <= _FEW * _PILOT:  # each run may hold a wild cell
             spread[:] = 0
         found[span] = ~(high[span] - low[span] <= spread * max(WILD / 2, np.sqrt(n) / 8))
-    return found
+    return found & (high > low)
 
 
 def _wild_cells(

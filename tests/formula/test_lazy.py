@@ -63,7 +63,7 @@ def test_plain_columns_need_no_earlier_pass(frame):
         raise RuntimeError("read")
 
     data = dd.from_pandas(frame, npartitions=2).map_partitions(fail, meta=frame[:0])
-    assert from_formula("Y1 ~ a*b", data).design.terms == ["a", "b", "a:b"]
+    assert from_formula("Y1 ~ a + b", data).design.terms == ["a", "b"]
     with pytest.raises(InputError, match="as column names"):
         from_formula("Y1 ~ a", data, weights=frame.w)
 

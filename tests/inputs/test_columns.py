@@ -183,3 +183,33 @@ def test_tall_data_is_screened_to_its_last_row(row):
     X[row, 1] = -999
     with pytest.warns(DataWarning, match=f"Row {row} has -999 in 'X2'"):
         from_arrays(np.arange(5000.0), X)
+
+
+@pytest.mark.parametrize("total", ["sum([Y1, Y2, Y3])", "0.5 * Y1 + Y2 + Y3 + 1"])
+def test_other_totals_in_the_offset(df, total):
+    frame = df[["Y1", "Y2", "Y3", "Y4", "X1", "X2"]].abs()
+    sample = from_formula(". ~ X1", frame, offset=f"np.log(X2) + np.log({total})")
+    assert list(sample.design.responses) == ["Y1", "Y2", "Y3", "Y4"]
+
+
+@pytest.mark.parametrize(("rows", "coded"), [(20, 2), (100, 5), (100, 12)])
+def test_a_code_for_missing_values_in_several_rows_warns(df, rows, coded):
+    df.loc[df.index[:rows][:: rows // coded][:coded], "X1"] = -999
+    with pytest.warns(DataWarning, match="Row 0 has -999 in 'X1'"):
+        from_formula("Y1 ~ .", df[:rows])
+
+
+def test_a_category_with_a_level_for_each_row(df):
+    days = pd.Categorical(pd.period_range("2020", periods=100, freq="D"))
+    with pytest.raises(InputError, match="'z' holds dates"):
+        from_formula("Y1 ~ .", df.assign(z=days))
+    ids = df.assign(z=pd.Categorical([f"p{i}" for i in df.index]))
+    with pytest.raises(InputError, match="'z' looks like an id"):
+        from_formula("Y1 ~ .", ids)
+    assert from_formula("Y1 ~ z", ids).X.shape == (100, 99)
+
+
+def test_a_rare_spelling_without_its_accent_warns(df):
+    df["town"] = ["Orléans"] * 48 + ["Orleans"] * 2 + ["Lyon"] * 50
+    with pytest.warns(DataWarning, match="'Orleans' in 2 rows, beside 'Orléans'"):
+        from_formula("Y1 ~ town", df)

@@ -172,5 +172,7 @@ def test_every_fold_gets_a_group_on_dask(df, count, monkeypatch):
     stack = splits.Moments.stack
     monkeypatch.setattr(splits.Moments, "stack", lambda m: sizes.extend(e.n for e in m) or stack(m))
     for data in frame, frame.astype({"g": str}):
-        penrrr.fit("Y1 + Y2 ~ X1 + X2", dd.from_pandas(data, 4), groups="g", rank=1, cv=5)
+        penrrr.fit(
+            "Y1 + Y2 ~ X1 + X2", dd.from_pandas(data, 4), groups="g", rank=1, cv=5, penalty="lasso"
+        )
     assert_allclose(sizes, [300] * 10, rtol=0.2 * (count > 1000))

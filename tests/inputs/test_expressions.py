@@ -262,9 +262,49 @@ def test_timestamps_under_a_penalty_and_on_dask(timed, ols):
     for data in timed, dd.from_pandas(timed, 3):
         res = penrrr.fit("Y1 ~ g/ts + X1 + X2", data, **options)
         assert_allclose(res.predict(timed), near.fittedvalues, atol=1e-7)
-    for right, data in ("g:ts", timed), ("X1*ts", dd.from_pandas(timed, 3)):
-        with pytest.raises(InputError, match=r"lost to rounding.*center\(ts\)"):
-            ols(f"Y1 ~ {right}", data)
+    with pytest.raises(InputError, match=r"lost to rounding.*center\(ts\)"):
+        ols("Y1 ~ g:ts", timed)
+
+
+@pytest.mark.parametrize("hold", ["memory", "dask", "a group in each partition"])
+@pytest.mark.parametrize(
+    ("right", "covariates", "near"),
+    [
+        ("X1*ts", None, "X1*near"),
+        ("a + b + c + ts - 1", None, "g + near"),
+        ("b + c + ta + tb + tc", None, "g/near"),
+        ("X1", "b + c + ta + tb + tc", "X1 + g/near"),
+    ],
+)
+def test_timestamps_in_tall_data_with_dummies_made_by_hand(ols, hold, right, covariates, near):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.resize(list("abc"), 600), "near": np.arange(600.0)})
+    data["ts"], data["X1"], data["w"] = 1.7e9 + data.near, *rng.uniform(1, 2, (2, 600))
+    data["Y1"] = data.g.map({"a": 0.01, "b": -0.02, "c": 0.03}) * data.near + rng.normal(size=600)
+    for level in "abc":
+        data[level], data[f"t{level}"] = 1.0 * (data.g == level), (data.g == level) * data.ts
+    rows = data.sort_values("g", ignore_index=True) if "group" in hold else data
+    rows = rows if hold == "memory" else dd.from_pandas(rows, 3)
+    res = ols(f"Y1 ~ {right}", rows, covariates=covariates, weights="w")
+    theirs = smf.wls(f"Y1 ~ {near}", data, weights=data.w).fit()
+    assert_allclose(res.predict(data)["Y1"], theirs.fittedvalues, atol=1e-5)
+
+
+@pytest.mark.parametrize("term", ["first(X1)", "np.arange(len(X1))", "total(X1)"])
+def test_what_counts_from_the_first_row_is_no_lag(df, ols, term):
+    scope = {"first": lambda x: x / x.iloc[0], "total": lambda x: x.cumsum()}
+    res = ols(f"Y1 ~ {term}", df, eval_env=scope)
+    with pytest.raises(InputError, match="depends on all the rows"):
+        res.predict(df[50:])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "Int64"])
+@pytest.mark.parametrize("text", ["k.astype(str)", "k.map(str)", 'k.astype("string")'])
+def test_whole_numbers_as_text_have_no_decimal_point(df, text, dtype):
+    df["k"] = pd.array(np.resize([0, 1, 2], 100), dtype)
+    sample = from_formula(f"Y1 ~ I(1.0 * ({text} == '1')) + C({text})", df)
+    assert_allclose(sample.X, np.column_stack([df.k == 1, df.k == 1, df.k == 2]).astype(float))
+    assert sample.design.columns[1].endswith("[T.1]")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import zipfile
 
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -69,10 +70,23 @@ def patients(df):
     }
 
 
+def test_a_categorys_unused_labels_stay_out_of_a_stripped_file(patients, path):
+    df, _ = patients
+    df["twin"] = pd.Categorical(np.where(df.Y1 > 0, "patient1", "patient2"), df.id)
+    res = penrrr.fit("twin ~ X1", df, family="multinomial", **FIXED | {"lam": 0.01})
+    res.save(path, remove_data=True)
+    assert not holds(b"".join(members(path).values()), "patient77")
+    classes = penrrr.load(path).predict(df, which="class")
+    assert classes.tolist() == res.predict(df, which="class").tolist()
+    res = penrrr.fit("Y1 ~ id.cat.codes", df.astype({"id": "category"}), rank=1, penalty=None)
+    with pytest.raises(InputError, match="cannot remove 'id'"):
+        res.save(path, remove_data=True)
+
+
 def test_a_stripped_file_holds_only_what_predict_needs(patients, path):
     df, scope = patients
     formula = "Y1 + Y2 ~ I(X1 - raw.mean()) + id.map(lookup) + visit + bs(X7, df=4) + X2"
-    res = penrrr.fit(formula, df, eval_env=scope, **FIXED | {"lam": 0.8})
+    res = penrrr.fit(formula, df, eval_env=scope, **FIXED | {"lam": 0.8}, standardize_y=False)
     assert res.selected == ["I(X1 - raw.mean())", "X2"]
     res.save(path, remove_data=True)
     content = b"".join(members(path).values())
