@@ -46,25 +46,6 @@ def label_of(text: str) -> str:
     return _Q.sub(lambda match: str(ast.literal_eval(match[1])), spaced(text))
 
 
-def shows(label: str, code: str, columns: list[str]) -> bool:
-    """Whether ``label`` reads as ``code`` over these columns."""
-    tree = python_tree(code)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and COLUMN.fullmatch(node.id):
-            node.id = columns[int(node.id[1:])]
-        elif isinstance(node, ast.Name) and node.id in ("_C", "_I"):
-            node.id = node.id[1:]
-    # Odd names are no Python, so the second reading gives them plain ones, alike on both sides.
-    for odd in [], sorted(columns, key=len, reverse=True):
-        texts = [label, ast.unparse(tree)]
-        for k, name in enumerate(odd):
-            texts = [re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", f"column{k}_", t) for t in texts]
-        with suppress(InputError):
-            if len({ast.dump(python_tree(text)) for text in texts}) == 1:
-                return True
-    return False
-
-
 def quoted_name(node: ast.AST) -> str | None:
     """The name in Q("name")."""
     match node:

@@ -253,7 +253,7 @@ def _sample(read: Callable[[set[str]], _Reading], table: Table | None) -> Sample
         plan, source, used, picked = read(empty)
         plan.survey(source.tables)
         found = plan.select(source)
-        if empty or not (empty := set(picked).intersection(found.empty())):
+        if empty or not (empty := set(found.empty()).intersection(picked)):
             break
         del found  # it holds a copy of the data
     if table is not None:

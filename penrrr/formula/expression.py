@@ -19,23 +19,16 @@ import pandas as pd
 
 from penrrr.errors import InputError
 from penrrr.formula import internals
-from penrrr.formula.binding import (
-    Binder,
-    is_summary,
-    label_of,
-    python_tree,
-    run,
-    shows,
-)
+from penrrr.formula.binding import Binder, is_summary, label_of, python_tree, run
 from penrrr.formula.labels import decode, encode
 from penrrr.formula.reach import ALL, NEIGHBOURS, ROW, find_reach
+from penrrr.formula.transforms import Transform
+from penrrr.formula.trust import MODULES, forbidden, refuse, shows
 from penrrr.formula.vocabulary import (
     LAGS,
-    MODULES,
     NUMBERINGS,
     Declared,
     columns_in,
-    forbidden,
     meaning,
     names_in,
     row_operands,
@@ -46,44 +39,6 @@ from penrrr.tables.table import Table
 _HANDLES_MISSING = re.compile(r"\b(fillna|nan_to_num|isnan|isna|notna|isnull|notnull)\(")
 _MAKES_TEXT = re.compile(r"""\((str|'str'|'string'|'.*'\.format)\)""")
 Inputs = dict[str, Any]  # Series, or frames for several columns, under their names in the code
-
-
-class _Transform:
-    """One call of a stateful transform. It skips the rows in which an argument is not finite."""
-
-    def __init__(self, kind: type) -> None:
-        self.state, self.ready = kind(), False
-
-    def memorize(self, *args: Any, **kwargs: Any) -> None:
-        rows, some = _finite(args)
-        checks.check_spline(len(rows), internals.columns_asked(self.state, some, kwargs))
-        if rows.any():
-            self.state.memorize_chunk(*some, **kwargs)
-
-    def finish(self) -> None:
-        internals.finish(self.state)
-        self.ready = True
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.ready:  # inside a part that is computed on the whole frame
-            self.memorize(*args, **kwargs)
-            self.finish()
-        rows, some = _finite(args)
-        out = self.state.transform(*some, **kwargs) if rows.any() else np.empty(0)
-        if not rows.all():
-            out, found = np.full((len(rows), *np.shape(out)[1:]), np.nan), out
-            out[rows] = found
-        index = getattr(args[0], "index", None)
-        return _labelled(out, index) if isinstance(index, pd.Index) else out
-
-
-def _finite(args: tuple) -> tuple[np.ndarray, list[Any]]:
-    rows = np.ones(len(args[0]), bool)
-    by_row = [np.shape(each)[:1] == rows.shape and not isinstance(each, list) for each in args]
-    for values in (np.asarray(each) for each, is_rows in zip(args, by_row) if is_rows):
-        if values.dtype.kind == "f":
-            rows &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
-    return rows, [each[rows] if is_rows else each for each, is_rows in zip(args, by_row)]
 
 
 def _labelled(values: Any, index: pd.Index, align: bool = False) -> Any:
@@ -181,10 +136,10 @@ class Expression:
         # What comes out of a look-up table has the table's labels, and not the rows'.
         self._aligns = not any(isinstance(each, pd.Series) for each in self._held().values())
         calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-        self._transforms: dict[ast.Call, _Transform] = {}
+        self._transforms: dict[ast.Call, Transform] = {}
         for call in sorted(calls, key=lambda call: call.col_offset):
             if kind := internals.transform_class(meaning(call.func, names)):
-                self._transforms[call] = transform = _Transform(kind)
+                self._transforms[call] = transform = Transform(kind)
                 call.func = name("transform", transform)
         self._lags: dict[str, ast.expr] = {}
         self._tree = tree if self.reach in (None, ROW) else _rewrite(tree, lag)
@@ -462,7 +417,7 @@ class Expression:
                 )
         for name, module in state["modules"].items():
             if name not in own and not trusted and module not in MODULES:
-                _refuse(label, f"the module {module!r}")
+                refuse(label, f"the module {module!r}")
             values[name] = env[name] if name in own else _module(label, module)
         values |= {name: env[name] for name in own}
         constants = {code: decode(value) for code, value in state.get("constants", [])}
@@ -473,19 +428,11 @@ class Expression:
             inputs = dict.fromkeys([*(f"_{k}" for k in range(len(columns))), *found._lags])
             for tree in found._tree, *found._lags.values():
                 if piece := forbidden(tree, inputs | found._names, own):
-                    _refuse(label, repr(piece))
+                    refuse(label, repr(piece))
         found._restore(decode(state["learnt"]))
         if not all(each.ready for each in found._transforms.values()):
             raise ValueError(f"{label} lacks what it learnt")
         return found
-
-
-def _refuse(label: str, what: str) -> None:
-    raise InputError(
-        f"The saved term {label} uses {what}, which is not on the list of what a file may run. "
-        "Give load your own functions and modules in eval_env=, or pass trusted=True if you trust "
-        "the file."
-    )
 
 
 def _module(label: str, name: str) -> ModuleType:

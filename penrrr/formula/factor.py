@@ -17,7 +17,7 @@ from penrrr.formula.expression import Expression, Inputs
 from penrrr.formula.labels import decode, decode_sparse, encode, encode_sparse
 from penrrr.formula.vocabulary import Declared
 from penrrr.tables import checks
-from penrrr.tables.table import Table, holds_dates
+from penrrr.tables.table import Table
 
 FEW_LEVELS = 5  # as of a sex or a site: too few to be the names of people
 
@@ -101,13 +101,19 @@ class Factor:
         declared = Declared(None) if self.categorical else None
         if isinstance(raw, Declared):
             raw, declared = raw.data, raw._replace(data=None)
-        if not declared and self.levels is None and (raw.ndim == 2 or raw.dtype.kind in "fiu"):
-            numbers = Table(pd.DataFrame(raw).set_axis(range(raw.size // len(raw)), axis=1))
-            data = np.full((table.n, len(numbers.names)), np.nan)
-            data[rows] = numbers.floats(numbers.names)
-            return Value(data)
-        if raw.ndim == 1 and not declared and self.levels is None and holds_dates(raw):
-            checks.refuse_date(self.label)
+        if not declared and self.levels is None:
+            names = (
+                [f"{self.label}[{j}]" for j in range(raw.shape[1])]
+                if raw.ndim == 2
+                else [self.label]
+            )
+            given = Table(pd.DataFrame(raw).set_axis(names, axis=1))
+            if raw.ndim == 2 or raw.dtype.kind in "fiu":
+                data = np.full((table.n, len(given.names)), np.nan)
+                data[rows] = given.floats(given.names)
+                return Value(data)
+            if given.role(self.label) == "date":
+                checks.refuse_date(self.label)
         try:
             (labels,) = (column for _, column in pd.DataFrame(raw).items())
             found = pd.Categorical(labels)

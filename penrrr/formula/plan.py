@@ -1,18 +1,18 @@
 """From lists of terms to a design, and from a design and rows to a sample."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from penrrr.errors import InputError, suggest
 from penrrr.formula import origins
 from penrrr.formula.design import Design, arrange
 from penrrr.formula.factor import Factor, Seen
 from penrrr.formula.filling import find_gaps, learn_fills
+from penrrr.formula.responses import Responses
 from penrrr.formula.rows import PARTIAL, Selection, Source, compact, select
 from penrrr.formula.sample import Sample
 from penrrr.formula.terms import Terms, choose_codings
@@ -43,20 +43,8 @@ class Plan:
                 f"missing must be one of {MISSING}, not {missing!r}.{suggest(missing, MISSING)}"
             )
         self.lists, self.missing, self.notes, self.fields = lists, missing, notes, fields
-        self.kinds = _kinds(kinds, lists["y"].labels)
-        terms, factors = lists["y"].terms, lists["y"].factors
-        for label, kind in self.kinds.items():
-            boolean = kind == "binary" and label not in factors and y.is_boolean(label)
-            if kind == "classes" or boolean:
-                factors.setdefault(label, Factor(label)).categorical = True
-        lists["y"] = Terms(terms, factors)
-        if "trials" in lists and "binary" not in self.kinds.values():
-            raise InputError("trials= is for binomial responses. Pass family='binomial' with it.")
-        labelled = [label for label, kind in self.kinds.items() if kind in ("binary", "classes")]
-        self._dtypes = {label: y.dtype(label) for label in labelled if label in y.where}
-        self._labels = pd.Index([])  # of the responses that are columns, as they were given
-        if own := [label for label in self.kinds if label in y.where]:
-            self._labels = y.labelled(own)
+        self.responses = Responses(lists["y"], y, kinds, "trials" in lists)
+        lists["y"] = self.responses.terms
 
     @property
     def factors(self) -> list[tuple[str, Factor]]:
@@ -108,13 +96,10 @@ class Plan:
         contrasts = {}
         for (part, factor), found in zip(factors, seen.values()):
             if found:
-                declared = found.first.data.categories
-                if part == "y" and self.kinds[factor.label] == "binary" and len(declared) == 2:
-                    found.counts.update(dict.fromkeys(declared.tolist(), 0))  # one may never occur
+                if part == "y":
+                    self.responses.observe(factor, found)
                 factor.settle(found)
                 contrasts[factor.label] = found.first.declared and found.first.declared.contrast
-                if part == "y" and (found.is_category or factor.expression):
-                    self._dtypes[factor.label] = found.first.dtype
         choose_codings([u, x], intercept, contrasts)
         checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
         for terms in filter(None, map(self.lists.get, ("offset", "trials"))):
@@ -124,60 +109,12 @@ class Plan:
             choose_codings([terms], False, {})
         self.design = Design(
             **self.fields,
-            **self._code_responses(),
+            **self.responses.code(),
             x=x,
             u=u,
             offset=self.lists.get("offset"),
             moved=origins.move_origins(u, x, intercept, ranges),
         )
-
-    def _code_responses(self) -> dict[str, Any]:
-        y, levels, classes = self.lists["y"], {}, None
-        for k, (label, kind) in enumerate(self.kinds.items()):
-            if label not in y.factors:
-                continue
-            factor, y.codings[k] = y.factors[label], [[(label, False)]]
-            if factor.levels is None:
-                continue
-            count, boolean = len(factor.levels), isinstance(factor.levels[0], bool)
-            if kind == "classes":
-                if count < 2:
-                    raise InputError(f"Response {label!r} needs two classes or more, but has one.")
-                classes = label, pd.Index(factor.levels, tupleize_cols=False)
-                factor.coded[False] = sparse.csr_array(sparse.eye(count)), [""] * count
-                continue
-            if kind != "binary" and not boolean:
-                remedy = ", or choose the binomial or multinomial family for classes"
-                checks.refuse_text(label, factor.levels, remedy)
-            if count != 2:
-                raise InputError(
-                    f"The binomial response {label!r} needs two levels, but has {count}: "
-                    f"{factor.levels[:5]}. For more than two, choose the multinomial family."
-                )
-            factor.coded[False] = sparse.csr_array([[0.0], [1.0]]), [""]
-            if kind == "binary":
-                levels[label] = tuple(factor.levels)
-        name, responses = classes or (None, self._responses())
-        dtypes = {}
-        for label, dtype in self._dtypes.items():
-            own = (y.factors[label].levels if label in y.factors else None) or [0, 1]
-            if (
-                isinstance(dtype, pd.CategoricalDtype)
-                and not pd.Index(own).isin(dtype.categories).all()
-            ):
-                dtype = pd.CategoricalDtype(own, dtype.ordered)  # Dask's partitions had their own
-            if "trials" not in self.lists and not isinstance(dtype, pd.SparseDtype):
-                dtypes[label] = pd.Index([], dtype=np.float32 if dtype == np.float16 else dtype)
-        if name is not None and len(self._labels):
-            name = self._labels.tolist()[0]
-        return {"responses": responses, "response_name": name, "levels": levels, "dtypes": dtypes}
-
-    def _responses(self) -> pd.Index:
-        names = self.lists["y"].names()
-        if len(self._labels) == len(names):
-            return self._labels
-        given = {str(label): label for label in self._labels.tolist()}
-        return pd.Index([given.get(name, name) for name in names], tupleize_cols=False)
 
     def assemble(self, found: Selection) -> Sample:
         """The sample of the selected rows."""
@@ -223,36 +160,16 @@ class Plan:
             keep,
             full_index,
             self.lists["y"].reads,
-            trials=self._check_responses(arrays["y"], arrays.get("trials"), index),
+            trials=self.responses.check(arrays["y"], arrays.get("trials"), index),
             gaps=gaps,
         )
-
-    def _check_responses(
-        self, Y: np.ndarray, given: np.ndarray | None, index: pd.Index
-    ) -> np.ndarray | None:
-        """Check Y's ranges, and turn its counts out of trials into proportions. Returns trials."""
-        trials = None if given is None else np.ones(Y.shape)
-        for j, (label, kind) in enumerate(self._column_kinds()):
-            if kind == "binary" and given is not None and trials is not None:
-                own = given[:, j % given.shape[1]]
-                checks.check_trials(label, Y[:, j], own, index)
-                trials[:, j] = np.nan_to_num(own)
-                Y[:, j] /= np.where(own > 0, own, np.nan)
-            elif kind not in ("real", "classes"):
-                checks.check_range(label, kind, Y[:, j], index)
-        return trials
-
-    def _column_kinds(self) -> list[tuple[str, str]]:
-        widths = self.lists["y"].widths()
-        return [each for each, width in zip(self.kinds.items(), widths) for _ in range(width)]
 
     def screen(self, sample: Sample) -> Screen:
         """What the sample's numbers look like. It needs a row."""
         design, y = self.design, self.lists["y"]
-        measured = np.array([kind not in ("binary", "classes") for _, kind in self._column_kinds()])
         parts = [
             (sample.X, design.x.names(), design.x.measured()),
-            (sample.Y, y.names(), measured),
+            (sample.Y, y.names(), self.responses.measured()),
             (sample.U[:, design.intercept :], design.u.names(), design.u.measured()),
         ]
         for name, values in ("offset", sample.offset), ("weights", sample.weights):
@@ -278,20 +195,3 @@ def _check_finite(matrix: Any, terms: Terms, index: pd.Index) -> None:
             f"{name} is not finite in row {checks.row_label(index, row)}, though the data there "
             "is. Check that term: a constant column, for one, cannot be standardized."
         )
-
-
-def _kinds(kinds: Any, responses: list[str]) -> dict[str, str]:
-    if isinstance(kinds, Mapping):
-        kinds = {str(name): kind for name, kind in kinds.items()}
-        for name in sorted(kinds.keys() - set(responses)):
-            raise InputError(f"family names {name!r}, not a response.{suggest(name, responses)}")
-        for name in sorted(set(responses) - kinds.keys()):
-            raise InputError(f"family has no entry for the response {name!r}. List every response.")
-        found = {name: kinds[name] for name in responses}
-    else:
-        found = dict.fromkeys(responses, kinds)
-    if "classes" in found.values() and len(found) > 1:
-        raise InputError(
-            f"The multinomial family needs one response that holds the classes, not {len(found)}."
-        )
-    return found

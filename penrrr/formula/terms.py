@@ -67,7 +67,7 @@ class Terms:
         """The same terms, of which only these can still be computed."""
         kept = self.subset(numbers)
         factors = {k: kept.factors.get(k) or each.emptied() for k, each in self.factors.items()}
-        origins = {k: each for k, each in self.origins.items() if k in set(numbers)}
+        origins = {k: each for k, each in self.origins.items() if k in numbers}
         return Terms(self.terms, factors, self.codings, origins, kept.fills)
 
     def is_coded(self, label: str) -> bool:

@@ -24,14 +24,6 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def holds_dates(column: pd.Series) -> bool:
-    if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
-        return False
-    if column.dtype.kind != "O":
-        return column.dtype.kind in "mM"
-    return pd.api.types.infer_dtype(column.dropna().to_numpy(object)) in _DATES
-
-
 def _as_slice(at: list[int]) -> slice | list[int]:
     return slice(at[0], at[-1] + 1) if at == list(range(at[0], at[0] + len(at))) else at
 
@@ -75,13 +67,9 @@ class Table:
         return Table(pd.concat([frame, added], axis=1))
 
     def labelled(self, names: Sequence[str]) -> pd.Index:
-        """These columns' labels as they were given; any other name stays text."""
-        if self.where.keys() >= set(names):
-            labels = self.labels[self.positions(names)]
-            mixed = labels.dtype == object and labels.nlevels == 1
-            return labels.infer_objects() if mixed else labels
-        own = [self.labels[self.where[name]] if name in self.where else name for name in names]
-        return pd.Index(own, tupleize_cols=False)
+        """These columns' labels as they were given."""
+        labels = self.labels[self.positions(names)]
+        return labels.infer_objects() if labels.dtype == object and labels.nlevels == 1 else labels
 
     def unknown(self, name: str) -> NoReturn:
         hint = suggest(name, self.names) or f" It has {listing(map(repr, self.names)) or 'none'}."
