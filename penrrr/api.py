@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from penrrr.model import PenalizedRRR
-from penrrr.model.model import capture
+from penrrr.model.model import PenalizedRRR, capture
 from penrrr.model.options import FitOptions, ModelOptions, share, takes
 from penrrr.results import Results
 
@@ -85,7 +84,7 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     --------
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
-    >>> penrrr.fit("Y1 + ... + Y6 ~ .", data=df, rank=2, penalty="hard").selected
+    >>> penrrr.fit("Y1 + ... + Y6 ~ .", data=df, penalty="scad", select="bic").selected
     ['X1', 'X2', 'X3', 'X4']
     """
     of_model, of_fit = (share(options, record, fit) for record in (ModelOptions, FitOptions))

@@ -1,5 +1,6 @@
 """penrrr as a scikit-learn estimator."""
 
+from dataclasses import fields
 from numbers import Integral
 from typing import Any
 
@@ -7,18 +8,25 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    validate_data,
+)
 
 from penrrr.core.control import Control
 from penrrr.errors import InputError
 from penrrr.model import PenalizedRRR
-from penrrr.model.options import Amounts, Penalties, Ranks
+from penrrr.model.options import Amounts, FitOptions, ModelOptions, Penalties, Ranks
 
 
 class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Gaussian penalized reduced-rank regression, tuned inside `fit`.
+    """Penalized reduced-rank regression, tuned inside `fit`.
 
     The parameters are those of `penrrr.fit`, with `random_state` for its `seed`.
+    NaN is an error, except in y under ``missing="observed"``, and in both X and y under
+    ``"impute"``. `score` is the R² of the means, so classes need a `scoring` of your own.
 
     `SelectFromModel` treats it as it does `Lasso`: with no threshold, it keeps the selected
     columns, down to coefficients of 1e-5. It and `RFE` read `coef_`, which is in the data's units,
@@ -27,98 +35,129 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     Attributes
     ----------
     coef_ : ndarray
-        q × p, or of length p for a one-dimensional y.
+        q × p, or of length p for a one-dimensional y. It is on the link's scale.
     intercept_ : ndarray or float
     feature_importances_ : ndarray
         Each column's importance, which is free of its units and zero if it was dropped.
     results_ : Results
-        The whole fit.
+        The whole fit, under the names of X's and y's columns.
 
     Examples
     --------
     >>> from sklearn.feature_selection import SelectFromModel
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
-    >>> selector = SelectFromModel(PenalizedRRRegressor(rank=2, penalty="hard"))
+    >>> selector = SelectFromModel(PenalizedRRRegressor(penalty="scad", select="bic"))
     >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
     ['X1', 'X2', 'X3', 'X4']
     """
 
     def __init__(
         self,
-        rank: Ranks = None,
+        rank: Ranks = FitOptions.rank,
         *,
-        penalty: Penalties = "scad",
-        lam: Amounts | None = None,
-        ridge: Amounts = 0.0,
-        refit: Penalties = None,
-        penalty_factor: Any = None,
-        select: str = "cv",
-        cv: Any = 5,
-        loss: str = "mean",
-        standardize: bool = True,
-        standardize_y: bool = False,
-        random_state: Any = 0,
+        penalty: Penalties = FitOptions.penalty,
+        lam: Amounts = FitOptions.lam,
+        ridge: Amounts = FitOptions.ridge,
+        whiten: Any = FitOptions.whiten,
+        shrink: Amounts = FitOptions.shrink,
+        refit: Penalties = FitOptions.refit,
+        penalty_factor: Any = FitOptions.penalty_factor,
+        select_responses: Any = FitOptions.select_responses,
+        select: str = FitOptions.select,
+        cv: Any = FitOptions.cv,
+        repeats: int | None = FitOptions.repeats,
+        loss: str = FitOptions.loss,
+        family: Any = ModelOptions.family,
+        standardize: bool = ModelOptions.standardize,
+        standardize_y: bool = ModelOptions.standardize_y,
+        missing: str = ModelOptions.missing,
+        random_state: Any = FitOptions.seed,
         n_jobs: int | None = 1,
-        control: Control | None = None,
+        control: Control | None = FitOptions.control,
     ) -> None:
         self.rank = rank
         self.penalty = penalty
         self.lam = lam
         self.ridge = ridge
+        self.whiten = whiten
+        self.shrink = shrink
         self.refit = refit
         self.penalty_factor = penalty_factor
+        self.select_responses = select_responses
         self.select = select
         self.cv = cv
+        self.repeats = repeats
         self.loss = loss
+        self.family = family
         self.standardize = standardize
         self.standardize_y = standardize_y
+        self.missing = missing
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.control = control
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, trials: Any = None
     ) -> "PenalizedRRRegressor":
-        """Tune and fit. The rows of one of `groups` share a fold."""
-        checks = {"multi_output": True, "y_numeric": True, "ensure_min_samples": 2}
-        X, y = validate_data(self, X, y, accept_sparse="csc", dtype=float, **checks)
-        options = self.get_params(deep=False)
-        scaling = {name: options.pop(name) for name in ("standardize", "standardize_y")}
-        weights, groups = (None if v is None else np.asarray(v) for v in (sample_weight, groups))
-        for name, values in {"y": y, "sample_weight": weights, "groups": groups}.items():
+        """Tune and fit. The rows of one of `groups` share a fold; `trials` are a binomial's."""
+        gaps = self.missing in ("observed", "impute")
+        checks = {"accept_sparse": "csc", "ensure_min_samples": 2} | self._x_checks()
+        labelled = y if isinstance(y, pd.DataFrame | pd.Series) else None
+        if y is not None and (gaps or self.family != ModelOptions.family):  # NaN, or labels
+            X, y = validate_data(self, X, **checks), np.asarray(y)
+            check_consistent_length(X, y)
+        else:
+            X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **checks)
+        given = {"sample_weight": sample_weight, "groups": groups, "trials": trials}
+        for name, values in (given if gaps else {"y": y} | given).items():
             # `penrrr.fit` drops such rows, which no estimator of scikit-learn's does.
-            if values is not None and pd.isna(values).any():
+            if values is not None and pd.isna(values := np.asarray(values)).any():
                 row = np.nonzero(np.atleast_1d(pd.isna(values)))[0][0]
                 raise InputError(f"{name} is NaN in row {row}. Fill it in, or leave the row out.")
+        options = self.get_params(deep=False)
         if not isinstance(seed := options.pop("random_state"), Integral):
             seed = check_random_state(seed).randint(2**31)
-        if (names := getattr(self, "feature_names_in_", None)) is not None:
-            if sparse.issparse(X):
-                columns = (
-                    pd.arrays.SparseArray.from_spmatrix(X[:, [j]]) for j in range(len(names))
-                )
-                X = pd.DataFrame(dict(zip(names, columns)))
-            else:
-                X = pd.DataFrame(X, columns=names, copy=False)
-        model = PenalizedRRR(y, X, weights=weights, groups=groups, **scaling)
+        of_model = {f.name: options.pop(f.name) for f in fields(ModelOptions) if f.name in options}
+        rows = dict(zip(("weights", "groups", "trials"), map(_by_position, given.values())))
+        Y = y if labelled is None else _by_position(labelled)
+        model = PenalizedRRR(Y, self._named(X), **rows, **of_model)
         self.results_ = model.fit(seed=seed, progress=False, **options)
         params = self.results_.params.to_numpy(copy=True)
-        params = params[:, 0] if y.ndim == 1 else params
+        params = params[:, 0] if y.ndim == 1 == params.shape[1] else params
         self.intercept_, self.coef_ = params[0], params[1:].T
         self.feature_importances_ = self.results_.importance.to_numpy(copy=True)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The predicted responses."""
+        """The responses' means; for binary responses and for classes, the probabilities."""
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
-        return X @ self.coef_.T + self.intercept_
+        X = validate_data(self, X, accept_sparse="csc", reset=False, **self._x_checks())
+        means = self.results_.predict(X).to_numpy(copy=True)
+        return means[:, 0] if self.coef_.ndim == 1 else means
+
+    def _x_checks(self) -> dict[str, Any]:
+        return {"dtype": float, "ensure_all_finite": self.missing != "impute" or "allow-nan"}
+
+    def _named(self, X: Any) -> Any:
+        if (names := getattr(self, "feature_names_in_", None)) is None:
+            return X
+        if not sparse.issparse(X):
+            return pd.DataFrame(X, columns=names, copy=False)
+        columns = (pd.arrays.SparseArray.from_spmatrix(X[:, [j]]) for j in range(len(names)))
+        return pd.DataFrame(dict(zip(names, columns)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "impute"
         return tags
+
+
+def _by_position(values: Any) -> Any:
+    """Values with their columns' names, but not their rows', which scikit-learn ignores."""
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.reset_index(drop=True)
+    return values if values is None or np.isscalar(values) else np.asarray(values)
 
 
 class _SparseModelName(str):

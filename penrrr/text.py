@@ -57,6 +57,11 @@ def fixed(value: float) -> str:
     return f"{value:.3f}" if 5e-4 <= abs(value) < 1e5 or value == 0 else f"{value:.1e}"
 
 
+def span(low: float, high: float) -> str:
+    """A range of counts, or the one count."""
+    return " to ".join(dict.fromkeys(f"{end:,.0f}" for end in (low, high)))
+
+
 def listing(names: Iterable[object], most: int = 5) -> str:
     """The first few names, and a count of the rest."""
     names = list(names)

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import penrrr
+from penrrr.model.options import FitOptions, ModelOptions
 from penrrr.sklearn import PenalizedRRRegressor
 
 DF, _ = penrrr.datasets.simulate(n=120, p=10, q=4, rank=2, p0=4, sigma2=1)
@@ -85,3 +87,30 @@ def test_no_row_is_dropped_for_a_gap(name, gap, dtype):
 def test_no_row_is_dropped_for_a_none_among_the_responses():
     with pytest.raises(ValueError, match="NaN"):
         PenalizedRRRegressor(1).fit(X, np.array([None, *Y["Y1"][1:]]))
+
+
+def test_every_option_is_taken_with_its_default():
+    defaults = {f.name: f.default for record in (FitOptions, ModelOptions) for f in fields(record)}
+    own = PenalizedRRRegressor().get_params()
+    left_out = {"weights", "groups", "trials", "offset", "covariates", "seed", "progress"}
+    assert defaults.keys() - own.keys() == left_out
+    assert {k for k in own if own[k] != defaults.get(k)} == {"random_state", "n_jobs"}
+
+
+@pytest.mark.parametrize("case", ["poisson", "trials", "mixed", "impute", "multinomial"])
+def test_other_families_and_gaps_keep_their_names(case):
+    x, y, more, given = X, np.floor(Y.abs()), {"family": case}, {}
+    if case == "trials":
+        more, given = {"family": "binomial"}, {"trials": y.max(axis=1).to_numpy() + 1}
+    elif case == "mixed":
+        y = y[["Y1", "Y2"]].assign(Y2=np.where(Y["Y2"] > 0, "yes", "no"))
+        more = {"family": {"Y1": "huber", "Y2": "binomial"}}
+    elif case == "impute":
+        x, y, more = X.mask(X > 2), Y.mask(Y > 4), {"missing": "impute"}
+    elif case == "multinomial":
+        y = Y.idxmax(axis=1).rename("best")
+    options = {"rank": 2, "penalty": "lasso", "lam": 0.02}
+    res = penrrr.PenalizedRRR(y, x, **more, **given).fit(**options)
+    model = PenalizedRRRegressor(**more, **options).fit(x, y.set_axis(y.index[::-1]), **given)
+    pd.testing.assert_frame_equal(model.results_.coef, res.coef, atol=1e-7)
+    assert_allclose(model.predict(x), res.predict(x), atol=1e-7)

@@ -11,11 +11,12 @@ from penrrr.core.data import Layout
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
 from penrrr.model.options import FitOptions, ModelOptions, share, takes
+from penrrr.model.partitions import lazy_moments
 from penrrr.model.planning import make_plan
 from penrrr.model.responses import Responses
-from penrrr.model.splits import check_cv, lazy_moments, make_folds
 from penrrr.results import Results
-from penrrr.results.notes import warn_about
+from penrrr.results.folds import check_cv, make_folds
+from penrrr.results.notes import about_trials, warn_about
 from penrrr.results.record import Record, as_data
 from penrrr.tuning import Source, tune
 
@@ -45,7 +46,7 @@ class PenalizedRRR:
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
     >>> model = penrrr.PenalizedRRR(df.filter(like="Y"), df.filter(like="X"))
-    >>> model.fit(rank=2, penalty="hard").selected
+    >>> model.fit(penalty="scad", select="bic").selected
     ['X1', 'X2', 'X3', 'X4']
     """
 
@@ -130,8 +131,8 @@ class PenalizedRRR:
             source, folds = as_data(sample, layout), None
             if plan.needs_folds:
                 folds = make_folds(given.cv, given.repeats, seed, sample, source)
-            weighted = sample.weights is not None
-            record = Record(sample.design, layout, sample.n_dropped, sample.notes, weighted)
+            weighted, notes = sample.weights is not None, sample.notes + about_trials(source)
+            record = Record(sample.design, layout, sample.n_dropped, notes, weighted)
         if given.loss == "sum":
             plan = replace(plan, settings=replace(plan.settings, summed_rows=source.n))
         outcome = tune(source, folds, plan, threads, given.progress)

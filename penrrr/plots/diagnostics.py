@@ -22,22 +22,32 @@ def _some(*sizes: np.ndarray) -> np.ndarray:
 
 
 def draw_diagnostics(
-    fitted: np.ndarray, resid: np.ndarray, table: pd.DataFrame, gaussian: bool, most: int, ax: Any
+    fitted: np.ndarray,
+    resid: np.ndarray,
+    outlying: np.ndarray,
+    table: pd.DataFrame,
+    gaussian: bool,
+    most: int,
+    ax: Any,
 ) -> np.ndarray:
-    """`fitted` and `resid` are n × q, and `table` is the rows' influence."""
+    """`fitted`, `resid` and `outlying` are n × q, and `table` is the rows' influence."""
     cells, rows, order = axes = panels(ax, 3, (10.0, 3.3))
     what = "Fitted value" if gaussian else "Linear predictor"
     if fitted.shape[1] > 1:  # the responses' units differ
         spread = np.where(np.ptp(fitted, axis=0) > 0, fitted.std(axis=0), np.inf)
         fitted, what = (fitted - fitted.mean(axis=0)) / spread, f"{what}, standardized"
     seen = ~np.isnan(resid)
-    fitted, resid = fitted[seen], resid[seen]
+    fitted, resid, outlying = fitted[seen], resid[seen], outlying[seen]
     shown = _some(np.abs(resid))
     cells.scatter(fitted[shown], resid[shown], color=BLUE, **dots(len(shown)))
+    if len(marked := shown[outlying[shown]]):
+        look: dict[str, Any] = {"marker": "x", "s": 18, "linewidths": 1, "label": "Outliers"}
+        cells.scatter(fitted[marked], resid[marked], color=RED, **look)
     cells.axhline(0, color=DARK, linewidth=0.8)
     cells.set(xlabel=what, ylabel=f"{'Standardized' if gaussian else 'Deviance'} residual")
     part = f"{len(shown):,} of " * (len(shown) < len(resid))
-    remark(cells, f"{part}{len(resid):,} cells")
+    crosses = f"; × {outlying.sum():,} outlying" * bool(outlying.any())
+    remark(cells, f"{part}{len(resid):,} cells{crosses}")
 
     leverage, size, cooks = table[["leverage", "residual", "cooks_distance"]].to_numpy().T
     shown, number = _some(leverage, size, cooks), np.arange(len(table))

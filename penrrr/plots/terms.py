@@ -40,8 +40,8 @@ def draw_path(path: pd.DataFrame, lam: float, most: int, ax: Any) -> Axes:
     return ax
 
 
-def draw_heatmap(rows: pd.DataFrame, most: int, what: str, ax: Any) -> Axes:
-    """`rows` are coefficients, in order of importance."""
+def draw_heatmap(rows: pd.DataFrame, responses: int, most: int, what: str, ax: Any) -> Axes:
+    """`rows` are coefficients, in order of importance, for those kept of so many `responses`."""
     shown = rows.head(most)
     longest = [max((min(len(str(n)), 24) for n in names), default=0) for names in shown.axes]
     width = np.clip(2.2 + 0.3 * shown.shape[1], 3.2, 6.4) + 0.07 * longest[0]
@@ -56,8 +56,9 @@ def draw_heatmap(rows: pd.DataFrame, most: int, what: str, ax: Any) -> Axes:
     ax.spines[:].set_visible(True)
     name_ticks(ax.xaxis, list(shown.columns))
     name_ticks(ax.yaxis, list(shown.index))
-    if len(shown) < len(rows):
-        remark(ax, f"Top {len(shown):,} of {len(rows):,} rows")
+    cuts = [f"Top {len(shown):,} of {len(rows):,} rows"] * (len(shown) < len(rows))
+    cuts += [f"{rows.shape[1]:,} of {responses:,} responses kept"] * (rows.shape[1] < responses)
+    remark(ax, "\n".join(cuts))
     return ax
 
 

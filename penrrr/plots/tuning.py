@@ -10,9 +10,14 @@ from matplotlib.ticker import MaxNLocator
 from penrrr.plots.canvas import COLORS, DARK, FAINT, lam_axis, legend, panels, style
 from penrrr.plots.labels import name_ticks
 
-FIELDS = ["rank", "penalty", "ridge", "refit"]
+FIELDS = ["rank", "penalty", "ridge", "refit", "shrink", "whiten", "n_responses"]
 _NAMED = len(COLORS) + 1
-_MARKS = {"Minimum": ("o", "black", 5, 6), "One-SE rule": ("D", "white", 7, 5)}
+KEPT = "Chosen: not clearly beaten"
+_MARKS = {
+    "Minimum": ("o", "black", 5, 6),
+    "One-SE rule": ("D", "white", 7, 5),
+    KEPT: ("*", COLORS[4], 12, 7),
+}
 
 
 def draw_cv(
@@ -26,19 +31,21 @@ def draw_cv(
 ) -> Axes:
     """Draw `score` and `se` for each candidate, which `FIELDS` and `lam` describe.
 
+    λ plays no part in the `flat` ones, and a rank of 0 follows λ.
     `marks` and `own` are rows of the table; `own` is on the curve of the fit, which is at `lam`.
     """
-    ax = panels(ax, 1, (7.2, 4.0))
+    ax = panels(ax, 1, (7.4, 4.0))
     table = table.assign(score=table["score"].where(np.isfinite(table["score"])))
     varied = [field for field in FIELDS if table[field].nunique() > 1]
     on_lam = table.duplicated(FIELDS).any()
     if on_lam:
-        places = lam_axis(ax, np.append(table["lam"][table["penalty"] != "none"], lam))
-        x, here = pd.Series(places[:-1], table.index[table["penalty"] != "none"]), places[-1]
+        placed = table["lam"][table["penalty"] != "none"]
+        places = lam_axis(ax, np.append(placed, lam))
+        x, here = pd.Series(places[:-1], placed.index), places[-1]
     else:
         x = _other_axis(ax, table, varied.pop(0) if varied else "rank")
         here = x[own]
-    table = table.assign(x=x, name=_names(table, varied))
+    table = table.assign(x=x, name=_names(table, varied), flat=table["flat"] & on_lam)
     lines = dict(list(table.groupby("name", sort=False)))
     mine = table["name"][own]
 
@@ -61,7 +68,8 @@ def draw_cv(
     line = lines[mine].dropna(subset=["x", "score"])
     if line["se"].notna().any():
         band = line["score"] - line["se"], line["score"] + line["se"]
-        entries["± 1 SE"] = ax.fill_between(line["x"], *band, color=COLORS[0], alpha=0.18, lw=0)
+        across = ax.get_xlim() if line["flat"].all() else line["x"]
+        entries["± 1 SE"] = ax.fill_between(across, *band, color=COLORS[0], alpha=0.18, lw=0)
     for name, row in marks.items():
         shape, face, size, order = _MARKS[name]
         at = np.nan_to_num(table["x"][row], nan=ax.get_xlim()[1]), table["score"][row]
@@ -73,30 +81,49 @@ def draw_cv(
     if on_lam:
         _leave_out_blowups(ax, table)
     ax.set_ylabel(what)
-    legend(ax, list(entries.values()), list(entries))
+    legend(ax, list(entries.values()), list(map(_folded, entries)))
     return ax
 
 
+def _folded(name: str) -> str:
+    """A long name on two lines, so that the legend leaves room for the plot."""
+    parts = name.split(", ")
+    return (
+        name
+        if len(name) <= 30 or len(parts) < 3
+        else f"{parts[0]}, {parts[1]},\n{', '.join(parts[2:])}"
+    )
+
+
 def _names(table: pd.DataFrame, fields: list[str]) -> list[str]:
-    forms = {"rank": "rank {}", "penalty": "{}", "ridge": "ridge {:g}", "refit": "refit {}"}
-    parts = [table[field].map(forms[field].format) for field in fields]
-    return [", ".join(each) for each in zip(*parts)] or [""] * len(table)
+    """Each candidate's curve, by these fields. Those that are off go unsaid, if any others vary."""
+    forms = {"penalty": "{}", "whiten": "whitened", "n_responses": "{} responses"}
+
+    def name(values: tuple[Any, ...]) -> str:
+        said = {field: value for field, value in zip(fields, values) if value}
+        said = said or {f: v for f, v in zip(fields, values) if f != "whiten"}
+        if said.get("penalty") == "ridge" and "ridge" in said:
+            said["penalty"] = "all terms"
+        parts = (forms.get(f, f + (" {}" if f == "refit" else " {:g}")) for f in said)
+        return ", ".join(map(str.format, parts, said.values())) or "plain"
+
+    return list(map(name, zip(*(table[field] for field in fields)))) or [""] * len(table)
 
 
 def _other_axis(ax: Axes, table: pd.DataFrame, field: str) -> pd.Series:
     """With one λ to a curve, x is what was chosen instead."""
-    ax.set_xlabel(field.capitalize())
-    if field == "rank":
+    ax.set_xlabel("Responses kept" if field == "n_responses" else field.capitalize())
+    if field in ("rank", "n_responses"):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        return table["rank"]
-    codes, values = pd.factorize(table[field], sort=field == "ridge")
+        return table[field]
+    codes, values = pd.factorize(table[field], sort=field in ("ridge", "shrink"))
     name_ticks(ax.xaxis, list(values))
     return pd.Series(codes)
 
 
 def _line(ax: Axes, line: pd.DataFrame, **look: Any) -> Any:
     look["label"] = line["name"].iloc[0]
-    if line["x"].isna().all():  # without a penalty, λ plays no part
+    if line["flat"].all():
         return ax.plot(ax.get_xlim(), [line["score"].iloc[0]] * 2, **look)[0]
     line = line.sort_values("x", ascending=False)
     return ax.plot(line["x"], line["score"], **look)[0]

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from penrrr.core.data import Data
 from penrrr.errors import ConvergenceWarning, warn
 from penrrr.results.record import Record
-from penrrr.text import listing
+from penrrr.text import listing, span
 from penrrr.tuning import Outcome
 
 
@@ -105,6 +106,14 @@ def _edges(record: Record, outcome: Outcome) -> list[str]:
     return notes
 
 
+def about_trials(data: Data) -> list[str]:
+    if data.trials is None or data.layout.likelihood is None:
+        return []
+    trials = data.trials[:, data.layout.likelihood.each("values") == "binary"]
+    each = span(trials.min(), trials.max())
+    return [f"Trials: {each} a cell. Predictions and residuals are proportions."]
+
+
 def notes(record: Record, outcome: Outcome) -> list[str]:
     fit, design = outcome.fit, record.design
     found = [_convergence(outcome), _extremes(record, outcome), _uniqueness(outcome)]
@@ -116,7 +125,10 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
             f"No variation{given}, so no coefficients: {listing(design.columns[fit.constant])}."
         )
     if len(covariates):
-        found.append(f"Covariates, outside the penalty and the rank limit: {listing(covariates)}.")
+        found.append(
+            f"Covariates, outside the penalty and the rank limit: {listing(covariates)}."
+            + " The null model has them too." * bool(outcome.null_error > 0)
+        )
     if design.offset is not None:
         named = "given as values" if "offset" in design.given else listing(design.offset.labels)
         found.append(f"Offset: {named}.")
@@ -126,15 +138,10 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
     if design.levels:
         coded = (f"{name} is 1 for {levels[1]!r}" for name, levels in design.levels.items())
         found.append(f"Binary responses: {listing(coded, 20)}.")
-    if len(
-        rows := [
-            k
-            for k in record.likelihood.estimated
-            if record.likelihood.families[k].theta_is_dispersion
-        ]
-    ):
+    likelihood = record.likelihood
+    if rows := [k for k in likelihood.estimated if likelihood.families[k].theta_is_dispersion]:
         alphas = (f"{design.responses[k]} {1 / fit.theta[k]:.3g}" for k in rows)
         found.append(f"Dispersion alpha (variance mu + alpha mu^2): {listing(alphas, 8)}.")
     if (fit.y_scale != 1).any():
-        found.append("The responses were standardized; B and the CV error are on that scale.")
+        found.append("The responses were standardized for the fit and for the CV error.")
     return list(filter(None, found))

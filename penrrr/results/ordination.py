@@ -148,7 +148,7 @@ def _correlations(X: Any, columns: np.ndarray, unit: np.ndarray, weights: np.nda
 
 def _coding(design: "Design", term: int) -> dict[bytes, Any]:
     """The level for each value of a term's columns, if the term is one factor that they name."""
-    factor = design.x.factors.get(design.terms[term])
+    factor = design.x.factors.get(design.x.labels[term])
     if factor is None or factor.levels is None:
         return {}
     (((_, full),),) = design.x.codings[term]

@@ -8,6 +8,7 @@ import pandas as pd
 from penrrr.errors import InputError, check_choice, check_integer
 from penrrr.inference import Bootstrap
 from penrrr.plots.names import Labels, Names
+from penrrr.results import choice
 from penrrr.results.influence import diagnose
 from penrrr.results.ordination import Ordination, ordinate
 from penrrr.results.rows import as_penalized, row_terms
@@ -26,7 +27,7 @@ def _names(res: "Results", labels: Labels) -> Names:
 
 
 def cv(res: "Results", by: str | None, ax: Any) -> Any:
-    from penrrr.plots.tuning import FIELDS, draw_cv
+    from penrrr.plots.tuning import FIELDS, KEPT, draw_cv
 
     check_choice(by, "by", [None, *FIELDS])
     curve, plan = res._outcome.curve, res._outcome.plan
@@ -35,25 +36,45 @@ def cv(res: "Results", by: str | None, ax: Any) -> Any:
             "Nothing was chosen in this fit, so it has no curve. Leave out lam or rank, or "
             "give a list."
         )
+    outcome, count = res._outcome, len(res._design.responses)
     rows = [
         (
             one.rank,
-            str(one.penalty).lower(),
-            one.ridge,
+            choice.penalty_name(one) if plan.auto else str(one.penalty).lower(),
+            float(f"{one.ridge:.2g}") if plan.auto and not plan.auto.ridges else one.ridge,
             str(one.refit).lower() + f" at {one.ratio:g}λ" * bool(one.ratio),
+            one.shrink,
+            one.whiten,
+            one.n_responses or count,
             one.lam,
         )
         for one in curve.candidates
     ]
     table = pd.DataFrame(rows, columns=[*FIELDS, "lam"])
     table = table.assign(score=curve.score, se=curve.se, n_selected=curve.n_selected)
-    marks = {"Minimum": curve.choose("cv")}
-    if not np.isnan(curve.se[marks["Minimum"]]):
+    table["flat"] = table["penalty"].isin(["none", "ridge"])
+    chosen, least = curve.choose("cv"), choice.lowest(curve)
+    marks = {"Minimum": least} | ({KEPT: chosen} if chosen != least else {})
+    if not np.isnan(curve.se[chosen]):
         marks["One-SE rule"] = curve.choose("cv1se")
-    error = "squared error" if res._record.likelihood.gaussian.all() else "deviance"
-    what = f"Held-out mean {error}" if res._outcome.splits else plan.select.upper()
-    own = int(curve.along(res._fit.candidate)[0])
-    return draw_cv(table, marks, own, res.lam, what, by, ax)
+    what = f"Held-out mean {res._record.error_name}" if outcome.splits else plan.select.upper()
+    # at() can leave every curve, as from the ridge to a λ above 0.
+    entry = outcome.entry
+    own = [*curve.along(res._fit.candidate), chosen][0] if entry is None else entry
+    if plan.auto:
+        table = _of_auto(table, [own, *marks.values()])
+        by = by or "penalty"
+    return draw_cv(table, marks, int(own), res.lam, what, by, ax)
+
+
+def _of_auto(table: pd.DataFrame, marked: list[Any]) -> pd.DataFrame:
+    """Only the best ridge and the marked ones; and each shrunk path as one curve."""
+    ridges = table["score"][table["penalty"] == "ridge"]
+    keep = ~table.index.isin(ridges.index) | table.index.isin([*marked, *ridges.nsmallest(1).index])
+    paths = table.groupby(["penalty", "ridge", "shrink", "whiten"])
+    one_rank = paths["lam"].transform("nunique") == paths["lam"].transform("size")
+    follows = one_rank & (paths["rank"].transform("nunique") > 1)
+    return table.assign(rank=table["rank"].mask(follows, 0))[keep]
 
 
 def path(res: "Results", max_terms: int, labels: Labels, ax: Any) -> Any:
@@ -91,7 +112,8 @@ def coef(
     if kind == "heatmap":
         if x is not None:
             raise InputError("x= goes with kind='lines'.")
-        return draw_heatmap(rows, most, what, ax)
+        kept = res._fit.A.any(axis=1) | (res._fit.candidate.n_responses == 0)
+        return draw_heatmap(rows.loc[:, kept], rows.shape[1], most, what, ax)
     if x is not None:
         x = np.asarray(x)
         if x.shape != rows.shape[1:] or x.dtype.kind not in "iuf" or not np.isfinite(x).all():
@@ -121,7 +143,7 @@ def biplot(
     which = _axes(components, len(tables.shares))
     species = tables.species.iloc[:, which]
     species = species.set_axis(pd.Index(map(names, species.index), tupleize_cols=False))
-    lengths = np.linalg.norm(species, axis=1)
+    lengths = np.linalg.norm(species, axis=1) * res._fit.A.any(axis=1)
     longest = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     longest = longest[: check_integer(max_responses, "max_responses", 0)]
     layers = _term_layers(res, tables, which, check_integer(max_terms, "max_terms", 0), names)
@@ -185,8 +207,8 @@ def diagnostics(res: "Results", max_labels: int, ax: Any) -> Any:
     from penrrr.plots.diagnostics import draw_diagnostics
 
     most = check_integer(max_labels, "max_labels", 0)
-    gaussian = bool(res._record.likelihood.gaussian.all())
-    return draw_diagnostics(*diagnose(res, "plot_diagnostics()"), gaussian, most, ax)
+    measured = bool(res._record.likelihood.each("has_units").all())
+    return draw_diagnostics(*diagnose(res, "plot_diagnostics()"), measured, most, ax)
 
 
 def stability(res: "Results", boot: Bootstrap, max_terms: int, labels: Labels, ax: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from penrrr.core.data import Data, Layout
 from penrrr.core.families import Family, Likelihood
 from penrrr.formula import Design, Sample
@@ -19,6 +21,18 @@ class Record:
     @property
     def likelihood(self) -> Likelihood:
         return self.layout.likelihood or Likelihood((Family(),) * len(self.design.responses))
+
+    @property
+    def robust(self) -> np.ndarray:
+        """The responses that are measurements, but are not fitted by squares."""
+        return self.likelihood.each("has_units") & ~self.likelihood.gaussian
+
+    @property
+    def error_name(self) -> str:
+        """What cross-validation averages."""
+        if not self.likelihood.each("has_units").all():
+            return "deviance"
+        return "capped squared error" if self.robust.any() else "squared error"
 
 
 def as_data(sample: Sample, layout: Layout) -> Data:

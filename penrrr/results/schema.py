@@ -70,6 +70,8 @@ SHAPES = {
         **{"factors": "f n factors", "blocks": "i coded 2", "codes": "i n coded"},
         **{"products": "i products degree"},
     },
+    "remains": {"digest": "text ?", "outliers": "i q ?"},
+    "remains.path": {"lams": "f steps", "terms": "i traced", "values": "f steps traced"},
     "folds": {"block": "i n", "place": "i blocks splits"},
     "moments": {
         "products": "f blocks d|c+p d",
@@ -79,7 +81,7 @@ SHAPES = {
     },
 }
 #: Arrays of positions, each with the dimension that its values must stay below.
-POSITIONS = {("fit", "constant"): "p", ("folds", "block"): "blocks"}
+POSITIONS = {("fit", "constant"): "p", ("folds", "block"): "blocks", ("remains.path", "terms"): "g"}
 
 
 def _sections(state: State, path: str) -> list[State]:

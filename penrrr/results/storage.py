@@ -31,6 +31,7 @@ from penrrr.formula import Design, LazySample, Sample
 from penrrr.formula.labels import decode_sparse
 from penrrr.results.findings import Findings
 from penrrr.results.record import Record, as_data
+from penrrr.results.remains import Remains, Trace
 from penrrr.results.schema import VERSION, check_shapes, upgrade
 from penrrr.tuning import Curve, Outcome, Plan, Source
 from penrrr.tuning.plan import Auto
@@ -46,7 +47,7 @@ _CURVE = "score", "se", "n_selected", "converged", "standing"
 _SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error"
 _LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
 _AUTO = "ridges", "whitens", "shrinks"
-_Parts = tuple[Record, Outcome, Sample | None, Source | None, Findings | None]
+_Parts = tuple[Record, Outcome, Sample | None, Source | None, Findings | None, Remains | None]
 
 
 def _pick(source: Any, *names: str) -> dict[str, Any]:
@@ -102,6 +103,12 @@ def _findings(state: dict[str, Any], design: Design) -> Findings | None:
     return found and Findings.from_state(found, len(design.terms), len(design.responses))
 
 
+def _remains(state: dict[str, Any]) -> Remains | None:
+    if (left := state.get("remains")) is None:
+        return None
+    return Remains(left["digest"], left["outliers"], left["path"] and Trace(**left["path"]))
+
+
 def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _Parts:
     design, model, plan = (
         Design.from_state(state["design"], env, trusted),
@@ -131,12 +138,12 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     fit = Estimate(Candidate(**state["choice"]), **state["fit"])
     folds = Folds(**state["folds"]) if state.get("folds") else None
     outcome = Outcome(fit, plan, folds, curve, **state["search"])
-    findings = _findings(state, design)
+    extras = _findings(state, design), _remains(state)
     if "moments" in state:
         c = len(design.covariate_columns)
-        return record, outcome, None, Moments(**state["moments"], layout=layout, c=c), findings
+        return record, outcome, None, Moments(**state["moments"], layout=layout, c=c), *extras
     sample = Sample.from_state(state["rows"], design) if "rows" in state else None
-    return record, outcome, sample, None if sample is None else as_data(sample, layout), findings
+    return record, outcome, sample, None if sample is None else as_data(sample, layout), *extras
 
 
 def write(
@@ -146,6 +153,7 @@ def write(
     sample: Sample | LazySample | None,
     source: Source | None,
     findings: Findings,
+    remains: Remains | None,
 ) -> None:
     """Write beside `path` and then rename, so that a failure leaves an older file whole."""
     arrays: list[np.ndarray] = []
@@ -169,6 +177,9 @@ def write(
         )
 
     state = _state(record, outcome, sample, source) | {"findings": findings.to_state()}
+    if remains is not None:
+        traced = remains.path and _pick(remains.path, "lams", "terms", "values")
+        state["remains"] = _pick(remains, "digest", "outliers") | {"path": traced}
     document = json.dumps(encode(state), allow_nan=False)
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():

@@ -12,6 +12,7 @@ from penrrr.errors import InputError
 from penrrr.inference import CoefTest, Inference
 from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.inference.study import cell
+from penrrr.results import choice, influence
 from penrrr.results.notes import notes
 from penrrr.text import WIDTH, Block, fixed, listing, number
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 TITLE = "Penalized Reduced-Rank Regression"
 _COMPONENTS = 6  # the most that a table shows
+_NAMED = 5  # a fit that keeps all of more terms than this is called dense
 _DISCOVERY = 0.1  # the q-value up to which terms are counted
 
 
@@ -31,54 +33,118 @@ def _clip(names: list[Any], width: int = 36) -> list[str]:
     return [each if counts[each] == 1 else name for each, name in zip(short, whole)]
 
 
-def _chosen_by(res: "Results") -> str:
-    outcome = res._outcome
-    if outcome.rule is None:
-        return "the user"
-    if outcome.rule not in ("cv", "cv1se"):
-        return outcome.rule.upper()
-    splits = "validation" if outcome.splits == 1 else f"{outcome.splits}-fold CV"
-    return splits + (", one SE" if outcome.rule == "cv1se" else ", minimum")
+def _dense(res: "Results") -> bool:
+    return len(res.selected) == len(res._design.terms) > _NAMED
 
 
-def _facts(res: "Results") -> Block:
-    record, outcome, one = res._record, res._outcome, res._outcome.fit.candidate
-    design, gaussian = record.design, record.likelihood.gaussian.all()
-    families = [str(family) for family, _ in record.likelihood.parts]
+def _has_covariates(res: "Results") -> bool:
+    return len(res._design.covariate_columns) > res._design.intercept
+
+
+def one_line(res: "Results") -> str:
+    count, kept = len(res._design.terms), res._fit.candidate.n_responses
+    name = choice.penalty_name(res._fit.candidate) if res.penalty or res.ridge else "no penalty"
+    terms = f"all {count:,} terms" if _dense(res) else f"{len(res.selected)} of {count} terms"
+    terms += f": {listing(res.selected)}" * (bool(res.selected) and not _dense(res))
+    responses = f"{len(res.selected_responses):,} of {len(res._design.responses):,} responses, "
+    return f"<Results: {name}, rank {res.rank}, {responses * bool(kept)}{terms}>"
+
+
+def _fit_facts(res: "Results") -> list[tuple[str, str]]:
+    record, outcome = res._record, res._outcome
+    design, families = record.design, [str(family) for family, _ in record.likelihood.parts]
     rows = f"{res.nobs:,}" + (", weighted" if record.weighted else "")
     remarks = ["chosen"] * (outcome.curve is not None and len(outcome.plan.ranks or ()) != 1)
     remarks += [f"{res.rank_reached} reached"] * (res.rank_reached != res.rank)
-    summed = outcome.plan.settings.summed_rows
-    left = [
+    noun = "Classes" if record.likelihood.multinomial else "Responses"
+    responses = f"{noun}:", f"{len(design.responses):,}"
+    if outcome.plan.responses != (0,):
+        responses = f"{noun} selected:", f"{len(res.selected_responses):,} of {responses[1]}"
+    what = "R-squared" if record.likelihood.gaussian.all() else "Deviance explained"
+    explained = [(f"{what}:", f"{res.deviance_explained:.3f}")]
+    if _has_covariates(res):
+        shares = res.variance["share"].fillna(0.0)
+        parts = (f"{shares[part]:.3f} by {part}" for part in ("terms", "covariates"))
+        explained = list(zip([f"{what}:", ""], parts))
+    return [
         ("Family:", families[0] if len(families) == 1 else "mixed"),
-        (
-            "Classes:" if record.likelihood.multinomial else "Responses:",
-            f"{len(design.responses):,}",
-        ),
+        responses,
         ("Rows used:", rows + (f" ({record.n_dropped:,} dropped)" if record.n_dropped else "")),
         ("Terms selected:", f"{len(res.selected):,} of {len(design.terms):,}"),
         ("Rank:", f"{res.rank} ({', '.join(remarks)})" if remarks else str(res.rank)),
-        ("R-squared:" if gaussian else "Deviance explained:", f"{res.deviance_explained:.3f}"),
+        *explained,
     ]
-    right = [("Penalty:", str(one.penalty).lower())]
-    if one.penalty is not None:
-        right.append(("Lambda:", number(one.lam)))
-    if one.ridge:
-        right.append(("Ridge:", number(one.ridge)))
+
+
+def _tuning_facts(res: "Results") -> list[tuple[str, str]]:
+    outcome, one = res._outcome, res._fit.candidate
+    name = choice.penalty_name(one)
+    facts = [("Penalty:", name + ", whitened" * one.whiten)]
+    facts += [("Lambda:", number(one.lam))] * (name not in ("none", "ridge"))
+    facts += [("Ridge:", number(one.ridge))] * bool(one.ridge)
+    facts += [("Shrink:", f"{one.shrink:g}")] * bool(one.shrink)
     if one.refit is not None:
-        right.append(
-            ("Refit:", f"{one.refit}" + (f" at {number(one.refit_lam)}" if one.refit_lam else ""))
-        )
-    right.append(("Chosen by:", _chosen_by(res)))
-    if outcome.curve is not None and outcome.entry is not None:
-        score, se = outcome.curve.score[outcome.entry], outcome.curve.se[outcome.entry]
+        facts.append(("Refit:", f"{one.refit}" + f" at {number(one.refit_lam)}" * bool(one.ratio)))
+    facts += zip_longest(["Chosen by:"], textwrap.wrap(choice.chosen_by(outcome), 19), fillvalue="")
+    if outcome.curve is not None and (entry := outcome.entry) is not None:
+        score, se = outcome.curve.score[entry], outcome.curve.se[entry]
         label = "CV error:" if outcome.splits else f"{outcome.plan.select.upper()}:"
-        right.append((label, number(score) + ("" if np.isnan(se) else f" (SE {number(se, 2)})")))
-    right.append(
-        ("Loss:", "sum of squares" if summed else "mean squares" if gaussian else "mean deviance")
+        facts.append((label, number(score) + ("" if np.isnan(se) else f" (SE {number(se, 2)})")))
+        if (null := outcome.null_error) > 0:
+            facts.append(("Null CV error:", number(null)))
+            facts.append(("CV R-squared:", f"{round(1 - score / null, 3) + 0.0:.3f}"))
+    return facts
+
+
+def _facts(res: "Results") -> Block:
+    loss = {"squared error": "mean squares", "deviance": "mean deviance"}.get(
+        res._record.error_name, "Huber's"
     )
-    right.append(("Converged:", "yes" if res.converged else "no"))
+    loss = "sum of squares" if res._outcome.plan.settings.summed_rows else loss
+    left, right = _fit_facts(res), _tuning_facts(res)
+    for fact in ("Loss:", loss), ("Converged:", "yes" if res.converged else "no"):
+        min(left, right, key=len).append(fact)
     return Block([(*a, *b) for a, b in zip_longest(left, right, fillvalue=("", ""))], "llll")
+
+
+def _responses(res: "Results") -> Block:
+    """Each response's R²; or where they do not fit on a line, the best and the worst."""
+    fit, null = res._fit, np.where(res._fit.null_deviance > 0, res._fit.null_deviance, np.inf)
+    gains = (fit.covariate_deviance - fit.deviance) / null
+    what = "R-squared" if res._record.likelihood.gaussian.all() else "Explained"
+    names = _clip(list(res._design.responses), 20)
+    cells = [(name, f"{round(gain, 2) + 0.0:.2f}") for name, gain in zip(names, gains)]
+    label = "Class" if res._record.likelihood.multinomial else "Response"
+
+    def table(shown: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        return [(label, what + " by terms" * _has_covariates(res)), *shown]
+
+    shown, count = cells, min(len(cells), WIDTH // 6)
+    ranked = [cells[k] for k in np.argsort(-gains, kind="stable")]
+    while count > 2 and sum(max(map(len, each)) + 2 for each in table(shown)) > WIDTH + 2:
+        count -= 1
+        gap = f"({len(cells) - count:,} more)", "..."
+        shown = [*ranked[: count - count // 2], gap, *ranked[-(count // 2) :]]
+    return Block(list(zip(*table(shown))), "l" + "r" * len(shown))
+
+
+def _remarks(res: "Results") -> list[str]:
+    """The notes on the choice, and on the responses and cells that were set aside."""
+    said, names = choice.explain(res._outcome), res._design.responses
+    if res._fit.candidate.n_responses and (kept := res.selected_responses):
+        said.append(f"Selected responses: {listing(kept, 10)}. The others have no slopes.")
+    if (counts := influence.outlier_counts(res)) is None:
+        return said
+    if not counts.any():
+        return [*said, "No cell is an outlier."]
+    if res._source is None:
+        worst = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        where = listing(f"{counts[k]:,} in {names[k]}" for k in worst)
+    else:
+        cells = res.outliers
+        where = listing(map("{} in row {}".format, cells["response"], cells["row"]), 3)
+        where += "; outliers has all"
+    return [*said, f"Outlying cells, weighted down: {counts.sum():,} ({where})."]
 
 
 def _model_line(res: "Results") -> str:
@@ -127,7 +193,9 @@ def _terms(res: "Results", extra: pd.DataFrame, most: int) -> tuple[Block, list[
     ends = np.cumsum([max(map(len, column)) + 2 for column in zip(header, *rows)]) - 2
     first = len(header) - len(components)
     count = min(max(int(np.sum(ends <= WIDTH)), first + 2), len(header))
-    cuts = [f"{shown} of {len(res.selected):,} selected terms"] * (shown < len(res.selected))
+    cuts = [f"{shown} of {len(res.selected):,} {'' if _dense(res) else 'selected '}terms"] * (
+        shown < len(res.selected)
+    )
     cuts += [f"{count - first} of {res.rank_reached} components"] * (
         count - first < res.rank_reached
     )
@@ -139,7 +207,9 @@ def _terms(res: "Results", extra: pd.DataFrame, most: int) -> tuple[Block, list[
 def brief(res: "Results") -> tuple[str, list[Block], list[str]]:
     leading = listing(dict.fromkeys(res.tidy()["term"]), 10)
     said = f"Selected, by importance: {leading}." if res.selected else "No term was selected."
-    return _model_line(res), [_facts(res)], [said, *notes(res._record, res._outcome)]
+    said = f"All terms are kept. By importance: {leading}." if _dense(res) else said
+    remarks = [said, *_remarks(res), *notes(res._record, res._outcome)]
+    return _model_line(res), [_facts(res)], remarks
 
 
 def _tests(res: "Results", given: list[CoefTest]) -> tuple[list[pd.DataFrame], list[str]]:
@@ -178,11 +248,11 @@ def content(res: "Results", inference: Any, most: int) -> tuple[list[Block], lis
     if res.selected:
         columns += [each.summary_columns for each in inference if each.summary_columns.size]
         terms, said = _terms(res, pd.concat(columns, axis=1) if columns else pd.DataFrame(), most)
-        blocks += [_components(res), terms]
+        blocks += [_responses(res)] * (len(res._design.responses) > 1) + [_components(res), terms]
         scale = "standardized " * res._record.layout.standardize
         said.append(
             f"Importance is the norm of a term's {scale}coefficients. Under each RR is its row "
-            "of B, in the data's own units, where coef = B A'."
+            "of B, where coef = B A' in the data's own units."
         )
     said += tested + [each.note for each in inference if not isinstance(each, CoefTest)]
-    return blocks, said + notes(res._record, res._outcome)
+    return blocks, _remarks(res) + said + notes(res._record, res._outcome)

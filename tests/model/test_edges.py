@@ -2,12 +2,16 @@
 
 import inspect
 import io
+import os
 import re
+import select
 import signal
+import struct
 import subprocess
 import sys
 import time
 import warnings
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -152,7 +156,7 @@ def test_missed_convergence_warns_once_at_the_callers_line():
 @pytest.mark.parametrize(
     ("options", "note"),
     [
-        ({"rank": 2, "lam": [2, 3]}, "lam is the smallest one tried"),
+        ({"rank": 2, "lam": [0.4, 0.6]}, "lam is the smallest one tried"),
         ({"rank": 2, "lam": [1e-4, 1e-3], "penalty": "lasso"}, "lam is the largest one tried"),
         ({"rank": [1, 2]}, "rank is the largest one tried"),
         ({"rank": [1, 2, 3]}, None),
@@ -160,7 +164,7 @@ def test_missed_convergence_warns_once_at_the_callers_line():
     ],
 )
 def test_an_optimum_at_the_edge_of_a_grid(df, options, note):
-    res = penrrr.fit(ALL, df, **options)
+    res = penrrr.fit(ALL, df, **{"penalty": "scad"} | options)
     for output in words(res), res.summary().as_html(), res._repr_html_():
         assert note in output if note else "one tried" not in output
 
@@ -174,31 +178,51 @@ def test_a_huge_design_is_refused_quickly():
     assert time.process_time() - start < 2
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_long_work_shows_a_bar_and_stops_at_ctrl_c(df, capsys):
-    penrrr.fit(ALL, df, rank=1, lam=1)  # so that the kernels are in the cache
-    capsys.readouterr()
-    penrrr.fit(ALL, df, rank=2)
-    assert capsys.readouterr() == ("", "")
-    code = """
+LONG_WORK = """
 import signal, penrrr
 signal.signal(signal.SIGINT, signal.default_int_handler)
 df, _ = penrrr.datasets.simulate(n=700, p=600, q=40, rho_x=0.9)
 try:
-    penrrr.fit("Y1 + ... + Y40 ~ .", df, rank=range(1, 41), penalty="auto", cv=20, n_jobs=1)
+    print("started", flush=True)
+    penrrr.fit("Y1 + ... + Y40 ~ .", df, rank=range(1, 41), penalty="scad", cv=20, n_jobs=1)
 except KeyboardInterrupt:
     print("stopped", flush=True)
 """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+
+
+@contextmanager
+def long_work(df, stderr):
+    """A fit that runs in another process until the block ends, when Ctrl-C must stop it."""
+    penrrr.fit(ALL, df, rank=1, lam=1)  # so that the kernels are in the cache
+    command = [sys.executable, "-c", LONG_WORK]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as child:
         try:
-            assert b"penrrr" in child.stderr.read(10)
+            assert child.stdout.readline() == b"started\n"
+            yield
             start = time.monotonic()
             child.send_signal(signal.SIGINT)
             assert child.stdout.readline() == b"stopped\n"
             assert time.monotonic() - start < 2
         finally:
             child.kill()
+
+
+def test_a_terminal_shows_a_bar_with_a_total_and_ctrl_c_stops_the_work(df):
+    termios, fcntl = pytest.importorskip("termios"), pytest.importorskip("fcntl")
+    screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    with open(screen, "rb", 0), open(terminal, "wb"), long_work(df, terminal):
+        shown = b""
+        while not re.search(rb"penrrr: .*\d+/[1-9]\d*", shown):
+            assert select.select([screen], [], [], 30)[0], shown
+            shown += os.read(screen, 1000)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_a_redirected_stderr_gets_no_bar(df, tmp_path):
+    with (tmp_path / "log").open("wb") as log, long_work(df, log):
+        time.sleep(2.6)  # a terminal has its bar after two seconds
+    assert (tmp_path / "log").read_bytes() == b""
 
 
 def test_constant_predictors(df):
@@ -254,7 +278,7 @@ def test_a_level_seen_once_and_one_never_seen(df, covariates):
 
 def test_predict_on_untidy_rows(df):
     df["site"] = ["a", "b", "c"] * 30
-    res = penrrr.fit(ALL, df, rank=2, lam=0.6, covariates="site")
+    res = penrrr.fit(ALL, df, rank=2, lam=0.6, covariates="site", standardize_y=False)
     assert res.selected == ["X2", "X3", "X4"]
     new = df.head(4).set_axis(["r", "r", "s", "q"]).drop(columns=["Y1", "X7"]).iloc[:, ::-1]
     new = new.assign(X2=new["X2"] * [1, np.nan, 1, 1], X8=np.nan, extra="text")
@@ -292,7 +316,7 @@ def test_many_predictors_or_responses(p, q):
     X = rng.normal(size=(60, p))
     Y = X[:, :2].sum(axis=1, keepdims=True) + 0.1 * rng.normal(size=(60, q))
     df = pd.DataFrame(Y).add_prefix("Y").join(pd.DataFrame(X).add_prefix("X"))
-    res = penrrr.fit(f"Y0 + ... + Y{q - 1} ~ .", df, rank=1, select="cv1se")
+    res = penrrr.fit(f"Y0 + ... + Y{q - 1} ~ .", df, rank=1, penalty="scad", select="cv1se")
     assert res.selected == ["X0", "X1"]
-    assert len(str(res.summary()).splitlines()) < 30
+    assert len(str(res.summary()).splitlines()) < 40
     assert res.predict(df).shape == (60, q)

@@ -75,7 +75,9 @@ def test_a_planted_row_is_named_and_a_lone_level_has_no_distance():
     df, _ = penrrr.datasets.simulate()
     df = df.rename(index=lambda i: f"row {i}").assign(site=["a"] + ["b"] * 99)
     df.iloc[7, :10] += 30
-    res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5, covariates="site")
+    res = penrrr.fit(
+        "Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5, covariates="site", standardize_y=False
+    )
     assert res.influence()["cooks_distance"].isna().tolist() == [True] + [False] * 99
     assert res.plot_diagnostics()[2].texts[0].get_text() == "row 7"
 

@@ -57,7 +57,10 @@ def test_cv_draws_the_curves_and_the_two_rules(res):
         ({"rank": 3, "lam": 50, "penalty": ["lasso", None]}, "Penalty"),
         ({"rank": 3, "lam": [50, 40], "penalty": ["lasso", None]}, "none"),
         ({"rank": 3, "lam": 0.5, "refit": "scad"}, "Refit"),
-        ({"rank": [2, 3], "penalty": "auto"}, "2 more"),
+        ({"rank": [2, 3], "penalty": "auto"}, "Minimum"),
+        ({"rank": range(1, 11), "lam": [1, 0.1]}, "2 more"),
+        ({"rank": 3, "lam": 0.3, "shrink": [0, 0.1]}, "Shrink"),
+        ({"rank": 3, "whiten": [False, True]}, "whitened"),
     ],
 )
 def test_cv_of_any_search(options, shown):

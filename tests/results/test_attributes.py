@@ -51,22 +51,28 @@ def test_the_factors_are_in_their_standard_form(seed, rank, penalty):
     res = penrrr.fit(PLAIN, df, rank=rank, penalty=penalty, lam=penalty and 0.2)
     A, B, r = res.A.to_numpy(), res.B.to_numpy(), res.rank_reached
     assert_allclose(res.coef, B @ A.T, atol=1e-12)
+    sd = df[YS].std(ddof=0).to_numpy()
+    A = A / sd[:, None]
     assert_allclose(A.T @ A, np.eye(r), atol=1e-12)
     assert (A.max(axis=0) == np.abs(A).max(axis=0)).all()
     assert res.explained["Y"].is_monotonic_decreasing
     assert res.selected == list(res.coef.index[res.coef.any(axis=1)])
     assert res.selected_rows.equals(res.coef.loc[res.selected])
-    assert_allclose(res.importance, np.linalg.norm(res.coef, axis=1) * df[XS].std(ddof=0))
+    assert_allclose(res.importance, np.linalg.norm(res.coef / sd, axis=1) * df[XS].std(ddof=0))
     assert_allclose(res.fittedvalues, sm.add_constant(df[XS]).to_numpy() @ res.params, atol=1e-10)
     assert res.df_model == r * (len(res.selected) + 4 - r)
     rss = (res.resid**2).sum()
     assert_allclose(res.rsquared, 1 - rss / (60 * df[YS].var(ddof=0)), atol=1e-12)
-    assert_allclose(res.llf, -120 * (np.log(2 * np.pi * rss.sum() / 240) + 1))
+    assert_allclose(
+        res.llf, -120 * (np.log(2 * np.pi * np.sum(rss / sd**2) / 240) + 1) - 60 * np.log(sd).sum()
+    )
 
 
 @pytest.mark.parametrize("covariates", [None, "age"])
 def test_scores_loadings_and_shares(df, covariates):
-    res = penrrr.fit(PLAIN, df, rank=2, penalty="lasso", lam=0.3, covariates=covariates)
+    res = penrrr.fit(
+        PLAIN, df, rank=2, penalty="lasso", lam=0.3, covariates=covariates, standardize_y=False
+    )
     U = np.column_stack([np.ones(120), *([df["age"]] if covariates else [])])
     X, Y = (sm.OLS(df[names].to_numpy(), U).fit().resid for names in (XS, YS))
     scores = X @ res.B.to_numpy()
@@ -81,11 +87,11 @@ def test_scores_loadings_and_shares(df, covariates):
 
 
 def test_standardized_responses_come_back_in_their_units(df):
-    res = penrrr.fit(PLAIN, df, rank=2, lam=0.1, standardize_y=True)
+    res = penrrr.fit(PLAIN, df, rank=2, lam=0.1)
     sd = df[YS].std(ddof=0)
-    scaled = penrrr.fit(PLAIN, df.assign(**(df[YS] / sd)), rank=2, lam=0.1)
+    scaled = penrrr.fit(PLAIN, df.assign(**(df[YS] / sd)), rank=2, lam=0.1, standardize_y=False)
     assert_allclose(res.coef, scaled.coef * sd, atol=1e-8)
-    assert_allclose(res.coef, res.B @ res.A.T * sd)
+    assert_allclose(res.coef, res.B @ res.A.T)
     assert_allclose(res.rsquared, scaled.rsquared)
 
 
@@ -110,12 +116,13 @@ def test_changing_a_returned_table_leaves_the_fit_alone(df):
 
 
 def test_at_equals_a_fresh_fit(df):
-    res = penrrr.fit(PLAIN, df, rank=[1, 2, 3])
+    res = penrrr.fit(PLAIN, df, rank=[1, 2, 3], penalty="scad")
     for lam in res.lam, 0.777:
         assert_allclose(res.at(lam=lam).coef, penrrr.fit(PLAIN, df, rank=res.rank, lam=lam).coef)
-    one_se = penrrr.fit(PLAIN, df, rank=[1, 2, 3], select="cv1se")
+    one_se = penrrr.fit(PLAIN, df, rank=[1, 2, 3], penalty="scad", select="cv1se")
     assert_allclose(res.at(select="cv1se").coef, one_se.coef)
     assert_allclose(res.at(lam=9).at(select="cv").coef, res.coef)
+    assert_allclose(res.at(rank=1).coef, penrrr.fit(PLAIN, df, rank=1, penalty="scad").coef)
     assert [len(res.at(n_selected=k).selected) for k in (0, 1, 4, 8)] == [0, 1, 4, 8]
 
 
@@ -124,6 +131,8 @@ def test_at_equals_a_fresh_fit(df):
     [
         ({}, "exactly one"),
         ({"lam": 1, "n_selected": 2}, "exactly one"),
+        ({"rank": 3}, "rank=3 was not tried; these were: 2"),
+        ({"rank": 1.5}, "rank must be an integer"),
         ({"lam": -1}, "not negative"),
         ({"n_selected": 9}, "from 0 to 8"),
         ({"select": "bic"}, "no scores for select='bic'"),
@@ -131,7 +140,7 @@ def test_at_equals_a_fresh_fit(df):
 )
 def test_at_refuses(df, options, message):
     with pytest.raises(penrrr.InputError, match=message):
-        penrrr.fit(PLAIN, df, rank=2).at(**options)
+        penrrr.fit(PLAIN, df, rank=2, penalty="lasso").at(**options)
 
 
 @pytest.mark.parametrize("lam", [None, 0.1])
@@ -145,17 +154,18 @@ def test_the_path_holds_the_importances_at_each_lambda(df, lam):
 
 
 def test_the_curve_has_the_columns_in_use(df):
-    res = penrrr.fit(PLAIN, df, rank=2)
+    res = penrrr.fit(PLAIN, df, rank=2, penalty="scad")
     curve, ends = res.cv_curve, ["n_selected", "cv_error", "cv_se", "converged"]
-    assert list(curve) == ["rank", "penalty", "lam", *ends]
+    assert list(curve) == ["rank", "penalty", "lam", "ridge", "whiten", "shrink", *ends]
     assert curve["lam"][curve["cv_error"].round(9).idxmin()] == res.lam
     more = penrrr.fit(PLAIN, df, rank=2, ridge=[0, 1], refit="ols", select="bic").cv_curve
-    assert list(more)[3:] == ["ridge", "refit", "refit_lam", "n_selected", "bic", "converged"]
+    assert list(more)[6:] == ["refit", "refit_lam", "n_selected", "bic", "converged"]
     assert penrrr.fit(PLAIN, df, rank=2, lam=0.1).cv_curve is None
 
 
 def test_compare(df):
-    tuned, few = penrrr.fit(PLAIN, df, rank=2), penrrr.fit(PLAIN, df, rank=1, lam=2)
+    tuned = penrrr.fit(PLAIN, df, rank=2, penalty="scad")
+    few = penrrr.fit(PLAIN, df, rank=1, lam=0.5)
     table = penrrr.compare(tuned, few, mine=few)
     assert list(table) == ["scad (1)", "scad (2)", "mine"]
     assert table.loc["fit"].loc["rank"].tolist() == [2, 1, 1]

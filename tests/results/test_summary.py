@@ -38,7 +38,7 @@ def test_the_summary_states_the_fit_on_one_screen(df):
     lines = str(res.summary()).splitlines()
     p, q = res.infer().terms.loc["X1", ["pvalue", "qvalue"]]
     assert isinstance(res.summary(), Summary)
-    assert len(lines) < 44
+    assert len(lines) <= 50
     assert max(map(len, lines)) == 78
     assert f"Model:  {PLAIN} + site" in lines
     for part in (
@@ -65,7 +65,7 @@ def test_what_is_left_out_is_said():
     df, _ = penrrr.datasets.simulate(n=200, p=30, q=12)
     df = df.rename(columns={f"X{j}": f"{'long ' * 8}{j}{' name' * 8}" for j in range(1, 31)})
     res = penrrr.fit("Y1 + ... + Y12 ~ .", df, rank=10, penalty=None)
-    assert "Showing 15 of 30 selected terms and 2 of 10 components; tidy() has all" in words(res)
+    assert "Showing 15 of 30 terms and 2 of 10 components; tidy() has all" in words(res)
     assert res.tidy()["term"][0] in words(res)  # shortened, the names would all be alike
     assert "Showing 3 of 30" in words(res, max_terms=3)
 

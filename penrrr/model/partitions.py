@@ -1,107 +1,22 @@
-"""The `cv` option, for rows in memory and for Dask's partitions."""
+"""Dask's partitions, summed into each fold's moments."""
 
-import copy
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from penrrr.core.data import Data, Folds, Layout
+from penrrr.core.data import Folds, Layout
 from penrrr.core.kernels.linalg import gather
 from penrrr.core.moments import Moments, sum_moments
-from penrrr.errors import InputError, check_integer
+from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
+from penrrr.results.folds import label_codes, labelled_folds
 from penrrr.results.record import Record, as_data
 from penrrr.tuning import folds as splitting
-
-
-def _is_splitter(cv: Any) -> bool:
-    return hasattr(cv, "split") and hasattr(cv, "get_n_splits")
-
-
-def _is_pairs(cv: Any) -> bool:
-    listed = isinstance(cv, list | tuple) and len(cv) > 0 and isinstance(cv[0], list | tuple)
-    return listed or isinstance(cv, Iterator)
-
-
-def _kept_pairs(pairs: Any, sample: Sample) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Positions among all the rows, as positions among those that were kept."""
-    place = np.where(sample.keep, np.cumsum(sample.keep) - 1, -1)
-    for pair in pairs:
-        try:
-            train, test = (place[np.atleast_1d(rows)] for rows in pair)
-        except (IndexError, TypeError, ValueError):
-            raise InputError(
-                "Each split in cv must be a pair (training rows, held-out rows) of positions "
-                f"below {len(place):,}."
-            ) from None
-        yield train[train >= 0], test[test >= 0]
-
-
-def check_cv(cv: Any, repeats: Any, sample: Sample | LazySample) -> None:
-    if repeats is not None and check_integer(repeats, "repeats", 1) > 1:
-        if isinstance(sample, LazySample):
-            raise InputError("Dask data is summed in one pass, which allows only repeats=1.")
-        if not isinstance(cv, Integral | None):
-            raise InputError("repeats draws the folds again, so cv must be a number of folds.")
-    if isinstance(cv, str):
-        if not sample.reserved_ok(cv):
-            raise InputError(f"cv={cv!r} is also in the model. Leave it out with `- {cv}`.")
-    elif np.isscalar(cv):
-        check_integer(cv, "cv", 2)
-
-
-def _codes(labels: np.ndarray) -> tuple[np.ndarray, Any]:
-    codes, values = pd.factorize(labels)
-    if (codes < 0).any():
-        raise InputError(f"cv has no fold label for {np.sum(codes < 0):,} of the rows used.")
-    return codes, values
-
-
-def _from_labels(codes: np.ndarray, count: int) -> Folds:
-    if count < 2:
-        raise InputError("cv needs at least two folds, but all rows have the same label.")
-    splitting.check_count(count, count, "")
-    return Folds.from_labels(codes, count)
-
-
-def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Data) -> Folds:
-    if isinstance(cv, Integral | None):
-        return splitting.random_folds(data, None if cv is None else int(cv), seed, repeats)
-    if _is_splitter(cv):
-        folds = _from_splitter(cv, seed, sample, data)
-    elif _is_pairs(cv):
-        folds = splitting.listed_folds(_kept_pairs(cv, sample), data.n)
-    else:
-        codes, values = _codes(sample.align(cv, "cv"))
-        folds = _from_labels(codes, len(values))
-    if data.groups is not None:
-        splitting.check_groups(folds, data.groups)
-    return folds
-
-
-def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
-    cv = copy.copy(cv)
-    if hasattr(cv, "test_fold"):  # PredefinedSplit counts the rows that were dropped, too
-        cv.test_fold = sample.align(cv.test_fold, "cv")
-    if getattr(cv, "random_state", 0) is None and getattr(cv, "shuffle", True):
-        cv.random_state = seed
-    classes = splitting.strata(data)
-    y = np.zeros(data.n) if classes is None else np.unique(classes, return_inverse=True)[1]
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return splitting.listed_folds(cv.split(data.X, y, data.groups), data.n)
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"cv={type(cv).__name__} cannot split these rows: {error}") from error
-
 
 _Sums = tuple[dict[Any, Moments], Tally]  # the first by fold label
 _Part = tuple[Sample, Any, Tally]
@@ -162,7 +77,7 @@ def _sum_part(
         labels = pd.Series(_group_keys(labels)).map(dealt).to_numpy()
     elif not isinstance(cv, str):  # a group may span partitions, so its value decides its fold
         labels = pd.util.hash_array(_group_keys(labels) + np.uint64(seed)) % np.uint64(cv)
-    codes, values = _codes(labels)
+    codes, values = label_codes(labels)
     splitting.check_count(len(values), len(values), "")
     splitting.check_gram(data, len(values))
     moments = sum_moments(data, codes, len(values))
@@ -203,6 +118,6 @@ def lazy_moments(
             f"Only {len(sums)} of the {cv} folds got rows. Use fewer folds, or give cv a column of "
             "fold labels."
         )
-    folds = None if cv is None else _from_labels(np.arange(len(sums)), len(sums))
+    folds = None if cv is None else labelled_folds(np.arange(len(sums)), len(sums))
     moments = Moments.stack(list(sums.values()))
     return moments, folds, Record(sample.design, layout, tally.dropped, notes, moments.weighted)

@@ -1,0 +1,95 @@
+"""What tuning chose, and why, in words."""
+
+import numpy as np
+
+from penrrr.core.candidate import Candidate
+from penrrr.text import number
+from penrrr.tuning import Curve, Outcome
+from penrrr.tuning.curve import INTERPOLATING, UNPROVEN
+
+
+def penalty_name(one: Candidate) -> str:
+    """At λ = 0 the penalty plays no part, and the fit is a plain ridge."""
+    return "ridge" if one.ridge and not one.lam else str(one.penalty).lower()
+
+
+def scheme(splits: int, repeats: int) -> str:
+    if splits == 1:
+        return "validation"
+    if repeats < 2 or splits % repeats:
+        return f"{splits}-fold CV"
+    return f"{splits // repeats}-fold CV, " + ("twice" if repeats == 2 else f"{repeats} times")
+
+
+def chosen_by(outcome: Outcome) -> str:
+    if outcome.rule is None:
+        return "the user"
+    if not outcome.splits:
+        return outcome.rule.upper()
+    # Under "auto" the minimum need not win, and a note gives the rule.
+    rule = ", one SE" if outcome.rule == "cv1se" else "" if outcome.plan.auto else ", minimum"
+    return scheme(outcome.splits, outcome.repeats) + rule
+
+
+def lowest(curve: Curve) -> int:
+    """The entry of least score that could have won, had the ridge no head start."""
+    chosen, free = curve.choose("cv"), np.where(curve.standing < INTERPOLATING, curve.score, np.inf)
+    least = int(free.argmin())
+    return least if curve.standing[least] == UNPROVEN else chosen
+
+
+def _described(curve: Curve, entry: int) -> str:
+    one, name = curve.candidates[entry], penalty_name(curve.candidates[entry])
+    what = "a ridge on all terms" if name == "ridge" else f"{name} with {_terms(curve, entry)}"
+    extras = ["whitened responses"] * one.whiten + ["shrunk components"] * bool(one.shrink)
+    return f"{what}, at rank {one.rank}" + f" ({', '.join(extras)})" * bool(extras)
+
+
+def _terms(curve: Curve, entry: int) -> str:
+    return f"{curve.n_selected[entry]:,} term" + "s" * int(curve.n_selected[entry] != 1)
+
+
+def _why(curve: Curve, chosen: int) -> str:
+    dense, score = np.array([not one.lam for one in curve.candidates]), curve.score
+    if dense.all() or not dense.any():
+        return "It had the lowest CV error."
+    if not dense[chosen]:
+        ridge = number(score[dense].min())
+        return f"It beat the best ridge's CV error, {ridge}, by more than a paired SE."
+    other = score[~dense].min()
+    if other < score[chosen]:
+        return (
+            f"A fit that drops terms reached {number(other)}, but must beat the ridge by a paired "
+            "SE to win."
+        )
+    return f"Of the fits tried that drop terms, none did as well; the best reached {number(other)}."
+
+
+def explain(outcome: Outcome) -> list[str]:
+    """What won under "auto", and the smallest model that did about as well."""
+    curve, entry = outcome.curve, outcome.entry
+    if curve is None or entry is None or outcome.rule is None or not outcome.splits:
+        return []
+    best, said = curve.choose("cv"), []
+    if outcome.rule == "cv1se" and entry != best:
+        return [
+            f"This is the smallest model within one SE of the best, {_described(curve, best)}, "
+            f"whose CV error is {number(curve.score[best])}."
+        ]
+    if outcome.plan.auto:
+        said.append(f"penalty='auto' chose {_described(curve, best)}. {_why(curve, best)}")
+    if np.isnan(curve.se[best]):
+        return said
+    small = curve.choose("cv1se")
+    sizes = [
+        (curve.candidates[i].rank, curve.n_selected[i], curve.candidates[i].n_responses)
+        for i in (small, best)
+    ]
+    if sizes[0] != sizes[1]:
+        rank, _, kept = sizes[0]
+        said.append(
+            f"at(select='cv1se') gives the smallest model within one SE: rank {rank}, "
+            + f"{kept:,} responses, " * bool(kept)
+            + f"{_terms(curve, small)}, CV error {number(curve.score[small])}."
+        )
+    return said

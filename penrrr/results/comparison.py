@@ -1,0 +1,97 @@
+"""Fits side by side, and whether their CV errors may be."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penrrr.core.data import Data
+from penrrr.errors import InputError
+from penrrr.results.choice import penalty_name
+
+if TYPE_CHECKING:
+    from penrrr.results.results import Results
+
+
+def _hash(columns: Any) -> str:
+    """The same for the same columns in any order."""
+    each = (sha256(np.nan_to_num(c + 0.0, nan=np.inf).tobytes()).digest() for c in columns)
+    return sha256(b"".join(sorted(each))).hexdigest()[:16]
+
+
+def digest(res: "Results") -> str | None:
+    """One word for what was scored, and one for the folds; or None, if they are not at hand."""
+    data, folds = res._source, res._outcome.folds
+    if not isinstance(data, Data) or folds is None:
+        return res._remains.digest if res._remains else None
+    scored = [*data.Y.T, *([] if data.trials is None else data.trials.T)]
+    if data.weights is not None and np.ptp(data.weights):
+        scored.append((data.weights / data.weights.mean()).astype(np.float32))
+    if len(res._record.likelihood.estimated):  # the null model's theta sets the error's scale
+        scored += [*data.U.T, *([] if data.offset is None else data.offset.T)]
+    return f"{_hash(scored)} {_hash(roles[folds.block] for roles in folds.place.T)}"
+
+
+def _difference(a: "Results", b: "Results", digests: Sequence[str | None]) -> str:
+    """Why two fits' errors do not compare, and the remedy; or nothing."""
+    rows = "were scored on different rows, responses or weights. Fit both to the same"
+    folds = "have different folds. Give both the same cv, repeats, groups and seed"
+    if (a.nobs, len(a._fit.y_scale)) != (b.nobs, len(b._fit.y_scale)):
+        return rows
+    first, second = (sorted(map(repr, res._record.likelihood.families)) for res in (a, b))
+    if first != second:
+        return "are of different families, whose errors are on different scales"
+    if None not in digests and str(digests[0]).split()[0] != str(digests[1]).split()[0]:
+        return rows
+    if not np.allclose(np.sort(a._fit.y_scale), np.sort(b._fit.y_scale), 1e-6, 0):
+        return "have their errors on different scales. Give both the same data and standardize_y"
+    if None not in digests:
+        return folds * (digests[0] != digests[1])
+    # Without the rows, as on Dask: one null model has one error on the same folds.
+    one_null = a._design.covariate_columns.equals(b._design.covariate_columns)
+    gap = abs(a._outcome.null_error - b._outcome.null_error) > 1e-8 * a._outcome.null_error
+    return folds * bool(a._outcome.splits != b._outcome.splits or (one_null and gap))
+
+
+def _error(res: "Results") -> list[float]:
+    curve, entry = res._outcome.curve, res._outcome.entry
+    if curve is None or entry is None or not res._outcome.splits:
+        return [np.nan, np.nan]
+    return [curve.score[entry], curve.se[entry]]
+
+
+def _check(fits: Mapping[str, "Results"]) -> None:
+    digests = {name: digest(res) for name, res in fits.items() if not np.isnan(_error(res)[0])}
+    for a, b in combinations(digests, 2):
+        if cause := _difference(fits[a], fits[b], [digests[a], digests[b]]):
+            raise InputError(
+                f"The CV errors of {a!r} and {b!r} cannot be compared: the fits {cause}. To "
+                "compare the rest, pass cv_error=False."
+            )
+
+
+def table(
+    unnamed: Sequence["Results"], named: Mapping[str, "Results"], errors: bool
+) -> pd.DataFrame:
+    names = [penalty_name(r._fit.candidate) + f"+{r.refit}" * bool(r.refit) for r in unnamed]
+    taken = [*names, *named]
+    names = [f"{name} ({i})" if taken.count(name) > 1 else name for i, name in enumerate(names, 1)]
+    fits = dict(zip(names, unnamed)) | dict(named)
+    if errors:
+        _check(fits)
+    chosen = [set(res.selected) for res in fits.values()]
+    terms = list(dict.fromkeys(term for res in fits.values() for term in res.selected))
+    terms.sort(key=lambda term: -sum(term in each for each in chosen))
+
+    def column(res: "Results", selected: set[Any]) -> list[Any]:
+        tuning = [res.rank, res.lam, *_error(res) * errors, len(selected)]
+        return tuning + [term in selected for term in terms]
+
+    rows = [
+        ("fit", name) for name in ["rank", "lam", *["cv_error", "cv_se"] * errors, "n_selected"]
+    ]
+    index = pd.MultiIndex.from_tuples(rows + [("selected", term) for term in terms])
+    return pd.DataFrame(dict(zip(fits, map(column, fits.values(), chosen))), index, dtype=object)
