@@ -83,7 +83,7 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     Examples
     --------
     >>> import penrrr
-    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1, seed=1)
     >>> penrrr.fit("Y1 + ... + Y6 ~ .", data=df, penalty="scad", select="bic").selected
     ['X1', 'X2', 'X3', 'X4']
     """

@@ -46,7 +46,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     --------
     >>> from sklearn.feature_selection import SelectFromModel
     >>> import penrrr
-    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1, seed=1)
     >>> selector = SelectFromModel(PenalizedRRRegressor(penalty="scad", select="bic"))
     >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
     ['X1', 'X2', 'X3', 'X4']

@@ -44,7 +44,7 @@ class PenalizedRRR:
     Examples
     --------
     >>> import penrrr
-    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1, seed=1)
     >>> model = penrrr.PenalizedRRR(df.filter(like="Y"), df.filter(like="X"))
     >>> model.fit(penalty="scad", select="bic").selected
     ['X1', 'X2', 'X3', 'X4']

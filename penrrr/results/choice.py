@@ -40,7 +40,8 @@ def lowest(curve: Curve) -> int:
 
 def _described(curve: Curve, entry: int) -> str:
     one, name = curve.candidates[entry], penalty_name(curve.candidates[entry])
-    what = "a ridge on all terms" if name == "ridge" else f"{name} with {_terms(curve, entry)}"
+    dense = f"{'a ridge' if one.ridge else 'an unpenalized fit'} on all terms"
+    what = f"{name} with {_terms(curve, entry)}" if one.lam else dense
     extras = ["whitened responses"] * one.whiten + ["shrunk components"] * bool(one.shrink)
     return f"{what}, at rank {one.rank}" + f" ({', '.join(extras)})" * bool(extras)
 

@@ -40,7 +40,7 @@ def cv(res: "Results", by: str | None, ax: Any) -> Any:
     rows = [
         (
             one.rank,
-            choice.penalty_name(one) if plan.auto else str(one.penalty).lower(),
+            "ridge" if plan.auto and not one.lam else str(one.penalty).lower(),
             float(f"{one.ridge:.2g}") if plan.auto and not plan.auto.ridges else one.ridge,
             str(one.refit).lower() + f" at {one.ratio:g}λ" * bool(one.ratio),
             one.shrink,

@@ -44,7 +44,7 @@ class Results:
     Examples
     --------
     >>> import penrrr
-    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1)
+    >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1, seed=1)
     >>> res = penrrr.fit("Y1 + ... + Y6 ~ .", data=df, penalty="scad", select="bic")
     >>> res
     <Results: scad, rank 2, 4 of 20 terms: X1, X2, X3, X4>

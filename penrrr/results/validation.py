@@ -13,7 +13,7 @@ from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.core.imputation import refill
-from penrrr.errors import ConvergenceWarning, check_integer, warn
+from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.formula import Sample
 from penrrr.inference.study import retune
 from penrrr.results.choice import scheme
@@ -67,6 +67,7 @@ class CrossValidation:
             for name, error, se, share, more, more_se in self.table.itertuples()
             if not np.isnan(error)
         ]
+        rows = [[cell.replace("nan", "") for cell in row] for row in rows]  # one split has no SE
         header = ["", "CV error", "SE", "R-squared", "Over the model", "Paired SE"]
         ranked = self.rsquared.sort_values(ascending=False, kind="stable")
         each = [[str(name), f"{round(value, 3) + 0.0:.3f}"] for name, value in ranked.items()]
@@ -107,7 +108,14 @@ def _fold(
     plan = outcome.recipe
     if plan.settings.summed_rows:
         plan = replace(plan, settings=replace(plan.settings, summed_rows=len(train)))
-    fit, own = retune(data, outcome.folds, plan, train), data.take(train)
+    try:
+        fit, own = retune(data, outcome.folds, plan, train), data.take(train)
+    except InputError as error:
+        raise InputError(
+            f"The tuning cannot be repeated on an outer fold's {len(train):,} training rows. "
+            f"{error} Give cv outer folds whose training rows reach into more of the fit's own "
+            "folds, or fit with more folds."
+        ) from error
     ridge, null = baselines(own, random_folds(own, None, seed, None), plan.settings.control)
 
     X = data.X if data.gaps is None else refill(data.X, data.gaps, train, data.weights)

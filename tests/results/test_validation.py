@@ -97,6 +97,8 @@ def test_what_cross_validate_says_and_refuses(df, tmp_path):
     for options, message in ({"cv": 1}, "at least 2"), ({"cv": OUTER, "repeats": 2}, "a number"):
         with pytest.raises(penrrr.InputError, match=message):
             res.cross_validate(**options)
+    with pytest.raises(penrrr.InputError, match="or fit with more folds"):
+        penrrr.fit(PLAIN, df, cv=OUTER > 0, **ONE).cross_validate(OUTER > 0)
     res.save(tmp_path / "a", remove_data=True)
     with pytest.raises(penrrr.InputError, match="needs the training rows"):
         penrrr.load(tmp_path / "a").cross_validate()
