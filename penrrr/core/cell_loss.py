@@ -33,24 +33,23 @@ _NULL_TOLS = 1e-2, 1e-10  # the null model is fitted to both, which shows any se
 class _Observed:
     """The training or the held-out cells, q × n and standardized."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, has_units: Array) -> None:
         data, self.Q = rows.data, rows.Q
-        y = np.ascontiguousarray(data.Y[rows.index].T)
+        y, self.offset = data.Y[rows.index].T.copy(), np.zeros((0, 0))
+        if data.offset is not None:  # a response with units just loses its offset
+            offset = np.broadcast_to(data.offset[rows.index].T, y.shape)
+            y -= offset * has_units[:, None]
+            self.offset = np.ascontiguousarray(offset * ~has_units[:, None])
         self.seen = ~np.isnan(y)
-        self.y, self.w, self.trials = (
-            np.where(self.seen, y, 0.0),
-            self.seen * rows.w,
-            np.ones(y.shape),
-        )
+        self.y, self.w = np.where(self.seen, y, 0.0), self.seen * rows.w
+        self.trials = np.broadcast_to(1.0, y.shape)
         if data.trials is not None:
             trials = data.trials[rows.index].T
             self.w *= trials / np.maximum(trials.mean(axis=0), 1e-9)
             self.trials = np.maximum(trials, 1.0)
-        self.offset = np.zeros((0, 0)) if data.offset is None else data.offset[rows.index].T.copy()
 
     def standardize(self, fill: Array, centre: Array, scale: Array) -> None:
         self.y = (np.where(self.seen, self.y, fill[:, None]) - centre[:, None]) / scale[:, None]
-        self.offset /= scale[: len(self.offset), None]
 
     def predictor(self, gamma: Array, fitted: Array | float) -> Array:
         eta = gamma.swapaxes(-1, -2) @ self.Q + fitted
@@ -64,8 +63,8 @@ class CellLoss(Loss):
 
     def __init__(self, split: Split, whole: Loss | None = None) -> None:
         self.split, self.likelihood = split, cast(Likelihood, split.layout.likelihood)
-        likelihood = self.likelihood
-        self.train = train = _Observed(split.train)
+        likelihood, units = self.likelihood, self.likelihood.each("has_units")
+        self.train = train = _Observed(split.train, units)
         self.q, self.free_responses = len(train.y), len(train.y) - likelihood.multinomial
         self.cell_share = float(train.w.sum()) / self.q
         share, (low, high) = train.w.sum(axis=1), likelihood.each("limits").T
@@ -79,13 +78,13 @@ class CellLoss(Loss):
         mean = np.where(self.degenerate | (mean <= low), inside, mean)
 
         # Beside other families a Gaussian response must not outweigh them through its units.
-        units, varies = likelihood.each("has_units"), sd > 1e-9 * np.abs(mean)
+        varies = sd > 1e-9 * np.abs(mean)
         scaled = units & varies & (split.layout.standardize_y or not likelihood.gaussian.all())
         self.y_scale = np.where(scaled, sd, 1.0)
         self.score_scale = (whole or self).y_scale
         self._fill, self._centre = mean, mean * units * split.layout.intercept  # keeps their digits
+        varies |= train.offset.any(axis=1) if len(train.offset) else False
         self._moves = 1.0 * (likelihood.multinomial | (varies & ~self.degenerate))
-        self._moves = np.maximum(self._moves, len(train.offset) > 0 and ~self.degenerate)
         train.standardize(self._fill, self._centre, self.y_scale)
         mean = ((mean - self._centre) / self.y_scale)[:, None]
         train.y[self.degenerate] = mean[self.degenerate]
@@ -256,7 +255,7 @@ class CellLoss(Loss):
 
     @cached_property
     def _test(self) -> _Observed:
-        test = _Observed(self.split.test)
+        test = _Observed(self.split.test, self.likelihood.each("has_units"))
         test.standardize(self._fill, self._centre, self.y_scale)
         return test
 

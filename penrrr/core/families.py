@@ -87,7 +87,7 @@ class Family:
     def curvature(self, mu: Array, theta: Array) -> Array:
         """The expected second derivative of the loss."""
         with np.errstate(divide="ignore"):  # a probability can round to 0 or 1
-            eta = np.clip(self.link(mu), -BOUND, BOUND)
+            eta = np.nan_to_num(self.link(mu), nan=np.nan, posinf=BOUND, neginf=-BOUND)
         return self.derivatives(mu, eta, theta)[2]
 
     def deviance(self, y: Array, eta: Array, theta: Array) -> Array:

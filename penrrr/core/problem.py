@@ -11,7 +11,6 @@ from penrrr.core.predictors import Predictors
 from penrrr.core.rows import Split
 from penrrr.core.solutions import Solutions
 from penrrr.core.squares import Squares, ridge_fit
-from penrrr.core.whitening import whitening
 from penrrr.core.working_set import PrincipalAxes, WorkingSet
 
 _ENTRIES = 2_000_000  # in the gradients that are computed at a time
@@ -23,7 +22,7 @@ class Problem:
     def __init__(self, predictors: Predictors, loss: Loss) -> None:
         self.predictors, self.loss, self.split = predictors, loss, predictors.split
         self._axes: dict[bool, PrincipalAxes] = {}
-        self._metrics: dict[bool, Problem] = {}
+        self.metrics: dict[bool, Problem] = {}  # kept for `whitening.in_metric`
 
     @classmethod
     def of(cls, split: Split, whole: "Problem | None" = None) -> "Problem":
@@ -42,16 +41,10 @@ class Problem:
             self._axes[exact] = PrincipalAxes(self.predictors, exact)
         return self._axes[exact]
 
-    def in_metric(self, whiten: bool) -> "Problem":
-        """The problem for fits that treat the responses as a whole, and so may turn them."""
-        if not isinstance(self.loss, Squares):
-            return self
-        if whiten not in self._metrics:
-            maps = whitening(self.loss, self.axes()) if whiten else (None, None)
-            other = Problem(self.predictors, self.loss.in_metric(*maps))
-            other._axes = self._axes
-            self._metrics[whiten] = other
-        return self._metrics[whiten]
+    def with_loss(self, loss: Loss) -> "Problem":
+        other = Problem(self.predictors, loss)
+        other._axes = self._axes
+        return other
 
     @cached_property
     def null_squares(self) -> Array:

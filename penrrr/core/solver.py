@@ -14,6 +14,7 @@ from penrrr.core.path import Path, Start, starting_penalty
 from penrrr.core.penalties import Lasso, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import CONVERGED, Solutions, Subproblem
+from penrrr.core.whitening import in_metric
 
 _POLISH_ROUNDS = 400  # the most that a returned fit gets beyond the tolerance
 _SWAPS = 4  # times that the kept responses are chosen, unless they settle sooner
@@ -25,7 +26,7 @@ Runs = list[tuple[slice, Solutions]]
 def prepare(problem: Problem, candidate: Candidate) -> tuple[Problem, int]:
     """The problem in the candidate's metric, and the rank limit under which it is solved."""
     rank = problem.full_rank if candidate.shrink else candidate.rank
-    return problem if candidate.n_responses else problem.in_metric(candidate.whiten), rank
+    return problem if candidate.n_responses else in_metric(problem, candidate.whiten), rank
 
 
 def path_of(problem: Problem, candidate: Candidate, settings: Settings) -> Path:

@@ -1,36 +1,64 @@
 """The metric in which a pilot fit's residuals are uncorrelated and of equal variance."""
 
+from typing import cast
+
 import numpy as np
 
+from penrrr.core.candidate import Settings
 from penrrr.core.kernels.jit import Array
+from penrrr.core.path import Path
+from penrrr.core.penalties import Lasso
+from penrrr.core.problem import Problem
+from penrrr.core.scaling import orthonormalizer
 from penrrr.core.squares import Squares
-from penrrr.core.working_set import PrincipalAxes
+from penrrr.core.working_set import WorkingSet
 
-_RIDGES = 10.0 ** np.arange(-4.0, 2.1, 0.25)  # the pilot's, as shares of the mean eigenvalue
-_LEAST_FREEDOM = 0.05  # the share of the rows' degrees of freedom that the pilot must leave
+_PILOT_SHARE, _PILOT_COLUMNS = 2 / 3, 300  # the pilot's most columns: a share of the rows; in all
+_LEVELS = 0.72 ** np.arange(1, 22)  # at which the lasso's selection is counted, down to 1e-3
 _FLOOR = 1e-6  # of a response's residual variance, as a share of its variance
 
 
-def residual_covariance(loss: Squares, axes: PrincipalAxes) -> tuple[Array, float]:
-    """Of the ridge fit that generalized cross-validation picks; and its degrees of freedom."""
-    S, total, rows = loss.cross(axes), loss.covariance(), loss.split.free_rows
-    if not S.size:
-        return total, max(rows, 1)
-    hat = axes.variances / (axes.variances + _RIDGES[:, None] * axes.variances.mean())
-    gone, left = hat * (2 - hat), rows - hat.sum(axis=1)
-    errors = np.maximum(np.trace(total) - gone @ (S**2).sum(axis=0), 0.0)
-    best = np.argmin(np.where(left > _LEAST_FREEDOM * rows, errors / left**2, np.inf))
-    kept = np.concatenate([(1 - hat[best]) ** 2, np.ones(max(rows - hat.shape[1], 0))])
-    return total - S * gone[best] @ S.T, kept.sum() ** 2 / (kept @ kept)
+def in_metric(problem: Problem, whiten: bool) -> Problem:
+    """The problem for fits that treat the responses as a whole, and so may turn them."""
+    if not isinstance(problem.loss, Squares):
+        return problem
+    if whiten not in problem.metrics:
+        maps = _whitening(problem) if whiten else (None, None)
+        problem.metrics[whiten] = problem.with_loss(problem.loss.in_metric(*maps))
+    return problem.metrics[whiten]
 
 
-def whitening(loss: Squares, axes: PrincipalAxes) -> tuple[Array, Array]:
+def _pilot_terms(problem: Problem) -> Array:
+    """All the terms if they leave enough rows, or else the first to enter the lasso."""
+    widths = problem.split.layout.widths
+    most = min(_PILOT_SHARE * problem.split.free_rows, _PILOT_COLUMNS)
+    if widths.sum() <= most:
+        return np.arange(len(widths))
+    path = Path(in_metric(problem, False), problem.full_rank, 0.0, Lasso(), Settings())
+    for level in _LEVELS * path.lam_max:
+        (start,) = path.starts(np.array([level]))
+        norms, groups = start.fits.norms[0], start.fits.working_set.groups
+        terms = groups[np.argsort(-norms)[: np.count_nonzero(norms)]]
+        if widths[terms].sum() >= most:
+            break
+    return terms[widths[terms].cumsum() <= most]
+
+
+def residual_covariance(problem: Problem) -> tuple[Array, float]:
+    """Of least squares on the pilot's terms; and its degrees of freedom."""
+    loss, terms = cast(Squares, problem.loss), WorkingSet(problem.predictors, _pilot_terms(problem))
+    fitted = loss.cross(terms) @ orthonormalizer(terms.factor)
+    return loss.covariance() - fitted @ fitted.T, problem.split.free_rows - fitted.shape[1]
+
+
+def _whitening(problem: Problem) -> tuple[Array, Array]:
     """W and its inverse, such that W·Y has nearly white residuals of the same mean variance.
 
     The residuals' correlations are shrunk toward zero by the rule of Chen, Wiesel, Eldar and Hero
     (2010), which needs only second moments.
     """
-    (covariance, n), q = residual_covariance(loss, axes), loss.q
+    loss = cast(Squares, problem.loss)
+    (covariance, n), q = residual_covariance(problem), loss.q
     variances = np.maximum(np.diag(covariance), _FLOOR * np.diag(loss.covariance()))
     sd = np.sqrt(np.where(variances > 0, variances, 1.0))
     correlation = covariance / np.outer(sd, sd)

@@ -27,15 +27,25 @@ _RIDGES = 10 ** np.arange(1.5, -7.0, -0.75)  # as shares of the largest eigenval
 _NEARBY = 10 ** np.array([0.25, -0.25])
 _SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
 # Shares of the best ridge. Shrinking the components, or dropping terms, does part of its work.
-_DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = (1.0, 0.5), 0.2, 0.05
-_MOST_SPARSE_RIDGE = 0.03  # the best ridge is huge on wide data, but few terms need little
+_DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = (1.0, 0.5), 0.3, 0.05
+_MOST_SPARSE_RIDGE = 0.02  # the best ridge is huge on wide data, but few terms need little
 _LASSO_GRID, _SPARSE_GRID = 0.25, 0.5  # their grids' density, as shares of `per_decade`
 _HOPELESS = 100.0  # a path that is still behind this far below λ_max is given up
 _MOST_SELECTED = 4.0  # terms a row, beyond which the lasso only approaches the ridge
 _WORTH = 0.005  # the least gain, as a share of the error, that is worth trying another rank for
-_CLEARLY = 2.0  # paired standard errors
+# In paired standard errors. A nonconvex fit jumps with the rows, so its score is less sure.
+_PROOF, _NONCONVEX_PROOF, _CLEARLY = 1.0, 1.5, 2.0
 _LARGEST, _MOST_WORK = 3000, 1e11  # of min(n, p), and of n·p·min(n, p), for principal axes
 _MOST_WHITENED = 200  # responses
+
+
+def _lowest_point(x: Array, y: Array) -> float:
+    """Of the parabola through the lowest y and its two neighbours."""
+    x, y = np.sort(x), y[np.argsort(x)]
+    if not 0 < (at := int(np.argmin(y))) < len(x) - 1:
+        return x[at]
+    left, right = np.diff(y[at - 1 : at + 2]) / np.diff(x[at - 1 : at + 2])
+    return (x[at - 1] + x[at]) / 2 + (x[at + 1] - x[at - 1]) / 2 * left / (left - right)
 
 
 class _Search:
@@ -45,6 +55,7 @@ class _Search:
         self.full, self.squares = self.whole.full_rank, isinstance(self.whole.loss, Squares)
         sizes = len(self.whole.split.train.w), self.whole.predictors.p
         self.has_axes = min(sizes) <= _LARGEST and min(sizes) ** 2 * max(sizes) <= _MOST_WORK
+        self.has_ridge = False
         shrinks = self.fixed.shrinks or (0.0, *_SHRINKS)
         # Without shrinkage, a rank limit needs a solve of its own; the sparse candidates have that.
         self.variants = [
@@ -64,15 +75,16 @@ class _Search:
         best = min(found, key=lambda scores: scores.score.min())
         return best.score.min(), best.errors.reshape(len(best.errors), -1)[:, best.score.argmin()]
 
-    def _clearly_worse(self, new: list[Scores], old: list[Scores]) -> bool:
-        if not old or not new:
+    def _clearly_worse(self, scores: Scores) -> bool:
+        """Than the first candidate of all, which is the ridge."""
+        if not self.has_ridge:
             return False
-        (score, errors), (other, others) = self._best(new), self._best(old)
-        return bool(score > other + _CLEARLY * standard_errors(errors - others, self.independent))
+        gaps = self._best([scores])[1] - self.scorer.found[0].errors[:, 0, 0]
+        return bool(self.scorer.weights @ gaps > _CLEARLY * standard_errors(gaps, self.independent))
 
     def _behind(self, scores: Scores) -> bool:
         far = scores.lams[0] >= _HOPELESS * scores.lams[-1]
-        return far and self._clearly_worse([scores], self.scorer.found)
+        return far and self._clearly_worse(scores)
 
     def best_ridge(self) -> float:
         """Of the plain ridge: on a coarse grid, and then near the best there."""
@@ -86,7 +98,9 @@ class _Search:
             if scan.score.argmin() < len(scan.score) - 1:
                 break
         self.scorer.unpenalized(scan, scan.ridges[scan.score.argmin()] * _NEARBY, brief=True)
-        return float(scan.ridges[scan.score.argmin()])
+        # A ridge is a prior, which weighs less against all the rows than against a fold's.
+        share = np.mean([fold.split.n for fold in self.scorer.problems[1:]]) / self.whole.split.n
+        return float(share * np.exp(_lowest_point(np.log(scan.ridges), scan.score[:, 0])))
 
     def ridges(self, best: float) -> None:
         # For least squares, cutting the components off is the fit under a rank limit.
@@ -140,14 +154,13 @@ class _Search:
                 new += together
         return new
 
-    def run(self) -> int:
+    def run(self) -> None:
         found, best = self.scorer.found, self.best_ridge()
         self.ridges(best)
-        baseline, lassos = sum(each.score.size for each in found), self.lassos(best)
-        dense_wins = self._clearly_worse(lassos, found)
-        found += lassos
-        if dense_wins:
-            return baseline
+        self.has_ridge = bool(found)
+        found += (lassos := self.lassos(best))
+        if lassos and all(map(self._clearly_worse, lassos)):
+            return
         tried: dict[int, list[Scores]] = {}
 
         def at_rank(rank: int) -> float:
@@ -166,21 +179,38 @@ class _Search:
                 rank += 1
             if at_rank(rank) < lowest:
                 search_integer(at_rank, self.full, rank, patience=1, tie=_WORTH)
-        return baseline
 
 
-def search(scorer: Scorer, independent: float) -> int:
-    """Score the candidates. Returns how many of them, from the first, are the ridge's."""
-    return _Search(scorer, independent).run()
+def search(scorer: Scorer, independent: float) -> None:
+    """Score the candidates."""
+    _Search(scorer, independent).run()
 
 
-def demand_proof(curve: Curve, errors: Array, baseline: int, independent: float) -> Curve:
-    """Let a candidate beat the best of the first `baseline` only by a paired standard error."""
-    eligible = curve.standing == ELIGIBLE
-    if not eligible[:baseline].any():
-        return curve
-    best = int(np.argmin(np.where(eligible, curve.score, np.inf)[:baseline]))
-    margin = np.nan_to_num(standard_errors(errors - errors[:, [best]], independent))
-    proven = curve.score + margin < curve.score[best]
-    proven[best] = True
+def demand_proof(curve: Curve, errors: Array, independent: float) -> Curve:
+    """Mark the candidates that do not beat a simpler one by enough paired standard errors.
+
+    Among so many, some are lucky. So each must beat the plain ridge, and a nonconvex fit must also
+    beat those of lower rank.
+    """
+    eligible, score = curve.standing == ELIGIBLE, curve.score
+    ranks, lams, shrinks, sparse = np.array(
+        [(c.rank, c.lam, c.shrink, c.penalty in _NONCONVEX) for c in curve.candidates]
+    ).T
+
+    def best_of(some: Array) -> tuple[int, Array]:
+        """Its entry, and the standard error of each candidate's difference from it."""
+        best = int(np.argmin(np.where(some, score, np.inf)))
+        return best, np.nan_to_num(standard_errors(errors - errors[:, [best]], independent))
+
+    proven = eligible.copy()
+    if (ridges := eligible & (lams == 0)).any():
+        ridges &= shrinks == shrinks[ridges].min()
+        ridge, se = best_of(ridges & (ranks == ranks[ridges].max()))
+        proven &= score + np.where(sparse, _NONCONVEX_PROOF, _PROOF) * se < score[ridge]
+        proven[ridge] = True
+    if (nonconvex := proven & (sparse > 0)).any():
+        best, se = best_of(nonconvex)
+        proven &= ~nonconvex | (
+            ranks <= ranks[nonconvex & (score <= score[best] + _PROOF * se)].min()
+        )
     return replace(curve, standing=np.where(eligible & ~proven, UNPROVEN, curve.standing))

@@ -135,7 +135,8 @@ def standard_errors(errors: Array, independent: float) -> Array:
     """Of the mean over the first axis, whose splits are worth so many independent ones."""
     if len(errors) < 2:
         return np.full(errors.shape[1:], np.nan)
-    return errors.std(axis=0, ddof=1) / np.sqrt(independent)
+    size = np.abs(errors).max(axis=0) + 1e-300  # errors are squares already, and could overflow
+    return size * (errors / size).std(axis=0, ddof=1) / np.sqrt(independent)
 
 
 def as_curve(found: list[Scores], groups: int, independent: float) -> tuple[Curve, Array]:

@@ -59,11 +59,12 @@ def tune(
         whole, *splits = every = problems(source, folds, team)
         if chosen is None:
             scorer = Scorer(every, plan, team)
-            baseline = plan.auto and auto.search(scorer, independent)
+            if plan.auto:
+                auto.search(scorer, independent)
             if plan.pairs:
                 _search_lists(scorer)
             curve, errors = as_curve(scorer.found, len(whole.split.layout.widths), independent)
-            curve = auto.demand_proof(curve, errors, baseline, independent) if baseline else curve
+            curve = auto.demand_proof(curve, errors, independent) if plan.auto else curve
             chosen = curve.candidates[entry := curve.choose(plan.select)]
         fit = team.run(lambda: estimate(whole, chosen, plan.settings))
     degenerate = np.zeros(len(fit.y_scale), bool) | np.any([s.loss.degenerate for s in splits], 0)
