@@ -31,7 +31,7 @@ def draw_cv(
 ) -> Axes:
     """Draw `score` and `se` for each candidate, which `FIELDS` and `lam` describe.
 
-    λ plays no part in the `flat` ones, and a rank of 0 follows λ.
+    λ plays no part in the `flat` ones, the `pinned` are always drawn, and a rank of 0 follows λ.
     `marks` and `own` are rows of the table; `own` is on the curve of the fit, which is at `lam`.
     """
     ax = panels(ax, 1, (7.4, 4.0))
@@ -52,7 +52,9 @@ def draw_cv(
     best = sorted(lines, key=lambda name: (name != mine, lines[name]["score"].fillna(np.inf).min()))
     if by is not None:
         best = list(table.groupby("name")[by].first()[best].drop_duplicates().index)
-    marked = list(dict.fromkeys([mine, *table["name"][list(marks.values())]]))
+    marked = list(
+        dict.fromkeys([mine, *table["name"][[*marks.values(), *table.index[table["pinned"]]]]])
+    )
     named = [*marked, *(name for name in best if name not in marked)][:_NAMED]
     others = [name for name in best if name not in named]
     entries = {}

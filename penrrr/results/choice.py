@@ -5,7 +5,7 @@ import numpy as np
 from penrrr.core.candidate import Candidate
 from penrrr.text import number
 from penrrr.tuning import Curve, Outcome
-from penrrr.tuning.curve import INTERPOLATING, UNPROVEN
+from penrrr.tuning.curve import ELIGIBLE, INTERPOLATING, UNPROVEN
 
 
 def penalty_name(one: Candidate) -> str:
@@ -32,7 +32,7 @@ def chosen_by(outcome: Outcome) -> str:
 
 
 def lowest(curve: Curve) -> int:
-    """The entry of least score that could have won, had the ridge no head start."""
+    """The entry of least score that could have won, had simpler fits no head start."""
     chosen, free = curve.choose("cv"), np.where(curve.standing < INTERPOLATING, curve.score, np.inf)
     least = int(free.argmin())
     return least if curve.standing[least] == UNPROVEN else chosen
@@ -50,20 +50,27 @@ def _terms(curve: Curve, entry: int) -> str:
     return f"{curve.n_selected[entry]:,} term" + "s" * int(curve.n_selected[entry] != 1)
 
 
+def plain_ridge(curve: Curve) -> int | None:
+    """The entry that "auto" makes the others beat: the ridge that is least shrunk and cut."""
+    ridges = [
+        (one.shrink, -one.rank, curve.score[i], i)
+        for i, one in enumerate(curve.candidates)
+        if not one.lam and curve.standing[i] == ELIGIBLE
+    ]
+    return min(ridges)[-1] if ridges else None
+
+
 def _why(curve: Curve, chosen: int) -> str:
-    dense, score = np.array([not one.lam for one in curve.candidates]), curve.score
-    if dense.all() or not dense.any():
-        return "It had the lowest CV error."
-    if not dense[chosen]:
-        ridge = number(score[dense].min())
-        return f"It beat the best ridge's CV error, {ridge}, by more than a paired SE."
-    other = score[~dense].min()
-    if other < score[chosen]:
-        return (
-            f"A fit that drops terms reached {number(other)}, but must beat the ridge by a paired "
-            "SE to win."
+    ridge, least, said = plain_ridge(curve), lowest(curve), []
+    if ridge not in (None, chosen):
+        error = number(curve.score[ridge])
+        said.append(f"It beat the plain ridge's CV error, {error}, by more than a paired SE.")
+    if least != chosen:
+        said.append(
+            f"Another fit reached {number(curve.score[least])}, but its lead on "
+            f"{'the ridge' if ridge == chosen else 'a simpler one'} is too small for its paired SE."
         )
-    return f"Of the fits tried that drop terms, none did as well; the best reached {number(other)}."
+    return " ".join(said) or "It had the lowest CV error."
 
 
 def explain(outcome: Outcome) -> list[str]:

@@ -61,8 +61,9 @@ def cv(res: "Results", by: str | None, ax: Any) -> Any:
     # at() can leave every curve, as from the ridge to a λ above 0.
     entry = outcome.entry
     own = [*curve.along(res._fit.candidate), chosen][0] if entry is None else entry
+    table["pinned"] = table.index == (choice.plain_ridge(curve) if plan.auto else None)
     if plan.auto:
-        table = _of_auto(table, [own, *marks.values()])
+        table = _of_auto(table, [own, *table.index[table["pinned"]], *marks.values()])
         by = by or "penalty"
     return draw_cv(table, marks, int(own), res.lam, what, by, ax)
 

@@ -65,7 +65,7 @@ def test_a_dask_frame_equals_the_frame(df, formula, options):
     lazy = dd.from_pandas(df, npartitions=6)
     res, plain = (penrrr.fit(formula, data, **options) for data in (lazy, df))
     assert_same(res, plain)
-    assert str(res.summary()) == str(plain.summary())
+    assert str(res.summary()) == str(plain.summary(plain.infer("nonrobust")))
     assert_same(res.at(n_selected=2), plain.at(n_selected=2))
     for ours, theirs in (res.resid, plain.resid), (res.predict(lazy), plain.predict(df)):
         pd.testing.assert_frame_equal(ours.compute(), theirs, atol=1e-7)

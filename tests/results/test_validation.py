@@ -55,7 +55,7 @@ def test_a_given_fit_scores_as_in_the_curve(df, family):
         formula = "site ~ Y1 + X1 + X2"
     elif family != "huber":
         df[YS] = np.minimum(rng.poisson(size), 1 if family == "binomial" else 99)
-        options["offset"] = rng.normal(0, 0.3, (120, 4))
+        options["offset"] = "np.log(w)"
     options |= ONE | {"control": penrrr.Control(tol=1e-8)}
     curve = penrrr.fit(formula, df, lam=[50, 0.05], cv=OUTER, **options).cv_curve
     table = penrrr.fit(formula, df, lam=0.05, **options).cross_validate(OUTER, n_jobs=1).table

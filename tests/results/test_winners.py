@@ -13,7 +13,7 @@ import penrrr
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN
 
 KINDS = {
-    "ridge": "lam == 0",
+    "ridge": "lam == 0 and shrink == 0 and rank == 6",
     "shrunk lasso": "lam > 0 and shrink > 0",
     "whitened": "whiten and penalty == 'scad'",
 }
@@ -69,12 +69,12 @@ def test_it_is_the_same_after_saving(kind, tmp_path):
 def test_a_ridge_that_keeps_its_place_is_not_called_the_minimum():
     res = won_by("ridge")
     curve = res.cv_curve
-    least, ridge = curve["cv_error"].min(), curve.query("lam == 0")["cv_error"].min()
+    least, ridge = curve["cv_error"].min(), curve.query(KINDS["ridge"])["cv_error"].min()
     marks = {line.get_label(): line.get_ydata()[0] for line in res.plot_cv().lines}
     assert (marks["Minimum"], marks["Chosen: not clearly beaten"]) == pytest.approx((least, ridge))
     assert repr(res) == f"<Results: ridge, rank {res.rank}, all 20 terms>"
     assert "chose a ridge on all terms" in words(res)
-    assert f"reached {least:#.4g}, but must beat the ridge by a paired SE" in words(res)
+    assert f"reached {least:#.4g}, but its lead on the ridge is too small" in words(res)
     assert "Lambda" not in words(res)
 
 
@@ -82,10 +82,11 @@ def test_the_summary_says_what_won_and_offers_a_smaller_model():
     res = tuned()[1]
     curve, said = res.cv_curve, words(res)
     assert f"chose {res.penalty} with {len(res.selected)} terms, at rank {res.rank}" in said
-    assert f"best ridge's CV error, {curve.query('lam == 0')['cv_error'].min():#.4g}," in said
+    assert f"plain ridge's CV error, {curve.query(KINDS['ridge'])['cv_error'].min():#.4g}," in said
     null = curve.query("n_selected == 0")["cv_error"].max()
     assert float(said.split("Null CV error: ")[1].split()[0]) == pytest.approx(null, rel=0.05)
-    assert f"CV R-squared: {1 - curve['cv_error'].min() / res._outcome.null_error:.3f}" in said
+    own = penrrr.compare(res).loc["fit"].loc["cv_error"].item()
+    assert f"CV R-squared: {1 - own / res._outcome.null_error:.3f}" in said
     assert "R-squared " + " ".join(f"{each:.2f}" for each in res.rsquared) in said
     lasso = tuned()[0].fit(penalty="lasso", rank=[2, 3], cv=5)
     small = lasso.at(select="cv1se")
