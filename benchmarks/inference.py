@@ -1,14 +1,16 @@
 """The error rates, power and cost of inference. inference_settings.py has the data.
 
 terms:        infer()'s coverage, false discoveries and power, beside split_test and OLS.
-permutations: the level of each permutation test, power against one pair, and vegan's F.
+permutations: the level of each permutation test.
+power:        theirs against one strong pair.
+vegan:        each term's F beside vegan's.
 predictions:  the coverage of prediction intervals on the real data.
 classical:    unpenalized fits beside statsmodels.
 cost:         infer() and the bootstrap against one cross-validated fit.
 
-To keep `terms` short, SCAD's λ at rank 3 is cross-validated on one data set of each setting and
-then kept, and split_test runs on the first --split-reps data sets only. For Gaussian responses
-the fit decides only which terms count as selected.
+Tuning is most of the work. So the default call is made on the first --pilots data sets of each
+setting, and the others take those winners in turn. split_test needs a sparse fit, and gets SCAD at
+rank 3, with λ cross-validated once.
 """
 
 import timeit
@@ -26,12 +28,12 @@ from scipy import stats
 
 import penrrr
 from benchmarks.common import Targets, parser, run_parts, table
-from benchmarks.inference_settings import NULLS, SETTINGS, draw, null, real
+from benchmarks.inference_settings import NULLS, SETTINGS, draw, mite, null, real
 from penrrr.datasets import simulate
 
 QUIET: dict[str, Any] = {"n_jobs": 1, "progress": False}
 SCAD: dict[str, Any] = {"rank": 3, "penalty": "scad"}
-DENSE: dict[str, Any] = {"rank": 10, "penalty": None, "ridge": 0.3}
+CHOSEN = "rank", "penalty", "lam", "ridge", "whiten", "shrink"
 REAL = ["yeast", "wq", "tcga", "liver", "atp1d", "cookie", "oes10", "andro"]
 FDR = 0.1
 VEGAN_F = [4.7999, 11.5702, 1.7874]  # vegan 2.6-4, anova(rda(...), by = "margin")
@@ -41,6 +43,13 @@ def fit(Y: Any, X: Any, model: dict[str, Any], **options: Any) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", penrrr.PenrrrWarning)
         return penrrr.PenalizedRRR(Y, X, **model).fit(**QUIET, **options)
+
+
+def winner(res: Any) -> dict[str, Any]:
+    """The options that give this fit without tuning."""
+    options = {name: getattr(res, name) for name in CHOSEN}
+    kept = len(res.selected_responses)
+    return options | {"select_responses": kept if 0 < kept < res.coef.shape[1] else False}
 
 
 def repeat(args: Namespace, task: Callable[[int], dict[str, float]]) -> pd.DataFrame:
@@ -72,16 +81,26 @@ def false_share(clear: np.ndarray, true: np.ndarray) -> float:
     return (clear & ~true).sum() / max(clear.sum(), 1)
 
 
-def one_fit(args: Namespace, setting: str, options: dict[str, Any], rep: int) -> dict[str, float]:
+def coverage(found: Any, coef: np.ndarray, alpha: float) -> np.ndarray:
+    """The share of each term's coefficients that lie in their intervals."""
+    bounds = found.conf_int(alpha)
+    return ((bounds["lower"] <= coef) & (coef <= bounds["upper"])).mean(axis=1).to_numpy()
+
+
+def one_fit(
+    args: Namespace, setting: str, winners: list[dict[str, Any]], lam: float, rep: int
+) -> dict[str, float]:
     Y, X, coef, model = draw(setting, rep, args.data)
-    res = fit(Y, X, model, **options)
+    res = fit(Y, X, model, **winners[rep % len(winners)])
     found, true, kept = res.infer(), coef.any(axis=1), res.importance.to_numpy() > 0
-    bounds = found.conf_int()
-    covered = ((bounds["lower"] <= coef) & (coef <= bounds["upper"])).mean(axis=1).to_numpy()
-    clear = found.terms["qvalue"].to_numpy() <= FDR
+    covered, clear = coverage(found, coef, 0.05), found.terms["qvalue"].to_numpy() <= FDR
     row = {"FDR": false_share(clear, true)}
     for name, terms in {"True": true, "Null": ~true, "Selected": kept, "Dropped": ~kept}.items():
         row[name], row[f"{name} terms"] = covered[terms].sum(), terms.sum()
+    if 0 < kept.mean() < 0.5:
+        row["Few terms"], row["Few"] = kept.sum(), covered[kept].sum()
+        row["Widened terms"] = kept.sum()
+        row["Widened"] = coverage(found, coef, 0.05 * kept.mean())[kept].sum()
     if true.any():
         row["Found"] = clear[true].mean()
         if not model and X.shape[1] + 1 < len(X):  # OLS knows no families or groups
@@ -89,6 +108,7 @@ def one_fit(args: Namespace, setting: str, options: dict[str, Any], rep: int) ->
             row["By OLS"], row["By its pairs"] = by_term[true].mean(), by_pair[true].mean()
             row["Their FDR"] = false_share(by_pair, true)
         if "family" not in model and rep < args.split_reps:
+            res = fit(Y, X, model, lam=lam, **SCAD)
             split = res.split_test(args.splits, seed=rep, **QUIET).pvalues.to_numpy() <= FDR
             row["By split_test"], row["Found there"] = split[true].mean(), row["Found"]
     return row
@@ -97,12 +117,15 @@ def one_fit(args: Namespace, setting: str, options: dict[str, Any], rep: int) ->
 def terms(args: Namespace, targets: Targets) -> None:
     rows = []
     for setting in args.settings:
-        Y, X, _, model = draw(setting, args.reps, args.data)
-        options = DENSE if "dense fit" in setting else SCAD | {"lam": fit(Y, X, model, **SCAD).lam}
-        runs = repeat(args, partial(one_fit, args, setting, options))
+        pilots = [draw(setting, rep, args.data) for rep in range(args.pilots)]
+        asked = {"select_responses": setting == "select_responses"}
+        winners = [winner(fit(Y, X, model, **asked)) for Y, X, _, model in pilots]
+        Y, X, _, model = pilots[0]
+        lam = np.nan if "family" in model else fit(Y, X, model, **SCAD).lam
+        runs = repeat(args, partial(one_fit, args, setting, winners, lam))
         total, mean, row = runs.sum(), 100 * runs.mean(), {"Setting": setting}
-        for name in "True", "Null", "Selected", "Dropped":
-            row[name] = 100 * total[name] / (total[f"{name} terms"] or np.nan)
+        for name in "True", "Null", "Selected", "Dropped", "Few", "Widened":
+            row[name] = 100 * total.get(name, 0) / (total.get(f"{name} terms") or np.nan)
             if name in ("True", "Null") and total[f"{name} terms"]:
                 label = f"{setting}: {name.lower()} coefficients covered, distance from 95.5%"
                 targets.add(label, abs(row[name] - 95.5), "≤", 2.5)
@@ -110,25 +133,29 @@ def terms(args: Namespace, targets: Targets) -> None:
         for ours, theirs in ("Found", "By OLS"), ("Found there", "By split_test"):
             if theirs in mean:
                 targets.add(f"{setting}: % found, against {theirs}", mean[ours], "≥", mean[theirs])
-        columns = ["FDR", "Found", "By split_test", "By OLS", "By its pairs", "Their FDR"]
+        columns = ["FDR", "Found", "By OLS", "By its pairs", "Their FDR"]
+        columns += ["Found there", "By split_test"]
         rows.append(row | dict(mean.reindex(columns)))
     table(f"infer() on {args.reps} data sets: % covered, false and found", rows)
 
 
-def one_null(setting: str, rep: int) -> dict[str, float]:
+def one_null(
+    args: Namespace, setting: str, winners: list[dict[str, Any]], rep: int
+) -> dict[str, float]:
     """With 19 resamples, p ≤ 0.05 says that the observed statistic is the largest."""
 
-    def run(effect: float, by: str) -> Any:
-        Y, X, model, strata = null(setting, rep, effect)
-        res = fit(Y, X, model, rank=2, penalty="lasso", lam=0.1 if setting == "wide" else 0.01)
-        return res.permutation_test(19, by=by, strata=strata, seed=rep, **QUIET)
+    def tester(effect: float, **options: Any) -> Any:
+        Y, X, model, strata = null(setting, rep, effect, args.data)
+        res = fit(Y, X, model, **options)
+        return partial(res.permutation_test, 19, strata=strata, seed=rep, **QUIET)
 
-    noise = run(0, "component")
+    noise = tester(0, rank=1, penalty="lasso", lam=100.0)()  # these two tests ignore the fit
     row = {"Any association": noise.pvalue, "Any pair": noise.pairs["pvalue"].min()}
-    row["A second component"] = run(1, "component").pvalues.get("RR2", 1.0)
+    test = tester(1, **winners[rep % len(winners)])
+    row["A second component"] = test().pvalues.get("RR2", 1.0)
     rejected = {name: pvalue <= 0.05 for name, pvalue in row.items()}
     if setting != "wide":
-        rejected["A null term"] = (run(1, "term").pvalues.iloc[1:] <= 0.05).mean()
+        rejected["A null term"] = (test(by="term").pvalues.iloc[1:] <= 0.05).mean()
     return rejected
 
 
@@ -143,16 +170,24 @@ def one_pair(rep: int) -> dict[str, float]:
 def permutations(args: Namespace, targets: Targets) -> None:
     rows = []
     for setting in args.nulls:
-        runs = repeat(args, partial(one_null, setting))
+        # The default would seldom leave a second component to test.
+        pilots = (null(setting, rep, 1, args.data)[:3] for rep in range(args.pilots))
+        winners = [winner(fit(*each, rank=2, shrink=0)) for each in pilots]
+        runs = repeat(args, partial(one_null, args, setting, winners))
         for test in runs:
             holds(targets, f"{setting}: % with {test.lower()}", runs[test], 0.05)
         rows.append({"Setting": setting, **100 * runs.mean()})
     table(f"% of {args.reps} true null hypotheses rejected at 0.05", rows)
+
+
+def power(args: Namespace, targets: Targets) -> None:
     for test, share in repeat(args, one_pair).mean().items():
         targets.add(f"one pair with t = 8 of 150 × 80: % with {test.lower()}", 100 * share, "≥", 95)
 
-    Y, X = real("mite", args.data)
-    frame = pd.concat([np.sqrt(Y.div(Y.sum(axis=1), axis=0)), X], axis=1)
+
+def vegan(args: Namespace, targets: Targets) -> None:
+    Y, X = mite(args.data)
+    frame = pd.concat([Y, X], axis=1)
     formula, options = f"{'+'.join(Y)} ~ SubsDens + WatrCont + Substrate", {"standardize_y": False}
     res = penrrr.fit(formula, frame, covariates="Topo + Shrub", penalty=None, rank=3, **options)
     ours = res.permutation_test(999, by="term", **QUIET).table.assign(vegan=VEGAN_F)
@@ -163,7 +198,7 @@ def permutations(args: Namespace, targets: Targets) -> None:
 def one_fold(args: Namespace, name: str, fold: int) -> np.ndarray:
     Y, X = real(name, args.data)
     test = np.isin(np.arange(len(Y)), np.random.default_rng(0).permutation(len(Y))[fold::4])
-    res = fit(Y[~test], X[~test], {}, **(SCAD if args.scad else {}))
+    res = fit(Y[~test], X[~test], {})
     frame = res.get_prediction(X[test]).summary_frame().swaplevel(axis=1)
     return ((frame["obs_ci_lower"] <= Y[test]) & (Y[test] <= frame["obs_ci_upper"])).to_numpy()
 
@@ -203,7 +238,7 @@ def cost(args: Namespace, targets: Targets) -> None:
     for name, arguments in sets.items():
         seconds = []
         for _ in range(3):
-            start, res = timeit.default_timer(), fit(*arguments, **(SCAD if args.scad else {}))
+            start, res = timeit.default_timer(), fit(*arguments)
             seconds.append([timeit.default_timer() - start, timeit.timeit(res.infer, number=1)])
         whole, infer = np.min(seconds, axis=0)
         rows.append({"Data": name, "The fit": whole, "infer()": infer})
@@ -216,12 +251,13 @@ def cost(args: Namespace, targets: Targets) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (terms, permutations, predictions, classical, cost)}
+    every = terms, permutations, power, vegan, predictions, classical, cost
+    parts = {each.__name__: each for each in every}
     cli = parser(__doc__, data=True, parts=parts, settings=SETTINGS, nulls=NULLS, sets=REAL)
     cli.add_argument("--reps", type=int, default=200, help="data sets of each kind")
     cli.add_argument("--split-reps", type=int, default=25, help="of them, those for split_test")
-    cli.add_argument("--splits", type=int, default=20)
-    cli.add_argument("--scad", action="store_true", help="SCAD at rank 3 in place of the default")
+    cli.add_argument("--splits", type=int, default=10)
+    cli.add_argument("--pilots", type=int, default=5, help="of them, those that are tuned")
     cli.add_argument("--jobs", type=int, default=2, help="processes")
     run_parts(cli, parts)
 

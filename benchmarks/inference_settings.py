@@ -24,9 +24,11 @@ SIMULATED: dict[str, dict[str, Any]] = {
     **{name: {"n": 200, "family": name} for name in ("binomial", "poisson", "negbin")},
     "multinomial": {"n": 300, "p": 20, "p0": 5, "q": 4, "family": "multinomial"},
     "wide poisson": {"n": 120, "p": 150, "p0": 5, "family": "poisson"},
-    "wide binomial, dense fit": {"n": 120, "p": 150, "p0": 5, "family": "binomial"},
+    "wide binomial": {"n": 120, "p": 150, "p0": 5, "family": "binomial"},
     "unequal variances": {"snr": 0.5},
     "clusters": {"n": 200, "snr": 0.5},
+    "huber": {"snr": 0.5},
+    "select_responses": {"snr": 0.5},
 }
 #: Real predictors, with how many of them get an effect and the ratio of signal to noise.
 PLANTED = {"yeast": (10, 0.25), "tcga": (10, 0.5), "liver": (5, 1.0)}
@@ -75,21 +77,50 @@ def draw(name: str, rep: int, folder: Path = DATA) -> Drawn:
         options["groups"] = site = np.arange(len(X)) // 5
         X = (X + rng.normal(size=X.shape)[site]) / np.sqrt(2)
         Y = X @ coef + (errors + errors.std() * rng.normal(size=Y.shape)[site]) / np.sqrt(2)
+    if name == "huber":  # one cell in twenty has eight times the SD
+        options["family"] = name
+        Y = X @ coef + errors * np.where(rng.random(Y.shape) < 0.05, 8, 1)
+    if name == "select_responses":  # every other response is noise
+        coef = coef * (np.arange(Y.shape[1]) % 2)
+        Y = X @ coef + errors
     return Y, X, coef, options
 
 
 NULLS = [
     *("normal", "wide", "variance by level", "strata", "weights", "clusters"),
-    *("binomial", "poisson", "negbin", "multinomial"),
+    *("binomial", "poisson", "negbin", "multinomial", "mite"),
 ]
 
 
-def null(name: str, rep: int, effect: float) -> tuple[Any, np.ndarray, dict[str, Any], Any]:
+@cache
+def mite(folder: Path = DATA) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The mites' abundances after Hellinger's transform, and their environment."""
+    Y, X = real("mite", folder)
+    return np.sqrt(Y.div(Y.sum(axis=1), axis=0)), X
+
+
+def _mite_null(rng: np.random.Generator, effect: float, folder: Path) -> tuple[Any, ...]:
+    """The real fit on the covariates and on water content, plus its residuals' rows, shuffled."""
+    Y, frame = mite(folder)
+    X, U = (
+        pd.get_dummies(frame[names], drop_first=True).to_numpy(float)
+        for names in (["WatrCont", "SubsDens", "Substrate"], ["Topo", "Shrub"])
+    )
+    design = np.column_stack([X[:, 0], np.ones(len(X)), U])
+    coef = np.linalg.lstsq(design, Y)[0]
+    errors = rng.permutation(Y.to_numpy() - design @ coef)
+    coef[0] *= effect
+    return design @ coef + errors, X, {"covariates": U, "standardize_y": False}, None
+
+
+def null(name: str, rep: int, effect: float, folder: Path = DATA) -> tuple[Any, ...]:
     """Y, X, the model's options and the strata. X's first column alone has this effect.
 
     A covariate of two levels moves both X and Y. Counts have an offset too.
     """
     rng, n, q = np.random.default_rng([NULLS.index(name), rep, 1]), 90, 6
+    if name == "mite":
+        return _mite_null(rng, effect, folder)
     level = 1.0 * (np.arange(n) < n // 3)[:, None]
     X, errors = rng.normal(size=(n, 200 if name == "wide" else 4)), rng.normal(size=(n, q))
     options: dict[str, Any] = {"covariates": level}

@@ -69,7 +69,7 @@ def _resample(
 
 
 def bootstrap(study: Study) -> Bootstrap:
-    outcome, terms = study.outcome, pd.Index(study.names.terms, name="term")
+    outcome, terms = study.outcome, study.names.term_index
     fits = study.repeat(_resample, study.data, outcome.folds, outcome.recipe)
     draws = sparse.vstack([importance for importance, _, _ in fits], "csr")
     seen = np.unique(draws.indices)

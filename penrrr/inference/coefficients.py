@@ -168,7 +168,7 @@ def infer(
         cov_type = "robust" if source.groups is None else "cluster"
     with workers(1):
         model = Linear(source, fit, cov_type != "nonrobust")
-        X, layout, index = model.predictors.X, source.layout, pd.Index(names.terms, name="term")
+        X, layout, index = model.predictors.X, source.layout, names.term_index
         found = Correction(model, X, layout.starts)
         method = _method(model, cov_type, least is not None)
         if names.moved is not None and (moved := abs(names.moved).sum(axis=1) > 0).any():

@@ -219,7 +219,7 @@ def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> Permut
             null = _Null(data, fit, np.hstack([U, np.delete(X, own, axis=1)]), scheme)
             values, pvalue = _run(study, test := _Term(null, X[:, own], scale), scheme)
             rows.append((values[0, 0], test.df, pvalue) if test.df else (np.nan, 0, np.nan))
-        index, columns = pd.Index(names.terms, name="term"), ["statistic", "df", "pvalue"]
+        index, columns = names.term_index, ["statistic", "df", "pvalue"]
     else:
         rows = [(values[0, 0], overall)]
         for h in range(1, fit.A.shape[1]):

@@ -29,6 +29,11 @@ class Names(NamedTuple):
     responses: pd.Index
     moved: Any  # None, or sparse M: the named columns' coefficients are B + M·B, for X's B
 
+    @property
+    def term_index(self) -> pd.Index:
+        """The terms, with each tuple kept as one label."""
+        return pd.Index(self.terms, name="term", tupleize_cols=False)
+
     def pairs(self, layout: Layout) -> pd.DataFrame:
         """A row for each column and response."""
         p, q = len(self.columns), len(self.responses)
