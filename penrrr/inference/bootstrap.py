@@ -80,6 +80,7 @@ def bootstrap(study: Study) -> Bootstrap:
     rows, names = study.data.layout.columns(seen)[0], study.names
     if names.moved is not None:
         fits = [(importance, B + names.moved @ B, At) for importance, B, At in fits]
+        rows = np.union1d(rows, names.moved[:, rows].nonzero()[0])  # selected or not
     levels = [names.columns[rows].to_flat_index(), names.responses.to_flat_index()]
     coefs = pd.DataFrame(
         np.array([(B[rows] @ At).ravel() for _, B, At in fits]),

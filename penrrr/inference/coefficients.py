@@ -171,9 +171,9 @@ def infer(
         X, layout, index = model.predictors.X, source.layout, names.term_index
         found = Correction(model, X, layout.starts)
         method = _method(model, cov_type, least is not None)
-        if names.moved is not None and (moved := abs(names.moved).sum(axis=1) > 0).any():
-            found.pairs[:, moved] = np.nan
-            found.tests[np.logical_or.reduceat(moved, layout.starts[:-1])] = np.nan
+        moved, untested = names.moved_columns, names.moved_terms(layout)
+        if moved.any():
+            found.pairs[:, moved] = found.tests[untested] = np.nan
             method += (
                 f" {text.listing(names.columns[moved])} would be tested where a variable is 0, far "
                 "from its data. To test them, center() that variable."
@@ -183,6 +183,7 @@ def infer(
             sets = Correlations(model.data, model.predictors).sets(least)
             if len(sets) < len(tests):
                 tests = Correction(model, *regroup(X, layout, sets)).tests[: len(sets)]
+                tests[[untested[terms].all() for terms in sets]] = np.nan
             members["members"] = [[names.terms[term] for term in terms] for terms in sets]
             index = pd.Index([text.listing(each, 3) for each in members["members"]], name="terms")
     table = pd.DataFrame(np.column_stack([tests, qvalues(tests[:, 2])]), index, TERM_COLUMNS)

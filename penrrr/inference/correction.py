@@ -10,6 +10,7 @@ from penrrr.inference.search import Background, Search, by_width
 from penrrr.inference.wald import Wald
 
 _CHUNK = 1_000_000  # numbers in each array of the terms that are tested together
+_LEAST = 32
 
 #: From a block and terms × m columns, to what `Regression.inside` returns.
 _Weights = Callable[[int, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -76,7 +77,9 @@ class Correction:
         for some, columns in by_width(self.search.layout, terms):
             m = columns.shape[1]
             plain = m == len(blocks) == 1 and self.model.clusters.single
-            step = max(_CHUNK // (m * max(n if plain else n * q // 4, q, m * d * d)), 1)
+            step = _CHUNK // (m * max(n if plain else n * q // 4, q, m * d * d))
+            # Each chunk reads all the rows, so however tall they are it takes several terms.
+            step = max(step, min(len(some) // 4, _LEAST) * plain, 1)
             for first in range(0, len(some), step):
                 at = columns[first : first + step]
                 own, estimable = zip(*(weights(block, at) for block in range(len(blocks))))

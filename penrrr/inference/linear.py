@@ -28,8 +28,8 @@ def is_wide(source: Data | Moments, fit: Estimate) -> bool:
     plain = fit.candidate.penalty is None and not fit.candidate.ridge
     if plain or isinstance(source, Moments) or n < _LEAST_WIDE:
         return p >= n
-    # A Newton step from the fit is accurate only while the rows far outnumber the columns.
-    return p > n * (0.5 if source.layout.likelihood else 0.75)
+    # Past this, least squares has little power left, and a Newton step from the fit is inaccurate.
+    return p > n / 2
 
 
 def cost(source: Data | Moments, fit: Estimate) -> float:
@@ -37,7 +37,7 @@ def cost(source: Data | Moments, fit: Estimate) -> float:
     p, q, likelihood = len(fit.B), len(fit.A), source.layout.likelihood
     n = source.n if isinstance(source, Data) else p + q
     blocks = 1 if likelihood is None else (q - 1) ** 3 if likelihood.multinomial else q
-    return float(n) * (p * (blocks * min(n, p) + MAX_DIRECTIONS**2) + q * min(n, q))
+    return float(n) * (p * (blocks * min(n, p) + min(q, MAX_DIRECTIONS) ** 2) + q * min(n, q))
 
 
 @dataclass(frozen=True)

@@ -215,10 +215,11 @@ def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> Permut
     if by == "term":
         rows: list[tuple[float, ...]] = []
         scale = fit.y_scale[: sum(block.Y.shape[1] for block in first.null.blocks)] ** -2.0
-        for own in map(slice, starts[:-1], starts[1:]):
+        for own, moved in zip(map(slice, starts[:-1], starts[1:]), names.moved_terms(data.layout)):
             null = _Null(data, fit, np.hstack([U, np.delete(X, own, axis=1)]), scheme)
             values, pvalue = _run(study, test := _Term(null, X[:, own], scale), scheme)
-            rows.append((values[0, 0], test.df, pvalue) if test.df else (np.nan, 0, np.nan))
+            known = test.df and not moved
+            rows.append((values[0, 0], test.df, pvalue) if known else (np.nan, test.df, np.nan))
         index, columns = names.term_index, ["statistic", "df", "pvalue"]
     else:
         rows = [(values[0, 0], overall)]

@@ -10,6 +10,7 @@ from penrrr.core.control import workers
 from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
+from penrrr.core.imputation import refill
 from penrrr.core.moments import Moments
 from penrrr.inference import cells
 from penrrr.inference.coefficients import check_alpha, critical
@@ -33,8 +34,10 @@ def held_out(data: Data, outcome: Outcome) -> np.ndarray:
     for split in range(folds.place.shape[1]):
         rows = folds.rows(split, TEST)
         if np.isnan(eta[rows, 0]).any():
-            fit = retune(data, None, plan, folds.rows(split, TRAIN))
-            eta[rows] = cells.linear_predictor(data, fit)[rows]
+            train = folds.rows(split, TRAIN)
+            X = data.X if data.gaps is None else refill(data.X, data.gaps, train, data.weights)
+            fit = retune(data, None, plan, train)
+            eta[rows] = cells.linear_predictor(replace(data, X=X), fit)[rows]
     return eta if data.offset is None else eta + data.offset
 
 

@@ -146,5 +146,6 @@ def split_test(study: Study) -> SplitTest:
         row[np.searchsorted(seen, terms)] = pvalues
     columns = np.tile([1.0, 0.0], (len(study.names.terms), 1))
     columns[seen] = np.column_stack([aggregate(each), counts / study.n])
+    columns[study.names.moved_terms(data.layout), 0] = np.nan
     index = study.names.term_index
     return SplitTest(pd.DataFrame(columns, index, ["pvalue", "tested"]), study.n)

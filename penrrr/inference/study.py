@@ -34,6 +34,17 @@ class Names(NamedTuple):
         """The terms, with each tuple kept as one label."""
         return pd.Index(self.terms, name="term", tupleize_cols=False)
 
+    @property
+    def moved_columns(self) -> np.ndarray:
+        """Those whose coefficients in X are effects at a variable's moved origin, and not at 0."""
+        if self.moved is None:
+            return np.zeros(len(self.columns), bool)
+        return abs(self.moved).sum(axis=1) > 0
+
+    def moved_terms(self, layout: Layout) -> np.ndarray:
+        """The terms with such a column. A test of X's columns is not the test that they name."""
+        return np.logical_or.reduceat(self.moved_columns, layout.starts[:-1])
+
     def pairs(self, layout: Layout) -> pd.DataFrame:
         """A row for each column and response."""
         p, q = len(self.columns), len(self.responses)

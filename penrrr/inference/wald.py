@@ -138,8 +138,10 @@ class Wald:
         (terms, m, _), d, first = weights[0].shape, axes.shape[1], self.regressions[0]
         if len(weights) == 1 and m == 1 and first.clusters.single:  # one product for all terms
             along, squares = first.residuals @ axes, weights[0][:, 0] ** 2
-            rows = np.array([squares @ (along * along[:, [a]]) for a in range(d)])
-            return rows.reshape(d, terms, d).swapaxes(0, 1).reshape(terms, 1, d, 1, d)
+            products, along = np.empty((terms, d, d)), along.T.copy()
+            for a in range(d):
+                products[:, a, a:] = products[:, a:, a] = squares @ (along[a:] * along[a]).T
+            return products.reshape(terms, 1, d, 1, d)
         sums = [
             fit.clusters.sums(own, fit.residuals).transpose(3, 0, 1, 2)
             for fit, own in zip(self.regressions, weights)
