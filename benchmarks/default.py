@@ -38,6 +38,13 @@ def chosen(args: Namespace, names: Iterable[str]) -> list[str]:
     return [name for name in names if name in args.sets]
 
 
+def seen(test: Data, train: Data) -> pd.DataFrame:
+    """The test rows, with a level that the training rows lack counted as their commonest."""
+    factors = train.frame.select_dtypes("category")
+    known = {k: test.frame[k].where(test.frame[k].isin(v), v.mode()[0]) for k, v in factors.items()}
+    return test.frame.assign(**known)
+
+
 def our_scores(splits: Splits, **options: Any) -> pd.DataFrame:
     """A row for each split: the held-out deviance of a cell, and what was fitted."""
     rows = []
@@ -45,7 +52,7 @@ def our_scores(splits: Splits, **options: Any) -> pd.DataFrame:
         start = time.perf_counter()
         res = default_fit(train.frame, train.q, family=train.family, **options)
         seconds = time.perf_counter() - start
-        score = deviance(test.family, test.Y, res.predict(test.frame).to_numpy())
+        score = deviance(test.family, test.Y, res.predict(seen(test, train)).to_numpy())
         rows.append([score, len(res.selected), res.rank, seconds])
     return pd.DataFrame(rows, columns=["deviance", "selected", "rank", "seconds"])
 

@@ -1,5 +1,6 @@
 """A loss with a family and a weight for each cell: likelihoods, Huber's, and missing responses."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -84,7 +85,7 @@ class CellLoss(Loss):
         self.score_scale = (whole or self).y_scale
         self._fill, self._centre = mean, mean * units * split.layout.intercept  # keeps their digits
         varies |= train.offset.any(axis=1) if len(train.offset) else False
-        self._moves = 1.0 * (likelihood.multinomial | (varies & ~self.degenerate))
+        kept = 1.0 * (likelihood.multinomial | (varies & ~self.degenerate))
         train.standardize(self._fill, self._centre, self.y_scale)
         mean = ((mean - self._centre) / self.y_scale)[:, None]
         train.y[self.degenerate] = mean[self.degenerate]
@@ -93,7 +94,7 @@ class CellLoss(Loss):
         with np.errstate(divide="ignore"):
             bounds = np.log(likelihood.each("theta_range").clip(0))
         offset, coupled = train.offset, likelihood.multinomial
-        self.cells = Cells(train.y, train.w, offset, likelihood.formulas, bounds, coupled)
+        self.cells = Cells(train.y, train.w, offset, likelihood.formulas, bounds, kept, coupled)
         self._fit_null(mean)
 
     def _fit_null(self, mean: Array) -> None:
@@ -120,7 +121,7 @@ class CellLoss(Loss):
         curvatures = likelihood("curvature", likelihood("mean", etas[1]), self._null_theta) @ w
         self.curvature = max(float(curvatures.mean()), 1e-300)
         self.null_gradient = self._free(-self._derivatives(etas[1], nuisance[0])[1] * train.w)
-        self.null_gradient *= self._moves[:, None]
+        self.null_gradient *= self.cells.kept[:, None]
         self.residuals = self.null_gradient / w / np.sqrt(curvatures.clip(1e-300))[:, None]
 
     def _fit_nuisance(self, nuisance: Array, fitted: Array, tol: float) -> Array:
@@ -132,7 +133,7 @@ class CellLoss(Loss):
         goal = Subproblem(np.zeros((1, c)), Lasso().shape(), 0.0, np.array([tol]), 200)
         P, log_theta = nuisance[:, :-1].copy(), nuisance[:, -1].copy()
         run, report = (
-            goal.run(goal.levels, self._moves[None], goal.tols),
+            goal.run(goal.levels, goal.tols),
             np.zeros((1, alternation.REPORT)),
         )
         reweight(cells, design, run, self.curvature, np.zeros((1, 0, c)), P, log_theta, report)
@@ -156,13 +157,19 @@ class CellLoss(Loss):
         fitted = fits.A.swapaxes(1, 2) @ fits.working_set.train.times(fits.B)
         return self.train.predictor(fits.nuisance[:, :-1], fitted)
 
+    def only(self, responses: Array) -> "CellLoss":
+        other, kept = copy.copy(self), self.cells.kept * np.isin(np.arange(self.q), responses)
+        other.cells = self.cells._replace(kept=kept)
+        other.null_gradient = self.null_gradient * kept[:, None]
+        return other
+
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
         most = min(working_set.predictors.p, self.split.free_rows)
         unlimited = rank >= self.free_responses or (rank >= most and self.q <= _MOST_UNLIMITED)
         r = self.q if unlimited else rank
         B, A = np.zeros((1, r, len(working_set.columns))), np.zeros((1, r, self.q))
         status = np.array([[self.null_loss, 0.0, 0.0, 1.0, 0.0]])
-        return Solutions(working_set, B, A, self._moves[None].copy(), self._null.copy(), status)
+        return Solutions(working_set, B, A, self._null.copy(), status)
 
     def _design(self, on: WorkingSet) -> tuple[Array, Array, bool]:
         """The covariates and then the working set: their rows and starts, and the form to use."""
@@ -198,7 +205,7 @@ class CellLoss(Loss):
         B = np.concatenate([np.zeros((L, r, c)), start.B], axis=2)
         P = np.concatenate([start.nuisance[:, :-1], start.A], axis=1)
         log_theta, report = start.nuisance[:, -1].copy(), np.zeros((L, alternation.REPORT))
-        run = subproblem.run(levels, start.kept, subproblem.tols)
+        run = subproblem.run(levels, subproblem.tols)
         design = Design(rows, starts, ridges, root, *known)
         reweight(self.cells, design, run, self.curvature, B, P, log_theta, report)
         stop_flag()
@@ -212,7 +219,6 @@ class CellLoss(Loss):
         levels = np.zeros((1, len(axes.groups)))
 
         def solve(i: int, start: Solutions, slack: float = 1.0) -> Solutions:
-            start.kept[:] = fits.kept[i]
             goal = Subproblem(levels, Lasso().shape(), ridges[i], np.array([slack * tol]), max_iter)
             return self.minimize(start, goal)
 
@@ -250,7 +256,7 @@ class CellLoss(Loss):
         short = fits.rank < fits.A.shape[1]
         out = squares(self._free(fits.A @ slope))
         if short.any():
-            out[short] = squares(self._free(slope[short] * fits.kept[short, :, None]))
+            out[short] = squares(self._free(slope[short] * self.cells.kept[:, None]))
         return out
 
     @cached_property
@@ -277,6 +283,10 @@ class CellLoss(Loss):
         errors = self.likelihood("error", test.y, eta, self._null_theta)
         weights = test.w * ((self.y_scale / self.score_scale) ** 2)[:, None]
         return np.maximum(np.tensordot(errors, weights, 2), 0.0) / (self._test_size or 1.0)
+
+    def strengths(self, fits: Solutions) -> Array:
+        scores = fits.working_set.train.times(fits.B)
+        return scores * self.split.train.w @ scores.swapaxes(1, 2)
 
     def scaled(self, fits: Solutions, factors: Array) -> Solutions:
         fits = fits.copy()
@@ -334,7 +344,7 @@ class CellLoss(Loss):
 
     def centred_responses(self) -> tuple[Array, Array]:
         w = self.split.train.w
-        Y = self._free(self.train.y * w) / w * self._moves[:, None]
+        Y = self._free(self.train.y * w) / w * self.cells.kept[:, None]
         return Y, np.sqrt(Y**2 @ w)
 
     def separated(self, loose: Solutions, tight: Solutions) -> Array:

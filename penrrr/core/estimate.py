@@ -7,6 +7,7 @@ import numpy as np
 from penrrr.core import shrinkage, solver
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.kernels.jit import Array
+from penrrr.core.path import Path, starting_penalty
 from penrrr.core.penalties import Lasso
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import RANK, Solutions, Subproblem
@@ -54,10 +55,10 @@ def degrees_of_freedom(problem: Problem, fits: Solutions, n_responses: int) -> t
 
 
 def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estimate:
-    problem = solver.prepare(whole, candidate)[0]
+    problem, rank = solver.prepare(whole, candidate)
     loss, unique = problem.loss, True
     if candidate.penalty is None or candidate.lam == 0:
-        loose = fit = solver.unpenalized(whole, candidate, np.array([candidate.ridge]), settings)
+        loose = fit = solver.unpenalized(problem, rank, np.array([candidate.ridge]), settings)
         axes = loose.working_set
         unique = candidate.ridge > 0 or len(axes.columns) == problem.predictors.p
         if problem.split.layout.likelihood is not None:  # least squares has a closed form
@@ -66,7 +67,8 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
             goal = Subproblem(levels, Lasso().shape(), candidate.ridge, tols, most)
             fit = solver.polished(loss, loose.copy(), goal)
     else:
-        path, lams = solver.path_of(whole, candidate, settings), np.array([candidate.lam])
+        path = Path(problem, rank, candidate.ridge, starting_penalty(candidate.penalty), settings)
+        lams = np.array([candidate.lam])
         (start,) = path.starts(settings.level(candidate.penalty, lams))
         loose = fit = solver.solve(path, start, candidate, lams, polish=True)[0][1]
         if problem.split.layout.likelihood is not None:  # to compare, for separation
@@ -88,7 +90,7 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
 def _components(problem: Problem, fit: Solutions) -> Solutions:
     """The same fit with orthonormal A, no idle component, and uncorrelated scores."""
     on, A, B = fit.working_set, fit.A[0], fit.B[0]
-    if problem.loss.free_responses < len(problem.loss.y_scale) and fit.kept.all():
+    if problem.loss.free_responses < len(problem.loss.y_scale) and A.any(axis=0).all():
         A = A - A.mean(axis=1, keepdims=True)  # the classes' linear predictors sum to zero
     basis, R = np.linalg.qr(A.T)
     B, spread = R @ B, np.sqrt(on.curvatures).repeat(np.diff(on.starts))

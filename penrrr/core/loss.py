@@ -48,6 +48,10 @@ class Loss(ABC):
     polish: float  # a returned fit goes on to this fraction of the tolerance
 
     @abstractmethod
+    def only(self, responses: Array) -> "Loss":
+        """The same loss, in which only these responses have slopes."""
+
+    @abstractmethod
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
         """The fit without terms, with room for this rank."""
 
@@ -69,6 +73,10 @@ class Loss(ABC):
     @abstractmethod
     def held_out(self, fits: Solutions, factors: Array | None = None) -> Array:
         """The held-out error per cell; L × any, if L × any × r `factors` scale the components."""
+
+    @abstractmethod
+    def strengths(self, fits: Solutions) -> Array:
+        """L × r × r, whose eigenvectors order each fit's components by what they explain."""
 
     @abstractmethod
     def scaled(self, fits: Solutions, factors: Array) -> Solutions:

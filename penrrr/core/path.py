@@ -24,6 +24,7 @@ _STAGE = 0.72  # λ falls by this factor on one working set
 _LIMITED_RUNGS = 2
 _DEEPEST = 1e-9  # the ladder ends at this share of λ_max
 _RUNG_TOL, _RUNG_ROUNDS = 5e-3, 20  # the first as a share of λ; a start need not be exact
+_PILOT_STAGES = 21  # down to a thousandth of λ_max
 _MARGIN = 0.02  # with a violator come the groups this near to it, as a share of λ
 _GROWTH = 60  # a working set at most doubles at a time, plus so many groups
 _HELD = 300_000  # entries of a working set's matrices that may stay in memory between calls
@@ -176,3 +177,14 @@ class Path:
         on = self._rungs.working_set
         if len(on.columns) * len(self.problem.split.train.w) > _HELD:
             on.release()
+
+
+def first_to_enter(problem: Problem, rank: int, columns: float) -> Solutions:
+    """A pilot: the lasso, roughly, once it has this many columns or is near the unpenalized fit."""
+    path, widths = Path(problem, rank, 0.0, Lasso(), Settings()), problem.split.layout.widths
+    for level in path.lam_max * _STAGE ** np.arange(1, _PILOT_STAGES):
+        (start,) = path.starts(np.array([level * (1 + 1e-9)]))
+        size = widths[start.fits.working_set.groups] @ (start.fits.norms[0] > 0)
+        if size >= min(columns, widths.sum()):
+            break
+    return start.fits

@@ -1,6 +1,7 @@
 """The predictors and a loss, on one split's rows."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Problem:
     def __init__(self, predictors: Predictors, loss: Loss) -> None:
         self.predictors, self.loss, self.split = predictors, loss, predictors.split
         self._axes: dict[bool, PrincipalAxes] = {}
-        self.metrics: dict[bool, Problem] = {}  # kept for `whitening.in_metric`
+        self.memo: dict[Any, Any] = {}  # for what pilot fits find
 
     @classmethod
     def of(cls, split: Split, whole: "Problem | None" = None) -> "Problem":

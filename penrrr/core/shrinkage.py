@@ -12,8 +12,8 @@ _IDLE = 1e-12  # a component with less than this share of the first one's streng
 
 
 def by_strength(loss: Loss, fits: Solutions) -> tuple[Solutions, Array]:
-    """The same fits in the eigenvectors of SᵀC, and its eigenvalues d as shares of the first."""
-    M = (fits.A @ loss.null_gradient) @ fits.working_set.train.times(fits.B).swapaxes(1, 2)
+    """The same fits in their principal components, and their strengths d as shares of the first."""
+    M = loss.strengths(fits)
     d, V = np.linalg.eigh(M + M.swapaxes(1, 2))
     d, V = d[:, ::-1], np.ascontiguousarray(V.swapaxes(1, 2)[:, ::-1])
     shares = d / np.maximum(d[:, :1], 1e-300)

@@ -26,8 +26,8 @@ class Subproblem(NamedTuple):
     stride: float = 0.0  # see `kernels.alternation.Run`
     curvature: Any = None  # from the loss's `local_curvature`, if one is at hand
 
-    def run(self, levels: Array, kept: Array, tols: Array) -> Run:
-        return Run(levels, self.shape, kept, tols, 0.0, self.max_iter, self.stride, stop_flag())
+    def run(self, levels: Array, tols: Array) -> Run:
+        return Run(levels, self.shape, tols, 0.0, self.max_iter, self.stride, stop_flag())
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,11 @@ class Solutions:
     working_set: WorkingSet
     B: Array  # L × r × k
     A: Array  # L × r × q
-    kept: Array  # L × q: 1 for the responses that may have slopes
     nuisance: Array  # L × (c + 1) × q: a likelihood's covariate coefficients, then log theta
     status: Array  # L × 5. The loss is half a row's mean deviance; the penalty has the ridge
 
     def _arrays(self) -> tuple[Array, ...]:
-        return self.B, self.A, self.kept, self.nuisance, self.status
+        return self.B, self.A, self.nuisance, self.status
 
     def __len__(self) -> int:
         return len(self.B)

@@ -1,8 +1,7 @@
 """The one routine behind every fit: the folds', the returned one, and `at()`'s.
 
-A candidate's fits pass through these stages, of which most candidates need only the first:
-the penalty, the selection of responses, and a second penalty on the selected terms. Shrunk
-components (see `shrinkage`) come after them.
+`prepare` settles the responses and their metric. Each fit then starts from the `Path`, takes the
+penalty, and perhaps a second penalty on the selected terms. `shrinkage` comes after that.
 """
 
 import numpy as np
@@ -13,11 +12,11 @@ from penrrr.core.loss import Loss, leading_directions
 from penrrr.core.path import Path, Start, starting_penalty
 from penrrr.core.penalties import Lasso, Penalty
 from penrrr.core.problem import Problem
+from penrrr.core.screening import with_responses
 from penrrr.core.solutions import CONVERGED, Solutions, Subproblem
 from penrrr.core.whitening import in_metric
 
 _POLISH_ROUNDS = 400  # the most that a returned fit gets beyond the tolerance
-_SWAPS = 4  # times that the kept responses are chosen, unless they settle sooner
 
 #: Consecutive fits, with their places among the λ asked for.
 Runs = list[tuple[slice, Solutions]]
@@ -26,7 +25,11 @@ Runs = list[tuple[slice, Solutions]]
 def prepare(problem: Problem, candidate: Candidate) -> tuple[Problem, int]:
     """The problem in the candidate's metric, and the rank limit under which it is solved."""
     rank = problem.full_rank if candidate.shrink else candidate.rank
-    return problem if candidate.n_responses else in_metric(problem, candidate.whiten), rank
+    if candidate.n_responses:
+        return with_responses(problem, candidate.rank, candidate.n_responses), min(
+            rank, candidate.n_responses
+        )
+    return in_metric(problem, candidate.whiten), rank
 
 
 def path_of(problem: Problem, candidate: Candidate, settings: Settings) -> Path:
@@ -44,8 +47,6 @@ def solve(
     tols = path.tols(settings.level(penalty, lams))
     stage = _Stage(path, start, penalty, lams / settings.units(penalty), tols, polish)
     runs = stage.first()
-    if candidate.n_responses:
-        runs = [new for run in runs for new in stage.select_responses(*run, candidate.n_responses)]
     if candidate.refit is not None:
         second = candidate.refit if isinstance(candidate.refit, Penalty) else Lasso()  # λ = 0
         levels = candidate.ratio * lams / settings.units(second)
@@ -104,18 +105,6 @@ class _Stage:
             fits[better] = other[better]
         return self._complete(at, fits)
 
-    def select_responses(self, at: slice, fits: Solutions, count: int, swaps: int = _SWAPS) -> Runs:
-        """Keep the responses that the scores explain best, and solve again until those settle."""
-        kept = best_responses(self.path.problem, fits, count)
-        if not swaps or np.array_equal(kept, fits.kept):
-            return [(at, fits)]
-        moved = np.flatnonzero((kept != fits.kept).any(axis=1))
-        fits.kept[:] = kept
-        levels = np.outer(self.lams[at][moved], self.w[fits.working_set.groups])
-        fits[moved] = self._minimize(fits[moved], self.penalty, levels, self.tols[at][moved])
-        runs = self._complete(at, fits)
-        return [new for run in runs for new in self.select_responses(*run, count, swaps - 1)]
-
     def refit(self, first: Solutions, penalty: Penalty, lams: Array, tols: Array) -> Solutions:
         """A second penalty, on only the groups that the first one kept."""
         w = self.path.weights(penalty)[first.working_set.groups]
@@ -134,30 +123,9 @@ def polished(loss: Loss, fits: Solutions, goal: Subproblem) -> Solutions:
     return fits
 
 
-def best_responses(problem: Problem, fits: Solutions, count: int) -> Array:
-    """L × q: 1 for the `count` responses that gain most from a regression on each fit's scores."""
-    loss, w = problem.loss, problem.split.train.w
-    F = fits.working_set.train.times(fits.B)
-    along = (F * w) @ loss.residuals.T
-    inverse = np.linalg.pinv((F * w) @ F.swapaxes(1, 2), 1e-10, hermitian=True)
-    gains = np.einsum("lrq,lrq->lq", along, inverse @ along)
-    # Without scores nothing is gained, and then those that are kept stay.
-    order = np.lexsort([-fits.kept, -gains], axis=1)
-    return 1.0 * (np.argsort(order, axis=1) < count) * (loss.residuals.any(axis=1))
-
-
-def unpenalized(
-    problem: Problem, candidate: Candidate, ridges: Array, settings: Settings
-) -> Solutions:
-    """The candidate's fits without selection, on the principal axes; all ridges are 0, or none."""
-    (problem, rank), control = prepare(problem, candidate), settings.control
-    loss, axes = problem.loss, problem.axes(exact=not ridges.any())
+def unpenalized(problem: Problem, rank: int, ridges: Array, settings: Settings) -> Solutions:
+    """The fits without selection, on the principal axes. All the ridges are 0, or none is."""
+    loss, axes, control = problem.loss, problem.axes(exact=not ridges.any()), settings.control
     null = loss.null_fit(axes, rank)[np.zeros(len(ridges), int)]
     tol = control.tol * loss.gradient_scale
-    fits = loss.unpenalized(null.copy(), ridges, tol, control.max_iter)
-    for _ in range(_SWAPS if candidate.n_responses else 0):
-        null.kept[:] = best_responses(problem, fits, candidate.n_responses)
-        if np.array_equal(null.kept, fits.kept):
-            break
-        fits = loss.unpenalized(null.copy(), ridges, tol, control.max_iter)
-    return fits
+    return loss.unpenalized(null, ridges, tol, control.max_iter)

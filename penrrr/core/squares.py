@@ -56,6 +56,20 @@ class Squares(Loss):
         self.null_loss = 0.5 * float(self._variance.sum())
         self._aim(Y)
 
+    @classmethod
+    def of_residuals(cls, split: Split, residuals: Array) -> "Squares":
+        """For a pilot, which is never scored: responses that are free of the covariates already."""
+        loss = cls.__new__(cls)
+        loss.split, loss.null_loss = split, 0.5 * float(np.sum(residuals**2 @ split.train.w))
+        loss._aim(residuals)
+        return loss
+
+    def only(self, responses: Array) -> "Squares":
+        other = copy.copy(self)
+        other._back = 1.0 * (np.arange(self.q)[:, None] == responses)
+        other._aim(self.residuals[responses])
+        return other
+
     def _aim(self, targets: Array) -> None:
         self.q, self.null_gradient = len(targets), targets * self.split.train.w
 
@@ -101,7 +115,7 @@ class Squares(Loss):
         r = self.q if rank >= most and self.q <= len(self.split.train.w) else rank
         B, A = np.zeros((1, r, len(working_set.columns))), np.zeros((1, r, self.q))
         status = np.array([[self.null_loss, 0.0, 0.0, 1.0, 0.0]])
-        return Solutions(working_set, B, A, np.ones((1, self.q)), np.zeros((1, 0, 0)), status)
+        return Solutions(working_set, B, A, np.zeros((1, 0, 0)), status)
 
     def minimize(self, start: Solutions, subproblem: Subproblem) -> Solutions:
         on, report = start.working_set, np.zeros((len(start), alternation.REPORT))
@@ -111,7 +125,7 @@ class Squares(Loss):
         ridges = subproblem.ridge * on.ridge_weights
         quadratic = Quadratic(on.factor[None], on.root, on.curvatures[None], ridges, on.starts)
         start.B[:] /= unit
-        run = subproblem.run(levels, start.kept, tols)
+        run = subproblem.run(levels, tols)
         alternation.alternate(quadratic, self.cross(on) / unit, run, start.B, start.A, report)
         stop_flag()
         start.B[:] *= unit
@@ -121,10 +135,10 @@ class Squares(Loss):
 
     def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
         axes = fits.working_set
-        S = self.cross(axes) * fits.kept[:, :, None]
+        S = self.cross(axes)
         r = fits.A.shape[1]
         A, B = ridge_fit(S, axes, ridges, r)
-        fits.A[:, : A.shape[-2]], fits.B[:, : A.shape[-2]] = A * fits.kept[:, None], B
+        fits.A[:, : A.shape[-2]], fits.B[:, : A.shape[-2]] = A, B
         gain = np.einsum("lrk,lrk->l", fits.B, fits.A @ S - 0.5 * fits.B)
         fits.status[:, LOSS], fits.status[:, RANK] = np.maximum(self.null_loss - gain, 0.0), r
         fits.status[:, PENALTY] = 0.5 * ridges * ((fits.B**2).sum(axis=1) @ axes.ridge_weights)
@@ -158,6 +172,9 @@ class Squares(Loss):
         else:
             errors = null + np.einsum("lsr,lsr->ls", factors, factors @ cost - 2 * gain[:, None])
         return np.maximum(errors, 0.0) / len(self.y_scale)
+
+    def strengths(self, fits: Solutions) -> Array:
+        return fits.A @ self.cross(fits.working_set) @ fits.B.swapaxes(1, 2)  # SᵀC
 
     def scaled(self, fits: Solutions, factors: Array) -> Solutions:
         fits = fits.copy()

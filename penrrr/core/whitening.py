@@ -4,17 +4,14 @@ from typing import cast
 
 import numpy as np
 
-from penrrr.core.candidate import Settings
 from penrrr.core.kernels.jit import Array
-from penrrr.core.path import Path
-from penrrr.core.penalties import Lasso
+from penrrr.core.path import first_to_enter
 from penrrr.core.problem import Problem
 from penrrr.core.scaling import orthonormalizer
 from penrrr.core.squares import Squares
 from penrrr.core.working_set import WorkingSet
 
 _PILOT_SHARE, _PILOT_COLUMNS = 2 / 3, 300  # the pilot's most columns: a share of the rows; in all
-_LEVELS = 0.72 ** np.arange(1, 22)  # at which the lasso's selection is counted, down to 1e-3
 _FLOOR = 1e-6  # of a response's residual variance, as a share of its variance
 
 
@@ -22,10 +19,10 @@ def in_metric(problem: Problem, whiten: bool) -> Problem:
     """The problem for fits that treat the responses as a whole, and so may turn them."""
     if not isinstance(problem.loss, Squares):
         return problem
-    if whiten not in problem.metrics:
+    if ("metric", whiten) not in problem.memo:
         maps = _whitening(problem) if whiten else (None, None)
-        problem.metrics[whiten] = problem.with_loss(problem.loss.in_metric(*maps))
-    return problem.metrics[whiten]
+        problem.memo["metric", whiten] = problem.with_loss(problem.loss.in_metric(*maps))
+    return problem.memo["metric", whiten]
 
 
 def _pilot_terms(problem: Problem) -> Array:
@@ -34,13 +31,8 @@ def _pilot_terms(problem: Problem) -> Array:
     most = min(_PILOT_SHARE * problem.split.free_rows, _PILOT_COLUMNS)
     if widths.sum() <= most:
         return np.arange(len(widths))
-    path = Path(in_metric(problem, False), problem.full_rank, 0.0, Lasso(), Settings())
-    for level in _LEVELS * path.lam_max:
-        (start,) = path.starts(np.array([level]))
-        norms, groups = start.fits.norms[0], start.fits.working_set.groups
-        terms = groups[np.argsort(-norms)[: np.count_nonzero(norms)]]
-        if widths[terms].sum() >= most:
-            break
+    pilot = first_to_enter(in_metric(problem, False), problem.full_rank, most)
+    terms = pilot.working_set.groups[np.argsort(-pilot.norms[0])[: np.count_nonzero(pilot.norms)]]
     return terms[widths[terms].cumsum() <= most]
 
 

@@ -142,8 +142,8 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
                 raise InputError(f"{name} has no meaning with penalty=None.")
 
     # Dense fits can be judged only by cross-validation, and make no selection to build on.
-    sparse = options.select in CRITERIA or any(refits) or options.loss == "sum" or responses != (0,)
-    stand_ins = (SCAD(),) if lams else SPARSE if sparse else ()
+    sparse = options.select in CRITERIA or any(refits) or options.loss == "sum"
+    stand_ins = (SCAD(),) if lams or responses != (0,) else SPARSE if sparse else ()
     named = [each for one in penalties for each in (stand_ins if one == "auto" else [one])]
     separable = layout.likelihood is not None and layout.likelihood.separable
 

@@ -17,9 +17,11 @@ def search_integer(
 ) -> int:
     """Step out from `start` until the score stops falling, then close in on the best value.
 
-    Steps grow with the value. A `start` of 0 first looks at every power of two.
+    Steps grow with the value. A `start` of 0 first looks at every power of three.
     """
-    first = [min(start, most)] if start else [*2 ** np.arange(int(np.log2(most)) + 1), most]
+    first = (
+        [min(start, most)] if start else [*3 ** np.arange(int(np.log(most) / np.log(3)) + 1), most]
+    )
     found = {int(value): score(int(value)) for value in first}
     while True:
         tried, lowest = sorted(found), min(found.values())

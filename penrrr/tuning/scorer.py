@@ -55,7 +55,9 @@ class Scorer:
             one, first, units = scores.solved, None, None
             if one.penalty is not None:  # a given λ must mean one level
                 first, units = starting_penalty(one.penalty), self.plan.settings.units(one.penalty)
-            shared[one.rank, first, one.ridge, one.whiten, self.plan.lams and units].append(scores)
+            shared[
+                one.rank, first, one.ridge, one.whiten, one.n_responses, self.plan.lams and units
+            ].append(scores)
         return list(shared.values())
 
     def score(self, templates: list[Candidate]) -> list[Scores]:
@@ -92,8 +94,8 @@ class Scorer:
         one, settings = scores.solved, self.plan.settings
 
         def assess(i: int, ranks: list | None) -> list[Assessment]:
-            problem = solver.prepare(self.problems[i], one)[0]
-            fits = solver.unpenalized(self.problems[i], one, ridges, settings)
+            problem, rank = solver.prepare(self.problems[i], one)
+            fits = solver.unpenalized(problem, rank, ridges, settings)
             if i:
                 return [scores.in_fold(problem, fits, ranks[0] if ranks else None)]
             wild = self._interpolates(ridges, np.full(len(ridges), len(fits.working_set.columns)))

@@ -49,7 +49,7 @@ def run(quadratic, S, penalty, lam, rank, rounds, start=None):
     q, p = S.shape
     B = np.zeros((1, rank, p)) if start is None else start.copy()
     A, report = np.zeros((1, rank, q)), np.zeros((1, alternation.REPORT))
-    goal = np.full((1, p), lam), penalty.shape(), np.ones((1, q)), np.array([1e-9])
+    goal = np.full((1, p), lam), penalty.shape(), np.array([1e-9])
     one = alternation.Run(*goal, 0.0, rounds, 0.0, np.zeros(1, np.uint8))
     alternation.alternate(quadratic, S, one, B, A, report)
     return B, A[0], report[0]

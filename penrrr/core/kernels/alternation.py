@@ -17,10 +17,9 @@ from penrrr.core.kernels.jit import FLAG, MATRIX, STACK, VECTOR, Array, entry, i
 from penrrr.core.kernels.linalg import (
     blend,
     clear,
+    identity,
     inner_products,
     multiply,
-    scale_rows,
-    set_diagonal,
     transpose,
     used_columns,
 )
@@ -42,7 +41,6 @@ class Run(NamedTuple):
 
     levels: Array  # problems × groups: w_j λ
     shape: Shape
-    kept: Array  # problems × q: 1 for a response that may have slopes, or else 0
     tols: Array
     progress: float  # a problem also ends once its residual has fallen by this factor
     max_iter: int
@@ -51,7 +49,7 @@ class Run(NamedTuple):
 
 
 RUN = types.NamedTuple(
-    (MATRIX, SHAPE, MATRIX, VECTOR, types.float64, types.int64, types.float64, FLAG), Run
+    (MATRIX, SHAPE, VECTOR, types.float64, types.int64, types.float64, FLAG), Run
 )
 
 
@@ -65,7 +63,7 @@ def start_point(point: Array, points: Array, at: int, stride: float) -> None:
 
 @entry(QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
 def alternate(
-    quadratic: Quadratic, all_S: Array, run: Run, all_B: Array, all_A: Array, report: Array
+    quadratic: Quadratic, S: Array, run: Run, all_B: Array, all_A: Array, report: Array
 ) -> None:
     """Solve each problem of the run from its entry of `all_B`, in place.
 
@@ -73,10 +71,10 @@ def alternate(
     others are in the run.
     """
     factors, root, curvatures, ridges, starts = quadratic
-    (_, r, k), q, width, shape = all_B.shape, len(all_S), factors.shape[2], run.shape
+    (_, r, k), q, width, shape = all_B.shape, len(S), factors.shape[2], run.shape
     point, history = np.empty(r * (k + width)), new_history(_DEPTH, r * (k + width), r * k)
     B, H = point[: r * k].reshape((r, k)), point[r * k :].reshape((r, width))
-    S, T, D = np.empty((q, k)), np.empty((r, k)), np.empty((r, k))
+    T, D = np.empty((r, k)), np.empty((r, k))
     M, U, V, Vt = np.empty((r, q)), np.empty((r, q)), np.empty((r, r)), np.empty((r, r))
     norms, excess, weights, bars = np.empty(k), np.empty(k), np.empty(k), np.empty(len(ridges))
     members, scales, rows = np.empty((len(factors), k)), np.empty(r), np.empty(k + q + 4, np.int64)
@@ -87,14 +85,10 @@ def alternate(
     for at in range(2 if run.stride else 0, len(all_B)):
         A, levels, K = all_A[at], run.levels[at], np.empty((0, 0, 0))
         start_point(B, all_B, at, run.stride)
-        scale_rows(S, all_S, run.kept[at])
-        for c in range(r):
-            scales[c] = 1.0
-        set_diagonal(V, scales)
+        identity(V)
         if r == q:  # no rank limit
-            set_diagonal(A, run.kept[at])
+            identity(A)
             blend(T, 0.0, S, 1.0)
-            scale_rows(B, B, run.kept[at])
 
         # `trial` marks an extrapolated point, which stays only if its objective is within `bar`.
         trial, bar, remembered, spent = False, 0.0, np.int64(0), 0.0

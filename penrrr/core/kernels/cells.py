@@ -14,6 +14,7 @@ from penrrr.core.kernels.elementary import exp, log1p
 from penrrr.core.kernels.jit import (
     INDICES,
     MATRIX,
+    VECTOR,
     Array,
     allocating,
     call,
@@ -26,6 +27,7 @@ from penrrr.core.kernels.linalg import (
     clear,
     dot,
     eliminate,
+    identity,
     inner_products,
     multiply,
     orthogonalize,
@@ -50,10 +52,11 @@ class Cells(NamedTuple):
     offset: Array  # may have no rows
     formulas: Array  # the address of each response's callback
     bounds: Array  # q × 2: of log theta; equal where theta is not estimated
+    kept: Array  # 1 for a response that may have slopes, or else 0
     coupled: bool  # whether a row's means are scaled to sum to one, as for classes
 
 
-CELLS = types.NamedTuple((MATRIX, MATRIX, MATRIX, INDICES, MATRIX, types.boolean), Cells)
+CELLS = types.NamedTuple((MATRIX, MATRIX, MATRIX, INDICES, MATRIX, VECTOR, types.boolean), Cells)
 
 
 @inner
@@ -249,9 +252,7 @@ def local_curvature(
         multiply(shared, A, V, rows)
         inner_products(rotation, shared, shared)
         blend(K, 1.0, rotation, -1.0)
-    for c in range(r):
-        for e in range(r):
-            rotation[c, e] = c == e
+    identity(rotation)
     orthogonalize(K, rotation)
 
     multiply(turned, rotation, A, rows)

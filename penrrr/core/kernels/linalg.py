@@ -46,10 +46,10 @@ def clear(X: Array) -> None:
 
 
 @inner
-def set_diagonal(M: Array, diagonal: Array) -> None:
+def identity(M: Array) -> None:
     for i in range(len(M)):
         for k in range(len(M)):
-            M[i, k] = diagonal[i] * (i == k)
+            M[i, k] = i == k
 
 
 @inner

@@ -32,10 +32,10 @@ from penrrr.core.kernels.jit import INDICES, MATRIX, STACK, VECTOR, Array, alloc
 from penrrr.core.kernels.linalg import (
     blend,
     clear,
+    identity,
     inner_products,
     multiply,
     scale_rows,
-    set_diagonal,
     transpose,
     used_columns,
 )
@@ -118,29 +118,25 @@ def reweight(
     E, eta, D, W = np.empty((m, n)), np.empty((q, n)), np.empty((q, n)), np.empty((q, n))
     U, V, square, AD = np.empty((r, q)), np.empty((r, r)), np.empty((r, r)), np.empty((r, n))
     T, BG, turned = np.empty((r, k)), np.empty((r, k)), np.empty((1, r, k))
-    H, identity = np.empty((r, n if root else k)), np.empty((1, r, r))
+    H, unused = np.empty((r, n if root else k)), np.empty((1, r, r))
     norms, excess, weights, bars = np.empty(k), np.empty(k), np.empty(k), np.empty(groups)
     losses, rows = np.empty(q), np.empty(k + q + m + 4, np.int64)
-    damped, every, tol = np.empty((2, groups)), np.empty((1, r)), np.empty(1)
+    damped, tol = np.empty((2, groups)), np.empty(1)
     inner_report = np.empty((1, alternation.REPORT))
-    for e in range(r):
-        every[0, e] = 1.0
     blend(E[:c], 0.0, Z[:c], 1.0)
     round_cost = n * (4.0 * r * k + q * (m * (m + 8.0) + _CELL_COST))
     price = r * n * k * (4.0 if root else k / 2.0 + 10.0)
 
     for at in range(2 if run.stride else 0, len(all_B)):
-        levels, kept, log_theta = run.levels[at], run.kept[at], all_log_theta[at]
+        levels, kept, log_theta = run.levels[at], cells.kept, all_log_theta[at]
         start_point(B, all_B, at, run.stride)
         start_point(P, all_P, at, run.stride)
         for i in range(q):
             log_theta[i] = all_log_theta[at - 1 if run.stride else at, i]
-            for e in range(r):
-                A[e, i] *= kept[i]
         if r == q and not frozen:  # no rank limit
-            set_diagonal(A, kept)
-            scale_rows(B, B, kept)
-        set_diagonal(V, every[0])
+            identity(A)
+            scale_rows(A, A, kept)
+        identity(V)
         rotation, factors, curvatures = design.rotation, design.factors, design.curvatures
 
         # `trial` marks an extrapolated point. `spent` is the work since the curvature was fresh.
@@ -193,8 +189,7 @@ def reweight(
                 if rank < r:
                     gradient = np.empty((q, k))
                     inner_products(gradient, D, Z)
-                    for i in range(q):
-                        blend(gradient[i : i + 1], 0.0, gradient[i : i + 1], -kept[i])
+                    scale_rows(gradient, gradient, kept)
                     for g in range(groups):
                         damped[0, g] = scale
                     steps.entry_bars(damped[:1], ridges, levels, shape, norms, bars)
@@ -215,7 +210,6 @@ def reweight(
                 multiply(turned[0], rotation, B, rows)
                 steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
                 blend(BG, 0.0, T, 1.0)
-                clear(H)
                 steps.entry_bars(curvatures, ridges, levels, shape, norms, bars)
                 zero = np.empty((r, k))
                 clear(zero)
@@ -229,6 +223,7 @@ def reweight(
 
             # The B-step. Damping multiplies the curvature, and so divides all else.
             if not frozen:
+                clear(H)
                 add_change(factors, H, turned[0], rows, used_columns(turned[0], rows))
                 times_gram(factors, root, H, BG)
                 blend(T, -1.0 / damping, BG, 1.0)
@@ -237,8 +232,8 @@ def reweight(
                 tol[0] = 0.3 * run.tols[at] / damping
                 bends = shape[0] * damping, shape[1] * damping, shape[2]
                 quadratic = Quadratic(factors, root, curvatures, damped[1], starts)
-                step = Run(damped[:1], bends, every, tol, _PROGRESS, _INNER_ROUNDS, 0.0, run.stop)
-                _alternate(quadratic, T, step, turned, identity, inner_report)
+                step = Run(damped[:1], bends, tol, _PROGRESS, _INNER_ROUNDS, 0.0, run.stop)
+                _alternate(quadratic, T, step, turned, unused, inner_report)
                 transpose(square, rotation)
                 multiply(B, square, turned[0], rows)
                 for j in range(c):
