@@ -253,10 +253,13 @@ class CellLoss(Loss):
 
     def gradient_squares(self, fits: Solutions, squares: GradientSquares, null: Array) -> Array:
         slope = self._derivatives(self._predictor(fits), fits.nuisance)[1] * self.train.w
+        out, moved = np.tile(null, (len(fits), 1)), fits.B.any(axis=(1, 2))
         short = fits.rank < fits.A.shape[1]
-        out = squares(self._free(fits.A @ slope))
-        if short.any():
-            out[short] = squares(self._free(slope[short] * self.cells.kept[:, None]))
+        if (full := moved & ~short).any():
+            out[full] = squares(self._free(fits.A[full] @ slope[full]))
+        if (short := moved & short).any():
+            kept = self.cells.kept > 0
+            out[short] = squares(self._free(slope[short][:, kept]))
         return out
 
     @cached_property

@@ -17,6 +17,7 @@ from penrrr.core.solutions import CONVERGED, Solutions, Subproblem
 from penrrr.core.whitening import in_metric
 
 _POLISH_ROUNDS = 400  # the most that a returned fit gets beyond the tolerance
+_ROUNDING = 1e-13  # of a gradient, below which no polish can go
 
 #: Consecutive fits, with their places among the λ asked for.
 Runs = list[tuple[slice, Solutions]]
@@ -118,7 +119,10 @@ def polished(loss: Loss, fits: Solutions, goal: Subproblem) -> Solutions:
     """Carry converged fits on, in place. They count as converged as before."""
     converged = fits.converged
     most = min(goal.max_iter, _POLISH_ROUNDS)
-    loss.minimize(fits, goal._replace(tols=goal.tols * loss.polish, max_iter=most))
+    tols = np.maximum(
+        goal.tols * loss.polish, np.minimum(goal.tols, _ROUNDING * loss.gradient_scale)
+    )
+    loss.minimize(fits, goal._replace(tols=tols, max_iter=most))
     fits.status[:, CONVERGED] = converged
     return fits
 

@@ -13,6 +13,7 @@ import numpy as np
 from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import MCP, SCAD, Hard, Lasso
+from penrrr.core.problem import Problem
 from penrrr.core.squares import Squares
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN, Curve
 from penrrr.tuning.integers import search_integer
@@ -48,13 +49,42 @@ def _lowest_point(x: Array, y: Array) -> float:
     return (x[at - 1] + x[at]) / 2 + (x[at + 1] - x[at - 1]) / 2 * left / (left - right)
 
 
+def _has_axes(whole: Problem) -> bool:
+    """Whether the data is small enough for fits that keep every term."""
+    small, large = sorted([len(whole.split.train.w), whole.predictors.p])
+    return small <= _LARGEST and small**2 * large <= _MOST_WORK
+
+
+def _least_ridge(whole: Problem) -> float:
+    likelihood = whole.split.layout.likelihood
+    return WEAK_RIDGE * bool(likelihood and likelihood.separable)
+
+
+def best_ridge(scorer: Scorer, whiten: bool = False) -> float:
+    """Of the plain ridge, on a coarse grid and then near the best there; 0 if out of reach."""
+    whole, *folds = scorer.problems
+    if not _has_axes(whole):
+        return 0.0
+    scan = Scores(Candidate(whole.full_rank, Lasso(), 0.0, whiten=whiten), [(whole.full_rank, 0.0)])
+    unit = whole.loss.curvature * (whole.axes().variances.max(initial=0.0) or 1.0)
+    # Least squares has a closed form. A likelihood is dear where its ridge is too small.
+    steps = [] if isinstance(whole.loss, Squares) else range(4, len(_RIDGES))
+    least = _least_ridge(whole)
+    for ridges in np.split(np.unique(np.maximum(unit * _RIDGES, least))[::-1], steps):
+        scorer.unpenalized(scan, ridges, brief=True)
+        if scan.score.argmin() < len(scan.score) - 1 or ridges[-1] == least:
+            break
+    scorer.unpenalized(scan, scan.ridges[scan.score.argmin()] * _NEARBY, brief=True)
+    # A ridge is a prior, which weighs less against all the rows than against a fold's.
+    share = np.mean([fold.split.n for fold in folds]) / whole.split.n
+    return max(float(share * np.exp(_lowest_point(np.log(scan.ridges), scan.score[:, 0]))), least)
+
+
 class _Search:
     def __init__(self, scorer: Scorer, independent: float) -> None:
         self.scorer, self.independent, self.whole = scorer, independent, scorer.whole
         self.fixed, self.ranks = scorer.plan.auto or Auto(), scorer.plan.ranks
         self.full, self.squares = self.whole.full_rank, isinstance(self.whole.loss, Squares)
-        sizes = len(self.whole.split.train.w), self.whole.predictors.p
-        self.has_axes = min(sizes) <= _LARGEST and min(sizes) ** 2 * max(sizes) <= _MOST_WORK
         self.has_ridge = False
         shrinks = self.fixed.shrinks or (0.0, *_SHRINKS)
         # Without shrinkage, a rank limit needs a solve of its own; the sparse candidates have that.
@@ -86,22 +116,6 @@ class _Search:
         far = scores.lams[0] >= _HOPELESS * scores.lams[-1]
         return far and self._clearly_worse(scores)
 
-    def best_ridge(self) -> float:
-        """Of the plain ridge: on a coarse grid, and then near the best there."""
-        if self.fixed.ridges or not self.has_axes:
-            return 0.0
-        scan = Scores(self.dense[0], [(self.full, 0.0)])
-        unit = self.whole.loss.curvature * (self.whole.axes().variances.max(initial=0.0) or 1.0)
-        # Least squares has a closed form. A likelihood is dear where its ridge is too small.
-        for ridges in np.split(unit * _RIDGES, [] if self.squares else range(4, len(_RIDGES))):
-            self.scorer.unpenalized(scan, ridges, brief=True)
-            if scan.score.argmin() < len(scan.score) - 1:
-                break
-        self.scorer.unpenalized(scan, scan.ridges[scan.score.argmin()] * _NEARBY, brief=True)
-        # A ridge is a prior, which weighs less against all the rows than against a fold's.
-        share = np.mean([fold.split.n for fold in self.scorer.problems[1:]]) / self.whole.split.n
-        return float(share * np.exp(_lowest_point(np.log(scan.ridges), scan.score[:, 0])))
-
     def ridges(self, best: float) -> None:
         # For least squares, cutting the components off is the fit under a rank limit.
         cut = self.ranks or range(1, self.full)
@@ -111,7 +125,7 @@ class _Search:
             if r < self.full and self.squares and 0.0 in (self.fixed.shrinks or [0.0])
         ]
         ridges = self.fixed.ridges or [share * best for share in _DENSE_SHARES]
-        for dense in self.dense if self.has_axes and self.variants + cuts else []:
+        for dense in self.dense if _has_axes(self.whole) and self.variants + cuts else []:
             for some in filter(len, np.split(np.sort(ridges)[::-1], [np.count_nonzero(ridges)])):
                 scores = Scores(dense, self.variants + cuts)
                 self.scorer.unpenalized(scores, some, brief=True)
@@ -121,7 +135,7 @@ class _Search:
         most = min(_MOST_SELECTED * self.whole.split.n, 0.9 * len(self.whole.split.layout.widths))
 
         def enough(scores: Scores) -> bool:
-            near_ridge = self.has_axes and scores.selection.n_selected[-1] > most
+            near_ridge = _has_axes(self.whole) and scores.selection.n_selected[-1] > most
             return near_ridge or self._behind(scores)
 
         ridges = self.fixed.ridges or [_LASSO_SHARE * best]
@@ -141,10 +155,9 @@ class _Search:
         return rank, scores[ranks == rank].min()
 
     def nonconvex(self, rank: int, best: float) -> list[Scores]:
-        loss, likelihood = self.whole.loss, self.whole.split.layout.likelihood
-        least = WEAK_RIDGE * bool(likelihood and likelihood.separable)
+        loss, least = self.whole.loss, _least_ridge(self.whole)
         ridge = max(min(_SPARSE_SHARE * best, _MOST_SPARSE_RIDGE * loss.curvature), least)
-        white = self.squares and self.has_axes and 1 < len(loss.y_scale) <= _MOST_WHITENED
+        white = self.squares and 1 < len(loss.y_scale) <= _MOST_WHITENED
         shrinks, new = self.fixed.shrinks or [0.0], []
         for whiten, ridge in product(self.fixed.whitens or [white], self.fixed.ridges or [ridge]):  # noqa: B020
             one = Candidate(rank, None, 0.0, ridge, whiten=whiten)
@@ -155,7 +168,8 @@ class _Search:
         return new
 
     def run(self) -> None:
-        found, best = self.scorer.found, self.best_ridge()
+        found = self.scorer.found
+        best = 0.0 if self.fixed.ridges else best_ridge(self.scorer, self.dense[0].whiten)
         self.ridges(best)
         self.has_ridge = bool(found)
         found += (lassos := self.lassos(best))

@@ -5,9 +5,9 @@ from penrrr.core.control import Control, workers
 from penrrr.core.data import Data, Folds
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.penalties import Lasso
-from penrrr.tuning.auto import _Search
-from penrrr.tuning.folds import independent_splits, problems
-from penrrr.tuning.plan import Auto, Plan
+from penrrr.tuning.auto import best_ridge
+from penrrr.tuning.folds import problems
+from penrrr.tuning.plan import Plan
 from penrrr.tuning.scorer import Scorer
 
 _NO_TERMS = Candidate(1, Lasso(), 1e100)
@@ -15,10 +15,10 @@ _NO_TERMS = Candidate(1, Lasso(), 1e100)
 
 def baselines(data: Data, folds: Folds, control: Control) -> tuple[Estimate | None, Estimate]:
     """The full-rank ridge that these folds choose, unless the data is too large; and the null."""
-    plan = Plan(None, (), None, settings=Settings(control), auto=Auto())
+    plan = Plan(None, (), None, settings=Settings(control))
     with workers(1) as team:
         whole, *_ = every = problems(data, folds, team)
-        best = _Search(Scorer(every, plan, team), independent_splits(folds)).best_ridge()
+        best = best_ridge(Scorer(every, plan, team))
         dense = Candidate(whole.full_rank, Lasso(), 0.0, best)
         ridge = estimate(whole, dense, plan.settings) if best else None
         return ridge, estimate(whole, _NO_TERMS, plan.settings)

@@ -1,7 +1,7 @@
 """Candidates solved in step on all rows and in every fold, until their grid ends."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -23,7 +23,7 @@ _PAST = 5.0  # see `well_past`
 _FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
 _TIE = 1e-4  # scores this close, as a share, count as equal
 _DECADES = 7  # the default grid never runs further below λ_max
-_FIRST_STEP, _STEP = 0.6, 0.2  # decades of the grid that are solved at a time
+_STEPS, _SMALL_STEPS = (0.4, 0.16), (0.8, 0.3)  # decades solved at first, and then at a time
 
 
 def well_past(lams: Array, score: Array, n_selected: Array, most: float) -> bool:
@@ -130,7 +130,10 @@ class Scorer:
             int(np.count_nonzero(self.whole.predictors.scaling.freedom)), self.whole.split.n / 2
         )
         lowest = np.inf
-        for batch in _batches(levels, per_decade):
+        # Past the best λ fits are dear, unless the problem is so small that the calls cost more.
+        small = self.whole.predictors.p <= min(self.whole.loss.few_columns, self.whole.split.n)
+        steps = np.ceil(per_decade * np.array(_SMALL_STEPS if small else _STEPS)).astype(int)
+        for batch in np.split(levels, range(steps[0], len(levels), steps[1])):
             lasso = self._advance(path, together, batch)
             live = []
             for scores in together:
@@ -189,11 +192,6 @@ class Scorer:
             ridge = np.array([scores.solved.ridge])
             scores.extend(lams[k], ridge, [each[k] for each in found], self.weights)
         return float(self.weights @ guides[-len(self.weights) :]) if guided else np.inf
-
-
-def _batches(levels: Array, per_decade: int) -> Iterator[Array]:
-    first, step = (int(np.ceil(per_decade * size)) for size in (_FIRST_STEP, _STEP))
-    return iter(np.split(levels, range(first, len(levels), max(step, 3))))
 
 
 def _unshrunk(path: Path, one: Candidate, lams: Array, fits: Solutions) -> Array:

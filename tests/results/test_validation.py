@@ -54,7 +54,9 @@ def test_a_given_fit_scores_as_in_the_curve(df, family):
     elif family == "multinomial":
         formula = "site ~ Y1 + X1 + X2"
     elif family != "huber":
-        df[YS] = np.minimum(rng.poisson(size.mul(df["w"] / 2, axis=0)), 1 if family == "binomial" else 99)
+        df[YS] = np.minimum(
+            rng.poisson(size.mul(df["w"] / 2, axis=0)), 1 if family == "binomial" else 99
+        )
         options["offset"] = "np.log(w)"
     options |= ONE | {"control": penrrr.Control(tol=1e-8)}
     curve = penrrr.fit(formula, df, lam=[50, 0.05], cv=OUTER, **options).cv_curve

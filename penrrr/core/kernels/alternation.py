@@ -32,7 +32,9 @@ REPORT = 6
 
 _WAIT = 4  # the fewest rounds between factors; as many sweeps alone often suffice
 _DEPTH = 6  # rounds that are extrapolated from
-_REFRESH = 64  # rounds after which H is computed afresh, before rounding builds up
+_REFRESH = (
+    16  # once or twice so many rounds, H is computed afresh: extrapolation magnifies rounding
+)
 _GROUP_COST, _ENTRY_COST = 100.0, 30.0  # in multiplications: a group's visit, and a copied entry
 
 
@@ -92,9 +94,11 @@ def alternate(
 
         # `trial` marks an extrapolated point, which stays only if its objective is within `bar`.
         trial, bar, remembered, spent = False, 0.0, np.int64(0), 0.0
+        refresh = 0
         rounds, lqa_steps, rank, goal, residual, loss, penalty = 0, 0, r, 0.0, 0.0, 0.0, 0.0
         while run.stop[0] == 0:
-            if rounds % _REFRESH == 0:
+            if remembered == 0 and rounds >= refresh:
+                refresh = rounds + _REFRESH
                 clear(H)
                 add_change(factors, H, B, rows, used_columns(B, rows))
             steps.group_norms(B, starts, norms)
@@ -146,7 +150,8 @@ def alternate(
                 steps.group_norms(B, starts, norms)
                 lqa_steps += 1
 
-            if lqa_steps == 1:  # sweeps alone say little about the rounds to come
+            # Sweeps alone say little about the rounds to come.
+            if lqa_steps == 1 or rounds >= refresh + _REFRESH:
                 trial, remembered = False, np.int64(0)
                 continue
             bar = steps.loss(root, T, B, H) + steps.penalty(ridges, levels, shape, norms)
