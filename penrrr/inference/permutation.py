@@ -106,9 +106,8 @@ class _Association:
     ) -> None:
         self.null, self.root = null, np.sqrt(cells.row_weights(data))
         Q, X = basis(self.root * design), self.root * X
-        X -= Q @ (Q.T @ X)
-        squares = (X**2).sum(axis=0)
-        self.X = X * (squares > ROUNDING * data.n) / np.sqrt(squares + 1e-300)
+        # Not scaled up again: what a score leaves of its main term points at the luckiest others.
+        self.X = (X - Q @ (Q.T @ X)) / np.sqrt(data.n)
         norms = np.linalg.norm(self._scores(None), axis=0)
         self.scale = np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
         shifts = np.vstack(

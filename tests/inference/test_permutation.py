@@ -92,3 +92,15 @@ def test_classes_are_tested_by_term_and_by_component():
 def test_refusals_name_their_cause(p, model, options, message):
     with pytest.raises(penrrr.InputError, match=message):
         fit(*draw(p=p), **model, **NULL).permutation_test(**options)
+
+
+def test_a_selected_term_does_not_count_twice_towards_a_second_component():
+    """What the first score leaves of X1 is a small copy of X2, and must stay small."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    Y = np.outer(X[:, 0], [3, -3, 3, -3]) + rng.normal(size=(200, 4))
+    test = fit(Y, X, rank=2, penalty=None).permutation_test(9)
+    residuals = [M - np.c_[X[:, 0], np.ones(200)] @ np.polyfit(X[:, 0], M, 1) for M in (X[:, 1], Y)]
+    across = residuals[1] - np.outer(residuals[1] @ [1, -1, 1, -1], [1, -1, 1, -1]) / 4
+    alone = np.linalg.norm(np.corrcoef(residuals[0], across.T)[0, 1:])
+    assert test.table["statistic"]["RR2"] == pytest.approx(alone, rel=0.1)  # and not √2 times it
