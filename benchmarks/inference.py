@@ -97,7 +97,7 @@ def one_fit(
     row = {"FDR": false_share(clear, true)}
     for name, terms in {"True": true, "Null": ~true, "Selected": kept, "Dropped": ~kept}.items():
         row[name], row[f"{name} terms"] = covered[terms].sum(), terms.sum()
-    if 0 < kept.mean() < 0.5:
+    if 0 < kept.mean() < 0.5:  # a sparse fit; the wider level is Benjamini and Yekutieli's
         row["Few terms"], row["Few"] = kept.sum(), covered[kept].sum()
         row["Widened terms"] = kept.sum()
         row["Widened"] = coverage(found, coef, 0.05 * kept.mean())[kept].sum()
@@ -229,15 +229,18 @@ def classical(args: Namespace, targets: Targets) -> None:
 
 
 def cost(args: Namespace, targets: Targets) -> None:
-    frame, _ = simulate(n=200, p=20_000)
     sets = {name: (*draw(name, 0, args.data)[:2], {}) for name in ("case 1", "case 9")}
     sets |= {name: (*real(name, args.data), {}) for name in ("yeast", "tcga", "liver")}
-    sets["200 × 20,000"] = frame.filter(like="Y"), frame.filter(like="X"), {}
+    for n, p in (200, 20_000), (100_000, 60):
+        frame, _ = simulate(n=n, p=p)
+        sets[f"{n:,} × {p:,}"] = frame.filter(like="Y"), frame.filter(like="X"), {}
     sets["poisson"] = (*draw("poisson", 0)[:2], {"family": "poisson"})
+    for name in "case 1", "poisson":  # so that loading the kernels is not timed
+        fit(*sets[name]).infer()
     rows = []
     for name, arguments in sets.items():
-        seconds = []
-        for _ in range(3):
+        seconds: list[list[float]] = []
+        while np.sum(seconds) < 2:
             start, res = timeit.default_timer(), fit(*arguments)
             seconds.append([timeit.default_timer() - start, timeit.timeit(res.infer, number=1)])
         whole, infer = np.min(seconds, axis=0)
@@ -255,9 +258,9 @@ def main() -> None:
     parts = {each.__name__: each for each in every}
     cli = parser(__doc__, data=True, parts=parts, settings=SETTINGS, nulls=NULLS, sets=REAL)
     cli.add_argument("--reps", type=int, default=200, help="data sets of each kind")
-    cli.add_argument("--split-reps", type=int, default=25, help="of them, those for split_test")
+    cli.add_argument("--split-reps", type=int, default=20, help="of them, those for split_test")
     cli.add_argument("--splits", type=int, default=10)
-    cli.add_argument("--pilots", type=int, default=5, help="of them, those that are tuned")
+    cli.add_argument("--pilots", type=int, default=3, help="of them, those that are tuned")
     cli.add_argument("--jobs", type=int, default=2, help="processes")
     run_parts(cli, parts)
 
