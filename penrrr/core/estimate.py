@@ -60,7 +60,11 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
     if candidate.penalty is None or candidate.lam == 0:
         loose = fit = solver.unpenalized(problem, rank, np.array([candidate.ridge]), settings)
         axes = loose.working_set
-        unique = candidate.ridge > 0 or len(axes.columns) == problem.predictors.p
+        scaling = problem.predictors.scaling
+        independent = len(axes.columns) == scaling.live.sum()
+        unique = candidate.ridge > 0 or bool(
+            independent and scaling.freedom.sum() == len(scaling.sd)
+        )
         if problem.split.layout.likelihood is not None:  # least squares has a closed form
             tol, most = settings.control.tol * loss.gradient_scale, settings.control.max_iter
             levels, tols = np.zeros((1, len(axes.groups))), np.array([tol])
@@ -115,8 +119,9 @@ def _describe(problem: Problem, fit: Solutions, candidate: Candidate) -> Estimat
     summary, A = loss.summary(fit), loss.to_responses(fit.A[0])
     scores, fit = fit.working_set.train.times(fit.B[0]), fit.in_columns()
     on, scaling, q = fit.working_set, predictors.scaling, len(loss.y_scale)
-    B, importance = np.zeros((predictors.p, len(A))), np.zeros(len(split.layout.widths))
-    B[on.columns], importance[on.groups] = scaling.to_original(fit.B[0], on.groups).T, fit.norms[0]
+    B, importance = np.zeros((len(scaling.sd), len(A))), np.zeros(len(split.layout.widths))
+    columns = split.layout.columns(on.groups)[0]
+    B[columns], importance[on.groups] = scaling.to_original(fit.B[0], on.groups).T, fit.norms[0]
     origin = predictors.on_covariates() @ B
 
     weighted = scores * split.train.w

@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 
 from penrrr.core.control import stop_flag
 from penrrr.core.kernels.jit import Array
+from penrrr.core.levels import Levels, wide_factor
 from penrrr.core.rows import Rows, Split
 from penrrr.core.scaling import ROUNDING, ROW_ROUNDING, Scaling
 from penrrr.errors import InputError
@@ -85,13 +86,13 @@ class Predictors:
     """`whole` is the same on all rows, where these are a fold's. X itself is never copied."""
 
     def __init__(self, split: Split, whole: "Predictors | None" = None) -> None:
-        self.split, self.layout = split, split.layout
+        self.split = split
         data, train = split.data, split.train
-        self.sparse, self.p = sparse.issparse(data.X), data.X.shape[1]
-        self.along = np.empty((split.u_rank, self.p))  # each column's fit on the covariates
-        variance, weighted = np.empty(self.p), train.Q * train.w
-        step = self.p if self.sparse else max(_CACHE // len(train.w), 64)
-        for part in (slice(first, first + step) for first in range(0, self.p, step)):
+        self.sparse, p = sparse.issparse(data.X), data.X.shape[1]
+        self.along = np.empty((split.u_rank, p))  # each column's fit on the covariates
+        variance, weighted = np.empty(p), train.Q * train.w
+        step = p if self.sparse else max(_CACHE // len(train.w), 64)
+        for part in (slice(first, first + step) for first in range(0, p, step)):
             stop_flag()
             X = data.shifted(train.index, part)
             self.along[:, part] = weighted @ X
@@ -103,7 +104,28 @@ class Predictors:
         variance, size = (variance - size, variance) if self.sparse else (variance, variance + size)
         live = variance > (ROUNDING if self.sparse else ROW_ROUNDING) * size
         reference = whole.scaling if whole else None
-        self.scaling: Scaling = Scaling(self.layout, variance * live, self._block, reference)
+        self.factor: int | None = whole.factor if whole else wide_factor(data)
+        variance *= live
+        cut = {} if (g := self.factor) is None else {g: self._cut(g, size * live, variance, whole)}
+        self.scaling: Scaling = Scaling(split.layout, variance, self._block, reference, cut)
+        self.layout = self.scaling.narrow
+        self.p = int(self.layout.starts[-1])  # Z's columns: X's, unless a factor is cut down
+
+    def _cut(
+        self, g: int, squares: Array, variance: Array, whole: "Predictors | None"
+    ) -> tuple[Array, int]:
+        """The thin block of a wide factor, and the factor's rank."""
+        data, train = self.split.data, self.split.train
+        own = slice(*data.layout.starts[g : g + 2])
+        X = data.shifted(train.index, own)
+        others = data.shifted(train.index, np.delete(np.arange(len(squares)), own))
+        others = sparse.hstack([others, sparse.csc_array(data.targets[train.index] - data.y_shift)])
+        others, along = others.T.multiply(train.w), self.along[:, own]
+        products = (others @ X).toarray() - others @ train.Q.T @ along
+        self.levels: Levels = Levels(squares[own], along)
+        # In the whole data's metric, an absent level's fit does not depend on the reference level.
+        metric = whole.levels if whole else Levels(variance[own], 0 * along)
+        return self.levels.directions(products, metric).T, self.levels.rank
 
     def _centred(self, rows: Rows, columns: Array | slice) -> Array:
         X = self.split.data.shifted(rows.index, columns)
@@ -119,10 +141,15 @@ class Predictors:
 
     def columns(self, groups: Array, rows: Rows) -> Columns | SparseColumns:
         """These groups' columns of Z, on the training or the held-out rows."""
-        columns = self.layout.columns(groups)[0]
+        columns = self.split.layout.columns(groups)[0]
         if self.sparse:
             X = self.split.data.shifted(rows.index, columns)
-            return SparseColumns(X, rows.Q, self.along[:, columns], self.scaling, groups)
+            along = self.along[:, columns]
+            if self.factor is None:
+                return SparseColumns(X, rows.Q, along, self.scaling, groups)
+            check_size(width := self.layout.widths[groups].sum(), len(rows.w))
+            T = sparse.csr_array(self.scaling.to_original(np.eye(width), groups))
+            return Columns((T @ X.T).toarray() - T @ along.T @ rows.Q)
         check_size(len(columns), len(rows.w))
         Z = self.scaling.standardize(self._centred(rows, columns), groups)
         return Columns(np.ascontiguousarray(Z.T))
@@ -132,7 +159,7 @@ class Predictors:
         data = self.split.data
         spread = np.zeros((len(flat := _flat(R)), data.n))
         spread[:, self.split.train.index] = flat
-        return (spread @ data.X).reshape(*R.shape[:-1], self.p)
+        return (spread @ data.X).reshape(*R.shape[:-1], data.X.shape[1])
 
     def gradient_squares(self, R: Array) -> Array:
         """Each group's ‖R·Z‖², for R of shape any × r × n."""
@@ -160,7 +187,7 @@ class Predictors:
             check_size(self.p, self.p)
             Z = self.columns(everything, train)
             sd = np.sqrt(self.scaling.curvature.repeat(self.layout.widths) if exact else 1.0)
-            if exact and not self.sparse:
+            if exact and isinstance(Z, Columns):
                 R = np.linalg.qr((Z.dense * root).T / sd, "r")
                 _, sizes, V = np.linalg.svd(R)
                 variances, keep = sizes**2, sizes**2 > ROW_ROUNDING * self.p

@@ -50,14 +50,14 @@ class Problem:
     @cached_property
     def null_squares(self) -> Array:
         """Each group's squared gradient norm at the null model, ‖S_j‖²."""
-        R, step = self.loss.null_gradient, max(_ENTRIES // self.predictors.p, 1)
+        R, step = self.loss.null_gradient, max(_ENTRIES // self.split.data.X.shape[1], 1)
         parts = (R[first : first + step] for first in range(0, len(R), step))
         return sum(map(self.predictors.gradient_squares, parts))  # type: ignore[return-value]
 
     def pilot_importance(self, rank: int) -> Array:
         """Of the least-squares fit to the null model's gradient, at this rank with ridge p / n."""
         axes, predictors = self.axes(), self.predictors
-        ridge = predictors.scaling.curvature.mean() * predictors.p / self.split.n
+        ridge = predictors.scaling.curvature.mean() * self.split.data.X.shape[1] / self.split.n
         S = axes.train.transpose_times(self.loss.null_gradient)
         everything, B = axes.in_columns(ridge_fit(S, axes, np.array([ridge]), rank)[1][0])
         return everything.norms(B)
@@ -74,5 +74,5 @@ class Problem:
 
     def batch_size(self, rank: int) -> int:
         """How many fits to handle at a time, so that their gradients stay small in memory."""
-        size = max(rank * self.predictors.p, self.loss.q * len(self.split.train.w))
+        size = max(rank * self.split.data.X.shape[1], self.loss.q * len(self.split.train.w))
         return max(_ENTRIES // size, 2)

@@ -1,6 +1,7 @@
 """The change of basis from X's columns to the solver's standardized groups."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class Scaling:
     variance : of each column; zero if it has none.
     block : gives the covariance of one group's columns.
     whole : the scaling of all rows, where these are a fold's.
+    cut : the thin blocks of groups that are cut down, each with the group's own rank.
     """
 
     def __init__(
@@ -58,14 +60,21 @@ class Scaling:
         variance: Array,
         block: Callable[[slice], Array],
         whole: "Scaling | None",
+        cut: dict[int, tuple[Array, int]],
     ) -> None:
         self.layout, self.live, self.sd = layout, variance > 0, np.sqrt(np.abs(variance))
         self.scale = self.live / np.where(self.live & layout.standardize, self.sd, 1.0)
         #: Each group's block of G is this times the identity.
         self.curvature = np.where(self.live, (self.sd * self.scale) ** 2, 1.0)[layout.starts[:-1]]
         self.blocks: dict[int, Array] = {}
+        self._kept = np.ones(len(variance), bool)  # the places of Z's columns among X's
         for g in layout.wide.tolist():
-            columns = slice(layout.starts[g], layout.starts[g + 1])
+            columns, self.curvature[g] = slice(layout.starts[g], layout.starts[g + 1]), 1.0
+            if g in cut:
+                (self.blocks[g], rank), places = cut[g], np.arange(layout.widths[g])
+                self.live[columns] = places < rank
+                self._kept[columns] = places < self.blocks[g].shape[1]
+                continue
             gram, m = block(columns), layout.widths[g]
             T = orthonormalizer(gram, variance[columns])
             if whole is not None and T.shape[1] < m:
@@ -75,14 +84,16 @@ class Scaling:
                 T = basis @ orthonormalizer(basis.T @ gram @ basis, np.ones(m))
             self.blocks[g] = np.pad(T, [(0, 0), (0, m - T.shape[1])])
             self.live[columns] = np.arange(m) < T.shape[1]
-            self.curvature[g] = 1.0
+        #: Z's groups.
+        self.narrow = replace(layout, starts=np.append(0, self._kept.cumsum())[layout.starts])
         #: Each group's number of independent columns.
-        self.freedom = self.group_sums(self.live.astype(float))
+        self.freedom = np.add.reduceat(self.live.astype(float), layout.starts[:-1])
+        self.live = self.live[self._kept]
 
     def group_sums(self, values: Array) -> Array:
         if not self.blocks:
             return values
-        return np.add.reduceat(values, self.layout.starts[:-1], axis=-1)
+        return np.add.reduceat(values, self.narrow.starts[:-1], axis=-1)
 
     def group_squares(self, gradients: Array) -> Array:
         """Each group's sum of squares, from any × r × p gradients in X's own columns."""
@@ -102,8 +113,12 @@ class Scaling:
             return M * (self.scale if groups is None else self.scale[groups])
         groups = np.arange(len(self.layout.widths)) if groups is None else groups
         columns, starts = self.layout.columns(groups)
+        kept = self._kept[columns]
+        if back and not kept.all():
+            M, narrow = np.zeros((*M.shape[:-1], len(columns))), M
+            M[..., kept] = narrow
         out = M * self.scale[columns]
         for i in np.flatnonzero(self.layout.widths[groups] > 1):
-            T, part = self.blocks[groups[i]], slice(starts[i], starts[i + 1])
-            out[..., part] = M[..., part] @ (T.T if back else T)
-        return out
+            T, at = self.blocks[groups[i]].T if back else self.blocks[groups[i]], starts[i]
+            out[..., at : at + T.shape[1]] = M[..., at : at + len(T)] @ T
+        return out if back or kept.all() else out[..., kept]

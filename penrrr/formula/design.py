@@ -162,7 +162,7 @@ class Design:
         x = self.x.subset(np.asarray(terms, int).tolist())
         refuse_reach(x)
         refuse_reach(self.u)
-        X = x.matrix(table, rows, {}, table.is_sparse(x.plain or table.names))
+        X = x.matrix(table, rows, {}, table.is_sparse(x.plain or table.names) or x.mostly_levels())
         other = table
         if covariates is not None:
             if "covariates" not in self.given:

@@ -228,7 +228,9 @@ class Factor:
             )
         return codes
 
-    def matrix(self, value: Value, rows: np.ndarray, full: bool, fill: Any = None) -> np.ndarray:
+    def matrix(
+        self, value: Value, rows: np.ndarray, full: bool, fill: Any = None, compressed: bool = False
+    ) -> Any:
         """The factor's columns on ``rows``. ``fill`` is the means, or the level, for a gap."""
         if self.levels is None:
             if not isinstance(value.data, np.ndarray):
@@ -239,9 +241,10 @@ class Factor:
             return out if fill is None else np.where(np.isnan(out), fill, out)
         codes = self.codes(value, rows)
         codes = codes if fill is None else np.where(codes < 0, fill, codes)
-        out = self.coded[full][0][np.maximum(codes, 0)].toarray(order="F")
-        out[codes < 0] = np.nan
-        return out
+        coding = self.coded[full][0]
+        gap = sparse.csr_array(np.full((1, coding.shape[1]), np.nan))  # the row of code -1
+        out = sparse.vstack([coding, gap], "csr")[codes]
+        return out if compressed else out.toarray(order="F")
 
     def emptied(self) -> "Factor":
         """A factor of the same size that `predict` does not need, without what it learnt."""

@@ -134,7 +134,7 @@ class Plan:
             if part in found.blocks and not terms.origins:
                 arrays[part] = compact(found.blocks[part], keep)
                 continue
-            compressed = part == "x" and table.is_sparse(terms.plain)
+            compressed = part == "x" and (table.is_sparse(terms.plain) or terms.mostly_levels())
             checks.check_size(n, sum(terms.coded_widths()))
             arrays[part] = terms.matrix(table, keep, found.values[part], compressed)
             if not terms.simple and not (part in ("y", "trials") and self.missing in PARTIAL):

@@ -17,6 +17,8 @@ from penrrr.formula.internals import pick_contrasts
 from penrrr.formula.parse import Term
 from penrrr.tables.table import Table, spans
 
+_MANY_LEVELS = 300
+
 Coding = list[list[tuple[str, bool]]]  # per block of columns: its factors, and which have full rank
 
 
@@ -108,6 +110,16 @@ class Terms:
         widths[list(self.codings)] = self.coded_widths()
         return widths
 
+    def mostly_levels(self) -> bool:
+        """Whether nearly all columns mark the many levels of one factor, and are best sparse."""
+        codings = (
+            self.factors[term[0]].coded.values()
+            for term in map(self.terms.__getitem__, self.codings)
+            if len(term) == 1 and term[0] in self.factors
+        )
+        marks = (M.shape[1] for each in codings for M, _ in each if M.nnz <= M.shape[0])
+        return max(marks, default=0) > max(_MANY_LEVELS, 0.9 * self.widths().sum())
+
     def names(self) -> list[str]:
         """The columns' names, as patsy has them: a product's first factor varies fastest."""
         if not self.codings:
@@ -157,10 +169,12 @@ class Terms:
         label: str,
         full: bool,
         origin: float,
-    ) -> np.ndarray:
+        compressed: bool = False,
+    ) -> Any:
         """One factor's columns on ``rows``."""
         if label in self.factors:
-            block = self.factors[label].matrix(values[label], rows, full, self.fills.get(label))
+            fill = self.fills.get(label)
+            block = self.factors[label].matrix(values[label], rows, full, fill, compressed)
         else:
             block = self._read(table, [label], False)[rows]
         return block - origin if origin else block
@@ -181,8 +195,11 @@ class Terms:
             if size == 0:
                 for k in numbers:
                     for block in self.coding(k):
+                        alone = compressed and len(block) == 1
                         parts = (
-                            self.part(table, rows, values, label, full, self.origin(k, label))
+                            self.part(
+                                table, rows, values, label, full, self.origin(k, label), alone
+                            )
                             for label, full in block
                         )
                         yield reduce(_interact, parts)

@@ -11,6 +11,7 @@ from penrrr.core.control import Workers
 from penrrr.core.data import TEST, TRAIN, Data, Folds
 from penrrr.core.imputation import refill
 from penrrr.core.kernels.jit import Array
+from penrrr.core.levels import wide_factor
 from penrrr.core.moments import Moments, stored_size, sum_moments
 from penrrr.core.problem import Problem
 from penrrr.core.rows import Rows, Split
@@ -138,6 +139,7 @@ def _is_tall(data: Data, splits: int) -> bool:
         and data.layout.likelihood is None
         and data.gaps is None
         and _moments_fit(data, splits)
+        and wide_factor(data) is None
     )
 
 
