@@ -1,1 +1,6 @@
-"""The numerical core: arrays go in and frozen records come out."""
+"""The numerical core, which knows arrays and no names.
+
+A `problem` is `predictors` and a `loss` (`squares`, or `cell_loss` with its `families`). `path`
+finds a fit's start, `solver` adds one of the `penalties`, and `estimate` reports the result. The
+paper's (3.1) and (3.5) are `procrustes_step` and `lqa_step` in `kernels/steps.py`.
+"""

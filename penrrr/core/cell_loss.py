@@ -1,23 +1,24 @@
 """A loss with a family and a weight for each cell: likelihoods, Huber's, and missing responses."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from penrrr.core.control import stop_flag
 from penrrr.core.families import Likelihood
 from penrrr.core.kernels import alternation
 from penrrr.core.kernels.cells import Cells, local_curvature
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.reweighting import Design, reweight
-from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions, record
+from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions
 from penrrr.core.penalties import Lasso
 from penrrr.core.predictors import check_size
 from penrrr.core.rows import Rows, Split
-from penrrr.core.solutions import RANK, Solutions, Subproblem
+from penrrr.core.solutions import Solutions, Subproblem
+from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
 
 _NO_CURVATURE = np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0))
@@ -91,8 +92,7 @@ class CellLoss(Loss):
         train.y[self.degenerate] = mean[self.degenerate]
         if likelihood.multinomial:
             train.y /= train.y.sum(axis=0)
-        with np.errstate(divide="ignore"):
-            bounds = np.log(likelihood.each("theta_range").clip(0))
+        bounds = np.log(likelihood.each("theta_range"))
         offset, coupled = train.offset, likelihood.multinomial
         self.cells = Cells(train.y, train.w, offset, likelihood.formulas, bounds, kept, coupled)
         self._fit_null(mean)
@@ -167,9 +167,7 @@ class CellLoss(Loss):
         most = min(working_set.predictors.p, self.split.free_rows)
         unlimited = rank >= self.free_responses or (rank >= most and self.q <= _MOST_UNLIMITED)
         r = self.q if unlimited else rank
-        B, A = np.zeros((1, r, len(working_set.columns))), np.zeros((1, r, self.q))
-        status = np.array([[self.null_loss, 0.0, 0.0, 1.0, 0.0]])
-        return Solutions(working_set, B, A, self._null.copy(), status)
+        return Solutions.zero(working_set, r, self.q, self._null.copy(), self.null_loss)
 
     def _design(self, on: WorkingSet) -> tuple[Array, Array, bool]:
         """The covariates and then the working set: their rows and starts, and the form to use."""
@@ -204,14 +202,14 @@ class CellLoss(Loss):
         levels = np.concatenate([np.zeros((L, c)), subproblem.levels], axis=1)
         B = np.concatenate([np.zeros((L, r, c)), start.B], axis=2)
         P = np.concatenate([start.nuisance[:, :-1], start.A], axis=1)
-        log_theta, report = start.nuisance[:, -1].copy(), np.zeros((L, alternation.REPORT))
+        log_theta = start.nuisance[:, -1].copy()
         run = subproblem.run(levels, subproblem.tols)
         design = Design(rows, starts, ridges, root, *known)
-        reweight(self.cells, design, run, self.curvature, B, P, log_theta, report)
+        reweight(self.cells, design, run, self.curvature, B, P, log_theta, start.status)
         stop_flag()
         start.B[:], start.A[:] = B[:, :, c:], P[:, c:]
         start.nuisance[:, :-1], start.nuisance[:, -1] = P[:, :c], log_theta
-        record(start, report, subproblem, subproblem.tols, -self._least)
+        start.loss[subproblem.solved] -= self._least
         return start
 
     def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
@@ -294,7 +292,7 @@ class CellLoss(Loss):
     def scaled(self, fits: Solutions, factors: Array) -> Solutions:
         fits = fits.copy()
         fits.B[:] *= factors[:, :, None]
-        fits.status[:, RANK] = np.count_nonzero(factors, axis=1)
+        fits.rank[:] = np.count_nonzero(factors, axis=1)
         fitted = fits.A.swapaxes(1, 2) @ fits.working_set.train.times(fits.B)
         for i in np.flatnonzero((factors != 1).any(axis=1)):
             report = self._fit_nuisance(
@@ -350,9 +348,9 @@ class CellLoss(Loss):
         Y = self._free(self.train.y * w) / w * self.cells.kept[:, None]
         return Y, np.sqrt(Y**2 @ w)
 
-    def separated(self, loose: Solutions, tight: Solutions) -> Array:
+    def separated(self, loose: Callable[[], Solutions], tight: Solutions) -> Array:
         etas, theta = (
-            [self._predictor(fit)[0] for fit in (loose, tight)],
+            [self._predictor(fit)[0] for fit in (loose(), tight)],
             np.exp(tight.nuisance[0, -1]),
         )
         return self._drifts(etas[0], etas[1], theta[:, None]) | self._null_separated

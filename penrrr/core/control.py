@@ -1,27 +1,10 @@
-"""Numerical settings, and the threads that work runs on."""
+"""The solver's settings that users can change."""
 
 import math
-import sys
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
-from typing import Any, TypeVar
 
-import numpy as np
-from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
-
-from penrrr.core.kernels.jit import Array
-from penrrr.errors import InputError, check_choice, check_integer
-
-T = TypeVar("T")
-R = TypeVar("R")
+from penrrr.errors import InputError, check_integer
 
 
 @dataclass(frozen=True)
@@ -54,114 +37,3 @@ class Control:
         object.__setattr__(self, "tol", float(self.tol))
         for name, most in ("max_iter", 10**9), ("per_decade", 1000):
             object.__setattr__(self, name, check_integer(getattr(self, name), name, 1, most))
-
-
-def check_run(seed: int, n_jobs: int | None, progress: bool | None) -> tuple[int, int]:
-    """The seed and the number of threads, which counts back from all cores as in joblib."""
-    check_choice(progress, "progress", [None, True, False])
-    count = -1 if n_jobs is None else check_integer(n_jobs, "n_jobs", -4096, 4096)
-    if count == 0:
-        raise InputError("n_jobs must not be 0. Use 1 for one thread, or None for all cores.")
-    return check_integer(seed, "seed", 0, 2**32 - 1), count if count > 0 else max(
-        _cores() + 1 + count, 1
-    )
-
-
-class Interrupted(Exception):
-    """Ends a worker's task once the caller has stopped waiting for it."""
-
-
-_local = threading.local()
-
-
-def stop_flag() -> Array:
-    """The flag that kernels poll; `Interrupted` if it is already set."""
-    flag = getattr(_local, "flag", np.zeros(1, np.uint8))
-    if flag[0]:
-        raise Interrupted
-    return flag
-
-
-class Workers:
-    """Threads for folds. Even one job runs off the main thread, which stays free for Ctrl-C."""
-
-    def __init__(self, count: int, bar: Any) -> None:
-        self.flag, self.bar = np.zeros(1, np.uint8), bar
-        self.pool = ThreadPoolExecutor(
-            count, initializer=setattr, initargs=(_local, "flag", self.flag)
-        )
-
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        futures = deque(self.pool.submit(function, item) for item in items)
-        while futures:
-            while not wait([futures[0]], timeout=0.2).done:
-                self.bar.update(0)  # so that the bar appears during a long task too
-            yield futures.popleft().result()
-
-    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """The same as a list. The caller wakes only once, and so does not hold the workers up."""
-
-        def counted(item: T) -> R:
-            answer = function(item)
-            self.bar.update()
-            return answer
-
-        items = list(items)
-        self.bar.total += len(items)
-        futures = [self.pool.submit(counted, item) for item in items]
-        while wait(futures, 0.2, FIRST_EXCEPTION).not_done:
-            self.bar.update(0)
-            for future in filter(Future.done, futures):
-                future.result()  # raises at once if it failed
-        return [future.result() for future in futures]
-
-    def run(self, function: Callable[[], R]) -> R:
-        return self.each(lambda _: function(), [None])[0]
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread while any fit runs, so that no result depends on `n_jobs`.
-
-    The limit is global, so overlapping fits share it, and the last one out restores it.
-    """
-
-    def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.users:
-                self.limit = _controller().limit(limits=1, user_api="blas")
-            self.users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                self.limit.restore_original_limits()
-
-
-_controller, _cores = cache(ThreadpoolController), cache(cpu_count)
-_one_blas_thread = _OneBlasThread()
-
-
-def progress_bar(progress: bool | None, **options: Any) -> Any:
-    """A text bar, which needs no notebook widget.
-
-    By default it appears after two seconds, and only on a terminal or in a notebook.
-    """
-    notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    disable = not progress if progress is not None else False if notebook else None
-    return tqdm(disable=disable, delay=0 if progress else 2, leave=False, miniters=0, **options)
-
-
-@contextmanager
-def workers(count: int, progress: bool | None = False) -> Iterator[Workers]:
-    """Threads for one call. Leaving, as by Ctrl-C, stops whatever they are running."""
-    with _one_blas_thread, progress_bar(progress, desc="penrrr", unit=" tasks", total=0) as bar:
-        team = Workers(count, bar)
-        try:
-            yield team
-        finally:
-            team.flag[0] = 1
-            team.pool.shutdown(cancel_futures=True)

@@ -1,16 +1,16 @@
 """A returned fit: solved as the folds' are, polished, and put into the data's own units."""
 
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from penrrr.core import shrinkage, solver
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.kernels.jit import Array
-from penrrr.core.path import Path, starting_penalty
-from penrrr.core.penalties import Lasso
 from penrrr.core.problem import Problem
-from penrrr.core.solutions import RANK, Solutions, Subproblem
+from penrrr.core.solutions import Solutions
 
 _MATTERS = 1e-7  # a component counts if it has this share of any one response's fit
 
@@ -55,39 +55,30 @@ def degrees_of_freedom(problem: Problem, fits: Solutions, n_responses: int) -> t
 
 
 def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estimate:
-    problem, rank = solver.prepare(whole, candidate)
-    loss, unique = problem.loss, True
-    if candidate.penalty is None or candidate.lam == 0:
-        loose = fit = solver.unpenalized(problem, rank, np.array([candidate.ridge]), settings)
-        axes = loose.working_set
-        scaling = problem.predictors.scaling
-        independent = len(axes.columns) == scaling.live.sum()
-        unique = candidate.ridge > 0 or bool(
-            independent and scaling.freedom.sum() == len(scaling.sd)
-        )
-        if problem.split.layout.likelihood is not None:  # least squares has a closed form
-            tol, most = settings.control.tol * loss.gradient_scale, settings.control.max_iter
-            levels, tols = np.zeros((1, len(axes.groups))), np.array([tol])
-            goal = Subproblem(levels, Lasso().shape(), candidate.ridge, tols, most)
-            fit = solver.polished(loss, loose.copy(), goal)
-    else:
-        path = Path(problem, rank, candidate.ridge, starting_penalty(candidate.penalty), settings)
-        lams = np.array([candidate.lam])
-        (start,) = path.starts(settings.level(candidate.penalty, lams))
-        loose = fit = solver.solve(path, start, candidate, lams, polish=True)[0][1]
-        if problem.split.layout.likelihood is not None:  # to compare, for separation
-            loose = solver.solve(path, start, candidate, lams)[0][1]
+    (problem, rank), penalty = solver.prepare(whole, candidate), candidate.penalty
+    loss, lams, ridges = problem.loss, np.array([candidate.lam]), np.array([candidate.ridge])
 
-    scale = 2.0 * settings.summed_rows if settings.summed_rows else 1.0
-    objective, separated = float(loss.objective(fit)[0] * scale), loss.separated(loose, fit)
-    converged = bool(fit.converged[0])
+    def solve(polish: bool) -> Solutions:
+        if penalty is None or candidate.lam == 0:
+            return solver.unpenalized(problem, rank, ridges, settings, polish)
+        (start,) = path().starts(settings.level(penalty, lams))
+        return solver.solve(path(), start, candidate, lams, polish)[0][1]
+
+    path = cache(lambda: solver.path_of(whole, candidate, settings))
+    fit = solved = solve(polish=True)
     if candidate.shrink:
         fit, shares = shrinkage.by_strength(loss, fit)
         limits = np.array([candidate.rank]), np.array([candidate.shrink])
         fit = loss.scaled(fit, shrinkage.multipliers(shares, *limits)[:, 0])
-    found = _describe(problem, _components(problem, fit), candidate)
-    return replace(
-        found, objective=objective, converged=converged, separated=separated, unique=unique
+    scale = 2.0 * settings.summed_rows if settings.summed_rows else 1.0
+    every_column = len(solved.working_set.columns) == problem.predictors.p
+    return Estimate(
+        candidate,
+        objective=max(float(loss.objective(solved)[0] * scale), 0.0),
+        converged=bool(solved.converged[0]),
+        separated=loss.separated(lambda: solve(polish=False), solved),
+        unique=candidate.lam > 0 or candidate.ridge > 0 or every_column,
+        **_describe(problem, _components(problem, fit), candidate.n_responses),
     )
 
 
@@ -110,11 +101,11 @@ def _components(problem: Problem, fit: Solutions) -> Solutions:
     shown = problem.loss.to_responses(turn @ A)
     turn *= np.sign(shown[np.arange(len(A)), np.abs(shown).argmax(axis=1)])[:, None]
     fit = replace(fit.copy(), B=(turn @ B)[None], A=(turn @ A)[None])
-    fit.status[:, RANK] = len(A)
+    fit.rank[:] = len(A)
     return fit
 
 
-def _describe(problem: Problem, fit: Solutions, candidate: Candidate) -> Estimate:
+def _describe(problem: Problem, fit: Solutions, n_responses: int) -> dict[str, Any]:
     loss, predictors, split = problem.loss, problem.predictors, problem.split
     summary, A = loss.summary(fit), loss.to_responses(fit.A[0])
     scores, fit = fit.working_set.train.times(fit.B[0]), fit.in_columns()
@@ -131,8 +122,7 @@ def _describe(problem: Problem, fit: Solutions, candidate: Candidate) -> Estimat
     loadings = np.divide(products, spreads, out=np.zeros_like(spreads), where=spreads > 0)
     x_shares = (loadings[:-q] ** 2).sum(axis=0) / max(np.count_nonzero(scaling.sd), 1)
     order = np.argsort(-summary.shares, kind="stable")
-    return Estimate(
-        candidate,
+    return dict(
         B=B[:, order],
         A=A.T[:, order],
         y_scale=loss.y_scale,
@@ -141,11 +131,9 @@ def _describe(problem: Problem, fit: Solutions, candidate: Candidate) -> Estimat
         importance=importance,
         theta=summary.theta,
         ceiling=np.full(q, np.inf),
-        objective=np.nan,
-        converged=True,
         nobs=split.n,
         llf=float(summary.llf),
-        df_model=int(degrees_of_freedom(problem, fit, candidate.n_responses)[0][0]),
+        df_model=int(degrees_of_freedom(problem, fit, n_responses)[0][0]),
         df_fixed=split.u_rank * loss.free_responses + summary.nuisances,
         deviance=summary.deviance,
         covariate_deviance=summary.covariate_deviance,
@@ -154,6 +142,4 @@ def _describe(problem: Problem, fit: Solutions, candidate: Candidate) -> Estimat
         loadings=loadings[:, order],
         constant=np.flatnonzero(scaling.sd == 0),
         degenerate=loss.degenerate,
-        separated=np.zeros(q, bool),
-        unique=True,
     )

@@ -296,8 +296,9 @@ def _gamma(y: Any, eta: Any, theta: Any) -> tuple[Any, ...]:
 
 
 @formula
-def _tweedie(y: Any, eta: Any, power: Any) -> tuple[Any, ...]:
+def _tweedie(y: Any, eta: Any, theta: Any) -> tuple[Any, ...]:
     """Variance μ^power under the log link, for a power other than 1 and 2."""
+    power = theta - 1.0  # theta must be positive
     held = np.minimum(np.maximum(eta, -BOUND), BOUND)
     fitted, seen = exp((2.0 - power) * held), y * exp((1.0 - power) * held)
     observed = (power - 1.0) * (power > 1.0) * (power < 2.0)  # elsewhere it can be negative
@@ -361,7 +362,7 @@ class StatsmodelsFamily(Family):
             values="binary" if binary else values,
             limits=(0.0, 1.0 if binary else np.inf),
             cell=_LINKS[self.link_name] if binary else by_power,
-            theta_range=(power, power),
+            theta_range=(power + 1, power + 1),
         )
 
     @cached_property
@@ -384,7 +385,7 @@ class StatsmodelsFamily(Family):
     def least_loss(self, y: Array, theta: Array) -> Array:
         if self.values == "binary":
             return Binomial().least_loss(y, theta)
-        if self.theta_range[0] == 0:  # y may be negative
+        if self.values == "real":  # y may be negative
             return -0.5 * y * y
         return np.where(y > 0, self.derivatives(y, np.log(np.where(y > 0, y, 1.0)), theta)[0], 0.0)
 

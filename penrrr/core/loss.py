@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penrrr.core.kernels import alternation
 from penrrr.core.kernels.jit import Array
 from penrrr.core.rows import Split
-from penrrr.core.solutions import CONVERGED, LOSS, PENALTY, RANK, ROUNDS, Solutions, Subproblem
+from penrrr.core.solutions import Solutions, Subproblem
 from penrrr.core.working_set import WorkingSet
 
 #: Takes any × r × n weighted residuals to each group's squared gradient norm.
@@ -110,7 +109,7 @@ class Loss(ABC):
         """The training loss on a scale that all fits share, as `null_loss` does."""
         return fits.loss
 
-    def separated(self, loose: Solutions, tight: Solutions) -> Array:
+    def separated(self, loose: Callable[[], Solutions], tight: Solutions) -> Array:
         """The responses whose fit has no finite optimum, judged from one fit at two tolerances."""
         return np.zeros(len(self.y_scale), bool)
 
@@ -123,19 +122,6 @@ class Loss(ABC):
     def residual_cells(self) -> float:
         rows = max(self.split.train.total - self.split.u_rank, 1)
         return rows * self.free_responses * self.cell_share
-
-
-def record(fits: Solutions, report: Array, subproblem: Subproblem, tols: Array, base: Any) -> None:
-    """Copy a kernel's report into the fits that it solved. `base` is what its loss lacks."""
-    status = np.empty_like(fits.status)
-    status[:, LOSS] = np.maximum(report[:, alternation.LOSS] + base, 0.0)
-    status[:, [PENALTY, RANK, ROUNDS]] = report[:, _COPIED]
-    status[:, CONVERGED] = report[:, alternation.RESIDUAL] <= tols
-    solved = slice(2 if subproblem.stride else 0, None)
-    fits.status[solved] = status[solved]
-
-
-_COPIED = [alternation.PENALTY, alternation.RANK, alternation.ROUNDS]
 
 
 def leading_directions(M: Array, count: int) -> Array:

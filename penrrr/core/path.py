@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penrrr.core.candidate import Settings
-from penrrr.core.control import stop_flag
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions, Subproblem
+from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
 
 _STAGE = 0.72  # λ falls by this factor on one working set

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from penrrr.core.control import stop_flag
 from penrrr.core.kernels.jit import Array
 from penrrr.core.levels import Levels, wide_factor
 from penrrr.core.rows import Rows, Split
 from penrrr.core.scaling import ROUNDING, ROW_ROUNDING, Scaling
+from penrrr.core.threads import stop_flag
 from penrrr.errors import InputError
 
 #: The most entries (4 GB) in a Gram matrix or a dense part of Z.

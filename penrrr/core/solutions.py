@@ -5,14 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penrrr.core.control import stop_flag
-from penrrr.core.kernels.alternation import Run
+from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, REPORT, RESIDUAL, Run
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.thresholds import Shape
+from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
-
-#: The columns of `Solutions.status`.
-LOSS, PENALTY, RANK, CONVERGED, ROUNDS = range(5)
 
 
 class Subproblem(NamedTuple):
@@ -26,6 +23,11 @@ class Subproblem(NamedTuple):
     stride: float = 0.0  # see `kernels.alternation.Run`
     curvature: Any = None  # from the loss's `local_curvature`, if one is at hand
 
+    @property
+    def solved(self) -> slice:
+        """The problems that are solved, and do not only lend their coefficients."""
+        return slice(2 if self.stride else 0, None)
+
     def run(self, levels: Array, tols: Array) -> Run:
         return Run(levels, self.shape, tols, 0.0, self.max_iter, self.stride, stop_flag())
 
@@ -38,7 +40,13 @@ class Solutions:
     B: Array  # L × r × k
     A: Array  # L × r × q
     nuisance: Array  # L × (c + 1) × q: a likelihood's covariate coefficients, then log theta
-    status: Array  # L × 5. The loss is half a row's mean deviance; the penalty has the ridge
+    status: Array  # the kernel's report, with half a row's mean deviance as the loss
+
+    @classmethod
+    def zero(cls, on: WorkingSet, r: int, q: int, nuisance: Array, loss: float) -> "Solutions":
+        status = np.zeros((1, REPORT))
+        status[0, LOSS] = loss
+        return cls(on, np.zeros((1, r, len(on.columns))), np.zeros((1, r, q)), nuisance, status)
 
     def _arrays(self) -> tuple[Array, ...]:
         return self.B, self.A, self.nuisance, self.status
@@ -92,7 +100,7 @@ class Solutions:
 
     @property
     def converged(self) -> Array:
-        return self.status[:, CONVERGED] > 0
+        return self.status[:, RESIDUAL] <= 1
 
     @property
     def norms(self) -> Array:

@@ -7,13 +7,14 @@ penalty, and perhaps a second penalty on the selected terms. `shrinkage` comes a
 import numpy as np
 
 from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.kernels.alternation import RESIDUAL
 from penrrr.core.kernels.jit import Array
 from penrrr.core.loss import Loss, leading_directions
 from penrrr.core.path import Path, Start, starting_penalty
 from penrrr.core.penalties import Lasso, Penalty
 from penrrr.core.problem import Problem
-from penrrr.core.screening import with_responses
-from penrrr.core.solutions import CONVERGED, Solutions, Subproblem
+from penrrr.core.response_selection import with_responses
+from penrrr.core.solutions import Solutions, Subproblem
 from penrrr.core.whitening import in_metric
 
 _POLISH_ROUNDS = 400  # the most that a returned fit gets beyond the tolerance
@@ -109,27 +110,39 @@ class _Stage:
     def refit(self, first: Solutions, penalty: Penalty, lams: Array, tols: Array) -> Solutions:
         """A second penalty, on only the groups that the first one kept."""
         w = self.path.weights(penalty)[first.working_set.groups]
-        levels = np.where((first.norms > 0) | (w == 0), np.outer(lams, w), self.path.barred)
+        kept = (first.norms > 0) | (w == 0)
+        levels = np.where(kept, np.outer(lams, w), self.path.barred)
         fits = self._minimize(first.copy(), penalty, levels, tols)
-        fits.status[:, CONVERGED] *= first.converged
+        fits.B[:] *= kept.repeat(np.diff(first.working_set.starts), axis=1)[
+            :, None
+        ]  # a bridge leaks
+        fits.status[:, RESIDUAL] = np.maximum(fits.status, first.status)[:, RESIDUAL]
         return fits
 
 
 def polished(loss: Loss, fits: Solutions, goal: Subproblem) -> Solutions:
     """Carry converged fits on, in place. They count as converged as before."""
-    converged = fits.converged
+    residuals = fits.status[:, RESIDUAL].copy()
     most = min(goal.max_iter, _POLISH_ROUNDS)
     tols = np.maximum(
         goal.tols * loss.polish, np.minimum(goal.tols, _ROUNDING * loss.gradient_scale)
     )
     loss.minimize(fits, goal._replace(tols=tols, max_iter=most))
-    fits.status[:, CONVERGED] = converged
+    fits.status[:, RESIDUAL] = residuals
     return fits
 
 
-def unpenalized(problem: Problem, rank: int, ridges: Array, settings: Settings) -> Solutions:
+def unpenalized(
+    problem: Problem, rank: int, ridges: Array, settings: Settings, polish: bool = False
+) -> Solutions:
     """The fits without selection, on the principal axes. All the ridges are 0, or none is."""
     loss, axes, control = problem.loss, problem.axes(exact=not ridges.any()), settings.control
     null = loss.null_fit(axes, rank)[np.zeros(len(ridges), int)]
     tol = control.tol * loss.gradient_scale
-    return loss.unpenalized(null, ridges, tol, control.max_iter)
+    fits = loss.unpenalized(null, ridges, tol, control.max_iter)
+    if not polish or problem.split.layout.likelihood is None:  # least squares is exact already
+        return fits
+    levels, tols = np.zeros((1, len(axes.groups))), np.array([tol])
+    return polished(
+        loss, fits, Subproblem(levels, Lasso().shape(), ridges[0], tols, control.max_iter)
+    )

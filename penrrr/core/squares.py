@@ -5,14 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from penrrr.core.control import stop_flag
 from penrrr.core.kernels import alternation
+from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, RESIDUAL
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.quadratic import Quadratic
-from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions, record
+from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions
 from penrrr.core.rows import Rows, Split
 from penrrr.core.scaling import ROUNDING
-from penrrr.core.solutions import LOSS, PENALTY, RANK, Solutions, Subproblem
+from penrrr.core.solutions import Solutions, Subproblem
+from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
 
 
@@ -113,12 +114,10 @@ class Squares(Loss):
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
         most = min(self.q, working_set.predictors.p, self.split.free_rows)
         r = self.q if rank >= most and self.q <= len(self.split.train.w) else rank
-        B, A = np.zeros((1, r, len(working_set.columns))), np.zeros((1, r, self.q))
-        status = np.array([[self.null_loss, 0.0, 0.0, 1.0, 0.0]])
-        return Solutions(working_set, B, A, np.zeros((1, 0, 0)), status)
+        return Solutions.zero(working_set, r, self.q, np.zeros((1, 0, 0)), self.null_loss)
 
     def minimize(self, start: Solutions, subproblem: Subproblem) -> Solutions:
-        on, report = start.working_set, np.zeros((len(start), alternation.REPORT))
+        on, report = start.working_set, start.status
         # The kernel takes fourth powers, so it gets Y in units near its own size.
         unit = 2.0 ** round(np.log2(self.gradient_scale))
         levels, tols = subproblem.levels * unit ** (subproblem.shape[2] - 2), subproblem.tols / unit
@@ -129,8 +128,8 @@ class Squares(Loss):
         alternation.alternate(quadratic, self.cross(on) / unit, run, start.B, start.A, report)
         stop_flag()
         start.B[:] *= unit
-        report[:, : alternation.RESIDUAL] *= unit**2
-        record(start, report, subproblem, tols, self.null_loss)
+        report[subproblem.solved, :RESIDUAL] *= unit**2
+        start.loss[subproblem.solved] += self.null_loss
         return start
 
     def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
@@ -193,7 +192,7 @@ class Squares(Loss):
 
     def comparable_loss(self, fits: Solutions) -> Array:
         if self._back is None:
-            return fits.loss
+            return np.maximum(fits.loss, 0.0)
         return 0.5 * np.maximum(
             self._variance.sum() - np.einsum("lrq,lrq->l", *self._gains(fits)), 0
         )

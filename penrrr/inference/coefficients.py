@@ -11,10 +11,10 @@ import pandas as pd
 from scipy import special
 
 from penrrr import text
-from penrrr.core.control import workers
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
+from penrrr.core.threads import workers
 from penrrr.errors import InputError, check_choice
 from penrrr.inference.correction import Correction
 from penrrr.inference.correlated import Correlations, check_correlation, regroup

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from penrrr.core.control import workers
 from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.core.imputation import refill
 from penrrr.core.moments import Moments
+from penrrr.core.threads import workers
 from penrrr.inference import cells
 from penrrr.inference.coefficients import check_alpha, critical
 from penrrr.inference.linear import Linear

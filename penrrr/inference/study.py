@@ -9,9 +9,9 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from penrrr import text
-from penrrr.core.control import check_run, progress_bar, workers
 from penrrr.core.data import TEST, TRAIN, Data, Folds, Layout
 from penrrr.core.estimate import Estimate
+from penrrr.core.threads import check_run, progress_bar, workers
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.tuning import Outcome, Plan, tune
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from penrrr.core.control import check_run
 from penrrr.core.data import Layout
+from penrrr.core.threads import check_run
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
 from penrrr.model.options import FitOptions, ModelOptions, share, takes

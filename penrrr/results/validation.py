@@ -8,11 +8,11 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from penrrr import text
-from penrrr.core.control import check_run, progress_bar, workers
 from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.core.imputation import refill
+from penrrr.core.threads import check_run, progress_bar, workers
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.formula import Sample
 from penrrr.inference.study import retune

@@ -1,10 +1,11 @@
 """The two fits that a model is measured against: no terms, and a plain ridge."""
 
 from penrrr.core.candidate import Candidate, Settings
-from penrrr.core.control import Control, workers
+from penrrr.core.control import Control
 from penrrr.core.data import Data, Folds
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.penalties import Lasso
+from penrrr.core.threads import workers
 from penrrr.tuning.auto import best_ridge
 from penrrr.tuning.folds import problems
 from penrrr.tuning.plan import Plan

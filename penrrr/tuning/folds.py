@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from penrrr.core.control import Workers
 from penrrr.core.data import TEST, TRAIN, Data, Folds
 from penrrr.core.imputation import refill
 from penrrr.core.kernels.jit import Array
@@ -15,6 +14,7 @@ from penrrr.core.levels import wide_factor
 from penrrr.core.moments import Moments, stored_size, sum_moments
 from penrrr.core.problem import Problem
 from penrrr.core.rows import Rows, Split
+from penrrr.core.threads import Workers
 from penrrr.errors import InputError
 
 MAX_SPLITS = 5000

@@ -6,9 +6,9 @@ import numpy as np
 
 from penrrr.core import solver
 from penrrr.core.candidate import Candidate
-from penrrr.core.control import workers
 from penrrr.core.estimate import estimate
 from penrrr.core.penalties import Penalty
+from penrrr.core.threads import workers
 from penrrr.errors import InputError
 from penrrr.text import listing
 from penrrr.tuning.curve import Curve

@@ -9,12 +9,12 @@ import numpy as np
 
 from penrrr.core import solver
 from penrrr.core.candidate import Candidate
-from penrrr.core.control import Workers
 from penrrr.core.kernels.jit import Array
 from penrrr.core.path import Path, starting_penalty
 from penrrr.core.penalties import Lasso, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
+from penrrr.core.threads import Workers
 from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, criterion
 from penrrr.tuning.plan import WEAK_RIDGE, Plan
 from penrrr.tuning.scores import Assessment, Scores, grouped, join

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from penrrr.core.control import workers
 from penrrr.core.data import Data, Folds
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.moments import Moments
+from penrrr.core.threads import workers
 from penrrr.tuning import auto
 from penrrr.tuning.curve import Curve
 from penrrr.tuning.folds import independent_splits, problems

@@ -346,3 +346,18 @@ def test_small_counts_are_fitted_beside_huge_ones():
     theirs = [sm.GLM(y, sm.add_constant(X), FAMILY.Poisson()).fit().params for y in Y.T]
     res = fit(Y, X, family="poisson", rank=4, penalty=None)
     np.testing.assert_allclose(res.params.T, theirs, atol=1e-4)
+
+
+def test_a_gaussian_with_a_log_link_has_a_whole_path():
+    Y, X = draw("gamma")
+    family, null = FAMILY.Gaussian(LINK.Log()), np.tile(Y.mean(axis=0), (len(Y), 1))
+    res = fit(Y, X, family=family, rank=2, penalty="lasso")
+    assert res.cv_curve["converged"].all()
+    np.testing.assert_allclose(res.at(lam=1e3).fittedvalues, null, rtol=1e-6)
+
+
+def test_classes_without_an_intercept_start_from_equal_shares():
+    y, X = draw("multinomial")
+    data = plain.frame(y[:, None], X)
+    res = penrrr.fit("Y1 ~ . - 1", data, family="multinomial", rank=2, penalty="lasso", lam=1e3)
+    np.testing.assert_allclose(res.fittedvalues, 0.25)

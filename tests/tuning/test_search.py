@@ -157,3 +157,8 @@ def test_a_size_is_found_from_lam_zero_and_through_a_second_stage():
     assert len(fit(1e-12 * Y, X, rank=2, lam=0).at(n_selected=2).selected) == 2
     res = fit(Y, X, rank=2, penalty=penrrr.Bridge(2), refit="lasso")
     assert len(res.at(n_selected=3).selected) == 3
+
+
+def test_a_second_stage_that_drops_nothing_brings_nothing_back():
+    (Y, X), options = draw(), {"rank": 2, "penalty": "lasso", "lam": 0.5}
+    assert fit(Y, X, refit=penrrr.Bridge(2), **options).selected == fit(Y, X, **options).selected

@@ -26,7 +26,7 @@ from penrrr.core.kernels.linalg import (
 from penrrr.core.kernels.quadratic import QUADRATIC, Quadratic, add_change, times_gram
 from penrrr.core.kernels.thresholds import SHAPE, Shape
 
-#: The columns of a report. LOSS is relative to B = 0.
+#: The columns of a report. LOSS is relative to B = 0, and RESIDUAL is a share of the tolerance.
 LOSS, PENALTY, RESIDUAL, RANK, ROUNDS, LQA_STEPS = range(6)
 REPORT = 6
 
@@ -61,6 +61,16 @@ def start_point(point: Array, points: Array, at: int, stride: float) -> None:
     blend(point, 0.0, points[at - 1 if stride else at], 1.0 + stride)
     if stride:
         blend(point, 1.0, points[at - 2], -stride)
+
+
+@inner
+def _costs(factors: Array, root: bool, r: int, q: int, active: int) -> tuple[float, float]:
+    """About how many multiplications a round takes, and a factor for the LQA step."""
+    count, k, width = factors.shape
+    rent = r * (k * _GROUP_COST + width * active + (2.0 * k * q if r < q else 0.0))
+    if root:
+        return rent + 2.0 * r * k * width, count * width * width * (width / 6 + active / 2)
+    return rent, count * active * active * (active / 6 + _ENTRY_COST)
 
 
 @entry(QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
@@ -138,11 +148,9 @@ def alternate(
             steps.threshold_sweep(
                 quadratic, levels, shape, T, B, H, norms, excess, D, scales, waiting
             )
-            # Rent or buy: factor once the rounds since the last factor have cost as much.
             active = steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
-            spent += r * (k * (2.0 * q * (r < q) + _GROUP_COST) + width * (active + 2.0 * k * root))
-            size = width if root else active
-            price = len(factors) * size * size * (size / 6 + _ENTRY_COST + root * active / 2)
+            rent, price = _costs(factors, root, r, q, active)
+            spent += rent  # factor once the rounds since the last factor have cost as much
             if spent >= price and active > 0 and rounds % _WAIT == 0:
                 K, spent = steps.lqa_factor(quadratic, weights, active, members), 0.0
             if len(K):
@@ -162,5 +170,9 @@ def alternate(
                 add_change(factors, H, D, rows, stop_at_zero(B, ended, starts, levels, D, rows))
 
         blend(all_B[at], 0.0, B, 1.0)
-        report[at, LOSS], report[at, PENALTY], report[at, RESIDUAL] = loss, penalty, residual
+        report[at, LOSS], report[at, PENALTY], report[at, RESIDUAL] = (
+            loss,
+            penalty,
+            residual / run.tols[at],
+        )
         report[at, RANK], report[at, ROUNDS], report[at, LQA_STEPS] = rank, rounds, lqa_steps

@@ -177,7 +177,7 @@ def newton_step(
         every = every and kept[i] > 0.0
     for first in range(0, q, together):
         clear(K)
-        if coupled:
+        if coupled and m:
             _add_products(K, V, E)
             blend(K, 0.0, K, -damping)
             for a in range(m if every else c):  # a shift of all classes changes nothing

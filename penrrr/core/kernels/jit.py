@@ -3,7 +3,7 @@
 Kernels are plain loops, because numba compiles array expressions several times more slowly. A
 counter starts as `np.int64(0)`, and a flag is passed as a comparison, because a literal would
 compile the function that receives it a second time. An `np.uintp` index spares the test for a
-negative one.
+negative one. A loop over `range(n if flag else 0)` is one that runs only under that flag.
 """
 
 import ctypes

@@ -183,17 +183,25 @@ def eliminate(K: Array, x: Array, size: int) -> bool:
 
 
 @allocating
-def cholesky(K: Array, X: Array, factor: bool) -> bool:
-    """Factor K in place, from its upper triangle; or else solve with that for the rows of X."""
-    words = np.empty(5, np.int32)  # Fortran takes its arguments by reference
+def cholesky(K: Array) -> bool:
+    """Factor K in place, from its upper triangle. False if it is not positive definite."""
+    words = np.empty(3, np.int32)  # Fortran takes its arguments by reference
+    words[0], words[1], words[2] = _L, len(K), 0
+    lower, size = words.ctypes.data, words.ctypes.data + np.uintp(4)
+    _potrf(lower, size, K.ctypes.data, size, size + np.uintp(4))
+    return words[2] == 0
+
+
+@allocating
+def cholesky_solve(K: Array, X: Array) -> bool:
+    """Solve with that factor for the leading entries of each row of X, in place."""
+    words = np.empty(5, np.int32)
     words[0], words[1], words[2], words[3], words[4] = _L, len(K), len(X), X.shape[1], 0
     lower, step = words.ctypes.data, np.uintp(4)
     size, count = lower + step, lower + step + step
-    stride, info = count + step, count + step + step
-    if factor:
-        _potrf(lower, size, K.ctypes.data, size, info)
-    else:
-        _potrs(lower, size, count, K.ctypes.data, size, X.ctypes.data, stride, info)
+    _potrs(
+        lower, size, count, K.ctypes.data, size, X.ctypes.data, count + step, count + step + step
+    )
     return words[4] == 0
 
 

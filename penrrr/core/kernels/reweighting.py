@@ -11,7 +11,17 @@ import numpy as np
 from numba import types
 
 from penrrr.core.kernels import alternation, steps
-from penrrr.core.kernels.alternation import RUN, Run, start_point
+from penrrr.core.kernels.alternation import (
+    LOSS,
+    PENALTY,
+    RANK,
+    REPORT,
+    RESIDUAL,
+    ROUNDS,
+    RUN,
+    Run,
+    start_point,
+)
 from penrrr.core.kernels.anderson import (
     begin_round,
     extrapolate,
@@ -45,6 +55,10 @@ _alternate, _local_curvature = alternation.alternate.kernel, local_curvature.ker
 
 _DEPTH = 8  # rounds that are extrapolated from
 _PROGRESS, _INNER_ROUNDS = 0.05, 30  # a B-step ends at this share of its residual, or these rounds
+_INNER_TOL = 0.3  # or at this share of the tolerance
+_ASTRAY = (
+    2.0  # where the objective is too coarse to tell, such a rise in the residual is a bad step
+)
 _DAMP, _RELAX = 3.0, 0.7  # the curvature's multiplier changes so after a bad step, and a good one
 _CELL_COST = 150.0  # of a cell's formulas, in multiplications
 _ROUNDING = 1e-14  # of the objective, as a share of its terms
@@ -85,6 +99,52 @@ def _orthonormalize(A: Array, B: Array, U: Array, V: Array, rows: Array) -> int:
     return rank
 
 
+@allocating
+def _fill(
+    A: Array,
+    U: Array,
+    V: Array,
+    D: Array,
+    Z: Array,
+    kept: Array,
+    bars: Array,
+    starts: Array,
+    rows: Array,
+) -> None:
+    """Give A = VᵀU the rows that it lacks, from the gradient in every direction."""
+    gradient, Vt = np.empty((len(D), len(Z))), np.empty(V.shape)
+    inner_products(gradient, D, Z)
+    scale_rows(gradient, gradient, kept)
+    steps.fill_free_directions(U, gradient, bars, starts, rows)
+    transpose(Vt, V)
+    multiply(A, Vt, U, rows)
+
+
+@allocating
+def _b_step(
+    quadratic: Quadratic, step: Run, damping: float, descent: Array, B: Array, rows: Array
+) -> None:
+    """Minimize the penalty plus the quadratic about B whose negative gradient is `descent`.
+
+    Damping multiplies the curvature. That is the same as dividing all else by it.
+    """
+    factors, root, curvatures, ridges, starts = quadratic
+    (r, k), (start, end, power) = descent.shape, step.shape
+    H, T, report = np.empty((r, factors.shape[2])), np.empty((r, k)), np.empty((1, REPORT))
+    clear(H)
+    add_change(factors, H, B[0], rows, used_columns(B[0], rows))
+    times_gram(factors, root, H, T)
+    blend(T, 1.0, descent, 1.0 / damping)
+    levels, weaker, tols = np.empty((1, len(ridges))), np.empty(len(ridges)), np.empty(1)
+    for g in range(len(ridges)):
+        levels[0, g], weaker[g] = step.levels[0, g] / damping, ridges[g] / damping
+    tols[0], shape = _INNER_TOL * step.tols[0] / damping, (start * damping, end * damping, power)
+    run = Run(levels, shape, tols, step.progress, step.max_iter, 0.0, step.stop)
+    _alternate(
+        Quadratic(factors, root, curvatures, weaker, starts), T, run, B, np.empty((1, r, r)), report
+    )
+
+
 @entry(CELLS, DESIGN, RUN, types.float64, STACK, STACK, MATRIX, MATRIX)
 def reweight(
     cells: Cells,
@@ -100,42 +160,35 @@ def reweight(
 
     `scale` is a typical curvature. With no groups but the covariates, B and A stay as they are.
     """
-    Z, starts, ridges, root, shape = (
-        design.rows,
-        design.starts,
-        design.ridges,
-        design.root,
-        run.shape,
-    )
+    Z, starts, ridges, root = design.rows, design.starts, design.ridges, design.root
     (_, r, k), (q, n), m = all_B.shape, cells.y.shape, all_P.shape[1]
-    c, groups = m - r, len(ridges)
+    c, groups, size, shape = m - r, len(ridges), r * k + m * q, run.shape
     frozen = groups == c
     turns = r < q and not frozen
-    size = r * k + m * q
     point, history = np.empty(size), new_history(_DEPTH, size, size)
     B, P = point[: r * k].reshape((r, k)), point[r * k :].reshape((m, q))
     A, flat, accepted = P[c:], point.reshape((1, size)), np.empty((1, size))
     E, eta, D, W = np.empty((m, n)), np.empty((q, n)), np.empty((q, n)), np.empty((q, n))
     U, V, square, AD = np.empty((r, q)), np.empty((r, r)), np.empty((r, r)), np.empty((r, n))
-    T, BG, turned = np.empty((r, k)), np.empty((r, k)), np.empty((1, r, k))
-    H, unused = np.empty((r, n if root else k)), np.empty((1, r, r))
+    scratch, descent, turned = np.empty((r, k)), np.empty((r, k)), np.empty((1, r, k))
     norms, excess, weights, bars = np.empty(k), np.empty(k), np.empty(k), np.empty(groups)
-    losses, rows = np.empty(q), np.empty(k + q + m + 4, np.int64)
-    damped, tol = np.empty((2, groups)), np.empty(1)
-    inner_report = np.empty((1, alternation.REPORT))
+    losses, rows, typical = np.empty(q), np.empty(k + q + m + 4, np.int64), np.empty((1, groups))
+    for g in range(groups):
+        typical[0, g] = scale
     blend(E[:c], 0.0, Z[:c], 1.0)
-    round_cost = n * (4.0 * r * k + q * (m * (m + 8.0) + _CELL_COST))
-    price = r * n * k * (4.0 if root else k / 2.0 + 10.0)
+    rent = n * (4.0 * r * k + q * (m * (m + 8.0) + _CELL_COST))  # of a round, in multiplications
+    price = r * n * k * (4.0 if root else k / 2.0 + 10.0)  # and of a fresh curvature
 
     for at in range(2 if run.stride else 0, len(all_B)):
-        levels, kept, log_theta = run.levels[at], cells.kept, all_log_theta[at]
+        levels, log_theta, tol = run.levels[at], all_log_theta[at], run.tols[at]
+        step = Run(run.levels[at:], shape, run.tols[at:], _PROGRESS, _INNER_ROUNDS, 0.0, run.stop)
         start_point(B, all_B, at, run.stride)
         start_point(P, all_P, at, run.stride)
-        for i in range(q):
-            log_theta[i] = all_log_theta[at - 1 if run.stride else at, i]
+        for i in range(q if run.stride else 0):
+            log_theta[i] = all_log_theta[at - 1, i]
         if r == q and not frozen:  # no rank limit
             identity(A)
-            scale_rows(A, A, kept)
+            scale_rows(A, A, cells.kept)
         identity(V)
         rotation, factors, curvatures = design.rotation, design.factors, design.curvatures
 
@@ -144,6 +197,7 @@ def reweight(
         spent = 0.0 if len(factors) else price
         rounds, rank, residual, least, loss, penalty = 0, r, np.inf, np.inf, 0.0, 0.0
         while run.stop[0] == 0:
+            # One pass over the cells. A point stays only if its objective is within `bar`.
             if turns:
                 _orthonormalize(A, B, U, V, rows)
             multiply(E[c:], B, Z, rows)
@@ -167,86 +221,69 @@ def reweight(
                 damping = max(damping * _RELAX, 1.0)
             blend(accepted, 0.0, flat, 1.0)
             begin_round(history.moves, remembered, point)
-            moved = update_nuisance(cells, log_theta, eta, D, W, losses, run.tols[at] ** 2 / scale)
+            moved = update_nuisance(cells, log_theta, eta, D, W, losses, tol * tol / scale)
             loss = 0.0
             for i in range(q):
                 loss += losses[i]
             bar = loss + penalty
 
-            # The A-step
+            # The A-step, with the penalty as ½·tr(Aᵀ·square·A)
             steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
             for e in range(r):
                 for j in range(k):
-                    T[e, j] = B[e, j] * weights[j]
-            inner_products(square, T, B)
+                    scratch[e, j] = B[e, j] * weights[j]
+            inner_products(square, scratch, B)
             free = m if turns else c
-            lqa = square if turns else square[:0]
-            residual = newton_step(cells.coupled, P[:free], E[:free], lqa, kept, damping, D, W, eta)
+            lqa = square[: free - c]
+            residual = newton_step(
+                cells.coupled, P[:free], E[:free], lqa, cells.kept, damping, D, W, eta
+            )
 
             if not frozen:
                 rank = _orthonormalize(A, B, U, V, rows) if turns else r
                 steps.group_norms(B, starts, norms)
                 if rank < r:
-                    gradient = np.empty((q, k))
-                    inner_products(gradient, D, Z)
-                    scale_rows(gradient, gradient, kept)
-                    for g in range(groups):
-                        damped[0, g] = scale
-                    steps.entry_bars(damped[:1], ridges, levels, shape, norms, bars)
+                    steps.entry_bars(typical, ridges, levels, shape, norms, bars)
                     for g in range(c):
                         bars[g] = np.inf
-                    steps.fill_free_directions(U, gradient, bars, starts, rows)
-                    transpose(square, V)
-                    multiply(A, square, U, rows)
+                    _fill(A, U, V, D, Z, cells.kept, bars, starts, rows)
                 if spent >= price:
                     found = _local_curvature(Z, starts, A, W, cells.coupled, root)
                     (rotation, factors, curvatures), spent = found, 0.0
-                spent += round_cost
+                spent += rent
 
-                # The test of optimality
+                # The test of optimality, in the rotated components
                 multiply(AD, A, D, rows)
-                inner_products(BG, AD, Z)
-                multiply(T, rotation, BG, rows)
+                inner_products(scratch, AD, Z)
+                multiply(descent, rotation, scratch, rows)
+                blend(descent, 0.0, descent, -1.0)
                 multiply(turned[0], rotation, B, rows)
                 steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
-                blend(BG, 0.0, T, 1.0)
                 steps.entry_bars(curvatures, ridges, levels, shape, norms, bars)
-                zero = np.empty((r, k))
-                clear(zero)
-                own = steps.violation(BG, zero, turned[0], weights, starts, bars, excess)
-                residual = own if not own <= residual else residual
-            if (residual <= run.tols[at] and not moved) or rounds > run.max_iter:
+                clear(scratch)
+                own = steps.violation(scratch, descent, turned[0], weights, starts, bars, excess)
+                residual = own if own > residual or own != own else residual
+            if (residual <= tol and not moved) or rounds > run.max_iter:
                 break
-            if undecided and residual > 2.0 * least:  # the objective is too coarse to show it
-                damping, least = damping * 1.5, residual
+            if undecided and residual > _ASTRAY * least:
+                damping, least = damping / _RELAX, residual
             least = min(least, residual)
 
-            # The B-step. Damping multiplies the curvature, and so divides all else.
             if not frozen:
-                clear(H)
-                add_change(factors, H, turned[0], rows, used_columns(turned[0], rows))
-                times_gram(factors, root, H, BG)
-                blend(T, -1.0 / damping, BG, 1.0)
-                for g in range(groups):
-                    damped[0, g], damped[1, g] = levels[g] / damping, ridges[g] / damping
-                tol[0] = 0.3 * run.tols[at] / damping
-                bends = shape[0] * damping, shape[1] * damping, shape[2]
-                quadratic = Quadratic(factors, root, curvatures, damped[1], starts)
-                step = Run(damped[:1], bends, tol, _PROGRESS, _INNER_ROUNDS, 0.0, run.stop)
-                _alternate(quadratic, T, step, turned, unused, inner_report)
+                quadratic = Quadratic(factors, root, curvatures, ridges, starts)
+                _b_step(quadratic, step, damping, descent, turned, rows)
                 transpose(square, rotation)
                 multiply(B, square, turned[0], rows)
-                for j in range(c):
+                for j in range(c):  # the covariates' part of the step goes to their coefficients
                     for e in range(r):
                         blend(P[j : j + 1], 1.0, A[e : e + 1], B[e, j])
                         B[e, j] = 0.0
 
             trial = extrapolate(history, remembered, point)
+            stop_at_zero(B, history.points[remembered % _DEPTH], starts, levels, scratch, rows)
             remembered += 1
-            stop_at_zero(B, history.points[(remembered - 1) % _DEPTH], starts, levels, T, rows)
 
         blend(all_B[at], 0.0, B, 1.0)
         blend(all_P[at], 0.0, P, 1.0)
-        report[at, alternation.LOSS], report[at, alternation.PENALTY] = loss, penalty
-        report[at, alternation.RESIDUAL], report[at, alternation.RANK] = residual, rank
-        report[at, alternation.ROUNDS], report[at, alternation.LQA_STEPS] = rounds, 0
+        report[at, LOSS], report[at, PENALTY], report[at, RESIDUAL] = loss, penalty, residual / tol
+        report[at, RANK], report[at, ROUNDS] = rank, rounds

@@ -14,6 +14,7 @@ from penrrr.core.kernels.linalg import (
     add_gram,
     blend,
     cholesky,
+    cholesky_solve,
     clear,
     dot,
     multiply,
@@ -24,7 +25,10 @@ from penrrr.core.kernels.quadratic import Quadratic, add_change, group_squares, 
 from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold, value
 
 _NULL = 1e-26  # a component whose square is below this share of them all is rounding error
-_POWER_ROUNDS = 100
+_NO_GRADIENT = 1e-20  # the same for a group's gradient
+_POWER_ROUNDS = 100  # of the power method, for a wide group's leading direction
+_NEAR_ZERO = 1e-6  # the share of its unpenalized norm from which a zero group sets out
+_TURNS, _SETTLED = 8, 0.01  # a group's minimizer: the most turns, and the change that ends them
 _JITTER = 1e-11  # on the diagonal of (3.5), as a share of it, because G is singular where p > n
 _LEAST_WEIGHT = 1e-5  # the same where the weights are inverted
 
@@ -62,7 +66,7 @@ def fill_free_directions(U: Array, E: Array, bars: Array, starts: Array, rows: A
     group_squares(E, starts, across)
     floor, left = 0.0, 0
     for g in range(len(bars)):
-        floor += 1e-20 * across[g]
+        floor += _NO_GRADIENT * across[g]
     multiply(inside, U, E, rows)
     for c in range(r):
         rows[c] = c
@@ -132,9 +136,9 @@ def _uneven_threshold(
     """
     weight, length, least = 0.0, 1.0, 0.0
     for c in range(len(v)):
-        least += 1e-12 * squares[c] / (v[c, g] + ridge) ** 2
-    least = math.sqrt(least)
-    for _ in range(8 if least > 0.0 else 0):
+        least += squares[c] / (v[c, g] + ridge) ** 2
+    least = _NEAR_ZERO * math.sqrt(least)
+    for _ in range(_TURNS if least > 0.0 else 0):
         last = t if t > least else least
         weight, length, along, bend = ridge + derivative(last, lam, shape) / last, 0.0, 0.0, 0.0
         for c in range(len(v)):
@@ -143,7 +147,7 @@ def _uneven_threshold(
             along += squares[c] * d
             bend += squares[c] * d * d * v[c, g]
         t = threshold(along / math.sqrt(length), bend / length + ridge, lam, shape)
-        if abs(t - last) <= 1e-2 * t or (t == 0.0 and last == least):
+        if abs(t - last) <= _SETTLED * t or (t == 0.0 and last == least):
             break
     t *= least > 0.0
     for c in range(len(v)):
@@ -267,7 +271,7 @@ def lqa_factor(quadratic: Quadratic, weights: Array, active: int, members: Array
                 at += 1
         if root:
             add_gram(K[f], scaled, not root)
-        if not cholesky(K[f], scaled, size > 0):
+        if not cholesky(K[f]):
             return K[:0]
     return K
 
@@ -305,7 +309,7 @@ def lqa_step(
         clear(image)
         add_change(factors, image, D, rows, used_columns(D, rows))
     for f in range(len(factors)):
-        cholesky(K[f], image[f * share : (f + 1) * share], r < 0)
+        cholesky_solve(K[f], image[f * share : (f + 1) * share])
     times_gram(factors, root, image, D)
     for c in range(r):
         f, at = c // share, np.uintp(0)
@@ -380,5 +384,5 @@ def violation(
     worst = 0.0
     for g in range(len(bars)):
         excess[g] -= bars[g]
-        worst = excess[g] if not excess[g] <= worst else worst
+        worst = excess[g] if excess[g] > worst or excess[g] != excess[g] else worst  # NaN stays
     return worst
