@@ -177,7 +177,7 @@ def _terms(res: "Results", extra: pd.DataFrame, most: int) -> tuple[Block, list[
         shown += 1
         part = tidy[tidy["term"] == term]
         lead = [label, fixed(part["importance"].iloc[0])]
-        lead += map(cell, extra, extra.loc[term] if extra.shape[1] else [])
+        lead += map(cell, extra, extra.loc[[term]].iloc[0] if extra.shape[1] else [])
         head = part.head(max(most // 3, 6))
         hidden += len(part) - len(head)
         values = [list(map(fixed, row)) for row in head[components].to_numpy()]

@@ -83,6 +83,9 @@ class Uncertainty:
 
     def to_save(self, remove_data: bool) -> Findings:
         """The tests, and the quantiles if the file will not hold the rows that they come from."""
+        if remove_data and self.res._source is not None:  # however long it takes: later is too late
+            with suppress(InputError):
+                self.infer(None, None)
         found = replace(self.tests(), grouped=self.known.grouped)
         if remove_data and not self.res._record.likelihood.multinomial:
             with suppress(InputError):  # too few rows or groups to hold any out
