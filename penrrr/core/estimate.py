@@ -71,7 +71,9 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
         limits = np.array([candidate.rank]), np.array([candidate.shrink])
         fit = loss.scaled(fit, shrinkage.multipliers(shares, *limits)[:, 0])
     scale = 2.0 * settings.summed_rows if settings.summed_rows else 1.0
-    every_column = len(solved.working_set.columns) == problem.predictors.p
+    scaling = problem.predictors.scaling
+    independent = len(solved.working_set.columns) == scaling.live.sum()
+    every_column = bool(independent and scaling.freedom.sum() == len(scaling.sd))
     return Estimate(
         candidate,
         objective=max(float(loss.objective(solved)[0] * scale), 0.0),
