@@ -100,7 +100,7 @@ def timed(
     limit = float(np.fmax(args.limit, 1.1 * contender.lead * ours))
     # A corner that is wide if the whole is, so that the same code is loaded and compiled.
     n, p = problem.X.shape
-    size = (100, 12) if contender.in_r else (150, 200) if p > n else (400, 40)
+    size = (100, 12) if contender.in_r else (150, 200) if p > n else (400, 60)
     q = max(6, contender.rank or contender.options.get("rank") or 0)
     warm_up = replace(problem.corner(*size, q), lam=problem.lam[::5])
     limit = limit if contender.is_peer else max(args.limit, OWN_LIMIT)

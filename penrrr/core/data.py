@@ -52,7 +52,7 @@ class Data:
     layout: Layout
     weights: Array | None = None
     offset: Array | None = None
-    groups: Array | None = None
+    clusters: Array | None = None  # rows with one label share a fold; users call them groups
     trials: Array | None = None  # n × q, behind each proportion in Y
     gaps: Gaps | None = None  # where X was filled in
     shifted_already: bool = False
@@ -103,7 +103,7 @@ class Data:
 
     def take(self, rows: Array, counts: Array | None = None) -> "Data":
         """These rows, each counted `counts` times."""
-        names = "Y", "X", "U", "weights", "offset", "groups", "trials"
+        names = "Y", "X", "U", "weights", "offset", "clusters", "trials"
         taken = {name: M[rows] for name in names if (M := getattr(self, name)) is not None}
         if counts is not None:
             taken["weights"] = counts * taken.get("weights", 1.0)

@@ -18,17 +18,18 @@ from penrrr.core.solutions import Solutions, Subproblem
 from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
 
-_STAGE = 0.72  # λ falls by this factor on one working set
-# Under a rank limit a stage has two rungs. While components are forming, a longer step can give
-# the last one to the wrong term.
-_LIMITED_RUNGS = 2
+# From one rung to the next, and how many rungs share a working set. Under a rank limit, a longer
+# step can give a component that is forming to the wrong term. Without one, spare groups cost more.
+_LIMITED, _UNLIMITED = (0.85, 4), (0.72, 1)
 _DEEPEST = 1e-9  # the ladder ends at this share of λ_max
-_RUNG_TOL, _RUNG_ROUNDS = 5e-3, 20  # the first as a share of λ; a start need not be exact
-_PILOT_STAGES = 21  # down to a thousandth of λ_max
+_RUNG_TOL, _RUNG_ROUNDS = 7e-3, 20  # the first as a share of λ; a start need not be exact
+_PILOT_LEVELS = 0.72 ** np.arange(1, 21)  # at which a pilot's terms are counted
 _MARGIN = 0.02  # with a violator come the groups this near to it, as a share of λ
 _GROWTH = 60  # a working set at most doubles at a time, plus so many groups
 _HELD = 300_000  # entries of a working set's matrices that may stay in memory between calls
 _NOISE = 1e-13  # of a gradient, as a share of the largest at the null model
+_EXACT, _TINY = 1e-8, 1e-300  # the tolerance for the unpenalized groups, as the same share
+_NEAR_ZERO = 0.01  # of its unpenalized size, a term under a bridge above 1 at the top of the grid
 _BARRED = 1e30  # a multiple of λ_max that keeps a group at zero
 
 
@@ -67,21 +68,22 @@ class Path:
         fit = loss.null_fit(WorkingSet(predictors, self._in_order(groups)), rank)
         if len(self.free):
             levels = np.where(self.w[fit.working_set.groups] > 0, self.barred, 0.0)[None]
-            loss.minimize(fit, self.subproblem(Lasso(), levels, np.array([1e5 * self._floor])))
+            loss.minimize(
+                fit, self.subproblem(Lasso(), levels, np.array([_EXACT * norms.max() + _TINY]))
+            )
             norms = problem.gradient_norms(fit)[0]
 
         self._unit = norms[self.w > 0].max(initial=0.0)
         #: The level above which no penalized group enters; a bridge above 1 is near zero there.
         self.lam_max = float(self._per_weight(norms, 0.0).max())
         if penalty.power > 1:
-            slope = penalty.derivative(0.01 * norms / self.curvatures)
+            slope = penalty.derivative(_NEAR_ZERO * norms / self.curvatures)
             self.lam_max = float(self._per_weight(norms / np.maximum(slope, 1e-300), 0.0).max())
         else:
             self._unit = min(self._unit, self.lam_max)
-        if self._unit <= 1e6 * self._floor:  # nothing is left to explain
-            self.lam_max = self._unit = 1e7 * self._floor or 1.0
-        self._stage = _LIMITED_RUNGS if fit.B.shape[1] < loss.q else 1
-        self._ratio = _STAGE ** (1 / self._stage)
+        if self._unit <= 10 * _EXACT * self._strength.max():  # nothing is left to explain
+            self.lam_max = self._unit = 100 * _EXACT * self._strength.max() or 1.0
+        self._ratio, self._stage = _LIMITED if fit.B.shape[1] < loss.q else _UNLIMITED
         # The rungs in hand, of which the last is number `_depth`; the last two stages' gradients.
         self._rungs, self._depth, self._norms = fit[[0, 0]], 0, np.array([norms, norms])
         self._curvature: Any = None
@@ -142,13 +144,14 @@ class Path:
         last = self._rungs[[-2, -1]]
         bars = levels[-1] * self.w
         if not last.working_set.whole:  # add the groups that are heading for their threshold
-            ahead = self._norms[1] + _STAGE * (self._norms[1] - self._norms[0])
+            ahead = self._norms[1] + self._ratio**count * (self._norms[1] - self._norms[0])
             last = self.add_violators(last, ahead - bars, bars)
         while True:
-            on, self._curvature = last.working_set, self._staged and loss.local_curvature(last[1:])
+            on = last.working_set
+            self._curvature = loss.local_curvature(last[1:]) if self._staged else None
             goal = self.subproblem(self.convex, np.outer(levels, self.w[on.groups]), tols)
             goal = goal._replace(
-                stride=self._ratio, max_iter=_RUNG_ROUNDS, curvature=self._curvature or None
+                stride=self._ratio, max_iter=_RUNG_ROUNDS, curvature=self._curvature
             )
             rungs = loss.minimize(last[np.minimum(np.arange(count + 2), 1)], goal)
             if on.whole:
@@ -172,7 +175,7 @@ class Path:
             place = depths[which] + (len(self._rungs) - 1 - self._depth)
             first = np.maximum(np.ceil(place).astype(int) - 1, 1)
             share = (1 - self._ratio ** (place - first)) / (1 - self._ratio)
-            yield Start(which, self._rungs.between(first, share), self._curvature or None)
+            yield Start(which, self._rungs.between(first, share), self._curvature)
             done = which.stop
         on = self._rungs.working_set
         if len(on.columns) * len(self.problem.split.train.w) > _HELD:
@@ -182,7 +185,7 @@ class Path:
 def first_to_enter(problem: Problem, rank: int, columns: float) -> Solutions:
     """A pilot: the lasso, roughly, once it has this many columns or is near the unpenalized fit."""
     path, widths = Path(problem, rank, 0.0, Lasso(), Settings()), problem.split.layout.widths
-    for level in path.lam_max * _STAGE ** np.arange(1, _PILOT_STAGES):
+    for level in path.lam_max * _PILOT_LEVELS:
         (start,) = path.starts(np.array([level * (1 + 1e-9)]))
         size = widths[start.fits.working_set.groups] @ (start.fits.norms[0] > 0)
         if size >= min(columns, widths.sum()):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.linalg import products
 from penrrr.core.levels import Levels, wide_factor
 from penrrr.core.rows import Rows, Split
 from penrrr.core.scaling import ROUNDING, ROW_ROUNDING, Scaling
@@ -19,6 +20,7 @@ from penrrr.errors import InputError
 
 #: The most entries (4 GB) in a Gram matrix or a dense part of Z.
 MAX_ENTRIES = 500_000_000
+_FEW_ROWS = 24
 _CACHE = 200_000  # entries of X that are centred at a time
 
 
@@ -35,6 +37,14 @@ def _flat(M: Array) -> Array:
     return M.reshape(math.prod(M.shape[:-1]), M.shape[-1])
 
 
+def _products(R: Array, M: Any) -> Array:
+    """R·Mᵀ. For a few rows of R, BLAS would spend most of its time copying M."""
+    if len(R) > _FEW_ROWS or sparse.issparse(M) or not M.flags.c_contiguous:
+        return R @ M.T
+    products(np.ascontiguousarray(R), M, out := np.empty((len(R), len(M))))
+    return out
+
+
 class Columns:
     """Some of Z's columns, as the rows of a dense array."""
 
@@ -48,7 +58,7 @@ class Columns:
 
     def transpose_times(self, R: Array) -> Array:
         """R·Z."""
-        return R @ self.dense.T
+        return _products(R, self.dense)
 
     def gram(self, w: Array) -> Array:
         root = self.dense * np.sqrt(w)
@@ -159,7 +169,7 @@ class Predictors:
         data = self.split.data
         spread = np.zeros((len(flat := _flat(R)), data.n))
         spread[:, self.split.train.index] = flat
-        return (spread @ data.X).reshape(*R.shape[:-1], data.X.shape[1])
+        return _products(spread, data.X.T).reshape(*R.shape[:-1], data.X.shape[1])
 
     def gradient_squares(self, R: Array) -> Array:
         """Each group's ‖R·Z‖², for R of shape any × r × n."""

@@ -165,7 +165,7 @@ def infer(
     if isinstance(source, Moments) or cov_type == "nonrobust":
         cov_type = "nonrobust"
     else:
-        cov_type = "robust" if source.groups is None else "cluster"
+        cov_type = "robust" if source.clusters is None else "cluster"
     with workers(1):
         model = Linear(source, fit, cov_type != "nonrobust")
         X, layout, index = model.predictors.X, source.layout, names.term_index

@@ -74,7 +74,7 @@ class Linear:
         self.usable = (fit.null_deviance > 0) & ~fit.degenerate & ~fit.separated
         self.classes = likelihood is not None and likelihood.multinomial
         self.repeats = a = len(self.usable) - 1 if self.classes else 1  # as `Block` explains
-        labels = data.groups if robust and data.groups is not None else np.arange(data.n)
+        labels = data.clusters if robust and data.clusters is not None else np.arange(data.n)
         self.clusters, self.n = Clusters(labels.repeat(a)), source.n * a
         self._check(source)
         self.predictors = Predictors.of(data, "infer()")

@@ -180,7 +180,7 @@ def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
         raise InputError(f"strata has no label for {np.sum(codes < 0):,} of the rows used.")
     if len(labels) == data.n:
         raise InputError("Each of the strata has one row, so there is nothing to permute.")
-    if data.groups is not None and len(set(zip(codes, clusters))) > len(labels):
+    if data.clusters is not None and len(set(zip(codes, clusters))) > len(labels):
         raise InputError(
             "Permuting within these strata would mix rows of different groups. Leave strata out, "
             "and each group's residuals get a random sign."

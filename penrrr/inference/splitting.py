@@ -82,7 +82,7 @@ def term_pvalues(data: Data, Y: np.ndarray, terms: np.ndarray) -> np.ndarray:
     residuals = Y - Q @ effects
 
     changes = None
-    if data.weights is not None or data.groups is not None:  # rows may differ, or be dependent
+    if data.weights is not None or data.clusters is not None:  # rows may differ, or be dependent
         unit = units(data)[0]
         rows = np.split(np.argsort(unit, kind="stable"), np.cumsum(np.bincount(unit))[:-1])
         changes = np.array([_change(Q[own], residuals[own]) for own in rows])

@@ -93,9 +93,9 @@ class Study:
 
 def units(data: Data) -> tuple[np.ndarray, int]:
     """Each row's independent unit, which is its group or else itself; and their number."""
-    if data.groups is None:
+    if data.clusters is None:
         return np.arange(data.n), data.n
-    labels, unit = np.unique(data.groups, return_inverse=True)
+    labels, unit = np.unique(data.clusters, return_inverse=True)
     if len(labels) < 2:
         raise InputError("Resampling needs at least two groups.")
     return unit, len(labels)

@@ -75,8 +75,8 @@ def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Da
     else:
         codes, values = label_codes(sample.align(cv, "cv"))
         folds = labelled_folds(codes, len(values))
-    if data.groups is not None:
-        splitting.check_groups(folds, data.groups)
+    if data.clusters is not None:
+        splitting.check_clusters(folds, data.clusters)
     return folds
 
 
@@ -91,7 +91,7 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return splitting.listed_folds(cv.split(data.X, y, data.groups), data.n)
+            return splitting.listed_folds(cv.split(data.X, y, data.clusters), data.n)
     except InputError:
         raise
     except ValueError as error:

@@ -2,17 +2,18 @@
 
 1. The ridge that suits the data is found on the folds, and its components are shrunk.
 2. A lasso path with part of that ridge drops terms. It is solved once, for every rank.
-3. Unless that is clearly worse, nonconvex penalties are tried near the rank that it points to.
+3. Unless that is worse, nonconvex penalties are tried near the rank that it points to.
 """
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
-from penrrr.core.penalties import MCP, SCAD, Hard, Lasso
+from penrrr.core.penalties import MCP, SCAD, Hard, Lasso, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.squares import Squares
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN, Curve
@@ -23,17 +24,17 @@ from penrrr.tuning.scores import Scores, standard_errors
 
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
-_NONCONVEX = SCAD(), MCP(20)  # the gentle bend is for correlated predictors
+_NONCONVEX = MCP(20), SCAD()  # the gentle bend suits correlated predictors, and is tried first
 _RIDGES = 10 ** np.arange(1.5, -7.0, -0.75)  # as shares of the largest eigenvalue
 _NEARBY = 10 ** np.array([0.25, -0.25])
 _SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
 # Shares of the best ridge. Shrinking the components, or dropping terms, does part of its work.
 _DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = (1.0, 0.5), 0.3, 0.05
 _MOST_SPARSE_RIDGE = 0.02  # the best ridge is huge on wide data, but few terms need little
-_LASSO_GRID, _SPARSE_GRID = 0.25, 0.5  # their grids' density, as shares of `per_decade`
+_LASSO_GRID, _SPARSE_GRID = 0.2, 0.4  # their grids' density, as shares of `per_decade`
 _HOPELESS = 100.0  # a path that is still behind this far below λ_max is given up
 _MOST_SELECTED = 4.0  # terms a row, beyond which the lasso only approaches the ridge
-_WORTH = 0.005  # the least gain, as a share of the error, that is worth trying another rank for
+_WORTH = 0.005  # the least gain, as a share of the error, that is worth a further search
 # In paired standard errors. A nonconvex fit jumps with the rows, so its score is less sure.
 _PROOF, _NONCONVEX_PROOF, _CLEARLY = 1.0, 1.5, 2.0
 _LARGEST, _MOST_WORK = 3000, 1e11  # of min(n, p), and of n·p·min(n, p), for principal axes
@@ -86,6 +87,7 @@ class _Search:
         self.fixed, self.ranks = scorer.plan.auto or Auto(), scorer.plan.ranks
         self.full, self.squares = self.whole.full_rank, isinstance(self.whole.loss, Squares)
         self.has_ridge = False
+        self.tried: dict[tuple[int, Penalty], list[Scores]] = {}
         shrinks = self.fixed.shrinks or (0.0, *_SHRINKS)
         # Without shrinkage, a rank limit needs a solve of its own; the sparse candidates have that.
         self.variants = [
@@ -154,18 +156,27 @@ class _Search:
         rank = int(ranks[scores <= lowest + margin].min())
         return rank, scores[ranks == rank].min()
 
-    def nonconvex(self, rank: int, best: float) -> list[Scores]:
-        loss, least = self.whole.loss, _least_ridge(self.whole)
-        ridge = max(min(_SPARSE_SHARE * best, _MOST_SPARSE_RIDGE * loss.curvature), least)
-        white = self.squares and 1 < len(loss.y_scale) <= _MOST_WHITENED
-        shrinks, new = self.fixed.shrinks or [0.0], []
-        for whiten, ridge in product(self.fixed.whitens or [white], self.fixed.ridges or [ridge]):  # noqa: B020
-            one = Candidate(rank, None, 0.0, ridge, whiten=whiten)
-            templates = [replace(one, penalty=p, shrink=s) for p, s in product(_NONCONVEX, shrinks)]
+    def nonconvex(self, rank: int, penalty: Penalty, best: float) -> float:
+        """Score this penalty at this rank, once. Returns its lowest score."""
+        if (rank, penalty) not in self.tried:
+            loss, least = self.whole.loss, _least_ridge(self.whole)
+            ridge = max(min(_SPARSE_SHARE * best, _MOST_SPARSE_RIDGE * loss.curvature), least)
+            white = self.squares and 1 < len(loss.y_scale) <= _MOST_WHITENED
+            lists = (
+                self.fixed.ridges or [ridge],
+                self.fixed.whitens or [white],
+                self.fixed.shrinks or [0.0],
+            )
+            templates = [
+                Candidate(rank, penalty, 0.0, ridge, whiten=whiten, shrink=shrink)
+                for ridge, whiten, shrink in product(*lists)
+            ]
+            new = self.tried[rank, penalty] = []
             for together in self.scorer.sharing_starts(templates):
                 self.scorer.follow(together, self._density(_SPARSE_GRID), self._behind)
                 new += together
-        return new
+            self.scorer.found += new
+        return self._best(self.tried[rank, penalty])[0]
 
     def run(self) -> None:
         found = self.scorer.found
@@ -173,26 +184,26 @@ class _Search:
         self.ridges(best)
         self.has_ridge = bool(found)
         found += (lassos := self.lassos(best))
-        if lassos and all(map(self._clearly_worse, lassos)):
+        if (
+            lassos
+            and self.has_ridge
+            and self._best(lassos)[0] > found[0].score[0, 0] * (1 + _WORTH)
+        ):
+            return  # dropping terms does not pay
+        score = partial(self.nonconvex, best=best)
+        for rank, penalty in product(self.ranks or [], _NONCONVEX):
+            score(rank, penalty)
+        if self.ranks:
             return
-        tried: dict[int, list[Scores]] = {}
-
-        def at_rank(rank: int) -> float:
-            if rank not in tried:
-                tried[rank] = self.nonconvex(rank, best)
-                found.extend(tried[rank])
-            return self._best(tried[rank])[0]
-
-        for rank in self.ranks or []:
-            at_rank(rank)
-        if not self.ranks:
-            rank, to_beat = self.likely_rank()
-            lowest = self._best(found)[0]
-            # If it beats only the dense fits of its own rank, it may lack a component.
-            if lowest <= at_rank(rank) < to_beat * (1 - _WORTH) and rank < self.full:
-                rank += 1
-            if at_rank(rank) < lowest:
-                search_integer(at_rank, self.full, rank, patience=1, tie=_WORTH)
+        (rank, to_beat), lowest, gentle = self.likely_rank(), self._best(found)[0], _NONCONVEX[0]
+        # If it beats only the dense fits of its own rank, it may lack a component.
+        if lowest <= score(rank, gentle) < to_beat * (1 - _WORTH) and rank < self.full:
+            rank += 1
+        if score(rank, gentle) < lowest:
+            better = min(_NONCONVEX, key=partial(score, rank))
+            rank = search_integer(partial(score, penalty=better), self.full, rank, 1, _WORTH)
+            for penalty in _NONCONVEX:
+                score(rank, penalty)
 
 
 def search(scorer: Scorer, independent: float) -> None:

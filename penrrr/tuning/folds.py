@@ -45,11 +45,11 @@ def random_folds(data: Data, count: int | None, seed: int, repeats: int | None =
 
     None asks for five folds once, or on small data ten folds twice.
     """
-    units = data.n if data.groups is None else len(np.unique(data.groups))
+    units = data.n if data.clusters is None else len(np.unique(data.clusters))
     if count is None:
         count = max(min(10, units), 2) if units < _FEW_ROWS else 5
         repeats = repeats or (2 if count < units < _FEW_ROWS else 1)
-    check_count(count, units, "rows" if data.groups is None else "groups")
+    check_count(count, units, "rows" if data.clusters is None else "groups")
     check_count(count * (repeats or 1), MAX_SPLITS, "")
     rng = np.random.default_rng(seed)
     labels = [_deal(data, count, rng) for _ in range(repeats or 1)]
@@ -62,20 +62,20 @@ def random_folds(data: Data, count: int | None, seed: int, repeats: int | None =
 
 def _deal(data: Data, count: int, rng: np.random.Generator) -> Array:
     """A fold for each row."""
-    classes, groups = strata(data), data.groups
-    if groups is None:
+    classes, clusters = strata(data), data.clusters
+    if clusters is None:
         block = (np.arange(data.n) % count).astype(np.int16)
         if classes is None:
             return rng.permutation(block)
         block[np.lexsort([rng.random(data.n), classes])] = block.copy()
         return block
 
-    _, first, group, sizes = np.unique(groups, True, True, True)
+    _, first, cluster, sizes = np.unique(clusters, True, True, True)
     keys = [rng.random(len(sizes)), -sizes] + ([] if classes is None else [classes[first]])
     turn = np.arange(len(sizes)) % (2 * count)  # dealt there and back, which evens out sizes
     block = np.empty(len(sizes), np.int16)
     block[np.lexsort(keys)] = np.minimum(turn, 2 * count - 1 - turn)
-    return block[group]
+    return block[cluster]
 
 
 def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
@@ -96,10 +96,10 @@ def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
     return Folds(block, place)
 
 
-def check_groups(folds: Folds, groups: Array) -> None:
-    """A group on both sides of a split would leak."""
+def check_clusters(folds: Folds, clusters: Array) -> None:
+    """A cluster on both sides of a split would leak."""
     for split in range(folds.place.shape[1]):
-        if np.isin(groups[folds.rows(split, TEST)], groups[folds.rows(split, TRAIN)]).any():
+        if np.isin(clusters[folds.rows(split, TEST)], clusters[folds.rows(split, TRAIN)]).any():
             raise InputError(
                 "cv puts rows of one group on both sides of a split. Give cv a number of folds, "
                 "or labels or a splitter that keep each group whole, such as GroupKFold."

@@ -19,15 +19,15 @@ from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, criterion
 from penrrr.tuning.plan import WEAK_RIDGE, Plan
 from penrrr.tuning.scores import Assessment, Scores, grouped, join
 
-_PAST = 5.0  # see `well_past`
+_PAST = 4.0  # see `well_past`
 _FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
 _TIE = 1e-4  # scores this close, as a share, count as equal
 _DECADES = 7  # the default grid never runs further below λ_max
-_STEPS, _SMALL_STEPS = (0.4, 0.16), (0.8, 0.3)  # decades solved at first, and then at a time
+_STEPS, _SMALL_STEPS = (0.4, 0.16), (0.6, 0.2)  # decades solved at first, and then at a time
 
 
 def well_past(lams: Array, score: Array, n_selected: Array, most: float) -> bool:
-    """Whether λ's fall and the selection's growth since the best score multiply to 5.
+    """Whether λ's fall and the selection's growth since the best score multiply to 4.
 
     λ's fall counts only once the selection has moved on, or has `most` terms: on a plateau,
     weaker terms may be yet to come.

@@ -56,7 +56,7 @@ def test_bootstrap_retunes_on_whole_groups_with_no_copy_in_another_fold(monkeypa
     for data, folds, _ in seen:
         assert len(np.unique(data.X, axis=0)) == data.n < 60
         assert data.weights.sum() == 120
-        rows = pd.DataFrame({"group": data.groups, "copies": data.weights, "fold": folds.block})
+        rows = pd.DataFrame({"group": data.clusters, "copies": data.weights, "fold": folds.block})
         assert (rows.value_counts() == 3).all()
 
 

@@ -108,7 +108,7 @@ def test_random_folds_keep_groups_whole_and_share_out_classes():
     block = random_folds(Data(*arrays), 5, 0).block
     assert [np.bincount(classes[block == k]).tolist() for k in range(5)] == [[9, 2, 1]] * 5
     assert not np.array_equal(block, random_folds(Data(*arrays), 5, 1).block)
-    block = random_folds(Data(*arrays, groups=GROUPS), 5, 0).block
+    block = random_folds(Data(*arrays, clusters=GROUPS), 5, 0).block
     assert (block[::4] == block.reshape(15, 4).T).all()
     assert np.bincount(block).tolist() == [12] * 5
 

@@ -31,6 +31,7 @@ LOSS, PENALTY, RESIDUAL, RANK, ROUNDS, LQA_STEPS = range(6)
 REPORT = 6
 
 _WAIT = 4  # the fewest rounds between factors; as many sweeps alone often suffice
+_PATIENCE = 2  # sweeps go on alone if so many more waits would end them
 _DEPTH = 6  # rounds that are extrapolated from
 _REFRESH = (
     16  # once or twice so many rounds, H is computed afresh: extrapolation magnifies rounding
@@ -89,7 +90,11 @@ def alternate(
     T, D = np.empty((r, k)), np.empty((r, k))
     M, U, V, Vt = np.empty((r, q)), np.empty((r, q)), np.empty((r, r)), np.empty((r, r))
     norms, excess, weights, bars = np.empty(k), np.empty(k), np.empty(k), np.empty(len(ridges))
-    members, scales, rows = np.empty((len(factors), k)), np.empty(r), np.empty(k + q + 4, np.int64)
+    members, scales, rows = (
+        np.empty((len(factors), k)),
+        np.empty((2, r)),
+        np.empty(k + q + 4, np.int64),
+    )
     waiting = np.empty(k + 4, np.int64)
     for j in range(len(waiting)):
         waiting[j] = 0
@@ -104,7 +109,7 @@ def alternate(
 
         # `trial` marks an extrapolated point, which stays only if its objective is within `bar`.
         trial, bar, remembered, spent = False, 0.0, np.int64(0), 0.0
-        refresh = 0
+        refresh, earlier = 0, 0.0
         rounds, lqa_steps, rank, goal, residual, loss, penalty = 0, 0, r, 0.0, 0.0, 0.0, 0.0
         while run.stop[0] == 0:
             if remembered == 0 and rounds >= refresh:
@@ -135,7 +140,7 @@ def alternate(
                 restore(history.points, remembered, point)
                 trial, remembered = False, np.int64(0)
                 continue
-            steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
+            active = steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
             times_gram(factors, root, H, D)
             residual = steps.violation(D, T, B, weights, starts, bars, excess)
             goal = run.progress * residual if rounds == 0 else goal
@@ -148,11 +153,17 @@ def alternate(
             steps.threshold_sweep(
                 quadratic, levels, shape, T, B, H, norms, excess, D, scales, waiting
             )
-            active = steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
+            if len(K) or rounds % _WAIT == 0:
+                active = steps.lqa_weights(starts, ridges, levels, shape, norms, weights)
             rent, price = _costs(factors, root, r, q, active)
-            spent += rent  # factor once the rounds since the last factor have cost as much
-            if spent >= price and active > 0 and rounds % _WAIT == 0:
-                K, spent = steps.lqa_factor(quadratic, weights, active, members), 0.0
+            spent += rent
+            if rounds % _WAIT == 0:
+                # Factor once the rounds since the last factor have cost as much, unless at their
+                # pace the tolerance is near.
+                near = residual * (residual / earlier) ** _PATIENCE <= max(run.tols[at], goal)
+                if spent >= price and active > 0 and not near:
+                    K, spent = steps.lqa_factor(quadratic, weights, active, members), 0.0
+            earlier = residual if rounds % _WAIT == 1 else earlier
             if len(K):
                 steps.lqa_step(quadratic, K, members, weights, T, B, H, rows)
                 steps.group_norms(B, starts, norms)
@@ -167,7 +178,9 @@ def alternate(
             remembered += 1
             if trial:
                 ended = history.points[(remembered - 1) % _DEPTH]
-                add_change(factors, H, D, rows, stop_at_zero(B, ended, starts, levels, D, rows))
+                add_change(
+                    factors, H, D, rows, stop_at_zero(B, ended, starts, levels, D, rows, weights)
+                )
 
         blend(all_B[at], 0.0, B, 1.0)
         report[at, LOSS], report[at, PENALTY], report[at, RESIDUAL] = (

@@ -78,24 +78,28 @@ def extrapolate(history: History, count: int, point: Array) -> bool:
 
 @inner
 def stop_at_zero(
-    B: Array, ended: Array, starts: Array, levels: Array, D: Array, rows: Array
+    B: Array, ended: Array, starts: Array, levels: Array, D: Array, rows: Array, along: Array
 ) -> int:
     """Zero the groups that extrapolation has revived, or driven through the penalty's kink.
 
     `ended` is the point before it, which begins with B. The changes go into D and their columns
-    into `rows`. Returns their number.
+    into `rows`. Returns their number. `along` is scratch.
     """
     (r, k), count = B.shape, np.int64(0)
+    for c in range(r):
+        row = ended[c * k :]
+        for j in range(k):
+            along[j] = (along[j] if c else 0.0) + B[c, j] * row[j]
     for g in range(len(levels)):
-        first, last, along, size = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0, 0.0
+        first, last, total = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0
         for j in range(first, last):
-            for c in range(r):
-                along += B[c, j] * ended[np.uintp(c * k) + j]
-                size += B[c, j] * B[c, j]
-        if size > 0.0 and (along == 0.0 or (along < 0.0 and levels[g] > 0.0)):
+            total += along[j]
+        if total == 0.0 or (total < 0.0 and levels[g] > 0.0):
             for j in range(first, last):
+                moved = False
                 for c in range(r):
+                    moved |= B[c, j] != 0.0
                     D[c, j], B[c, j] = -B[c, j], 0.0
                 rows[count] = j
-                count += 1
+                count += moved
     return int(count)

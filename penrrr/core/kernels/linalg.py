@@ -133,6 +133,21 @@ def inner_products(out: Array, X: Array, Y: Array) -> None:
 
 
 @inner
+def row_products(out: Array, X: Array, y: Array) -> None:
+    """out ← X @ y, four rows of X at a time."""
+    last = np.uintp(len(X) - 1)
+    for i0 in range(np.uintp(0), np.uintp(len(X)), np.uintp(4)):
+        i1 = i0 + np.uintp(i0 < last)
+        i2 = i1 + np.uintp(i1 < last)
+        i3 = i2 + np.uintp(i2 < last)
+        s0 = s1 = s2 = s3 = 0.0
+        for k in range(len(y)):
+            s0, s1 = s0 + X[i0, k] * y[k], s1 + X[i1, k] * y[k]
+            s2, s3 = s2 + X[i2, k] * y[k], s3 + X[i3, k] * y[k]
+        out[i0], out[i1], out[i2], out[i3] = s0, s1, s2, s3
+
+
+@inner
 def orthogonalize(W: Array, V: Array) -> None:
     """Rotate W's rows until they are orthogonal (one-sided Jacobi), and V's rows along with them.
 
@@ -152,7 +167,7 @@ def orthogonalize(W: Array, V: Array) -> None:
                     g += W[i, k] * W[j, k]
                 if a <= floor or b <= floor or g * g <= 1e-30 * a * b:
                     continue
-                settled = settled and g * g < 1e-16 * a * b
+                settled = settled and g * g < 1e-14 * a * b
                 zeta = (b - a) / (2.0 * g)
                 t = math.copysign(1.0, zeta) / (abs(zeta) + math.sqrt(1.0 + zeta * zeta))
                 cos = 1.0 / math.sqrt(1.0 + t * t)
@@ -232,3 +247,12 @@ def gather(X: Array, rows: Array, shift: Array, root: Array, out: Array) -> None
             centre = shift[j]
             for i in range(np.uintp(first), np.uintp(last)):
                 out[j, i] = (X[np.uintp(rows[i]), j] - centre) * root[i]
+
+
+_READ = types.Array(types.float64, 2, "C", readonly=True)
+
+
+@entry(_READ, _READ, MATRIX)
+def products(X: Array, Y: Array, out: Array) -> None:
+    """out ← X @ Yᵀ, for Python."""
+    inner_products(out, X, Y)

@@ -54,12 +54,13 @@ from penrrr.core.kernels.quadratic import Quadratic, add_change, times_gram
 _alternate, _local_curvature = alternation.alternate.kernel, local_curvature.kernel
 
 _DEPTH = 8  # rounds that are extrapolated from
-_PROGRESS, _INNER_ROUNDS = 0.05, 30  # a B-step ends at this share of its residual, or these rounds
+_PROGRESS, _INNER_ROUNDS = 0.2, 30  # a B-step ends at this share of its residual, or these rounds
 _INNER_TOL = 0.3  # or at this share of the tolerance
 _ASTRAY = (
     2.0  # where the objective is too coarse to tell, such a rise in the residual is a bad step
 )
 _DAMP, _RELAX = 3.0, 0.7  # the curvature's multiplier changes so after a bad step, and a good one
+_STALE_ROUNDS = 4.0  # that Gram matrices serve for, however cheap they are
 _CELL_COST = 150.0  # of a cell's formulas, in multiplications
 _ROUNDING = 1e-14  # of the objective, as a share of its terms
 
@@ -178,6 +179,7 @@ def reweight(
     blend(E[:c], 0.0, Z[:c], 1.0)
     rent = n * (4.0 * r * k + q * (m * (m + 8.0) + _CELL_COST))  # of a round, in multiplications
     price = r * n * k * (4.0 if root else k / 2.0 + 10.0)  # and of a fresh curvature
+    price = price if root else price + _STALE_ROUNDS * rent
 
     for at in range(2 if run.stride else 0, len(all_B)):
         levels, log_theta, tol = run.levels[at], all_log_theta[at], run.tols[at]
@@ -280,7 +282,9 @@ def reweight(
                         B[e, j] = 0.0
 
             trial = extrapolate(history, remembered, point)
-            stop_at_zero(B, history.points[remembered % _DEPTH], starts, levels, scratch, rows)
+            stop_at_zero(
+                B, history.points[remembered % _DEPTH], starts, levels, scratch, rows, weights
+            )
             remembered += 1
 
         blend(all_B[at], 0.0, B, 1.0)

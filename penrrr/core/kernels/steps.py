@@ -19,6 +19,7 @@ from penrrr.core.kernels.linalg import (
     dot,
     multiply,
     orthogonalize,
+    row_products,
     used_columns,
 )
 from penrrr.core.kernels.quadratic import Quadratic, add_change, group_squares, times_gram
@@ -28,7 +29,7 @@ _NULL = 1e-26  # a component whose square is below this share of them all is rou
 _NO_GRADIENT = 1e-20  # the same for a group's gradient
 _POWER_ROUNDS = 100  # of the power method, for a wide group's leading direction
 _NEAR_ZERO = 1e-6  # the share of its unpenalized norm from which a zero group sets out
-_TURNS, _SETTLED = 8, 0.01  # a group's minimizer: the most turns, and the change that ends them
+_TURNS, _SETTLED = 8, 0.25  # a group's minimizer: the most turns, and the change that ends them
 _JITTER = 1e-11  # on the diagonal of (3.5), as a share of it, because G is singular where p > n
 _LEAST_WEIGHT = 1e-5  # the same where the weights are inverted
 
@@ -127,31 +128,29 @@ def _leading_direction(E: Array, first: int, last: int, left: Array, right: Arra
 
 @inner
 def _uneven_threshold(
-    squares: Array, v: Array, g: int, ridge: float, t: float, lam: float, shape: Shape
+    scales: Array, v: Array, g: int, ridge: float, t: float, least: float, lam: float, shape: Shape
 ) -> float:
     """One group's minimizer where each component c has its own curvature v[c, g].
 
-    It alternates between the direction that suits a norm t and the best t in that direction.
-    `squares` goes from each component's sum of squares to its multiplier. Returns the norm.
+    From its norm t, or `least` if that is more, it alternates between the direction that suits a
+    norm and the best norm in that direction. scales[1] goes from each component's sum of squares
+    to its multiplier. Returns the norm.
     """
-    weight, length, least = 0.0, 1.0, 0.0
-    for c in range(len(v)):
-        least += squares[c] / (v[c, g] + ridge) ** 2
-    least = _NEAR_ZERO * math.sqrt(least)
-    for _ in range(_TURNS if least > 0.0 else 0):
+    length = 1.0
+    for _ in range(_TURNS):
         last = t if t > least else least
-        weight, length, along, bend = ridge + derivative(last, lam, shape) / last, 0.0, 0.0, 0.0
+        weight, length, along, bend = ridge * last + derivative(last, lam, shape), 0.0, 0.0, 0.0
         for c in range(len(v)):
-            d = (v[0, g] + weight) / (v[c, g] + weight)
-            length += squares[c] * d * d
-            along += squares[c] * d
-            bend += squares[c] * d * d * v[c, g]
-        t = threshold(along / math.sqrt(length), bend / length + ridge, lam, shape)
+            scales[0, c] = d = (v[0, g] * last + weight) / (v[c, g] * last + weight)
+            along += scales[1, c] * d
+            length += scales[1, c] * d * d
+            bend += scales[1, c] * d * d * v[c, g]
+        length = 1.0 / math.sqrt(length)
+        t = threshold(along * length, bend * length * length + ridge, lam, shape)
         if abs(t - last) <= _SETTLED * t or (t == 0.0 and last == least):
             break
-    t *= least > 0.0
     for c in range(len(v)):
-        squares[c] = t / math.sqrt(length) * (v[0, g] + weight) / (v[c, g] + weight)
+        scales[1, c] = t * length * scales[0, c]
     return t
 
 
@@ -174,41 +173,43 @@ def threshold_sweep(
     A zero group without `excess` (see `violation`) is passed over. The last three are scratch.
     """
     factors, root, curvatures, ridges, starts = quadratic
-    r, shared, count = len(B), len(factors) == 1, np.int64(0)
+    r, shared, count = np.uintp(len(B)), len(factors) == 1, np.int64(0)
+    share = r if shared else np.uintp(1)
     for g in range(len(levels)):
         if norms[g] == 0.0 and excess[g] <= 0.0:
             continue
         first, last, z = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0
-        for c in range(r):
-            scales[c] = 0.0
-        for j in range(first, last):
-            g0 = g1 = g2 = v = 0.0
-            j0, j1, j2 = np.uintp(waiting[0]), np.uintp(waiting[1]), np.uintp(waiting[2])
-            for c in range(r):
-                if c == 0 or not shared:  # G's entries for the changes that H does not have yet
-                    G, v = factors[c], curvatures[c, g]
-                    g0 = 0.0 if count < 1 else dot(G, j0, G, j) if root else G[j0, j]
-                    g1 = 0.0 if count < 2 else dot(G, j1, G, j) if root else G[j1, j]
-                    g2 = 0.0 if count < 3 else dot(G, j2, G, j) if root else G[j2, j]
-                target = T[c, j] + v * B[c, j] - (dot(H, np.uintp(c), G, j) if root else H[c, j])
-                target -= g0 * D[c, j0] + g1 * D[c, j1] + g2 * D[c, j2]
-                D[c, j] = target
-                scales[c] += target * target
-                z += target * target
+        j0, j1, j2 = np.uintp(waiting[0]), np.uintp(waiting[1]), np.uintp(waiting[2])
+        for f in range(np.uintp(len(factors))):
+            G, v, own = factors[f], curvatures[f, g], 0.0
+            for j in range(first, last):
+                # G's entries for the changes that H does not have yet
+                g0 = 0.0 if count < 1 else dot(G, j0, G, j) if root else G[j, j0]
+                g1 = 0.0 if count < 2 else dot(G, j1, G, j) if root else G[j, j1]
+                g2 = 0.0 if count < 3 else dot(G, j2, G, j) if root else G[j, j2]
+                if root:
+                    row_products(scales[0], H[f : f + share], G[j])
+                for c in range(f, f + share):
+                    target = T[c, j] + v * B[c, j] - (scales[0, c - f] if root else H[c, j])
+                    D[c, j] = target = target - g0 * D[c, j0] - g1 * D[c, j1] - g2 * D[c, j2]
+                    own += target * target
+            scales[1, f], z = own, z + own
         z, v = math.sqrt(z), curvatures[0, g] + ridges[g]
         if norms[g] == 0.0 and z <= entry_threshold(levels[g], v, shape):
             continue
         if shared:
             norms[g] = threshold(z, v, levels[g], shape)
-            scales[0] = norms[g] / z if norms[g] > 0.0 else 0.0
+            scales[1, 0] = norms[g] / z if norms[g] > 0.0 else 0.0
         else:
-            t = norms[g]
-            norms[g] = _uneven_threshold(scales, curvatures, g, ridges[g], t, levels[g], shape)
+            t, least = norms[g], _NEAR_ZERO * z / v
+            if z > 0.0:
+                t = _uneven_threshold(scales, curvatures, g, ridges[g], t, least, levels[g], shape)
+            norms[g] = t if z > 0.0 else 0.0
         for j in range(first, last):
             for c in range(r):
-                new = scales[0 if shared else c] * D[c, j]
+                new = scales[1, np.uintp(0) if shared else c] * D[c, j]
                 B[c, j], D[c, j] = new, new - B[c, j]
-            waiting[count] = j
+            waiting[np.uintp(count)] = j
             count += 1
         if count >= 4:  # H takes four columns as fast as one
             add_change(factors, H, D, waiting, count)

@@ -69,11 +69,11 @@ def threshold(z: float, v: float, lam: float, shape: Shape) -> float:
 
     low, high = start * lam, end * lam
     soft = (z - lam) / v if z > lam else 0.0
-    convexity = v - 1.0 / (end - start)
-    if convexity > 1e-9 * v:
+    convexity = v * (end - start) - 1.0
+    if convexity > 1e-9:
         if soft <= low:
             return soft
-        return z / v if z >= v * high else (z - high / (end - start)) / convexity
+        return z / v if z >= v * high else (z * (end - start) - high) / convexity
     # The bend is concave, so the minimum lies on the straight or on the flat piece.
     near = soft if soft < low else low
     far = z / v if z > v * high else high
