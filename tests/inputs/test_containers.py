@@ -14,7 +14,7 @@ from scipy import sparse
 
 import penrrr
 from penrrr import InputError, PenalizedRRR
-from penrrr.model import splits
+from penrrr.model import partitions
 
 FIXED = {"rank": 2, "penalty": "lasso", "lam": 0.1}
 
@@ -169,8 +169,8 @@ def test_classes_have_the_responses_dtype(df, labels, dtype, family, tmp_path):
 def test_every_fold_gets_a_group_on_dask(df, count, monkeypatch):
     frame = pd.concat([df] * 15, ignore_index=True).assign(g=np.arange(1500) % count)
     sizes = []
-    stack = splits.Moments.stack
-    monkeypatch.setattr(splits.Moments, "stack", lambda m: sizes.extend(e.n for e in m) or stack(m))
+    stack = partitions.Moments.stack
+    monkeypatch.setattr(partitions.Moments, "stack", lambda m: sizes.extend(e.n for e in m) or stack(m))
     for data in frame, frame.astype({"g": str}):
         penrrr.fit(
             "Y1 + Y2 ~ X1 + X2", dd.from_pandas(data, 4), groups="g", rank=1, cv=5, penalty="lasso"
