@@ -127,7 +127,7 @@ def awkward(args: Namespace, targets: Targets) -> None:
         problem = simulated(*(max(size // args.shrink, min(size, 20)) for size in AWKWARD[kind]), 3)
         options = {}
         if kind == "levels":
-            problem.X[:, -1] = np.arange(len(problem.X)) % (LEVELS // args.shrink)
+            problem.X[:, -1] = np.arange(len(problem.X)) // 4 % (LEVELS // args.shrink)
             options["factor"] = f"X{problem.X.shape[1]}"
         for name in args.calls:
             run = timed(problem, replace(CALLS[name], options=CALLS[name].options | options), args)

@@ -95,6 +95,7 @@ class CellLoss(Loss):
         bounds = np.log(likelihood.each("theta_range"))
         offset, coupled = train.offset, likelihood.multinomial
         self.cells = Cells(train.y, train.w, offset, likelihood.formulas, bounds, kept, coupled)
+        self._weights = np.ones(self.q)
         self._fit_null(mean)
 
     def _fit_null(self, mean: Array) -> None:
@@ -163,6 +164,20 @@ class CellLoss(Loss):
         other.null_gradient = self.null_gradient * kept[:, None]
         return other
 
+    def residual_spread(self, fit: Solutions) -> Array:
+        """Of each response that has units, by its family's own measure."""
+        w = self.train.w / np.maximum(self.train.w.sum(axis=1, keepdims=True), 1e-300)
+        return self.likelihood("location_scale", self.train.y - self._predictor(fit)[0], w)[:, 1]
+
+    def weighted(self, weights: Array) -> "CellLoss":
+        """The loss with a weight for each response. What it reports and scores stays unweighted."""
+        other, eta = copy.copy(self), self.train.predictor(self._null[0, :-1], 0.0)
+        other.cells = self.cells._replace(weights=self.train.w * weights[:, None])
+        other.null_gradient = self.null_gradient * weights[:, None]
+        other.null_loss = 0.5 * float(weights @ self._deviance(eta, self._null_theta))
+        other._weights = weights
+        return other
+
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
         most = min(working_set.predictors.p, self.split.free_rows)
         unlimited = rank >= self.free_responses or (rank >= most and self.q <= _MOST_UNLIMITED)
@@ -181,7 +196,7 @@ class CellLoss(Loss):
         rows, starts, root = self._design(fit.working_set)
         if root or not fit.B.any():
             return None
-        W = self._derivatives(self._predictor(fit)[0], fit.nuisance[0])[2] * self.train.w
+        W = self._derivatives(self._predictor(fit)[0], fit.nuisance[0])[2] * self.cells.weights
         return local_curvature(rows, starts, fit.A[0], W, self.cells.coupled, root)
 
     @cached_property
@@ -247,10 +262,14 @@ class CellLoss(Loss):
         if not len(self.likelihood.estimated):
             return fits.objective
         theta = np.exp(fits.nuisance[:, -1, :, None])
-        return fits.objective - fits.loss + self._deviance(self._predictor(fits), theta).sum(1) / 2
+        return (
+            fits.objective
+            - fits.loss
+            + self._deviance(self._predictor(fits), theta) @ self._weights / 2
+        )
 
     def gradient_squares(self, fits: Solutions, squares: GradientSquares, null: Array) -> Array:
-        slope = self._derivatives(self._predictor(fits), fits.nuisance)[1] * self.train.w
+        slope = self._derivatives(self._predictor(fits), fits.nuisance)[1] * self.cells.weights
         out, moved = np.tile(null, (len(fits), 1)), fits.B.any(axis=(1, 2))
         short = fits.rank < fits.A.shape[1]
         if (full := moved & ~short).any():
@@ -302,7 +321,7 @@ class CellLoss(Loss):
         return fits
 
     def comparable_loss(self, fits: Solutions) -> Array:
-        if not len(self.likelihood.estimated):
+        if not len(self.likelihood.estimated) and (self._weights == 1).all():
             return fits.loss
         return self._deviance(self._predictor(fits), self._null_theta).sum(axis=1) / 2
 

@@ -475,6 +475,11 @@ class Likelihood:
         return np.array([family == Family() for family in self.families])
 
     @cached_property
+    def has_units(self) -> bool:
+        """Whether every response's residuals have a spread that does not follow from its mean."""
+        return bool(self.each("has_units").all())
+
+    @cached_property
     def separable(self) -> bool:
         """Whether a response can lie at the edge of its range, and pull a fit to infinity."""
         return any(f.values in ("binary", "classes", "count", "nonnegative") for f in self.families)

@@ -21,6 +21,8 @@ from penrrr.core.working_set import WorkingSet
 # From one rung to the next, and how many rungs share a working set. Under a rank limit, a longer
 # step can give a component that is forming to the wrong term. Without one, spare groups cost more.
 _LIMITED, _UNLIMITED = (0.85, 4), (0.72, 1)
+# With more entries in X, a step too far lets in more noise than the calls that it saves are worth.
+_LARGE, _CAUTIOUS = 4_000_000, (0.85, 1)
 _DEEPEST = 1e-9  # the ladder ends at this share of λ_max
 _RUNG_TOL, _RUNG_ROUNDS = 7e-3, 20  # the first as a share of λ; a start need not be exact
 _PILOT_LEVELS = 0.72 ** np.arange(1, 21)  # at which a pilot's terms are counted
@@ -84,6 +86,8 @@ class Path:
         if self._unit <= 10 * _EXACT * self._strength.max():  # nothing is left to explain
             self.lam_max = self._unit = 100 * _EXACT * self._strength.max() or 1.0
         self._ratio, self._stage = _LIMITED if fit.B.shape[1] < loss.q else _UNLIMITED
+        if self._staged and problem.split.n * predictors.p > _LARGE:
+            self._ratio, self._stage = _CAUTIOUS
         # The rungs in hand, of which the last is number `_depth`; the last two stages' gradients.
         self._rungs, self._depth, self._norms = fit[[0, 0]], 0, np.array([norms, norms])
         self._curvature: Any = None

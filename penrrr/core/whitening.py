@@ -4,10 +4,12 @@ from typing import cast
 
 import numpy as np
 
+from penrrr.core.cell_loss import CellLoss
 from penrrr.core.kernels.jit import Array
 from penrrr.core.path import first_to_enter
 from penrrr.core.problem import Problem
 from penrrr.core.scaling import orthonormalizer
+from penrrr.core.solutions import Solutions
 from penrrr.core.squares import Squares
 from penrrr.core.working_set import WorkingSet
 
@@ -17,21 +19,33 @@ _FLOOR = 1e-6  # of a response's residual variance, as a share of its variance
 
 def in_metric(problem: Problem, whiten: bool) -> Problem:
     """The problem for fits that treat the responses as a whole, and so may turn them."""
-    if not isinstance(problem.loss, Squares):
-        return problem
-    if ("metric", whiten) not in problem.memo:
-        maps = _whitening(problem) if whiten else (None, None)
-        problem.memo["metric", whiten] = problem.with_loss(problem.loss.in_metric(*maps))
-    return problem.memo["metric", whiten]
+    loss, key = problem.loss, ("metric", whiten)
+    if key not in problem.memo:
+        if isinstance(loss, Squares):
+            loss = loss.in_metric(*(_whitening(problem) if whiten else (None, None)))
+        elif whiten:  # a sum over cells cannot be turned, so only the variances are evened out
+            spread = cast(CellLoss, loss).residual_spread(_pilot(problem))
+            weights = 1 / np.maximum(spread**2, _FLOOR * (np.max(spread**2) or 1.0))
+            loss = cast(CellLoss, loss).weighted(weights / np.median(weights))
+        problem.memo[key] = problem.with_loss(loss)
+    return problem.memo[key]
+
+
+def _pilot_size(problem: Problem) -> float:
+    return min(_PILOT_SHARE * problem.split.free_rows, _PILOT_COLUMNS)
+
+
+def _pilot(problem: Problem) -> Solutions:
+    return first_to_enter(in_metric(problem, False), problem.full_rank, _pilot_size(problem))
 
 
 def _pilot_terms(problem: Problem) -> Array:
     """All the terms if they leave enough rows, or else the first to enter the lasso."""
     widths = problem.split.layout.widths
-    most = min(_PILOT_SHARE * problem.split.free_rows, _PILOT_COLUMNS)
+    most = _pilot_size(problem)
     if widths.sum() <= most:
         return np.arange(len(widths))
-    pilot = first_to_enter(in_metric(problem, False), problem.full_rank, most)
+    pilot = _pilot(problem)
     terms = pilot.working_set.groups[np.argsort(-pilot.norms[0])[: np.count_nonzero(pilot.norms)]]
     return terms[widths[terms].cumsum() <= most]
 

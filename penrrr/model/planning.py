@@ -96,7 +96,10 @@ def _whitens(options: FitOptions, q: int, layout: Layout) -> tuple[bool, ...] | 
 
     whitens = None if options.whiten is None else _listed(options.whiten, "whiten", check)
     for applies, cause in (
-        (layout.likelihood is not None, "needs complete Gaussian responses"),
+        (
+            layout.likelihood and not layout.likelihood.has_units,
+            "needs Gaussian or Huber responses",
+        ),
         (options.select_responses is not False, "mixes the responses, so none can be selected"),
         (q > MANY_RESPONSES, f"is limited to {MANY_RESPONSES} responses"),
     ):

@@ -34,6 +34,7 @@ _MOST_SPARSE_RIDGE = 0.02  # the best ridge is huge on wide data, but few terms 
 _LASSO_GRID, _SPARSE_GRID = 0.2, 0.4  # their grids' density, as shares of `per_decade`
 _HOPELESS = 100.0  # a path that is still behind this far below λ_max is given up
 _MOST_SELECTED = 4.0  # terms a row, beyond which the lasso only approaches the ridge
+_DEAR_TERMS = 100  # from which a rise in its score ends the lasso on large data
 _WORTH = 0.005  # the least gain, as a share of the error, that is worth a further search
 # In paired standard errors. A nonconvex fit jumps with the rows, so its score is less sure.
 _PROOF, _NONCONVEX_PROOF, _CLEARLY = 1.0, 1.5, 2.0
@@ -137,13 +138,16 @@ class _Search:
         most = min(_MOST_SELECTED * self.whole.split.n, 0.9 * len(self.whole.split.layout.widths))
 
         def enough(scores: Scores) -> bool:
-            near_ridge = _has_axes(self.whole) and scores.selection.n_selected[-1] > most
-            return near_ridge or self._behind(scores)
+            size, score = scores.selection.n_selected[-1], scores.score.min(axis=1)
+            if not _has_axes(self.whole):  # every step is dear, and the lasso's curve turns once
+                return bool(size > _DEAR_TERMS and score[-1] > score.min())
+            return size > most or self._behind(scores)
 
         ridges = self.fixed.ridges or [_LASSO_SHARE * best]
+        grid = _LASSO_GRID if max(ridges) else _SPARSE_GRID  # a ridge makes the curve smooth
         new = [Scores(replace(d, ridge=r), self.variants) for d, r in product(self.dense, ridges)]
         for scores in new if self.variants else []:
-            self.scorer.follow([scores], self._density(_LASSO_GRID), enough)
+            self.scorer.follow([scores], self._density(grid), enough)
         return new if self.variants else []
 
     def likely_rank(self) -> tuple[int, float]:
@@ -161,7 +165,10 @@ class _Search:
         if (rank, penalty) not in self.tried:
             loss, least = self.whole.loss, _least_ridge(self.whole)
             ridge = max(min(_SPARSE_SHARE * best, _MOST_SPARSE_RIDGE * loss.curvature), least)
-            white = self.squares and 1 < len(loss.y_scale) <= _MOST_WHITENED
+            likelihood = self.whole.split.layout.likelihood
+            white = (likelihood is None or likelihood.has_units) and 1 < len(
+                loss.y_scale
+            ) <= _MOST_WHITENED
             lists = (
                 self.fixed.ridges or [ridge],
                 self.fixed.whitens or [white],

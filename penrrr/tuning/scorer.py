@@ -132,7 +132,7 @@ class Scorer:
         lowest = np.inf
         # Past the best λ fits are dear, unless the problem is so small that the calls cost more.
         small = self.whole.predictors.p <= min(self.whole.loss.few_columns, self.whole.split.n)
-        steps = np.ceil(per_decade * np.array(_SMALL_STEPS if small else _STEPS)).astype(int)
+        steps = [max(int(per_decade * size), 1) for size in (_SMALL_STEPS if small else _STEPS)]
         for batch in np.split(levels, range(steps[0], len(levels), steps[1])):
             lasso = self._advance(path, together, batch)
             live = []

@@ -155,3 +155,21 @@ def test_one_wild_cell_steers_neither_a_huber_fit_nor_its_cv_error():
     wild = fit(Y, X, family="huber", rank=2, lam=[0.3, 0.1])
     np.testing.assert_allclose(wild.coef, res.coef, atol=1e-4)
     np.testing.assert_allclose(wild.cv_curve["cv_error"], res.cv_curve["cv_error"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["huber", "gaussian"])
+def test_whitening_a_sum_over_cells_weights_down_its_noisy_responses(family):
+    errors = np.zeros(2)
+    for seed in range(3):
+        df, truth = penrrr.datasets.simulate(seed=seed)
+        Y, X = df.to_numpy()[:, :10], df.to_numpy()[:, 10:]
+        Y[:, :5] += 10 * np.random.default_rng(seed).normal(size=(100, 5))
+        Y[0, 0] = np.nan
+        options = {"family": family, "missing": "observed", "rank": 3, "standardize_y": True}
+        fits = [fit(Y, X, whiten=whiten, **options) for whiten in (False, True)]
+        errors += [
+            np.sum((res.coef.to_numpy() - truth.coef.to_numpy())[:, 5:] ** 2) for res in fits
+        ]
+    assert errors[1] < 0.8 * errors[0]
+    if family == "gaussian":
+        assert fits[1].deviance == pytest.approx(np.nansum(fits[1].resid.to_numpy() ** 2))

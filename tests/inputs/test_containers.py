@@ -170,7 +170,9 @@ def test_every_fold_gets_a_group_on_dask(df, count, monkeypatch):
     frame = pd.concat([df] * 15, ignore_index=True).assign(g=np.arange(1500) % count)
     sizes = []
     stack = partitions.Moments.stack
-    monkeypatch.setattr(partitions.Moments, "stack", lambda m: sizes.extend(e.n for e in m) or stack(m))
+    monkeypatch.setattr(
+        partitions.Moments, "stack", lambda m: sizes.extend(e.n for e in m) or stack(m)
+    )
     for data in frame, frame.astype({"g": str}):
         penrrr.fit(
             "Y1 + Y2 ~ X1 + X2", dd.from_pandas(data, 4), groups="g", rank=1, cv=5, penalty="lasso"

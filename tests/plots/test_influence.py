@@ -86,7 +86,7 @@ def test_rows_of_a_multiindex_are_named_plainly():
     df, _ = penrrr.datasets.simulate()
     df.iloc[7, :10] += 30
     df = df.set_index([df.index // 2, np.resize(["a", "b"], 100)])
-    res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5)
+    res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3, lam=0.5, standardize_y=False)
     assert res.plot_diagnostics()[2].texts[0].get_text() == "3, b"
 
 

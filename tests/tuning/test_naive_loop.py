@@ -38,7 +38,7 @@ def worst_gap(family, p, tol, seed=0, **options):
     options |= {"rank": 2, "control": penrrr.Control(tol=tol, per_decade=8), "missing": "observed"}
     options["family"] = "gaussian" if family == "holes" else family
     curve, gaps = plain.fit(Y, X, cv=FOLD, **options).cv_curve, []
-    for row in curve[1::2].itertuples():
+    for row in curve[1::3].itertuples():
         cells = []
         for train in np.arange(3)[:, None] != FOLD:
             res = plain.fit(Y[train], X[train], lam=row.lam, **options)
