@@ -196,6 +196,7 @@ def measure(title: str, names: list[str], setup: Setup, args: Namespace, targets
         cell(name, "small", "formula", 1)  # compile and import off the clock
         times = {f"{shape}, {way}": cell(name, shape, way, args.reps) for shape, way in columns}
         rows.append({"Feature": name} | times)
+        print(rows[-1], file=sys.stderr)  # the whole table takes many minutes
     sizes = (name + " is {n:,} × {p:,} → {q}".format(**SHAPES[name]) for name in args.sets)
     table(f"{title}, in seconds: {'; '.join(sizes)}", rows, digits=2)
     failed = sum(value == "failed" for row in rows for value in row.values())
