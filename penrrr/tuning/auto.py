@@ -39,6 +39,7 @@ _WORTH = 0.005  # the least gain, as a share of the error, that is worth a furth
 # In paired standard errors. A nonconvex fit jumps with the rows, so its score is less sure.
 _PROOF, _NONCONVEX_PROOF, _CLEARLY = 1.0, 1.5, 2.0
 _LARGEST, _MOST_WORK = 3000, 1e11  # of min(n, p), and of n·p·min(n, p), for principal axes
+_MOST_CELL_WORK = 2e8  # of q times that, for a lasso with a Gram matrix for every response
 _MOST_WHITENED = 200  # responses
 
 
@@ -135,6 +136,10 @@ class _Search:
                 self.scorer.found.append(scores)
 
     def lassos(self, best: float) -> list[Scores]:
+        n, q = self.whole.split.n, self.whole.loss.q
+        if not self.squares and q * n * min(n, self.whole.predictors.p) ** 2 > _MOST_CELL_WORK:
+            return []  # the gentle bend stands in for it
+
         most = min(_MOST_SELECTED * self.whole.split.n, 0.9 * len(self.whole.split.layout.widths))
 
         def enough(scores: Scores) -> bool:
@@ -202,7 +207,8 @@ class _Search:
             score(rank, penalty)
         if self.ranks:
             return
-        (rank, to_beat), lowest, gentle = self.likely_rank(), self._best(found)[0], _NONCONVEX[0]
+        (rank, to_beat), gentle = self.likely_rank() if found else (1, np.inf), _NONCONVEX[0]
+        lowest = self._best(found)[0] if found else np.inf
         # If it beats only the dense fits of its own rank, it may lack a component.
         if lowest <= score(rank, gentle) < to_beat * (1 - _WORTH) and rank < self.full:
             rank += 1
