@@ -64,7 +64,7 @@ FITS = {
     "standardize_y": scad(standardize_y=True),
     "whiten": scad(whiten=True),
     "shrink": scad(shrink=[0, 0.05, 0.2]),
-    "repeats=2": scad(repeats=2),
+    "repeats=2": scad(on=IN_MEMORY, repeats=2),
     "refit=scad": scad(penalty="hard", refit="scad"),
     "refit=ols": scad(penalty="lasso", refit="ols"),
     **{k: scad(select=k) for k in ("cv1se", "bic", "gcv")},

@@ -19,7 +19,7 @@ from benchmarks.common import Targets, parser, read_yeast, run_parts, table
 from benchmarks.study import CASES, METHODS, RANK, draw, fit, study
 
 TABLE_13 = {"lasso": 0.187, "hard": 0.192, "scad": 0.188}
-YEAST_TARGETS = {"lasso": 0.189, "scad-sum": 0.190, "hard-sum": 0.193, "auto": 0.188}
+YEAST_TARGETS = {"lasso": 0.189, "scad-sum": 0.190, "hard-sum": 0.193}
 
 
 def both_ways(frame: pd.DataFrame, seed: int, method: str) -> np.ndarray:

@@ -22,7 +22,6 @@ THREE = ["lasso", "hard", "scad"]
 METHODS: dict[str, dict[str, Any]] = {
     **{name: {"penalty": name} for name in THREE},
     "hard+scad": {"penalty": "hard", "refit": "scad"},
-    "auto": {"penalty": "auto"},
     **{f"{name}-sum": {"penalty": name, "loss": "sum"} for name in THREE},
 }
 MEASURES = {"angle": "Angle", "C": "C", "IC": "IC", "error": "Squared coefficient error"}
@@ -141,10 +140,3 @@ def judge(results: pd.DataFrame, targets: Targets) -> None:
     if 9 in error.index:
         both, alone = error.loc[9, ["hard+scad", "hard"]]
         targets.add("case 9: error of HARD then SCAD / HARD's", both / alone, "<", 1)
-    ratios, cases = (error["auto"] / error["lasso"]).to_numpy(), f"{len(error)} cases"
-    mean = np.exp(np.log(ratios).mean())
-    targets.add(f"auto's error / the lasso's, geometric mean of {cases}", mean, "≤", 0.75)
-    targets.add(f"auto's error / the lasso's, worst of {cases}", ratios.max(), "≤", 1.08)
-    targets.add(
-        "auto's false selections / the lasso's", IC["auto"].mean() / IC["lasso"].mean(), "<", 0.5
-    )
