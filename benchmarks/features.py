@@ -164,6 +164,8 @@ def fitted(shape: str, interface: str, two_ranks: bool) -> tuple[Calls, Any]:
 def method_call(name: str, shape: str, interface: str) -> Callable[[], Any] | None:
     if name not in ("predict", *FROM_MOMENTS) and interface not in IN_MEMORY:
         return None
+    if "by=term" in name and SHAPES[shape]["p"] > SHAPES[shape]["n"]:
+        return None
     calls, fit = fitted(shape, interface, name == "at(rank=2)")
     if name == "predict":
         return lambda: dask.compute(fit.predict(calls.new))

@@ -152,6 +152,8 @@ class Path:
             last = self.add_violators(last, ahead - bars, bars)
         while True:
             on = last.working_set
+            if on is not self._rungs.working_set:
+                self._rungs.working_set.release()
             self._curvature = loss.local_curvature(last[1:]) if self._staged else None
             goal = self.subproblem(self.convex, np.outer(levels, self.w[on.groups]), tols)
             goal = goal._replace(

@@ -61,8 +61,11 @@ class Columns:
         return _products(R, self.dense)
 
     def gram(self, w: Array) -> Array:
-        root = self.dense * np.sqrt(w)
-        return root @ root.T
+        even = w.min() == w.max()  # then no weighted copy is needed
+        root = self.dense if even else self.dense * np.sqrt(w)
+        gram = root @ root.T
+        gram *= w[0] if even else 1.0
+        return gram
 
 
 class SparseColumns:
@@ -161,8 +164,12 @@ class Predictors:
             T = sparse.csr_array(self.scaling.to_original(np.eye(width), groups))
             return Columns((T @ X.T).toarray() - T @ along.T @ rows.Q)
         check_size(len(columns), len(rows.w))
-        Z = self.scaling.standardize(self._centred(rows, columns), groups)
-        return Columns(np.ascontiguousarray(Z.T))
+        Z, at, step = np.empty((len(columns), len(rows.w))), 0, max(_CACHE // len(rows.w), 64)
+        for first in range(0, len(groups), step):  # a few at a time, to spare copies of them all
+            some = groups[first : first + step]
+            part = self._centred(rows, self.layout.columns(some)[0])
+            Z[at : (at := at + part.shape[1])] = self.scaling.standardize(part, some).T
+        return Columns(Z)
 
     def transpose_times(self, R: Array) -> Array:
         """R·X for all of X's own columns. R is on the training rows, and free of the covariates."""

@@ -320,3 +320,35 @@ def test_many_predictors_or_responses(p, q):
     assert res.selected == ["X0", "X1"]
     assert len(str(res.summary()).splitlines()) < 40
     assert res.predict(df).shape == (60, q)
+
+
+def in_a_new_process(code, **variables):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_without_the_jit_a_fit_is_the_same(family):
+    code = f"""
+import penrrr
+df, _ = penrrr.datasets.simulate(n=40, p=4, q=3, rank=2, p0=2, family="{family}")
+res = penrrr.fit("Y1+Y2+Y3 ~ .", df, family="{family}", rank=2, penalty="scad", lam=0.2)
+"""
+    exec(code, scope := {})
+    plain = in_a_new_process(code + "print(res.objective)", NUMBA_DISABLE_JIT="1")
+    assert float(plain) == pytest.approx(scope["res"].objective, rel=1e-9)
+
+
+def test_it_works_where_no_folder_can_hold_numbas_cache():
+    code = """
+from numba.core import caching
+def unwritable(self):
+    raise PermissionError
+caching._CacheLocator.ensure_cache_path = unwritable
+import penrrr
+print(penrrr.SCAD(a=3).value([10.0])[0])
+"""
+    assert float(in_a_new_process(code)) == 2
