@@ -79,7 +79,7 @@ def test_with_groups_it_is_the_cluster_jackknife():
     (Y, X), groups = draw(n=60, p=3, q=1, rank=1, p0=1, noise=3), np.arange(60) // 4
     w, D = 1.0 + np.arange(60) % 3, sm.add_constant(X)
     ours = splitting.term_pvalues(
-        data_of(Y, X, range(4), weights=w, groups=groups), Y, np.arange(3)
+        data_of(Y, X, range(4), weights=w, clusters=groups), Y, np.arange(3)
     )
     keeps = [groups >= 0] + [groups != g for g in range(15)]
     whole, *rest = (sm.WLS(Y[keep, 0], D[keep], w[keep]).fit().params[1:] for keep in keeps)
