@@ -177,3 +177,19 @@ def csv(title: str, blocks: Sequence[Block], notes: Sequence[str]) -> str:
     return "".join(
         ",".join(map(csv_cell, row)) + "," * (width - max(len(row), 1)) + "\n" for row in rows
     )
+
+
+class Displayed:
+    """Shows its tables as text in a terminal, and as HTML in a notebook."""
+
+    _shown = 10  # the most rows of a long table
+
+    def _parts(self, most: int) -> tuple[str, list[Block], list[str]]:
+        """The title, the tables and the notes."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return plain(*self._parts(self._shown))
+
+    def _repr_html_(self) -> str:
+        return html(*self._parts(self._shown))

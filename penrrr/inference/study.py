@@ -132,7 +132,7 @@ def cell(column: Any, value: float) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Inference:
+class Inference(text.Displayed):
     """A labelled `table` from `n` repeats, or rows."""
 
     table: pd.DataFrame
@@ -164,9 +164,3 @@ class Inference:
         from penrrr.report import Report
 
         return Report(*self._parts(check_integer(max_terms, "max_terms", 1)))
-
-    def __repr__(self) -> str:
-        return text.plain(*self._parts(10))
-
-    def _repr_html_(self) -> str:
-        return text.html(*self._parts(10))

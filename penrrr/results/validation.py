@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
+class CrossValidation(text.Displayed):
     """What `Results.cross_validate` returns.
 
     Attributes
@@ -59,6 +59,7 @@ class CrossValidation:
     table: pd.DataFrame
     fits: pd.DataFrame
     _notes: list[str]
+    _shown = 6
 
     def _parts(self, most: int) -> tuple[str, list[text.Block], list[str]]:
         rows = [
@@ -87,12 +88,6 @@ class CrossValidation:
         from penrrr.report import Report
 
         return Report(*self._parts(check_integer(max_responses, "max_responses", 1)))
-
-    def __repr__(self) -> str:
-        return text.plain(*self._parts(6))
-
-    def _repr_html_(self) -> str:
-        return text.html(*self._parts(6))
 
 
 class _Fold(NamedTuple):
