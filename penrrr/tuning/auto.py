@@ -136,11 +136,13 @@ class _Search:
                 self.scorer.found.append(scores)
 
     def lassos(self, best: float) -> list[Scores]:
+        if not self.variants:
+            return []
         n, q = self.whole.split.n, self.whole.loss.q
         if not self.squares and q * n * min(n, self.whole.predictors.p) ** 2 > _MOST_CELL_WORK:
             return []  # the gentle bend stands in for it
 
-        most = min(_MOST_SELECTED * self.whole.split.n, 0.9 * len(self.whole.split.layout.widths))
+        most = min(_MOST_SELECTED * n, 0.9 * len(self.whole.split.layout.widths))
 
         def enough(scores: Scores) -> bool:
             size, score = scores.selection.n_selected[-1], scores.score.min(axis=1)
@@ -151,9 +153,9 @@ class _Search:
         ridges = self.fixed.ridges or [_LASSO_SHARE * best]
         grid = _LASSO_GRID if max(ridges) else _SPARSE_GRID  # a ridge makes the curve smooth
         new = [Scores(replace(d, ridge=r), self.variants) for d, r in product(self.dense, ridges)]
-        for scores in new if self.variants else []:
+        for scores in new:
             self.scorer.follow([scores], self._density(grid), enough)
-        return new if self.variants else []
+        return new
 
     def likely_rank(self) -> tuple[int, float]:
         """The smallest rank within a standard error of the best score so far, and its score."""
