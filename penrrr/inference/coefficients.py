@@ -16,13 +16,13 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.errors import InputError, check_choice
-from penrrr.inference.correction import Correction
+from penrrr.inference.correction import Correction, pvalues
 from penrrr.inference.correlated import Correlations, check_correlation, regroup
 from penrrr.inference.linear import Linear
 from penrrr.inference.study import Inference, Names, cell
-from penrrr.inference.wald import f_tail
 
 TERM_COLUMNS = ["statistic", "df", "pvalue", "qvalue"]
+_JUST_ABOVE_ZERO = 1e-9  # as a share of an interval's half width
 
 
 def check_alpha(alpha: Any) -> float:
@@ -67,6 +67,7 @@ class CoefTest(Inference):
     cov_type: str
     method: str
     labels: Callable[[], pd.DataFrame]  # of `pairs`
+    fields: np.ndarray  # `Correction.pairs`, in the data's units
     title = "Tests of the Terms and Their Coefficients"
 
     def copy(self) -> "CoefTest":
@@ -90,13 +91,23 @@ class CoefTest(Inference):
     @property
     def pvalues(self) -> pd.DataFrame:
         """Each coefficient's two-sided p-value."""
-        tails = f_tail(self.tvalues.to_numpy() ** 2, 1.0, self.df.to_numpy())
-        return pd.DataFrame(tails, self.params.index, self.params.columns)
+        retested = self.fields[5]
+        return self._table(np.where(np.isnan(retested), pvalues(self.fields[:5]), retested))
+
+    def _table(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, self.params.index, self.params.columns)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals of level 1 − alpha: ``["lower"]`` and ``["upper"]`` are shaped like `coef`."""
-        half = self.bse * critical(alpha, self.df.to_numpy())
-        return pd.concat({"lower": self.params - half, "upper": self.params + half}, axis=1)
+        estimate, model_se, model_df, se, df, retested = self.fields
+        half = np.maximum(model_se * critical(alpha, model_df), se * critical(alpha, df))
+        size, side = np.abs(estimate), np.where(estimate < 0, -1.0, 1.0)
+        # Where a score test gave the p-value, it decides on which side of 0 the nearer end lies.
+        near = size - half
+        near = np.where(retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * half), near)
+        near = np.where(retested >= alpha, np.minimum(near, 0.0), near)
+        lower, upper = np.sort([side * near, side * (size + half)], axis=0) + 0.0
+        return pd.concat({"lower": self._table(lower), "upper": self._table(upper)}, axis=1)
 
     @cached_property
     def _pairs(self) -> pd.DataFrame:
@@ -169,7 +180,7 @@ def infer(
     with workers(1):
         model = Linear(source, fit, cov_type != "nonrobust")
         X, layout, index = model.predictors.X, source.layout, names.term_index
-        found = Correction(model, X, layout.starts)
+        found = Correction(model, X, layout)
         method = _method(model, cov_type, least is not None)
         moved, untested = names.moved_columns, names.moved_terms(layout)
         if moved.any():
@@ -187,11 +198,9 @@ def infer(
             members["members"] = [[names.terms[term] for term in terms] for terms in sets]
             index = pd.Index([text.listing(each, 3) for each in members["members"]], name="terms")
     table = pd.DataFrame(np.column_stack([tests, qvalues(tests[:, 2])]), index, TERM_COLUMNS)
-    scale = model.predictors.scale[:, None]
-    estimates, errors, freedom = found.pairs
+    found.pairs[[0, 1, 3]] *= model.predictors.scale[:, None]
     params, bse, df = (
-        pd.DataFrame(each, names.columns, names.responses)
-        for each in (estimates * scale, errors * scale, freedom)
+        pd.DataFrame(found.pairs[i], names.columns, names.responses, copy=True) for i in (0, 3, 4)
     )
     labels = partial(names.pairs, layout)
-    return CoefTest(table.assign(**members), source.n, params, bse, df, cov_type, method, labels)
+    return CoefTest(table.assign(**members), source.n, params, bse, df, cov_type, method, labels, found.pairs)

@@ -89,8 +89,8 @@ def _members(labels: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
-def regroup(X: np.ndarray, layout: Layout, sets: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """X with a group for each set, and the groups' starts.
+def regroup(X: np.ndarray, layout: Layout, sets: list[np.ndarray]) -> tuple[np.ndarray, Layout]:
+    """X with a group for each set, and those groups.
 
     A set's group has its leading principal components, so that near twins cost one degree of
     freedom. The other components follow all the sets, each as a group, to be adjusted for.
@@ -106,7 +106,8 @@ def regroup(X: np.ndarray, layout: Layout, sets: list[np.ndarray]) -> tuple[np.n
             own, minor = own[:, :count], own[:, count:]
             rest += list(minor.T[:, :, None])
         tested.append(own)
-    return np.hstack(tested + rest), np.cumsum([0, *(part.shape[1] for part in tested + rest)])
+    starts = np.cumsum([0, *(part.shape[1] for part in tested + rest)])
+    return np.hstack(tested + rest), Layout(starts, False)
 
 
 def proxies(data: Data, importance: np.ndarray, names: list[Any], least: float) -> pd.DataFrame:

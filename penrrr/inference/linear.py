@@ -1,32 +1,44 @@
 """A fitted model as the regressions in which its terms are tested."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-
 import numpy as np
+from scipy import special
 
 from penrrr.core.data import Data, Layout
 from penrrr.core.estimate import Estimate
 from penrrr.core.moments import MANY_RESPONSES, Moments
 from penrrr.errors import InputError
 from penrrr.inference import cells
-from penrrr.inference.regression import Clusters, Regression
-from penrrr.inference.search import MAX_DIRECTIONS, Search, components
-from penrrr.inference.wald import Wald
-from penrrr.inference.working import Predictors, as_rows, basis, check_size, improve, linearize
+from penrrr.inference.clusters import Clusters
+from penrrr.inference.error_model import ErrorModel
+from penrrr.inference.regression import Regression
+from penrrr.inference.search import MAX_DIRECTIONS, Background, Search, components
+from penrrr.inference.wald import Setting
+from penrrr.inference.working import (
+    Predictors,
+    Working,
+    as_rows,
+    basis,
+    check_size,
+    improve,
+    linearize,
+    null_fit,
+)
 
-_LEAST_WIDE = 20  # rows beyond the covariates, without which no search can tell terms apart
+_FEW_ROWS = 20  # beyond the covariates; with fewer, least squares is used as long as it exists
 _LEAST_CLUSTERS = 4
 _STRONG_CAUTION = 0.3  # the strong terms are few and real, and need little shrinking
+_WEAK_CAUTION = 1.0
+
+
+def is_penalized(fit: Estimate) -> bool:
+    return fit.candidate.penalty is not None or fit.candidate.ridge > 0
 
 
 def is_wide(source: Data | Moments, fit: Estimate) -> bool:
     """Whether there are too many columns to adjust each term for all the others."""
     p = source.layout.starts[-1]
     n = source.n - (source.U.shape[1] if isinstance(source, Data) else source.c)
-    plain = fit.candidate.penalty is None and not fit.candidate.ridge
-    if plain or isinstance(source, Moments) or n < _LEAST_WIDE:
+    if not is_penalized(fit) or isinstance(source, Moments) or n < _FEW_ROWS:
         return p >= n
     # Past this, least squares has little power left, and a Newton step from the fit is inaccurate.
     return p > n / 2
@@ -40,62 +52,37 @@ def cost(source: Data | Moments, fit: Estimate) -> float:
     return float(n) * (p * (blocks * min(n, p) + min(q, MAX_DIRECTIONS) ** 2) + q * min(n, q))
 
 
-@dataclass(frozen=True)
-class Whitener:
-    """Makes a block's rows independent, with one variance."""
-
-    root: np.ndarray  # n × 1, of the weights
-    mixer: np.ndarray | None = None  # n × n, which undoes the background's correlations
-
-    def against(self, covariance: np.ndarray) -> "Whitener":
-        """Allow for a background that adds this covariance to the linear predictor's rows."""
-        values, vectors = np.linalg.eigh(covariance * self.root * self.root.T)
-        # The symmetric root keeps each row nearest itself, as the sandwich needs.
-        return replace(self, mixer=vectors / np.sqrt(1 + np.maximum(values, 0.0)) @ vectors.T)
-
-    @cached_property
-    def errors(self) -> float:
-        """The mean variance that errors of variance 1 have afterwards."""
-        return 1.0 if self.mixer is None else float(np.sum(self.mixer**2)) / len(self.mixer)
-
-    def mix(self, weighted: np.ndarray) -> np.ndarray:
-        return weighted if self.mixer is None else self.mixer @ weighted
-
-    def __call__(self, M: np.ndarray) -> np.ndarray:
-        return self.mix(self.root * M)
-
-
 class Linear:
-    """The model, made linear about its fit. Only the `usable` responses are in its blocks."""
+    """The model, to be made linear about some fit. Only the `usable` responses are tested."""
 
     def __init__(self, source: Data | Moments, fit: Estimate, robust: bool) -> None:
         self.data = data = as_rows(source)
-        self.wide, self.robust, likelihood = is_wide(source, fit), robust, data.layout.likelihood
-        self.usable = (fit.null_deviance > 0) & ~fit.degenerate & ~fit.separated
+        self.fit, self.robust, self.wide = fit, robust, is_wide(source, fit)
+        likelihood = data.layout.likelihood
+        self.squares = likelihood is None
+        #: Whether to give the textbook's tests, at the maximum of the likelihood.
+        self.textbook = not (robust or self.wide or is_penalized(fit))
+        self.usable = (fit.null_deviance > 0) & ~fit.degenerate & ~(fit.separated & self.textbook)
         self.classes = likelihood is not None and likelihood.multinomial
-        self.repeats = a = len(self.usable) - 1 if self.classes else 1  # as `Block` explains
-        labels = data.clusters if robust and data.clusters is not None else np.arange(data.n)
-        self.clusters, self.n = Clusters(labels.repeat(a)), source.n * a
+        self.repeats = a = len(self.usable) - 1 if self.classes else 1  # as `Working` explains
+        self.n = source.n * a
+        grouped = robust and data.clusters is not None
+        labels = data.clusters if grouped else np.arange(data.n)
+        self.clusters = Clusters(np.repeat(labels, a))
         self._check(source)
         self.predictors = Predictors.of(data, "infer()")
-        self.known = self.normal = np.zeros(self.usable.sum(), bool)
-        if likelihood is None:
-            self._about(fit, np.zeros((1, len(self.usable))))
-            return
 
-        own = [0] if self.classes else self.usable
-        self.known, self.normal = cells.known_dispersion(likelihood)[own], ~likelihood.gaussian[own]
-        # One Newton step must reach the estimate, so a fit that was shrunk too far is mended first.
-        eta, U, X = cells.linear_predictor(data, fit), self.predictors.U, self.predictors.X
-        self._about(fit, eta)
-        strong = Search(*self.pooled(X, data.layout.starts)).strong([])
-        design = np.hstack([U, X[:, data.layout.columns(np.array(strong, int))[0]]])
-        if self.wide:  # the rest of a wide fit has fitted noise too
-            eta = (Q := basis(design)) @ (Q.T @ eta)
-        eta = improve(data, fit, design, eta, _STRONG_CAUTION)
-        if not self.wide:
-            eta = improve(data, fit, np.hstack([U, X]), eta, 1.0)
-        self._about(fit, eta)
+        self._groups = self._weights = None
+        if grouped:  # the rows of a group go together within each contrast of the classes
+            self._groups = Clusters(self.clusters.index * a + np.arange(self.n) % a)
+        if robust and data.weights is not None:
+            self._weights = cells.row_weights(data).repeat(a)
+        self._known = self._normal = np.zeros(self.usable.sum(), bool)
+        if likelihood is not None:
+            own = [0] if self.classes else self.usable
+            self._known = cells.known_dispersion(likelihood)[own]
+            self._normal = ~likelihood.gaussian[own]
+        self.null_eta = null_fit(data, fit, self.predictors.U)
 
     def _check(self, source: Data | Moments) -> None:
         if isinstance(source, Moments) and (self.wide or len(self.usable) > MANY_RESPONSES):
@@ -103,10 +90,10 @@ class Linear:
                 f"With more columns than rows, or over {MANY_RESPONSES} responses, infer() needs "
                 "the rows in memory. Call .compute() on the Dask data, and fit that."
             )
-        if self.wide and source.n - self.data.U.shape[1] < _LEAST_WIDE:
+        if self.wide and source.n - self.data.U.shape[1] < _LEAST_CLUSTERS:
             raise InputError(
-                f"infer() needs more rows than columns, or else at least {_LEAST_WIDE} rows beyond "
-                "the covariates. permutation_test() can still test for any association."
+                f"infer() needs more rows than columns, or else at least {_LEAST_CLUSTERS} rows "
+                "beyond the covariates."
             )
         if self.robust and self.clusters.count < _LEAST_CLUSTERS:
             raise InputError(
@@ -115,52 +102,71 @@ class Linear:
             )
         if not (self.usable.all() if self.classes else self.usable.any()):
             raise InputError(
-                "infer() cannot test responses or classes that never vary, or that are predicted "
-                "perfectly. A ridge or the lasso avoids separation, unless a covariate causes it."
+                "infer() cannot test responses or classes that never vary. Nor has one that is "
+                "predicted perfectly any classical test: leave cov_type at its default."
             )
         n, p = (size * self.repeats for size in self.data.X.shape)
-        blocks = 1 if self.classes or not source.layout.likelihood else self.usable.sum()
+        blocks = 1 if self.classes or self.squares else self.usable.sum()
         check_size(n * max(p, blocks * (n if self.wide else p)), "infer()")
 
-    def _about(self, fit: Estimate, eta: np.ndarray) -> None:
-        self.eta, self.blocks = eta, linearize(self.data, fit, eta)
-        if self.classes:  # the weights go into the columns, by `lift`
-            roots = np.ones((self.n, 1))
-        else:
-            if self.data.layout.likelihood is None:
-                self.blocks = [replace(self.blocks[0], Y=self.blocks[0].Y[:, self.usable])]
-            else:
-                self.blocks = [block for block, keep in zip(self.blocks, self.usable) if keep]
-            roots = np.hstack([block.root[:, 0] for block in self.blocks])
-        # With weights of mean 1, one variance of the background suits every response.
-        self.units = np.sqrt(np.mean(roots**2, axis=0))
-        self.roots = roots / self.units
-        self.whiteners = [Whitener(root[:, None]) for root in self.roots.T]
+    def about(self, eta: np.ndarray) -> Working:
+        return linearize(self.data, self.fit, eta).take(self.usable)
 
-    def lift(self, M: np.ndarray) -> np.ndarray:
-        """Columns of the data as columns of the regressions, before their whiteners."""
-        return self.blocks[0].weigh(M) if self.classes else M
+    def ranked(self) -> Working:
+        """The model without terms, with each response's residuals replaced by their normal scores.
 
-    def pooled(
-        self, X: np.ndarray, starts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, Layout, int, np.ndarray]:
-        """What a `Search` takes: the blocks as one regression, with one weight for each row."""
-        root = np.sqrt(np.mean(self.roots**2, axis=1, keepdims=True)) + 1e-150
-        Y = self.blocks[0].Y
-        if len(self.blocks) > 1:
-            scores = self.roots * np.hstack([block.residuals for block in self.blocks])
-            Y = root * self.eta[:, self.usable] * self.units + scores / root
-        Q, X = basis(root * self.lift(self.predictors.U)), root * self.lift(X)
-        X -= Q @ (Q.T @ X)
+        However large an effect is, it then neither hides in one row nor flattens the weights.
+        """
+        from scipy.stats import rankdata
+
+        null = self.about(self.null_eta)
+        if self.squares or self.classes:
+            return null
+        root = null.root[..., 0, 0]
+        residuals = np.divide(null.residuals, root, out=np.full(root.shape, np.inf), where=root > 0)
+        ranks = rankdata(residuals.astype(np.float32), axis=1)  # rounding must not break a tie
+        shares = ranks / (null.observed.sum(axis=1, keepdims=True) + 1)
+        scores = special.ndtri(np.where(root > 0, shares, 0.5)) * root
+        scores *= np.sqrt(len(scores.T) / (np.sum(scores**2, axis=1, keepdims=True) + 1e-300))
+        return Working(null.root, scores, scores, null.contrasts)
+
+    def search(self, X: np.ndarray, layout: Layout) -> Background:
+        """The strong terms among X's, and for wide data the background of the others."""
+        pooled = self.ranked().pooled()
+        Q = basis(pooled.weigh(self.predictors.U)[0].T)
+        X, Y = pooled.weigh(X)[0].T, pooled.Y.T
+        if not self.squares:  # X has lost its fit on the covariates under other weights
+            X -= Q @ (Q.T @ X)
         Y, freedom = Y - Q @ (Q.T @ Y), self.n - Q.shape[1]
-        return X, Y, Layout(starts * self.repeats, False), freedom, components(Y, freedom)
+        layout = Layout(layout.starts * self.repeats, False)
+        if self.wide:
+            return Background.estimate(X, Y, layout, freedom, components(Y, freedom))
+        search = Search(X, Y, layout, freedom, components(Y, freedom))
+        return Background(0.0, search, search.strong([]))
 
-    def wald(self, X: np.ndarray, whiteners: Sequence[Whitener] | None = None) -> Wald:
-        """Each block's regression on the covariates and on X, which is lifted already."""
-        design, regressions = np.hstack([self.lift(self.predictors.U), X]), []
-        whiteners = whiteners or self.whiteners
-        for whiten, block in zip(whiteners, self.blocks):
-            n = self.n - int(np.sum(whiten.root == 0))  # missing cells
-            regressions.append(Regression(whiten(design), whiten.mix(block.Y), self.clusters, n))
-        known = self.known * np.array([each.errors for each in whiteners])
-        return Wald(regressions, self.robust, known, self.normal)
+    def fit_on(self, strong: np.ndarray, every: np.ndarray) -> np.ndarray:
+        """The linear predictor of a fit on the `strong` columns; if they are few, on `every` one."""
+        data, fit, U = self.data, self.fit, self.predictors.U
+        if self.squares:
+            return self.null_eta
+        if self.textbook:
+            return improve(data, fit, np.hstack([U, every]), cells.linear_predictor(data, fit))
+        eta = improve(data, fit, np.hstack([U, strong]), self.null_eta, _STRONG_CAUTION)
+        if self.wide:
+            return eta
+        return improve(data, fit, np.hstack([U, every]), eta, _WEAK_CAUTION)
+
+    def setting(
+        self, working: Working, X: np.ndarray, axes: np.ndarray, mixer: np.ndarray | None = None
+    ) -> Setting:
+        """The regression on the covariates and X. A `mixer` undoes a background's correlations."""
+        design = working.weigh(np.hstack([self.predictors.U, X]))
+        Y, known = working.Y, 1.0 * self._known
+        if mixer is not None:
+            design = design @ mixer
+            Y = (Y.reshape(len(mixer), -1, self.n) @ mixer).reshape(Y.shape)
+            known = known * np.einsum("bij,bij->b", mixer, mixer) / self.n
+        missing = np.sum(~working.observed, axis=1)
+        fit = Regression(design, Y, self.clusters, self.n - missing)
+        errors = ErrorModel.estimate(fit, self._weights, self._groups)
+        return Setting(fit, errors, self.robust, known, self._normal, axes)

@@ -11,9 +11,9 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError, check_choice
 from penrrr.inference import cells
-from penrrr.inference.regression import Clusters, Regression
+from penrrr.inference.regression import Regression
 from penrrr.inference.study import Inference, Study, units
-from penrrr.inference.working import Predictors, basis, unpenalized
+from penrrr.inference.working import Predictors, basis
 
 _HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
 _TIE = 1e-9

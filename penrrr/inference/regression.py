@@ -1,58 +1,23 @@
-"""One least-squares fit, and the sandwich covariance of any linear function of its responses.
+"""Least squares for all the responses at once, and the terms' columns adjusted for the others.
 
-Such a function is a vector of `weights` over the rows. Arrays of them have the rows last.
+Arrays have the rows last. Those of the design lead with an axis b, which is 1 where the responses
+share their weights and q where each has its own. So they broadcast against those of the responses.
 """
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from penrrr.core.scaling import ROUNDING
+from penrrr.inference.clusters import Clusters
 
-_EXACT = 1e-8  # a leverage within this of 1 leaves no residual
-_PRIOR_CLUSTERS = 4.0  # a sandwich is at least the share that so many more would contribute
-
-
-class Clusters:
-    """Rows that may depend on one another, held as one array for each size of cluster."""
-
-    def __init__(self, labels: np.ndarray) -> None:
-        _, cluster, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-        order = np.lexsort([cluster, sizes[cluster]])
-        self.count, self.single = len(sizes), sizes.max() == 1
-        self.members = [order[sizes[cluster[order]] == m].reshape(-1, m) for m in np.unique(sizes)]
-
-    def sums(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """weights @ values within each cluster: … × clusters × the columns of `values`."""
-        if self.single:
-            return weights[..., None] * values
-        flat = weights.reshape(-1, len(values)).T
-        sums = np.concatenate([flat[rows].swapaxes(1, 2) @ values[rows] for rows in self.members])
-        return sums.swapaxes(0, 1).reshape(*weights.shape[:-1], self.count, -1)
-
-    def squares(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The sum over the clusters of the squares of `sums`."""
-        if self.single:
-            return times(weights**2, values**2)
-        return (self.sums(weights, values) ** 2).sum(axis=-2)
-
-    def dependence(self, values: np.ndarray) -> float:
-        """How many rows are worth one independent normal row, for the covariance of `values`."""
-        squares, d = (values**2).sum(axis=1), values.shape[1]
-        if self.single:
-            fourth = np.sum(squares**2)
-        else:
-            fourth = sum(
-                ((values[at].swapaxes(1, 2) @ values[at]) ** 2).sum() for at in self.members
-            )
-        normal = squares.sum() ** 2 / len(values) * (1 + 2 / max(d, 1))
-        return max(float(fourth / (normal + 1e-300)), 1.0)
+EXACT = 1e-8  # a leverage within this of 1 leaves no residual
 
 
-def times(stack: np.ndarray, M: np.ndarray) -> np.ndarray:
-    """stack @ M as one product, which numpy would take a matrix at a time."""
-    return np.tensordot(stack, M, 1)
+def transpose(stack: np.ndarray) -> np.ndarray:
+    return stack.swapaxes(-1, -2)
 
 
 def power(grams: np.ndarray, exponent: float, size: np.ndarray | None = None) -> np.ndarray:
@@ -61,102 +26,129 @@ def power(grams: np.ndarray, exponent: float, size: np.ndarray | None = None) ->
     values, vectors = (grams[..., 0], np.ones_like(grams)) if single else np.linalg.eigh(grams)
     keep = values > 100 * ROUNDING * (values[..., -1] if size is None else size)[..., None]
     powers = keep * np.where(keep, values, 1.0) ** exponent
-    return (vectors * powers[..., None, :]) @ vectors.swapaxes(-1, -2)
+    return (vectors * powers[..., None, :]) @ transpose(vectors)
+
+
+def times(stack: np.ndarray, M: np.ndarray) -> np.ndarray:
+    """(b × … × i) @ (b × i × j), as one product for each b."""
+    flat = stack.reshape(len(stack), -1, stack.shape[-1]) if stack.size else stack[:, 0]
+    return (flat @ M).reshape(*stack.shape[:-1], M.shape[-1])
+
+
+def dot(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Sum over the rows: b × terms × m × n with q × (terms, or 1) × n, to q × terms × m."""
+    b, terms, m, n = weights.shape
+    if values.shape[1] > 1:
+        return (weights @ values[..., None])[..., 0]
+    products = values.reshape(b, -1, n) @ transpose(weights.reshape(b, terms * m, n))
+    return products.reshape(-1, terms, m)
+
+
+class Adjusted(NamedTuple):
+    """Terms of m columns each, less their fit on the rest of a design."""
+
+    z: np.ndarray  # b × terms × m × n, orthonormal within each term
+    to_coefficients: np.ndarray  # b × terms × m × m, from the effects z·y
+    identified: np.ndarray  # b × terms × m: the coefficients that the data determine
+    added: bool  # the terms are not in the design, and each is added to it alone
 
 
 class Regression:
-    """Y on the columns of `design`, which may be collinear. `n` counts the observations."""
+    """Y (q × n) on a design (b × c × n), which may be collinear. `n` counts the observations."""
 
-    def __init__(self, design: np.ndarray, Y: np.ndarray, clusters: Clusters, n: int) -> None:
-        gram = design.T @ design
-        self.scale = 1 / np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
-        values, vectors = np.linalg.eigh(gram * self.scale * self.scale[:, None])
-        keep = values > ROUNDING * len(values)
-        self.T = self.scale[:, None] * vectors[:, keep] / np.sqrt(values[keep])
-        self.aliases = vectors[:, ~keep]
-        self.Q = design @ self.T
-        self.Y, self.residuals = Y, Y - self.Q @ (self.Q.T @ Y)
-        self.clusters, self.freedom = clusters, n - int(keep.sum())
-        self.variance = (self.residuals**2).sum(axis=0) / max(self.freedom, 1)
+    def __init__(
+        self, design: np.ndarray, Y: np.ndarray, clusters: Clusters, n: np.ndarray | int
+    ) -> None:
+        gram = design @ transpose(design)
+        squares = np.einsum("bcc->bc", gram)
+        self.scale = np.where(squares > 0, squares, 1.0)[..., None] ** -0.5
+        values, vectors = np.linalg.eigh(gram * self.scale * transpose(self.scale))
+        keep = (values > ROUNDING * values.shape[1])[:, None]
+        self.T = self.scale * vectors * keep / np.sqrt(np.where(keep, values[:, None], 1.0))
+        self.aliases = vectors * ~keep
+        self.Q = transpose(self.T) @ design  # orthonormal rows, and zeros for the aliases
+        self.clusters, self.freedom = clusters, n - keep.sum(axis=(1, 2))
+        self.Y, self.residuals = Y, self.residualize(Y)
+        self.variance = np.einsum("qn,qn->q", self.residuals, self.residuals)
+        self.variance /= np.maximum(self.freedom, 1)
 
-    def inside(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weights that give the coefficients of terms × m columns of the design.
+    def residualize(self, M: np.ndarray) -> np.ndarray:
+        """M less its fit on the design. Its first axis is b or q."""
+        flat = M.reshape(len(self.Q), -1, M.shape[-1])
+        return (flat - flat @ transpose(self.Q) @ self.Q).reshape(M.shape)
 
-        The second array projects on the combinations of each term's that can be estimated.
-        """
-        aliases = self.aliases[columns]
-        lost = power(aliases @ aliases.swapaxes(1, 2), 0, np.ones(len(columns)))
-        estimable, scale = np.eye(columns.shape[1]) - lost, self.scale[columns][..., None]
-        estimable[np.abs(estimable) < _EXACT] = 0.0
-        return times(scale * (estimable @ (self.T[columns] / scale)), self.Q.T), estimable
+    def inside(self, columns: np.ndarray) -> Adjusted:
+        """The terms that have these columns of the design, terms × m."""
+        aliases, scale = self.aliases[:, columns], self.scale[:, columns]
+        lost = power(aliases @ transpose(aliases), 0, np.ones(aliases.shape[:2]))
+        estimable = np.eye(columns.shape[1]) - lost
+        estimable[np.abs(estimable) < EXACT] = 0.0
+        on_q = scale * (estimable @ (self.T[:, columns] / scale))
+        grams = on_q @ transpose(on_q)
+        z = times(power(grams, -0.5) @ on_q, self.Q)
+        return Adjusted(z, power(grams, 0.5), _whole(estimable), False)
 
-    def outside(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As `inside`, for terms × m × n columns, each term being added to the design alone."""
-        Z = X - times(times(X, self.Q), self.Q.T)
-        grams = np.einsum("tan,tbn->tab", Z, Z)
-        inverse = power(grams, -1, np.einsum("tan,tan->t", X, X))
-        return np.einsum("tab,tbn->tan", inverse, Z), inverse @ grams
+    def outside(self, X: np.ndarray) -> Adjusted:
+        """The terms with these columns, b × terms × m × n, each added to the design alone."""
+        Z = self.residualize(X)
+        grams = Z @ transpose(Z)
+        root = power(grams, -0.5, np.einsum("btmn,btmn->bt", X, X))
+        return Adjusted(rotate(root, Z), root, _whole(root @ grams @ root), True)
 
     @cached_property
-    def _leverages(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Each cluster's block of the hat matrix: its rows, eigenvectors, and 1 − eigenvalues."""
+    def _leverage(self) -> np.ndarray:
+        return np.einsum("bcn,bcn->bn", self.Q, self.Q)
+
+    @cached_property
+    def _hat_blocks(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Each cluster's block of the hat matrix: its rows, eigenvectors and eigenvalues."""
         blocks = []
         for rows in self.clusters.members:
-            left, sizes, _ = np.linalg.svd(self.Q[rows], full_matrices=False)
-            blocks.append((rows, left, 1 - sizes**2))
+            parts = self.Q[..., rows].swapaxes(1, 2)
+            _, sizes, vectors = np.linalg.svd(parts, full_matrices=False)
+            blocks.append((rows, vectors, sizes**2))
         return blocks
 
     @cached_property
-    def _left(self) -> np.ndarray:
-        return 1 - np.einsum("ij,ij->i", self.Q, self.Q)
-
-    def inflate(self, weights: np.ndarray) -> np.ndarray:
-        """Apply each cluster's (I − H)^−½, which undoes the shrinkage of its residuals."""
-
-        def factor(left: np.ndarray) -> np.ndarray:
-            return (left > _EXACT) / np.sqrt(np.maximum(left, _EXACT))
-
+    def has_exact_rows(self) -> bool:
+        """Whether the design fits some row, or some part of a cluster, whatever Y is."""
         if self.clusters.single:
-            return weights * factor(self._left)
-        flat = weights.reshape(-1, len(self.Q)).T.copy()
-        for rows, vectors, left in self._leverages:
-            flat[rows] += (
-                vectors * (factor(left) - 1)[:, None] @ (vectors.swapaxes(1, 2) @ flat[rows])
-            )
-        return flat.T.reshape(weights.shape)
+            return bool(is_exact(self._leverage).any())
+        return any(is_exact(values).any() for *_, values in self._hat_blocks)
 
-    def sandwich(self, weights: np.ndarray) -> "Sandwich":
-        """For terms × m × n weights.
-
-        Each cluster's residuals are those of the fit without it, as in HC3, and the weights are
-        scaled so that independent errors of one variance are estimated without bias. Rows that are
-        fitted exactly show no variance, and so take that of the term's other rows. The degrees of
-        freedom approximate Bell and McCaffrey's.
-        """
-        half = self.inflate(weights)
-        shares = np.einsum("tan,tan->tn", half, half)
-        total, size = shares.sum(axis=1) + 1e-300, np.einsum("tan,tan->t", weights, weights)
-        spread = self.clusters.squares(shares / total[:, None], np.ones((len(self.Q), 1)))[:, 0]
-        blur = np.maximum(total / (size + 1e-300) - 1, 0.0)
-        freedom = 1 / np.maximum(spread + blur / self.clusters.count, 1e-300)
-        scaled = self.inflate(half) * np.sqrt(size / total)[:, None, None]
-        return Sandwich(scaled, np.clip(freedom, 1, max(self.freedom, 1)), blur)
+    def by_leverage(self, M: np.ndarray, f: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Multiply each cluster's part of M by f of its block of the hat matrix."""
+        flat = M.reshape(len(self.Q), -1, M.shape[-1])
+        if self.clusters.single:
+            return (flat * f(self._leverage)[:, None]).reshape(M.shape)
+        elsewhere = f(np.zeros(1))
+        out = flat * elsewhere
+        for rows, vectors, values in self._hat_blocks:
+            along = flat[..., rows].swapaxes(1, 2) @ transpose(vectors)
+            change = along * (f(values) - elsewhere)[:, :, None] @ vectors
+            out[..., rows] += change.swapaxes(1, 2)
+        return out.reshape(M.shape)
 
 
-class Sandwich(NamedTuple):
-    """How to estimate each term's variance from the residuals."""
+def is_exact(leverage: np.ndarray) -> np.ndarray:
+    return 1.0 * (leverage > 1 - EXACT)
 
-    weights: np.ndarray  # to apply to them
-    freedom: np.ndarray
-    blur: np.ndarray  # h / (1 − h), for the typical leverage h of the term's rows
 
-    def adjust(self, variance: np.ndarray, classical: np.ndarray, known: Any) -> np.ndarray:
-        """The variance to use, given the sandwich's and the classical one, each terms × any.
+def inflation(leverage: np.ndarray) -> np.ndarray:
+    """1 / (1 − h), which turns a residual into that of the fit without it; 0 if there is none."""
+    return (1 - is_exact(leverage)) / np.maximum(1 - leverage, EXACT)
 
-        A residual holds a share h of other rows' errors, which hides that share of any excess over
-        the classical variance. And a few rows with like values give a sandwich near zero, so it
-        has a floor. Where the model's variance is `known`, the floor is all of it.
-        """
-        floor = np.where(known, 1.0, _PRIOR_CLUSTERS / (_PRIOR_CLUSTERS + self.freedom[:, None]))
-        hidden = np.minimum(self.blur[:, None], 1.0) * np.maximum(variance - classical, 0.0)
-        return np.maximum(variance + hidden, floor * classical)
+
+def root_inflation(leverage: np.ndarray) -> np.ndarray:
+    """Its square root, which gives a residual the variance of its error."""
+    return np.sqrt(inflation(leverage))
+
+
+def rotate(matrices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """matrices @ rows, which numpy is slow to do for many matrices of one number."""
+    return matrices * rows if matrices.shape[-1] == 1 else matrices @ rows
+
+
+def _whole(projections: np.ndarray) -> np.ndarray:
+    """The coordinates that these projections leave as they are."""
+    return np.einsum("...mm->...m", projections) > 1 - 1e-6

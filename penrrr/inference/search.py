@@ -11,7 +11,7 @@ from scipy import special
 
 from penrrr.core.data import Layout
 from penrrr.core.scaling import orthonormalizer
-from penrrr.inference.regression import power, times
+from penrrr.inference.regression import power
 
 MAX_DIRECTIONS = 20  # principal components of Y, in which the joint tests are made
 _MAX_STRONG = 40  # terms; any more are left to the background
@@ -79,10 +79,10 @@ class Search:
         return orthonormalizer(self.total)
 
     def directions(self, terms: list[int]) -> tuple[np.ndarray, int]:
-        """Combinations of the responses, led by those that `terms` explain, and their number."""
+        """Combinations of the axes, led by those that `terms` explain, and their number."""
         columns, rows = self._gram(terms)
         vectors, count, _ = self._signal(orthonormalizer(rows[:, columns]).T @ self.XY[columns])
-        return self.axes @ vectors, count
+        return vectors, count
 
     def best(self, given: list[int], allowed: np.ndarray) -> tuple[float, int]:
         """The allowed term that adds most to `given`, after how many like it chance would give."""
@@ -113,8 +113,8 @@ class Search:
             inner = (rows.T[at.ravel()] @ T).reshape(*at.shape, -1)
             own = grams - np.einsum("tas,tbs->tab", inner, inner)
             root = power(own, -0.5, 1e3 * np.einsum("taa->t", grams))
-            added = np.einsum("tab,tbq->taq", root, self.XY[at] - times(inner, effects))
-            joint = (times(added, views) ** 2).sum(axis=1) @ sums
+            added = np.einsum("tab,tbq->taq", root, self.XY[at] - np.tensordot(inner, effects, 1))
+            joint = (np.tensordot(added, views, 1) ** 2).sum(axis=1) @ sums
             shares = np.column_stack([joint, ((added**2).sum(axis=1) / left).max(axis=1)])
             s, size = np.minimum(m, dimensions), m * dimensions  # Pillai's trace, as a beta
             top = np.minimum(shares.max(axis=0) / s, 1.0)

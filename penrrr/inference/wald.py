@@ -1,172 +1,311 @@
-"""Standard errors of terms' coefficients, and each term's joint test over the responses."""
+"""The tests of terms and of their coefficients in one regression. docs/inference.md derives them.
 
-from collections.abc import Sequence
+Each effect is judged against two variances, the error model's and the jackknife's. Its p-value is
+the larger of the two that they give.
+"""
+
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
-from penrrr.inference.regression import Regression, Sandwich, power, times
+from penrrr.inference.error_model import ErrorModel
+from penrrr.inference.jackknife import Jackknife
+from penrrr.inference.regression import Adjusted, Regression, dot, rotate, transpose
 
-#: How one, two or three tests share the level. The first is the sharpest under a low rank.
-_SHARES = [1.0], [0.5, 0.5], [0.5, 0.25, 0.25]
-_Test = tuple[np.ndarray, np.ndarray, np.ndarray]  # each term's F, its df and its p-value
+#: How a term's three tests share the level. The first is the sharpest under a low rank.
+_SHARED, _COMPONENTS, _SINGLE = 0.5, 0.25, 0.25
+_PRIOR_CLUSTERS = 4.0  # a jackknife is at least the share that so many more would contribute
+
+
+class Variance(NamedTuple):
+    value: np.ndarray
+    freedom: np.ndarray
+
+
+class Test(NamedTuple):
+    """One number of each for each term."""
+
+    statistic: np.ndarray
+    df: np.ndarray
+    pvalue: np.ndarray
+
+
+class Directions(NamedTuple):
+    """For each term, combinations of the axes, led by those that the other strong terms explain."""
+
+    vectors: np.ndarray  # terms × d × d
+    shared: np.ndarray  # how many of them those terms explain
 
 
 @dataclass(frozen=True)
-class Wald:
-    """Tests in `regressions`, one for each block of responses."""
+class Setting:
+    """What the tests of all the terms in one regression have in common."""
 
-    regressions: list[Regression]
-    robust: bool
+    fit: Regression
+    errors: ErrorModel
+    robust: bool  # whether the jackknife is used
     known: np.ndarray  # each response's variance if the model holds; 0 where it must be estimated
     normal: np.ndarray  # responses whose classical test is a z test and not a t test
-    added: bool = False  # the terms are not in the regressions, whose residuals hold their effects
+    axes: np.ndarray  # d × q: the combinations of the responses that the joint tests use
 
-    def _own(self, block: int, flags: np.ndarray) -> np.ndarray:
-        return flags if len(self.regressions) == 1 else flags[[block]]
-
-    def _dispersion(self, block: int) -> np.ndarray:
-        """Below 1, a known variance is the errors' part alone, and a background may add to it."""
-        known = self._own(block, self.known)
-        return np.where(known == 1, 1.0, np.maximum(known, self.regressions[block].variance))
-
-    @property
-    def _left(self) -> int:
-        return max(min(fit.freedom for fit in self.regressions), 1)
-
-    def variance(self, block: int, weights: np.ndarray) -> tuple[np.ndarray, Sandwich | None]:
-        """For terms × m × n weights: their summed variance and its freedom, 2 × terms × q."""
-        fit, known = self.regressions[block], self._own(block, self.known) > 0
-        size = np.einsum("tan,tan->t", weights, weights)[:, None]
-        variance, sandwich = size * self._dispersion(block), None
-        freedom = np.where(self._own(block, self.normal), np.inf, fit.freedom)
+    def dispersion(self, estimate: np.ndarray) -> np.ndarray:
+        """The variance of the errors, given the q × terms × 1 that the residuals show."""
+        known = self.known[:, None, None]
         if self.robust:
-            sandwich = fit.sandwich(weights)
-            if self.added:  # any excess is then mostly the term's own effect
-                sandwich = sandwich._replace(blur=0 * sandwich.blur)
-            seen = fit.clusters.squares(sandwich.weights, fit.residuals).sum(axis=1)
-            variance, freedom = sandwich.adjust(seen, variance, known), sandwich.freedom[:, None]
-            if self.added:  # an effect that is also in its own sandwich has light tails
-                freedom = np.maximum(freedom, min(fit.freedom, fit.clusters.count - 1))
-        return np.array(np.broadcast_arrays(variance, freedom)), sandwich
+            return np.maximum(estimate, known)
+        # Below 1, a known variance is the errors' part alone, and a background may add to it.
+        return np.where(known == 1, 1.0, np.maximum(estimate, known))
 
-    def predict(self, block: int, design: np.ndarray) -> np.ndarray:
-        """3 × rows × responses: the fit at these rows, its standard error, and their freedom."""
-        fit, known = self.regressions[block], self._own(block, self.known) > 0
-        rows = design @ fit.T
-        variance = (rows**2).sum(axis=1, keepdims=True) * self._dispersion(block)
-        freedom = np.array([fit.freedom or np.nan])
-        if self.robust and fit.Q.size:
-            # All rows share the adjustments of the whole design, so that each costs little.
-            whole, each = fit.sandwich(fit.Q.T[None]), fit.sandwich(fit.Q.T[:, None])
-            freedom, seen = np.median(each.freedom, keepdims=True), np.empty_like(variance)
-            for k, residuals in enumerate(fit.residuals.T):
-                sums = fit.clusters.sums(whole.weights[0], residuals[:, None])[..., 0]
-                seen[:, k] = (rows @ (sums @ sums.T) * rows).sum(axis=1)
-            variance = whole._replace(freedom=freedom).adjust(seen, variance, known)
-        found = np.array([rows @ (fit.Q.T @ fit.Y), np.sqrt(variance), freedom + 0 * variance])
-        found[:, (np.abs(design * fit.scale @ fit.aliases) > 1e-6).any(axis=1)] = np.nan
-        return found
-
-    def test(
-        self, weights: Sequence[np.ndarray], directions: tuple[np.ndarray, int]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Test terms of one width, given the weights behind their coefficients in each block.
-
-        Returns each term's statistic, df and p-value; and what `variance` gives for weights that
-        are orthonormal within each term.
-        """
-        roots = [power(np.einsum("tan,tbn->tab", own, own), -0.5) for own in weights]
-        units = [np.einsum("tab,tbn->tan", root, own) for root, own in zip(roots, weights)]
-        effects = np.concatenate([times(u, fit.Y) for u, fit in zip(units, self.regressions)], 2)
-        width = np.rint(np.max([np.einsum("tan,tan->t", u, u) for u in units], axis=0)).clip(1)
-        variances, sandwiches = zip(*(self.variance(*each) for each in enumerate(units)))
-        variance, freedom = found = np.concatenate(variances, axis=2)
-
-        tests, df = self._joint(effects, width, sandwiches, *directions)
-        squares, q = (effects**2).sum(axis=1), effects.shape[2]
-        single = np.divide(squares, variance, out=np.zeros_like(squares), where=variance > 0)
-        best = np.arange(len(single)), single.argmax(axis=1)
-        pvalue = _best_of(f_tail(single[best], df, freedom[best]), q)
-        every = np.array([*tests * (q > 1), (single[best], df, pvalue)])
-        every[:, 2] = _best_of(every[:, 2], 1 / np.array(_SHARES[len(every) - 1])[:, None])
-        table = every[every[:, 2].argmin(axis=0), :, best[0]]
-        table[~(variance > 0).any(axis=1)] = np.nan
-        return table, found
-
-    def _joint(
-        self,
-        effects: np.ndarray,
-        width: np.ndarray,
-        sandwiches: Sequence[Sandwich],
-        axes: np.ndarray,
-        count: int,
-    ) -> tuple[list[_Test], np.ndarray]:
-        """Tests along the first `count` axes and along all; and the terms' df for one response.
-
-        Each is Hotelling's test. The sandwich rescales it, and lowers its degrees of freedom as
-        Box's rule says, so that no noisy covariance has to be inverted.
-        """
-        left: float = self._left
-        residuals = np.hstack([fit.residuals for fit in self.regressions])
-        axes = _whiten(axes[:, : max(self._left // 2, 1)], residuals, left)
-        noise, tests, df, d = np.zeros(len(width)), [], width, 1
-        if self.robust:
-            left = max(left / self.regressions[0].clusters.dependence(residuals @ axes), 1)
-            products = self._products([each.weights for each in sandwiches], axes)
-            freedom = 1 / np.mean([1 / each.freedom for each in sandwiches], axis=0)
-            blur = np.mean([each.blur for each in sandwiches], axis=0)
-            typical = Sandwich(products, freedom, blur)
-            noise = np.maximum(1 / freedom - 1 / left, 0.0)
-        for d in sorted({min(count, axes.shape[1]), axes.shape[1]} - {0}):
-            squares = (times(effects, axes[:, :d]) ** 2).sum(axis=(1, 2))
-            trace = df = width * d
-            if self.robust:
-                seen, df = _box(products[:, :, :d, :, :d], df, noise + (1 - 1 / width) / left)
-                trace = typical.adjust(seen[:, None], trace[:, None], False)[:, 0]
-                trace = np.maximum(trace, width * np.sum(self.known @ axes[:, :d] ** 2))
-            rest = np.maximum(left - self.added * width - d + 1, 1)
-            share = self.added * squares / (self._left * np.minimum(width, d))
-            statistic = squares / trace * rest / left / np.maximum(1 - share, 1e-12)
-            lower = 1 / (1 / rest + noise / np.maximum(df / width, 1))
-            tests.append((statistic, df, f_tail(statistic, df, lower)))
-        return tests, np.clip(df / d, 1, width)
-
-    def _products(self, weights: list[np.ndarray], axes: np.ndarray) -> np.ndarray:
-        """The sandwich covariance of the effects along the axes: terms × m × d × m × d."""
-        (terms, m, _), d, first = weights[0].shape, axes.shape[1], self.regressions[0]
-        if len(weights) == 1 and m == 1 and first.clusters.single:  # one product for all terms
-            along, squares = first.residuals @ axes, weights[0][:, 0] ** 2
-            products, along = np.empty((terms, d, d)), along.T.copy()
-            for a in range(d):
-                products[:, a, a:] = products[:, a:, a] = squares @ (along[a:] * along[a]).T
-            return products.reshape(terms, 1, d, 1, d)
-        sums = [
-            fit.clusters.sums(own, fit.residuals).transpose(3, 0, 1, 2)
-            for fit, own in zip(self.regressions, weights)
-        ]
-        along = np.tensordot(axes.T, np.concatenate(sums), 1).transpose(1, 2, 0, 3)
-        along = along.reshape(terms, m * d, first.clusters.count)
-        return (along @ along.swapaxes(1, 2)).reshape(terms, m, d, m, d)
+    @cached_property
+    def effective_share(self) -> float:
+        along = self.axes @ self.fit.residuals
+        return self.fit.clusters.effective_share(_whitener(along @ along.T) @ along)
 
 
-def _whiten(axes: np.ndarray, residuals: np.ndarray, freedom: float) -> np.ndarray:
-    """The same nested spans, as directions with uncorrelated residuals of unit variance."""
-    along = residuals @ axes
-    covariance = along.T @ along / freedom
-    covariance += (1e-12 * covariance.trace() + 1e-100) * np.eye(len(covariance))
-    return linalg.solve_triangular(np.linalg.cholesky(covariance), axes.T, lower=True).T
+@dataclass(frozen=True)
+class Evidence:
+    """What a regression says of some terms of one width.
 
-
-def _box(products: np.ndarray, most: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The trace of each covariance, and Box's degrees of freedom for a sum of squares that has it.
-
-    `noise` is what estimating the covariance adds to the unevenness of its eigenvalues.
+    The degrees of freedom are the least of those of the `judges`, which are jackknives of the same
+    terms.
     """
-    trace = np.einsum("tadad->t", products)
-    uneven = np.einsum("tadbe,tadbe->t", products, products) / np.maximum(trace**2, 1e-300)
-    return trace, 1 / np.clip(uneven - noise, 1 / most, 1.0)
+
+    setting: Setting
+    terms: Adjusted
+    jackknife: Jackknife
+    judges: tuple[Jackknife, ...]
+
+    @cached_property
+    def effects(self) -> np.ndarray:
+        """q × terms × m."""
+        return dot(self.terms.z, self.setting.fit.Y[:, None])
+
+    @cached_property
+    def _residuals(self) -> np.ndarray:
+        """Of the fit with each term, q × terms × n; or q × 1 × n if that is one fit."""
+        residuals = self.setting.fit.residuals[:, None]
+        if not self.terms.added:
+            return residuals
+        return residuals - rotate(self.effects[:, :, None], self.terms.z)[:, :, 0]
+
+    @cached_property
+    def _left(self) -> np.ndarray:
+        """The degrees of freedom of those residuals, b × terms × 1."""
+        width = self.jackknife.width
+        return np.maximum(self.setting.fit.freedom[:, None, None] - self.terms.added * width, 1)
+
+    @cached_property
+    def _mean_squares(self) -> np.ndarray:
+        squares = np.einsum("qtn,qtn->qt", self._residuals, self._residuals)
+        return squares[..., None] / self._left
+
+    @cached_property
+    def _dispersion(self) -> np.ndarray:
+        errors, estimate = self.setting.errors, self._mean_squares
+        if errors.sd is not None:
+            estimate = errors.variance(self._residuals[:, :, None], self._left)
+        return self.setting.dispersion(estimate)
+
+    def _variances(self, jackknife: Jackknife, judges: tuple[Jackknife, ...]) -> list[Variance]:
+        """The error model's, and then the jackknife's if it is used."""
+        model = self._dispersion * jackknife.model_variance
+        if not self.setting.robust:
+            normal = self.setting.normal[:, None, None]
+            return [Variance(model, np.where(normal, np.inf, self._left))]
+        freedom = np.minimum(_least([judge.freedom for judge in judges]), self._left)
+        classical = self._mean_squares * jackknife.width
+        squares = jackknife.squares(self._residuals)
+        value = unbiased(squares, jackknife.overshoot, classical, model, freedom)
+        value = value + jackknife.pool(self._alone(judges) ** 2)
+        return [Variance(model, self._left), Variance(value, freedom)]
+
+    def _alone(self, judges: tuple[Jackknife, ...]) -> np.ndarray:
+        """The part of the effects that is lost with one cluster, and so is all its change."""
+        return (judges[-1].alone @ self.effects[..., None])[..., 0]
+
+    @cached_property
+    def _term_variances(self) -> list[Variance]:
+        return self._variances(self.jackknife, self.judges)
+
+    def combinations(self, weights: np.ndarray) -> tuple[np.ndarray, list[Variance]]:
+        """Estimates and variances of any × m combinations of each term's coefficients."""
+        on_effects = weights @ self.terms.to_coefficients
+        sizes = np.linalg.norm(on_effects, axis=3)
+        if weights.shape == (1, 1):
+            variances = self._term_variances
+        else:
+            units = on_effects / (sizes[..., None] + 1e-300)
+            judges = tuple(judge.along(units) for judge in self.judges)
+            variances = self._variances(self.jackknife.along(units), judges)
+        estimates = (on_effects @ self.effects[..., None])[..., 0]
+        return estimates, [Variance(value * sizes**2, freedom) for value, freedom in variances]
+
+    def test(self, directions: Directions) -> Test:
+        """Whether each term affects any response: the best of three tests."""
+        joint = _Joint(self, directions.vectors)
+        every = np.full(len(directions.shared), joint.d)
+        components, shared = joint.test(every), joint.test(directions.shared.clip(1, joint.d))
+        single = self._best_response(np.clip(joint.box(every) / joint.d, 1, joint.width))
+        # Without other strong terms, or if they explain every axis, two tests are one.
+        distinct = (directions.shared > 0) & (directions.shared < joint.d)
+        shares = np.where(distinct, [[_SHARED], [_COMPONENTS], [_SINGLE]], [[0.0], [0.5], [0.5]])
+        found = single if len(self.effects) == 1 else best([shared, components, single], shares)
+        tested = (self._term_variances[0].value > 0).any(axis=(0, 2))
+        tested &= self.terms.to_coefficients.any(axis=(0, 2, 3))
+        return Test(*(np.where(tested, each, np.nan) for each in found))
+
+    def _best_response(self, box: np.ndarray) -> Test:
+        squares = (self.effects**2).sum(axis=2, keepdims=True)
+        variances = self._term_variances
+        ratios = [divide(squares, each.value)[..., 0] for each in variances]
+        at = _least(ratios).argmax(axis=0), np.arange(squares.shape[1])
+        tests = []
+        for ratio, variance, df in zip(ratios, variances, [self.jackknife.width.max(0)[:, 0], box]):
+            freedom = np.broadcast_to(variance.freedom[..., 0], ratio.shape)[at]
+            tests.append(Test(ratio[at], df, f_tail(ratio[at], df, freedom)))
+        found = _worst(tests)
+        return found._replace(pvalue=sidak(found.pvalue, len(squares)))
+
+
+class _Joint:
+    """Hotelling's test along the first few of each term's directions.
+
+    The jackknife rescales it, and lowers its degrees of freedom as Box's rule says, so that no
+    noisy covariance has to be inverted.
+    """
+
+    def __init__(self, evidence: Evidence, vectors: np.ndarray) -> None:
+        self.evidence, setting = evidence, evidence.setting
+        self.width = evidence.jackknife.width.max(axis=0)[:, 0]
+        self.left = evidence._left.min(axis=0)[:, 0]
+        self.d = min(vectors.shape[2], max(int(self.left.min()) // 2, 1))
+        axes = setting.axes
+        self.residuals = np.tensordot(axes, evidence._residuals, 1).swapaxes(0, 1)
+        covariance = self.residuals @ transpose(self.residuals) / self.left[:, None, None]
+        missing = np.maximum(setting.dispersion(evidence._mean_squares) - evidence._mean_squares, 0)
+        covariance = covariance + (axes * missing.transpose(1, 2, 0)) @ axes.T
+        turn = transpose(vectors[..., : self.d])
+        self.white = _whitener(turn @ covariance @ transpose(turn)) @ turn
+        self.squares = self._squares(evidence.effects)
+        classical = setting.dispersion(evidence._mean_squares) * evidence.jackknife.width
+        ratios = divide(evidence._term_variances[0].value, classical)
+        self.factor = np.maximum(ratios.mean(axis=(0, 2)), 1e-300)
+
+    def _squares(self, effects: np.ndarray) -> np.ndarray:
+        along = np.tensordot(self.evidence.setting.axes, effects, 1).swapaxes(0, 1)
+        return ((self.white @ along) ** 2).sum(axis=2)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """The jackknife's, of the whitened effects: terms × m × m × d × d."""
+        jackknife, axes = self.evidence.jackknife, self.evidence.setting.axes
+        (b, terms, m, _), d = jackknife.u.shape, len(axes)
+        if b == m == len(self.residuals) == 1 and jackknife.clusters.single:
+            weights, along = jackknife.u[0, :, 0] ** 2, self.residuals[0]
+            products = np.empty((terms, d, d))
+            for a in range(d):
+                products[:, a, a:] = products[:, a:, a] = weights @ (along[a:] * along[a]).T
+            products = products[:, None, None]
+        else:
+            if b == 1:
+                changes = jackknife.changes(self.residuals.swapaxes(0, 1))
+            else:
+                changes = np.tensordot(axes, jackknife.changes(self.evidence._residuals), 1)
+            changes = changes.transpose(1, 2, 0, 3).reshape(terms, m * d, -1)
+            products = (changes @ transpose(changes)).reshape(terms, m, d, m, d).swapaxes(2, 3)
+        white = self.white[:, None, None]
+        return white @ products @ transpose(white)
+
+    @cached_property
+    def freedom(self) -> np.ndarray:
+        return 1 / np.mean(1 / self.evidence._term_variances[1].freedom, axis=(0, 2))
+
+    @cached_property
+    def effective(self) -> np.ndarray:
+        return np.maximum(self.left * self.evidence.setting.effective_share, 1)
+
+    def _within(self, count: np.ndarray) -> np.ndarray:
+        return np.arange(self.d) < count[:, None]
+
+    def _trace(self, count: np.ndarray) -> np.ndarray:
+        return np.einsum("taadd,td->t", self.covariance, self._within(count))
+
+    def box(self, count: np.ndarray) -> np.ndarray:
+        if not self.evidence.setting.robust:
+            return self.width * count
+        within = self._within(count)
+        norm = np.einsum("tabde,td,te->t", self.covariance**2, within, within)
+        noise = np.maximum(1 / self.freedom - 1 / self.effective, 0.0)
+        noise += (1 - 1 / self.width) / self.effective
+        uneven = divide(norm, self._trace(count) ** 2) - noise
+        return 1 / np.clip(uneven, 1 / (self.width * count), 1.0)
+
+    def test(self, count: np.ndarray) -> Test:
+        evidence, within = self.evidence, self._within(count)
+        squares, df = (self.squares * within).sum(axis=1), self.width * count
+        rest = self.left - count + 1
+        statistic = squares / (self.factor * df) * rest / self.left
+        model = Test(statistic, df, f_tail(statistic, df, rest))
+        if not evidence.setting.robust:
+            return model
+        overshoot = evidence.jackknife.overshoot.mean(axis=(0, 2))
+        trace = unbiased(self._trace(count), overshoot, df, self.factor * df, self.freedom)
+        trace += (self._squares(evidence._alone(evidence.judges)) * within).sum(axis=1)
+        rest, box = np.maximum(self.effective - count + 1, 1), self.box(count)
+        statistic = squares / trace * rest / self.effective
+        noise = np.maximum(1 / self.freedom - 1 / self.effective, 0.0)
+        lower = 1 / (1 / rest + noise / np.maximum(box / self.width, 1))
+        return _worst([model, Test(statistic, box, f_tail(statistic, box, lower))])
+
+
+def unbiased(
+    squares: np.ndarray,
+    overshoot: np.ndarray,
+    classical: np.ndarray,
+    model: np.ndarray,
+    freedom: np.ndarray,
+) -> np.ndarray:
+    """The jackknife's variance, from its sum of squares.
+
+    Its overshoot is the other rows' errors. It is taken off as a share where the term's rows are
+    no noisier than those, and as an amount where they are. A few rows with like values give a sum
+    near zero, so there is a floor.
+    """
+    value = np.maximum(squares / (1 + overshoot), squares - overshoot * classical)
+    return np.maximum(value, model * _PRIOR_CLUSTERS / (_PRIOR_CLUSTERS + freedom))
+
+
+def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """0 where the bottom is."""
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def _least(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.min(np.broadcast_arrays(*arrays), axis=0)
+
+
+def _whitener(covariance: np.ndarray) -> np.ndarray:
+    """Gives uncorrelated directions of unit variance, with the same nested spans."""
+    jitter = 1e-12 * np.einsum("...dd->...", covariance)[..., None, None] + 1e-100
+    return np.linalg.inv(np.linalg.cholesky(covariance + jitter * np.eye(covariance.shape[-1])))
+
+
+def _pick(tests: list[Test], which: np.ndarray) -> Test:
+    return Test(*np.array(tests)[which, :, np.arange(len(which))].T)
+
+
+def _worst(tests: list[Test]) -> Test:
+    return _pick(tests, np.argmax([each.pvalue for each in tests], axis=0))
+
+
+def best(tests: list[Test], shares: np.ndarray) -> Test:
+    """Each term's best test, where each test has its share of the level."""
+    tries = divide(np.ones(1), shares)
+    pvalues = np.where(shares > 0, sidak(np.array([each.pvalue for each in tests]), tries), np.inf)
+    return _pick(tests, pvalues.argmin(axis=0))._replace(pvalue=pvalues.min(axis=0))
 
 
 def f_tail(statistic: np.ndarray, upper: np.ndarray | float, lower: np.ndarray) -> np.ndarray:
@@ -177,6 +316,6 @@ def f_tail(statistic: np.ndarray, upper: np.ndarray | float, lower: np.ndarray) 
     return np.where(np.isinf(lower), special.chdtrc(upper, upper * statistic), tail)
 
 
-def _best_of(pvalues: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+def sidak(pvalues: np.ndarray, count: np.ndarray | float) -> np.ndarray:
     """Šidák's allowance for taking the least of so many p-values."""
-    return -special.expm1(count * special.log1p(-pvalues))
+    return -special.expm1(special.xlog1py(count, -pvalues))

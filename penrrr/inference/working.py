@@ -19,60 +19,88 @@ _NEWTON_STEPS = 25
 
 
 @dataclass(frozen=True)
-class Block:
-    """Responses that share their weights, so that one regression serves them all.
+class Working:
+    """The regressions whose solution is one Newton step. Arrays are laid out as in `regression`.
 
-    K classes are one block. Each row then stands for a = K − 1 rows of the regression, and each
+    K classes are one response. Each row then stands for a = K − 1 rows of the regression, and each
     column for a columns, one for each contrast between the classes. Elsewhere a = 1.
     """
 
-    root: np.ndarray  # n × a × a, the square root of each row's weight
-    Y: np.ndarray  # na × responses: the working responses, times the root
+    root: np.ndarray  # b × n × a × a, the square root of each row's weight
+    Y: np.ndarray  # q × na: the working responses, times the root
     residuals: np.ndarray  # the part of Y that the linear predictor leaves: Pearson's residuals
     contrasts: np.ndarray  # a × K, or 1 × 1
 
     def weigh(self, M: np.ndarray) -> np.ndarray:
-        """Columns of the data as columns of the regression."""
-        n, a, _ = self.root.shape
-        return (self.root[:, :, None, :] * M[:, None, :, None]).reshape(n * a, -1)
+        """n × c columns of the data, as b × ca × na columns of the regressions."""
+        b, n, a, _ = self.root.shape
+        weighted = self.root.transpose(0, 3, 1, 2)[:, None] * M.T[:, None, :, None]
+        return weighted.reshape(b, -1, n * a)
+
+    def take(self, responses: np.ndarray) -> "Working":
+        """Those of the responses that are marked. Classes stay together."""
+        if responses.all():
+            return self
+        root = self.root if len(self.root) == 1 else self.root[responses]
+        return Working(root, self.Y[responses], self.residuals[responses], self.contrasts)
+
+    @property
+    def mean_weights(self) -> np.ndarray:
+        """Of each response, relative to that of the `pooled` regression."""
+        if len(self.root) == 1:
+            return np.ones(1)
+        return np.mean(self.root**2, axis=(1, 2, 3))
+
+    def pooled(self) -> "Working":
+        """One regression for all responses, with each row's mean weight. Y is the residuals."""
+        if len(self.root) == 1:
+            return self
+        roots = self.root[..., 0, 0] / np.sqrt(self.mean_weights)[:, None]
+        root = np.sqrt(np.mean(roots**2, axis=0)) + 1e-150
+        Y = roots * self.residuals / root
+        return Working(root[None, :, None, None], Y, Y, self.contrasts)
+
+    @property
+    def observed(self) -> np.ndarray:
+        """b × na: the rows of the regressions that are not missing cells."""
+        return self.root.any(axis=3).reshape(len(self.root), -1)
 
     def by_response(self, values: np.ndarray) -> np.ndarray:
-        """ma × responses, as m × the model's responses."""
+        """q × ma, as m × the model's responses."""
         a, K = self.contrasts.shape
-        return values if K == 1 else values.reshape(-1, a) @ self.contrasts
+        return values.T if K == 1 else values.reshape(-1, a) @ self.contrasts
 
     def respond(self, directions: np.ndarray) -> np.ndarray:
         """How the mean score moves when the responses' linear predictors move along these."""
-        weight = self.contrasts.T @ (self.root @ self.root).mean(axis=0) @ self.contrasts
-        return weight @ directions if len(weight) > 1 else weight * directions
+        weight = self.contrasts.T @ (self.root @ self.root).mean(axis=1) @ self.contrasts
+        return weight[0] @ directions if weight.shape[1] > 1 else weight[:, 0] * directions
 
     def scores(self, residuals: np.ndarray) -> np.ndarray:
         """The score contributions, n × the model's responses, behind these Pearson residuals."""
-        n, a, _ = self.root.shape
-        return self.by_response((self.root @ residuals.reshape(n, a, -1)).reshape(n * a, -1))
+        _, n, a, _ = self.root.shape
+        scores = (self.root * residuals.reshape(-1, n, 1, a)).sum(axis=3)
+        return self.by_response(scores.reshape(-1, n * a))
 
 
-def linearize(data: Data, fit: Estimate, eta: np.ndarray) -> list[Block]:
-    """The regressions whose solution is one Newton step from `eta`."""
+def linearize(data: Data, fit: Estimate, eta: np.ndarray) -> Working:
+    """The model about the linear predictor `eta`."""
     if data.layout.likelihood is None:
-        root, Y = np.sqrt(cells.row_weights(data)), data.targets - data.shift(data.targets)
-        return [Block(root[:, None], root * Y, root * (Y - eta), np.eye(1))]
+        root = np.sqrt(cells.row_weights(data))
+        Y = root * (data.targets - data.shift(data.targets))
+        return Working(root[None, :, None], Y.T, (Y - root * eta).T, np.eye(1))
     score, weight = cells.score(data, fit, eta), cells.curvature(data, fit, eta)
     if weight.ndim == 3:
         contrasts = helmert(eta.shape[1])
         values, vectors = np.linalg.eigh(contrasts @ weight @ contrasts.T)
         roots = np.sqrt(np.maximum(values, ROUNDING))[:, None]
         root, inverse = ((vectors * roots**power) @ vectors.swapaxes(1, 2) for power in (1, -1))
-        residuals = (inverse @ (score @ contrasts.T)[..., None]).reshape(-1, 1)
-        fitted = (root @ (eta @ contrasts.T)[..., None]).reshape(-1, 1)
-        return [Block(root, fitted + residuals, residuals, contrasts)]
-    root = np.sqrt(weight)
-    residuals = np.divide(score, root, out=np.zeros_like(root), where=root > 0)
-    Y = root * (eta - data.shift(eta)) + residuals
-    return [
-        Block(root[:, k, None, None], Y[:, [k]], residuals[:, [k]], np.eye(1))
-        for k in range(Y.shape[1])
-    ]
+        residuals = (inverse @ (score @ contrasts.T)[..., None]).reshape(1, -1)
+        fitted = (root @ (eta @ contrasts.T)[..., None]).reshape(1, -1)
+        return Working(root[None], fitted + residuals, residuals, contrasts)
+    root = np.sqrt(weight.T, order="C")
+    residuals = np.divide(score.T, root, out=np.zeros_like(root), where=root > 0)
+    Y = root * (eta - data.shift(eta)).T + residuals
+    return Working(root[..., None, None], Y, residuals, np.eye(1))
 
 
 def dense(M: Any) -> np.ndarray:
@@ -93,20 +121,14 @@ def improve(
     do. That keeps the shrinkage of a good fit, and stops short of separation.
     """
     Q, loss = basis(design), cells.loss(data, fit, eta)
-    freedom = max(data.n - Q.shape[1], 1)
+    if not Q.size:
+        return eta
     for _ in range(_NEWTON_STEPS):
-        blocks, steps = linearize(data, fit, eta), []
-        for block in blocks:
-            T = orthonormalizer((D := block.weigh(Q)).T @ D)
-            effects, k = T.T @ (D.T @ block.residuals), T.shape[1]
-            gain = np.sum(effects**2) + 1e-300
-            scale = (np.sum(block.residuals**2) - gain) / (freedom * len(block.contrasts))
-            share = max(1 - caution * k * scale / gain, 0.0)
-            steps.append(share * Q @ block.by_response(T @ effects))
-        step, before = np.hstack(steps), loss
+        working = linearize(data, fit, eta)
+        step, before = Q @ working.by_response(_newton_step(working, Q, caution)), loss
         for _ in range(_NEWTON_STEPS):
             loss = cells.loss(data, fit, eta + step)
-            rise = (loss - before - 1e-9 * np.abs(before)).reshape(len(blocks), -1).sum(axis=1)
+            rise = (loss - before - 1e-9 * np.abs(before)).reshape(len(working.Y), -1).sum(axis=1)
             if (rise <= 0).all():
                 break
             step /= np.where(rise <= 0, 1, 2)
@@ -116,12 +138,23 @@ def improve(
     return eta
 
 
-def unpenalized(data: Data, fit: Estimate, design: np.ndarray) -> list[Block]:
-    """The model about its maximum likelihood fit on `design` alone."""
+def _newton_step(working: Working, Q: np.ndarray, caution: float) -> np.ndarray:
+    D = working.weigh(Q)
+    (_, c, n), gram = D.shape, D @ D.swapaxes(1, 2)
+    gradient = D @ working.residuals[..., None]
+    jitter = ROUNDING * np.einsum("bcc->b", gram)[:, None, None] + 1e-300
+    step = np.linalg.solve(gram + jitter * np.eye(c), gradient)[..., 0]
+    gain = (step * gradient[..., 0]).sum(axis=1) + 1e-300
+    noise = c * ((working.residuals**2).sum(axis=1) - gain) / max(n - c, 1)
+    return step * np.maximum(1 - caution * noise / gain, 0.0)[:, None]
+
+
+def null_fit(data: Data, fit: Estimate, design: np.ndarray) -> np.ndarray:
+    """The linear predictor of the maximum likelihood fit on `design` alone."""
     if data.layout.likelihood is None:
-        return linearize(data, fit, np.zeros(1))  # least squares is the same about every point
-    start = (Q := basis(design)) @ (Q.T @ cells.null_predictor(data))
-    return linearize(data, fit, improve(data, fit, design, start))
+        return np.zeros((1, data.Y.shape[1]))  # least squares is the same about every point
+    Q = basis(design)
+    return improve(data, fit, design, Q @ (Q.T @ cells.null_predictor(data)))
 
 
 def check_size(cells: float, what: str) -> None:

@@ -1,0 +1,114 @@
+"""How the effects z·y of some terms change when a cluster is left out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from penrrr.inference.clusters import Clusters
+from penrrr.inference.error_model import ErrorModel
+from penrrr.inference.regression import (
+    Adjusted,
+    Regression,
+    dot,
+    inflation,
+    is_exact,
+    power,
+    root_inflation,
+    rotate,
+    transpose,
+)
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """The part of that which depends on the design alone.
+
+    Its sums are over each term's m effects if it is `joint`, and otherwise for each of them.
+    """
+
+    z: np.ndarray  # b × terms × m × n
+    u: np.ndarray  # the same; a cluster's change is the sum of u·e over its rows
+    alone: np.ndarray  # b × terms × m × m: picks out the effects that one cluster alone decides
+    width: np.ndarray  # b × terms × 1, the independent columns of each term
+    clusters: Clusters
+    errors: ErrorModel
+    joint: bool = True
+
+    @classmethod
+    def of(cls, fit: Regression, terms: Adjusted, errors: ErrorModel) -> "Jackknife":
+        z, clusters = terms.z, fit.clusters
+        exact = z[..., :0]
+        if terms.added:  # the term's own leverage comes on top of the design's
+            half = fit.by_leverage(z, root_inflation)
+            u = fit.by_leverage(clusters.rescale(half, inflation), root_inflation)
+            exact = clusters.rescale(half, is_exact)
+        else:
+            u = fit.by_leverage(z, inflation)
+            if fit.has_exact_rows:
+                exact = fit.by_leverage(z, is_exact)
+        alone = power(exact @ transpose(exact), 0, np.full(z.shape[:2], 1e4))
+        width = np.rint(np.einsum("btmn,btmn->bt", z, z)).clip(1)[..., None]
+        return cls(z, u, alone, width, clusters, errors)
+
+    def along(self, directions: np.ndarray) -> "Jackknife":
+        """For each of these unit combinations of a term's effects, b × terms × any × m."""
+        z, u = rotate(directions, self.z), rotate(directions, self.u)
+        alone = directions @ self.alone
+        return replace(self, z=z, u=u, alone=alone, width=np.ones(z.shape[:3]), joint=False)
+
+    def pool(self, values: np.ndarray) -> np.ndarray:
+        """Sum over the third axis, if the effects are taken together."""
+        if self.joint and values.shape[2] > 1:
+            return values.sum(axis=2, keepdims=True)
+        return values
+
+    def changes(self, residuals: np.ndarray) -> np.ndarray:
+        """q × terms × m × clusters, from q × (terms, or 1) × n residuals."""
+        return self.clusters.sum(self.u * residuals[:, :, None])
+
+    def squares(self, residuals: np.ndarray) -> np.ndarray:
+        """The sum of the squared `changes`."""
+        if self.clusters.single:
+            return dot(self.pool(self.u**2), residuals**2)
+        return self.pool((self.changes(residuals) ** 2).sum(axis=3))
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """What each cluster adds to `squares` on average, for independent errors of variance 1."""
+        return self.pool(self.clusters.sum(self.u * self.z))
+
+    @cached_property
+    def overshoot(self) -> np.ndarray:
+        """By how much `squares` exceeds the true variance then: h / (1 − h) at leverage h."""
+        return np.maximum(self._shares.sum(axis=3) / self.width - 1, 0.0)
+
+    @cached_property
+    def _model_parts(self) -> np.ndarray:
+        return self.pool(self.errors.parts(self.z, self.clusters))
+
+    @cached_property
+    def model_variance(self) -> np.ndarray:
+        """Of the effects under the error model, for errors of variance 1."""
+        if self.errors.sd is None and self.errors.groups is None:
+            return self.width
+        return self._model_parts.sum(axis=3)
+
+    @cached_property
+    def freedom(self) -> np.ndarray:
+        """Of `squares` under the error model: close to Bell and McCaffrey's, without their n × n.
+
+        It is the effective number of clusters, less what the fit took from their residuals.
+        """
+        shares = self._shares
+        total, squares = shares.sum(axis=3) + 1e-150, shares**2
+        sum_of_squares = squares.sum(axis=3)
+        uneven = sum_of_squares / total**2
+        if self.errors.sd is not None or self.errors.groups is not None:
+            plain = self.pool(self.clusters.sum(self.z**2)) + 1e-150
+            expected = shares / plain * self._model_parts
+            uneven = (expected**2).sum(axis=3) / (expected.sum(axis=3) ** 2 + 1e-300)
+        fourth = np.einsum("...g,...g->...", squares, squares)
+        taken_by_term = (sum_of_squares**2 / self.width - fourth) / total**2
+        taken = np.maximum(taken_by_term, self.overshoot / self.clusters.count)
+        return 1 / np.clip(uneven + taken, 1 / self.clusters.count, 1.0)
