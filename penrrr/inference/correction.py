@@ -16,6 +16,8 @@ from penrrr.inference.working import Working
 _CHUNK = 500_000  # numbers in each array of the terms that are tested together
 _LEAST_TERMS = 32  # in a chunk, if they share their residuals: each chunk reads the whole design
 _LARGE_EFFECTS = 0.02  # the share of the level that goes to the test for them
+import os
+L=float(os.environ.get("L",5));M=float(os.environ.get("M",0))
 FIELDS = "estimate", "model se", "model df", "se", "df", "pvalue"
 
 
@@ -70,6 +72,7 @@ class Correction:
         self.background = model.search(X, layout)
         self.search, self.strong = self.background.search, self.background.strong
         self.axes = self.search.axes.T
+        self.strong = self._confirmed(self.strong)
         self.working = model.about(model.fit_on(self._of(self.strong), X))
         if model.wide:
             self._given_the_strong()
@@ -97,9 +100,9 @@ class Correction:
 
     def _given_the_strong(self) -> None:
         """Each term is adjusted for the background, and for terms that were chosen without it."""
-        model, mixer = self.model, self._mixer()
+        model, mixer = self.model, self._mixer(self.working)
         for term in self.strong:
-            others = self.search.without(term, self.strong)
+            others = self._others(term)
             X, own = self._of([term, *others]), np.arange(self.search.layout.widths[term])[None]
             full = _Regression(model, self.working, X, self.axes, mixer).inside(own)
             self._record(np.array([term]), full, self._directions([others]))
@@ -117,17 +120,40 @@ class Correction:
     def _ranked(self) -> Working:
         return self.model.ranked()
 
-    def _mixer(self) -> np.ndarray | None:
+    def _mixer(self, working: Working) -> np.ndarray | None:
         """b × n × n: undoes the correlations that the background gives the weighted rows."""
         if not self.background.variance:
             return None
-        root, n = self.working.root, self.model.n
-        weights = self.working.mean_weights[:, None]
+        root, n = working.root, self.model.n
+        weights = working.mean_weights[:, None]
         covariance = np.einsum("biac,bjdc,ij->biajd", root, root, self.X @ self.X.T)
         values, vectors = np.linalg.eigh(covariance.reshape(-1, n, n))
         # The symmetric root keeps each row nearest itself, as the jackknife needs.
         scale = (1 + self.background.variance * np.maximum(values, 0.0) / weights) ** -0.5
         return vectors * scale[:, None] @ vectors.swapaxes(1, 2)
+
+    @cached_property
+    def _pooled(self):
+        pooled = self._ranked.pooled()
+        return pooled, self._mixer(pooled)
+
+    def _confirmed(self, terms):
+        if self.model.squares and not self.model.wide:
+            return terms
+        while terms:
+            fit = _Regression(self.model, self._pooled[0], self._of(terms), self.axes, self._pooled[1])
+            layout = Layout(self.search.layout.columns(np.array(terms))[1], False)
+            chances = np.empty(len(terms))
+            for at, columns in by_width(layout, np.arange(len(terms))):
+                others = [terms[:i] + terms[i + 1 :] for i in at]
+                chances[at] = fit.inside(columns).test(self._directions(others)).pvalue * len(self.tests)
+            if (chances < L).all():
+                break
+            terms = [term for term, chance in zip(terms, chances) if chance < L]
+        return terms
+
+    def _others(self, term):
+        return self.search.without(term, self.strong)
 
     def _other_strong(self, term: int) -> list[int]:
         return [each for each in self.strong if each != term]

@@ -15,7 +15,9 @@ from penrrr.inference.regression import power
 
 MAX_DIRECTIONS = 20  # principal components of Y, in which the joint tests are made
 _MAX_STRONG = 40  # terms; any more are left to the background
-_ENTRY = 1.0  # a term is strong if chance would give about this many like it
+import os
+CAP=float(os.environ.get("CAP",2))
+_ENTRY = float(os.environ.get("E",1))  # a term is strong if chance would give about this many like it
 _PATIENCE = 8  # steps past the last strong term, since several can hide one another
 _LAPSE = 0.3  # each such step is another try, so the next term must be this much less likely
 _RIVALS = 2  # terms that may take the place of the one under test
@@ -107,7 +109,7 @@ class Search:
         found = [(np.inf, 0.0, -1)]
         for (terms, at), grams in zip(self.kinds, self.grams):
             m, open_ = at.shape[1], np.flatnonzero(allowed[terms])
-            if not len(open_) or len(columns) + m > self.freedom / 2:
+            if not len(open_) or len(columns) + m > max((self.freedom - CAP) / 2, 1):
                 continue
             at, grams = at[open_], grams[open_]
             inner = (rows.T[at.ravel()] @ T).reshape(*at.shape, -1)
