@@ -92,11 +92,18 @@ class CellLoss(Loss):
         train.y[self.degenerate] = mean[self.degenerate]
         if likelihood.multinomial:
             train.y /= train.y.sum(axis=0)
-        bounds = np.log(likelihood.each("theta_range"))
+        bounds = np.log(likelihood("theta_bounds", train.y, weights))
         offset, coupled = train.offset, likelihood.multinomial
         self.cells = Cells(train.y, train.w, offset, likelihood.formulas, bounds, kept, coupled)
         self._weights = np.ones(self.q)
         self._fit_null(mean)
+        if split.u_rank > split.layout.intercept:
+            # The ties that would take a robust scale to zero may show only net of the covariates.
+            residuals = train.y - train.predictor(self._null[0, :-1], 0.0)
+            net = np.log(likelihood("theta_bounds", residuals, weights))
+            if (net > bounds).any():
+                self.cells = self.cells._replace(bounds=np.maximum(bounds, net))
+                self._fit_null(mean)
 
     def _fit_null(self, mean: Array) -> None:
         """Fit the covariates alone. That gives the scale of the bends and the first gradient."""
@@ -167,7 +174,8 @@ class CellLoss(Loss):
     def residual_spread(self, fit: Solutions) -> Array:
         """Of each response that has units, by its family's own measure."""
         w = self.train.w / np.maximum(self.train.w.sum(axis=1, keepdims=True), 1e-300)
-        return self.likelihood("location_scale", self.train.y - self._predictor(fit)[0], w)[:, 1]
+        theta = np.exp(fit.nuisance[0, -1])[:, None]
+        return self.likelihood("residual_spread", self.train.y - self._predictor(fit)[0], w, theta)
 
     def weighted(self, weights: Array) -> "CellLoss":
         """The loss with a weight for each response. What it reports and scores stays unweighted."""
@@ -338,7 +346,7 @@ class CellLoss(Loss):
     def misfit(self, fits: Solutions) -> Array:
         return -2 * np.array(list(map(self._loglike, self._predictor(fits), fits.nuisance)))
 
-    def summary(self, fit: Solutions) -> Summary:
+    def summary(self, fit: Solutions, df_model: int) -> Summary:
         split, data, bare = self.split, self.split.data, self
         if split.u_rank > split.layout.intercept:
             data = replace(data, U=data.U[:, : split.layout.intercept])
@@ -357,10 +365,21 @@ class CellLoss(Loss):
             deviance=units * own,
             covariate_deviance=units * covariates,
             null_deviance=units * null,
-            llf=self._loglike(eta, fit.nuisance[0]),
+            llf=self._llf(eta, fit.nuisance[0], df_model),
             nuisances=len(self.likelihood.estimated),
             shares=variances / (variances.sum() or 1.0) * gain,
         )
+
+    def _llf(self, eta: Array, nuisance: Array, df_model: int) -> float:
+        """`_loglike` as statsmodels reports it."""
+        if self.likelihood.has_units:
+            return self._loglike(eta, nuisance)
+        train, theta = self.train, np.exp(nuisance[-1])[:, None]
+        w, cells = train.w * self.split.train.total, train.seen.sum(axis=1, keepdims=True)
+        left = cells - self.split.u_rank - df_model / self.q
+        freedom = np.where(left >= 1, left, cells)
+        each = self.likelihood("llf", train.y, eta, theta, w, train.trials, freedom)
+        return float(each.sum() - w.sum(axis=1) @ np.log(self.y_scale))
 
     def centred_responses(self) -> tuple[Array, Array]:
         w = self.split.train.w

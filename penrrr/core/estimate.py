@@ -109,7 +109,8 @@ def _components(problem: Problem, fit: Solutions) -> Solutions:
 
 def _describe(problem: Problem, fit: Solutions, n_responses: int) -> dict[str, Any]:
     loss, predictors, split = problem.loss, problem.predictors, problem.split
-    summary, A = loss.summary(fit), loss.to_responses(fit.A[0])
+    df_model = int(degrees_of_freedom(problem, fit.in_columns(), n_responses)[0][0])
+    summary, A = loss.summary(fit, df_model), loss.to_responses(fit.A[0])
     scores, fit = fit.working_set.train.times(fit.B[0]), fit.in_columns()
     on, scaling, q = fit.working_set, predictors.scaling, len(loss.y_scale)
     B, importance = np.zeros((len(scaling.sd), len(A))), np.zeros(len(split.layout.widths))
@@ -135,7 +136,7 @@ def _describe(problem: Problem, fit: Solutions, n_responses: int) -> dict[str, A
         ceiling=np.full(q, np.inf),
         nobs=split.n,
         llf=float(summary.llf),
-        df_model=int(degrees_of_freedom(problem, fit, n_responses)[0][0]),
+        df_model=df_model,
         df_fixed=split.u_rank * loss.free_responses + summary.nuisances,
         deviance=summary.deviance,
         covariate_deviance=summary.covariate_deviance,

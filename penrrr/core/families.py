@@ -69,12 +69,27 @@ class Family:
         """Each response's log-likelihood, with cell weights w that include the trials."""
         count = w.sum(axis=1)
         variance = np.maximum((w * (y - eta) ** 2).sum(axis=1) / count, 1e-300)
-        return -0.5 * count * (np.log(2 * np.pi * variance) + 1)
+        log_weights = np.log(np.where(w > 0, w, 1.0)).sum(axis=1)
+        return -0.5 * (count * (np.log(2 * np.pi * variance) + 1) - log_weights)
+
+    def llf(
+        self, y: Array, eta: Array, theta: Array, w: Array, trials: Array, freedom: Array
+    ) -> Array:
+        """`loglike` as statsmodels reports it. `freedom` is the residual degrees of freedom."""
+        return self.loglike(y, eta, theta, w, trials)
 
     def location_scale(self, y: Array, w: Array) -> Array:
         """Each response's typical value and spread, q × 2. Each row of w sums to one or zero."""
         mean = (w * y).sum(axis=1, keepdims=True)
         return np.hstack([mean, np.sqrt((w * (y - mean) ** 2).sum(axis=1, keepdims=True))])
+
+    def residual_spread(self, residuals: Array, w: Array, theta: Array) -> Array:
+        """The SD of each response's residuals, as this family measures it."""
+        return self.location_scale(residuals, w)[:, 1]
+
+    def theta_bounds(self, y: Array, w: Array) -> Array:
+        """`theta_range` for each of these standardized responses, or residuals: q × 2."""
+        return np.tile(self.theta_range, (len(y), 1))
 
     def derivatives(self, y: Array, eta: Array, theta: Array) -> tuple[Array, ...]:
         """`cell`, on arrays."""
@@ -105,10 +120,45 @@ class Family:
 _HUBER = 1.345  # the threshold in SDs that is 95% efficient for normal errors
 _CLIPPED = 0.7101645 / _HUBER**2  # then the mean of min(residual / threshold, 1)²
 _OUTLYING = 3.5  # SDs; one normal error in 2,000 is beyond it
+_TIED = 0.4  # from this share of equal values on, they and not the noise set a robust spread
+
+
+def _quantile(values: Array, w: Array, share: float) -> Array:
+    """Of each row, as a column. Each row of w sums to one."""
+    order = np.argsort(values, axis=1)
+    below = np.take_along_axis(w, order, 1).cumsum(axis=1)
+    ends = np.stack([np.argmax(below >= share + gap, axis=1) for gap in (-1e-9, 1e-9)], 1)
+    pair = np.take_along_axis(values, np.take_along_axis(order, ends, 1), 1)
+    return pair.mean(axis=1, keepdims=True)
+
+
+def _median_sd(deviations: Array, w: Array) -> Array:
+    """The SD of normal deviations whose sizes have the same median."""
+    return _quantile(np.abs(deviations), w, 0.5)[:, 0] / special.ndtri(0.75)
+
+
+def _untied(y: Array, w: Array, tolerance: float = 0.0) -> tuple[Array, Array]:
+    """Where one value fills `_TIED` of a response: the other cells' share, and their SD about it.
+
+    Both are 0 for any other response, and for a constant one.
+    """
+    shares, sds = np.zeros(len(y)), np.zeros(len(y))
+    for place in 1 / 3, 2 / 3:  # so common a value lies at one of these quantiles
+        value = _quantile(y, w, place)
+        others = w * ~np.isclose(y, value, rtol=1e-12, atol=tolerance)
+        share = others.sum(axis=1)
+        tied = (share > 0) & (share <= 1 - _TIED + 1e-9)
+        shares[tied] = share[tied]
+        sds[tied] = _median_sd((y - value)[tied], others[tied] / share[tied, None])
+    return shares, sds
 
 
 class Huber(Family):
-    """Squares out to a residual of theta, and straight beyond. theta follows the residuals."""
+    """Squares out to a residual of theta, and straight beyond. theta follows the residuals.
+
+    In a response that is mostly one value it would follow them to zero, and make every other value
+    an outlier. There the other values set the scale, and the least theta.
+    """
 
     name, theta_range = "huber", (1e-4, 1e2)
 
@@ -127,16 +177,20 @@ class Huber(Family):
         return np.minimum(square, 1.0) - _CLIPPED, 2.0 * square * (square < 1.0)
 
     def location_scale(self, y: Array, w: Array) -> Array:
-        def median(values: Array) -> Array:
-            order = np.argsort(values, axis=1)
-            below = np.take_along_axis(w, order, 1).cumsum(axis=1)
-            ends = np.stack([np.argmax(below >= 0.5 + gap, axis=1) for gap in (-1e-9, 1e-9)], 1)
-            return np.take_along_axis(values, np.take_along_axis(order, ends, 1), 1).mean(axis=1)
+        centre = _quantile(y, w, 0.5)
+        share, sd = _untied(y, w)
+        spread = np.maximum(_median_sd(y - centre, w), np.sqrt(share) * sd)
+        return np.column_stack([centre, spread])
 
-        centre = median(y)
-        spread = median(np.abs(y - centre[:, None])) / special.ndtri(0.75)
-        tied = super().location_scale(y, w)[:, 1]  # for a response that is mostly one value
-        return np.column_stack([centre, np.where(spread > 0, spread, tied)])
+    def residual_spread(self, residuals: Array, w: Array, theta: Array) -> Array:
+        # Small slopes part the ties, and leave a median deviation as small as they are.
+        least = 0.5 * theta[:, 0] / _HUBER
+        return np.maximum(self.location_scale(residuals, w)[:, 1], least)
+
+    def theta_bounds(self, y: Array, w: Array) -> Array:
+        low, high = self.theta_range
+        least = _HUBER * _untied(y, w, tolerance=low)[1]
+        return np.column_stack([np.maximum(low, least), high + least])
 
     def loglike(self, y: Array, eta: Array, theta: Array, w: Array, trials: Array) -> Array:
         sd = theta / _HUBER
@@ -393,11 +447,24 @@ class StatsmodelsFamily(Family):
         if self.values == "binary":
             each = Binomial()._constant(y, theta, trials) - self.derivatives(y, eta, theta)[0]
             return (w * each).sum(axis=1)
-        scales = np.maximum((w * self.deviance(y, eta, theta)).sum(axis=1) / w.sum(axis=1), 1e-300)
-        cells = (
-            self._family.loglike_obs(*row, scale=s) for *row, s in zip(y, self.mean(eta), scales)
-        )
-        return (w * np.array(list(cells))).sum(axis=1)
+        # The extended quasi-likelihood, less a constant. Criteria cannot use `llf`: at power 1 it
+        # is divided by the scale, and so rises as the fit gets worse.
+        count, deviance = w.sum(axis=1), (w * self.deviance(y, eta, theta)).sum(axis=1)
+        return -0.5 * count * np.log(np.maximum(deviance / count, 1e-300))
+
+    def llf(
+        self, y: Array, eta: Array, theta: Array, w: Array, trials: Array, freedom: Array
+    ) -> Array:
+        if self.values == "binary":
+            return self.loglike(y, eta, theta, w, trials)
+        family, mu = self._family, self.mean(eta)
+        pearson = (w * (y - mu) ** 2 / family.variance(mu)).sum(axis=1)
+        scales = np.maximum(pearson / freedom[:, 0], 1e-300)
+        each = [
+            family.loglike(y[k, seen], mu[k, seen], var_weights=w[k, seen], scale=scales[k])
+            for k, seen in enumerate(w > 0)
+        ]
+        return np.array(each)
 
 
 FAMILIES: dict[str, type[Family]] = {

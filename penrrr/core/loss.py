@@ -86,7 +86,7 @@ class Loss(ABC):
         """The fit term of an information criterion."""
 
     @abstractmethod
-    def summary(self, fit: Solutions) -> Summary:
+    def summary(self, fit: Solutions, df_model: int) -> Summary:
         """Of a single fit whose scores are uncorrelated."""
 
     @abstractmethod

@@ -201,7 +201,7 @@ class Squares(Loss):
         cells, squares = self.residual_cells, 2 * self.split.n * self.comparable_loss(fits)
         return cells * np.log(np.maximum(squares / cells, 1e-300))
 
-    def summary(self, fit: Solutions) -> Summary:
+    def summary(self, fit: Solutions, df_model: int) -> Summary:
         n, q, gains = self.split.n, len(self.y_scale), np.multiply(*self._gains(fit))[0]
         errors, units = np.maximum(self._variance - gains.sum(axis=0), 0.0), n * self.y_scale**2
         spread = n * (np.log(2 * np.pi * max(errors.mean(), 1e-300)) + 1)

@@ -44,7 +44,8 @@ def _robust_sds(res: "Results", cells: _Cells) -> np.ndarray:
     """Of each response's residuals, as its family measures a spread."""
     weights = cells.seen * (1.0 if (w := res._data("").weights) is None else w)
     weights = weights / weights.sum(axis=1, keepdims=True).clip(_TINY)
-    sds = res._record.likelihood("location_scale", cells.y - cells.mu, weights)[:, 1]
+    theta = res._fit.theta[:, None]
+    sds = res._record.likelihood("residual_spread", cells.y - cells.mu, weights, theta)
     return np.where(sds > 0, sds, 1.0)
 
 
