@@ -1,7 +1,7 @@
 """Resampling tests of any association, of successive components, and of each term."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError, check_choice
 from penrrr.inference import cells
 from penrrr.inference.regression import Clusters, Regression
-from penrrr.inference.study import Inference, Study, units
-from penrrr.inference.working import Predictors, basis, unpenalized
+from penrrr.inference.study import Inference, Names, Study, units
+from penrrr.inference.working import Predictors, basis, dense, unpenalized
+from penrrr.text import listing
 
 _HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
 _TIE = 1e-9
+_LEAST_THRESHOLD = 0.1  # of a robust loss, in robust SDs; below it no null model can be reached
 
 #: Rearranges n × anything, in the same way at each call.
 _Shuffle = Callable[[np.ndarray], np.ndarray]
@@ -152,7 +154,10 @@ class _Term:
         residuals = self.null.residuals(shuffle)
         explained = np.hstack([((Z.T @ r) ** 2).sum(axis=0) for Z, r in zip(self.added, residuals)])
         left = np.hstack([(r**2).sum(axis=0) for r in residuals]) - explained
-        ratio = explained @ self.scale / max(left @ self.scale, 1e-150)
+        gain = explained @ self.scale
+        if gain == 0:
+            return np.zeros(1)
+        ratio = gain / max(left @ self.scale, ROUNDING * gain)  # an exact fit leaves only rounding
         return np.array([ratio * self.freedom / max(self.df, 1)])
 
 
@@ -188,16 +193,36 @@ def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
     return _Scheme(clusters, codes)
 
 
+def _check_strata(data: Data, strata: np.ndarray, scale: np.ndarray, names: Names) -> None:
+    """Refuse terms that no permutation moves. `scale` is 0 for what the covariates explain."""
+    X, first = dense(data.X), np.unique(strata, return_index=True)[1]
+    within = np.abs(X - X[first[strata]]).max(axis=0) * scale
+    starts = data.layout.starts[:-1]
+    fixed = (np.maximum.reduceat(scale, starts) > 0) & (np.maximum.reduceat(within, starts) < _TIE)
+    if fixed.any():
+        terms = listing(names.terms[g] for g in np.flatnonzero(fixed))
+        raise InputError(
+            "Permuting within the strata cannot test a term that is constant within each of them: "
+            f"{terms}. To test it, fit with the strata as groups= and leave strata out. To test "
+            "the other terms within the strata, make it, or the strata, a covariate."
+        )
+
+
 def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> PermutationTest:
     check_choice(by, "by", ["component", "term"])
     data, fit, names = study.data, study.outcome.fit, study.names
     scheme, predictors = _scheme(data, strata), Predictors.of(data, "permutation_test()")
     U, X, starts = predictors.U, predictors.X, data.layout.starts
+    if scheme.strata is not None:
+        _check_strata(data, scheme.strata, predictors.scale, names)
     if by == "term" and X.shape[1] + U.shape[1] >= data.n:
         raise InputError(
             "by='term' tests each term given all the others, which needs more rows than columns. "
             "infer() tests the terms of wider data."
         )
+    if (likelihood := data.layout.likelihood) is not None:  # a close fit leaves a tiny threshold
+        least = np.where(likelihood.each("has_units"), _LEAST_THRESHOLD, 0.0)
+        fit = replace(fit, theta=np.maximum(fit.theta, least))
     scores = data.X @ fit.B - data.U @ fit.origin
 
     def association(h: int) -> _Association:

@@ -104,3 +104,47 @@ def test_a_selected_term_does_not_count_twice_towards_a_second_component():
     across = residuals[1] - np.outer(residuals[1] @ [1, -1, 1, -1], [1, -1, 1, -1]) / 4
     alone = np.linalg.norm(np.corrcoef(residuals[0], across.T)[0, 1:])
     assert test.table["statistic"]["RR2"] == pytest.approx(alone, rel=0.1)  # and not √2 times it
+
+
+@pytest.mark.parametrize("by", ["component", "term"])
+@pytest.mark.parametrize("right", ["dose", "x + dose", "x + C(dose)"])
+def test_a_term_that_strata_hold_fixed_is_refused_and_both_remedies_work(by, right):
+    rng, block = np.random.default_rng(0), np.arange(120) // 4
+    df = pd.DataFrame({"block": block, "dose": block % 3, "x": rng.normal(size=120)})
+    df["y"] = 3 * df["dose"] + df["x"] + rng.normal(size=120)
+    run, term = {"n": 19, "by": by, "n_jobs": 1}, right.split()[-1]
+    with pytest.raises(
+        penrrr.InputError, match=r"constant within each of them: C?\(?dose.*groups="
+    ):
+        penrrr.fit(f"y ~ {right}", df, **NULL).permutation_test(strata="block", **run)
+    grouped = penrrr.fit(f"y ~ {right}", df, groups="block", **NULL)
+    assert grouped.permutation_test(**run).pvalues.iloc[-1] == 0.05
+    within = penrrr.fit("y ~ x", df, covariates=term, **NULL)
+    assert within.permutation_test(strata="block", **run).pvalues.iloc[0] == 0.05
+
+
+def test_strata_as_a_covariate_leave_only_the_terms_that_vary_within_them():
+    Y, X = draw(p=4)
+    X[:, 0] = block = np.arange(80) // 20
+    res = fit(Y, X, covariates=np.eye(4)[block, 1:], **NULL)
+    pvalues = res.permutation_test(19, by="term", strata=block, n_jobs=1).pvalues
+    assert list(pvalues.isna()) == [True, False, False, False]
+
+
+@pytest.mark.parametrize("strata", [None, np.arange(40) // 8])
+@pytest.mark.parametrize(
+    ("unit", "options"),
+    [
+        (1, {}),
+        (1e100, {}),
+        (1e-100, {}),
+        (1, {"weights": np.arange(1, 41)}),
+        (1, {"family": "huber"}),
+    ],
+)
+def test_a_term_of_an_exact_fit_has_the_least_p_value(unit, options, strata):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(40, 4))
+    res = fit(unit * X[:, :2] @ rng.normal(size=(2, 3)), X, rank=3, penalty=None, **options)
+    test = res.permutation_test(19, by="term", strata=strata, n_jobs=1)
+    assert list(test.pvalues) == [0.05, 0.05, 1, 1]
