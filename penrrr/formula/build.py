@@ -108,6 +108,7 @@ def from_formula(
         whole = [each for each in left.frames if set(each.names) >= set(lists["y"].labels)]
         source.tables["y"] = whole[0] if whole else left.table
         fields = {"formula": formula, "intercept": intercept, "unnamed": False, "labels": None}
+        fields["precision_columns"] = _precision_columns(lists, weights)
         plan = _plan(lists, source, missing, kinds, empty, fields | {"given": []})
         picked = filterfalse((left.named | right.named).__contains__, left.dot or right.dot or [])
         used = taken.union(lists["x"].reads, lists["y"].reads)
@@ -227,12 +228,23 @@ def from_arrays(
         labels = None if table.labels.inferred_type == "string" else table.labelled(x.labels)
         fields = {"formula": None, "intercept": True, "unnamed": unnamed, "labels": labels}
         fields["given"] = ["covariates"] * own
+        fields["precision_columns"] = _precision_columns(lists, weights)
         plan = _plan({"y": y, "x": x} | lists, source, missing, kinds, empty, fields)
         return _Reading(plan, source, taken.union(x.reads), x.reads if is_frame else [])
 
     if lazy:
         return LazySample(read(set()).plan, groups is not None, sources)
     return _sample(read, table if is_frame else None)
+
+
+def _precision_columns(lists: dict[str, Terms], weights: Any) -> dict[str, list[str]]:
+    """The columns that are the weights and the trials, which new rows may have too."""
+    columns = {}
+    if isinstance(weights, str | int):
+        columns["weights"] = [str(weights)]
+    if "trials" in lists:  # an expression may need the responses, and is not kept
+        columns["trials"] = lists["trials"].plain if lists["trials"].simple else []
+    return columns
 
 
 def _plan(

@@ -71,6 +71,7 @@ class Design:
     unnamed: bool  # X was an array
     labels: pd.Index | None  # of the terms, where they are X's columns and not named by text
     moved: Any  # see `to_original`
+    precision_columns: dict[str, list[str]]  # those that "weights" and "trials" named, if any
 
     @cached_property
     def terms(self) -> list[Any]:
@@ -193,11 +194,29 @@ class Design:
             refuse_reach(self.offset)
             values = self.offset.matrix(table, np.ones(table.n, bool), {})
             return arrange(values, self.responses, "offset")
-        if isinstance(offset, str):
-            return table.floats([offset], copy=True)
-        source = cell_table(offset, "offset", _index_for(new, table, offset))
+        return self._new_values(new, table, offset, "offset")
+
+    def _new_values(self, new: Any, table: Table, given: Any, option: str) -> np.ndarray:
+        """A column's name or values, as one column or one for each response."""
+        if isinstance(given, str):
+            return table.floats([given], copy=True)
+        source = cell_table(given, option, _index_for(new, table, given))
         values = source.floats(source.names, copy=True)
-        return arrange(values, self.responses, "offset", source.names)
+        return arrange(values, self.responses, option, source.names)
+
+    def new_precisions(self, new: Any, option: str, given: Any) -> np.ndarray | None:
+        """The new rows' "weights" or "trials": as given, or from the fit's columns, or None."""
+        new = native(new, "The new data", annotated=self.formula is not None)
+        table = _new_table(new, self.x.reads, self.unnamed, "The new data")
+        names = self.precision_columns.get(option)
+        if given is not None:
+            values = self._new_values(new, table, native(given, option), option)
+        elif names and table.where.keys() >= set(names):
+            values = table.floats(names)
+        else:
+            return None
+        _check_precisions(values, option, table.index)
+        return values
 
     def to_state(self) -> dict[str, Any]:
         """The design as nested JSON scalars and numeric arrays."""
@@ -215,6 +234,7 @@ class Design:
             "offset": self.offset and self.offset.to_state(),
             "given": self.given,
             "unnamed": self.unnamed,
+            "precision_columns": self.precision_columns,
         }
 
     @classmethod
@@ -251,6 +271,7 @@ class Design:
             state["unnamed"],
             decode(state["labels"]),
             moved,
+            {k: list(map(str, names)) for k, names in state.get("precision_columns", {}).items()},
         )
         counted = design.labels is None or len(design.labels) == len(x.terms)
         if not counted or list(map(str, design.terms)) != x.labels:
@@ -288,6 +309,21 @@ def arrange(
     if names and sorted(names) == sorted(wanted):
         return values[:, pd.Index(names).get_indexer(wanted)]
     return values
+
+
+def _check_precisions(values: np.ndarray, option: str, index: pd.Index) -> None:
+    """Raise unless these can be weights, or trials. NaN passes."""
+    if option == "weights" and values.shape[1] > 1:
+        raise InputError(f"weights needs one value per row, not {values.shape[1]}.")
+    wrong, need = (values < 0) | np.isinf(values), "finite and not negative"
+    if option == "trials":
+        wrong, need = wrong | (np.floor(values) < values), "whole numbers from 0"
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        raise InputError(
+            f"{option} must be {need}, but row {checks.row_label(index, row)} of the new data has "
+            f"{values[row, column]:g}. Correct it."
+        )
 
 
 def _index_for(new: Any, table: Table, values: Any) -> pd.Index:

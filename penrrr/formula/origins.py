@@ -1,9 +1,9 @@
 """Variables far from zero, such as timestamps, inside interactions or without an intercept.
 
 With t near 1.7e9, the columns of g:t are those of g to thirteen digits once they are squared, and
-the slopes are lost to rounding. So such a term is computed from t less its smallest value. Where
-the model also has the term without t, that changes only that term's coefficients, and by amounts
-that are known.
+the slopes are lost to rounding. So such a term is computed from t less a value near its smallest.
+Where the model also has the term without t, that changes only that term's coefficients, and by
+amounts that are known.
 """
 
 import math
@@ -97,9 +97,10 @@ def move_origins(u: Terms, x: Terms, intercept: bool, ranges: Ranges) -> sparse.
         )
         weights = np.linalg.lstsq(basis, target, rcond=None)[0]
         if np.allclose(basis @ weights, target, rtol=0, atol=1e-9):
-            terms.origins[k] = label, ranges[label][0]
+            origin = _round_origin(*ranges[label])
+            terms.origins[k] = label, origin
             rows = [*range(intercept), *(j for i in others for j in range(*starts[i : i + 2]))]
-            M[rows, starts[number] : starts[number + 1]] = -ranges[label][0] * _exact(weights)
+            M[rows, starts[number] : starts[number + 1]] = -origin * _exact(weights)
         elif any(map(terms.is_coded, rest)) and _distance(*ranges[label]) > HOPELESS:
             raise InputError(
                 f"{label!r} varies too little for its distance from zero, so the slope of "
@@ -107,6 +108,12 @@ def move_origins(u: Terms, x: Terms, intercept: bool, ranges: Ranges) -> sparse.
                 f"center({written(label)}) does."
             )
     return sparse.csr_array(M) if M.nnz else None
+
+
+def _round_origin(low: float, high: float) -> float:
+    """A round number just below the range. A saved file holds it, so it is no row's own value."""
+    step = 2.0 ** math.floor(math.log2((high - low) / 8))
+    return math.floor(low / step) * step
 
 
 def _exact(weights: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from penrrr.core.imputation import refill
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.inference import cells
+from penrrr.inference.calibration import Calibration, at_level, proportion_variance
 from penrrr.inference.coefficients import check_alpha, critical
 from penrrr.inference.linear import Linear
 from penrrr.inference.study import retune, units
@@ -20,8 +21,6 @@ from penrrr.inference.working import dense
 from penrrr.tuning import Outcome
 from penrrr.tuning.folds import random_folds
 
-#: The shares of the residuals that exceed each of the quantiles that are kept.
-ALPHAS = np.r_[1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.025, 0.03, 0.04, np.r_[1:21] / 20]
 _FOLDS = 10  # where the fit had none, or had more than twice as many
 
 
@@ -39,31 +38,6 @@ def held_out(data: Data, outcome: Outcome) -> np.ndarray:
             fit = retune(data, None, plan, train)
             eta[rows] = cells.linear_predictor(replace(data, X=X), fit)[rows]
     return eta if data.offset is None else eta + data.offset
-
-
-def residual_quantiles(
-    Y: np.ndarray, eta: np.ndarray, likelihood: Likelihood, fit: Estimate
-) -> np.ndarray:
-    """For each of ALPHAS and each response, the size that a new Pearson residual exceeds so often.
-
-    It is infinite where there are too few residuals to tell.
-    """
-    rows = ~np.isnan(eta[:, 0])
-    Y, eta = Y[rows], eta[rows]
-    sizes = np.abs(Y - cells.mean(likelihood, eta)) / cells.spread(likelihood, fit, eta)
-    columns = []
-    for column in sizes.T:
-        seen = np.sort(column[~np.isnan(column)])
-        ranks = np.round((1 - ALPHAS) * (len(seen) + 1), 9)
-        columns.append(np.interp(ranks, np.arange(len(seen) + 1), np.r_[0.0, seen], right=np.inf))
-    return np.column_stack(columns)
-
-
-def normal_quantiles(fit: Estimate) -> np.ndarray:
-    """The same from the residual sums of squares alone, which is all that moments hold."""
-    used = (fit.df_model + fit.df_fixed) / len(fit.deviance)
-    variance = fit.deviance / max(fit.nobs - used, 1) * (1 + used / fit.nobs)
-    return -special.ndtri(ALPHAS / 2)[:, None] * np.sqrt(variance)
 
 
 def corrected_means(
@@ -87,6 +61,20 @@ def corrected_means(
     return found
 
 
+def _proportion_bounds(
+    mean: np.ndarray, trials: np.ndarray, floor: np.ndarray, alpha: float
+) -> np.ndarray:
+    """Those of the beta distribution with the proportion's mean and variance, as whole counts.
+
+    Residuals of other numbers of trials would have the wrong shape: one trial gives 0 or 1.
+    """
+    size = np.maximum(1 / proportion_variance(floor, trials) - 1, 1e-9)
+    inside = np.clip(mean, 1e-12, 1 - 1e-12)
+    ends = special.betaincinv(size * inside, size * (1 - inside), [[alpha / 2], [1 - alpha / 2]])
+    lower, upper = np.round(ends * trials) / trials
+    return np.array([np.minimum(lower, mean), np.maximum(upper, mean)])
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Prediction:
     """Predictions with their uncertainty, as `Results.get_prediction` returns them."""
@@ -94,7 +82,9 @@ class Prediction:
     linear: pd.DataFrame
     likelihood: Likelihood
     spread: np.ndarray
-    quantiles: np.ndarray
+    calibration: Calibration
+    weights: np.ndarray  # n × q, as are the trials; NaN where they are unknown or do not apply
+    trials: np.ndarray
     corrected: np.ndarray | None  # as from `corrected_means`, with the offset
 
     @property
@@ -110,22 +100,34 @@ class Prediction:
         bound its mean, and are there when `infer` can adjust for all the terms.
         """
         alpha, mean = check_alpha(alpha), self.predicted_mean.to_numpy()
-        places = np.log(ALPHAS)
-        sizes = [np.interp(np.log(alpha), places, each, left=np.inf) for each in self.quantiles.T]
-        values, (low, high) = {"mean": mean}, cells.limits(self.likelihood)
+        values = {"mean": mean}
         if self.corrected is not None:
             centre, errors, freedom = self.corrected
             half = errors * critical(alpha, freedom)
             # The fit is shrunk and the interval is not, so it may need stretching to hold the fit.
             ends = [mean, *(cells.mean(self.likelihood, centre + side * half) for side in (-1, 1))]
             values |= {"mean_ci_lower": np.min(ends, 0), "mean_ci_upper": np.max(ends, 0)}
-        for name, side in ("obs_ci_lower", -1), ("obs_ci_upper", 1):
-            values[name] = np.clip(mean + side * self.spread * sizes, low, high)
+        values["obs_ci_lower"], values["obs_ci_upper"] = self._bounds(mean, alpha)
         columns = pd.MultiIndex.from_product(
             [self.linear.columns.to_flat_index(), values], names=["response", "quantity"]
         )
         table = np.stack(list(values.values()), axis=2).reshape(len(mean), len(columns))
         return pd.DataFrame(table, self.linear.index, columns)
+
+    def _bounds(self, mean: np.ndarray, alpha: float) -> np.ndarray:
+        """The lower and the upper bound of each new response."""
+        found = self.calibration
+        sizes = at_level(found.quantiles, alpha)
+        if found.scaled is not None and found.floor is not None:
+            own = at_level(found.scaled, alpha) * np.sqrt(found.floor + 1 / self.weights)
+            sizes = np.where(np.isnan(self.weights), sizes, own)
+        half = self.spread * sizes
+        bounds = np.clip([mean - half, mean + half], *cells.limits(self.likelihood))
+        if found.floor is not None:
+            rows, responses = at = np.nonzero(~np.isnan(self.trials))
+            own = _proportion_bounds(mean[at], self.trials[at], found.floor[responses], alpha)
+            bounds[:, rows, responses] = own
+        return bounds
 
     def __repr__(self) -> str:
         rows, responses = self.linear.shape

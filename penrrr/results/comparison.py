@@ -15,18 +15,21 @@ from penrrr.results.choice import penalty_name
 if TYPE_CHECKING:
     from penrrr.results.results import Results
 
+_DIGITS = 3  # enough to catch a slip; a longer hash would confirm a guess at the responses
+
 
 def _hash(columns: Any) -> str:
     """The same for the same columns in any order."""
     each = (sha256(np.nan_to_num(c + 0.0, nan=np.inf).tobytes()).digest() for c in columns)
-    return sha256(b"".join(sorted(each))).hexdigest()[:16]
+    return sha256(b"".join(sorted(each))).hexdigest()[:_DIGITS]
 
 
 def digest(res: "Results") -> str | None:
     """One word for what was scored, and one for the folds; or None, if they are not at hand."""
     data, folds = res._source, res._outcome.folds
     if not isinstance(data, Data) or folds is None:
-        return res._remains.digest if res._remains else None
+        saved = res._remains.digest if res._remains else None  # longer in format version 2
+        return saved and " ".join(word[:_DIGITS] for word in saved.split())
     scored = [*data.Y.T, *([] if data.trials is None else data.trials.T)]
     if data.weights is not None and np.ptp(data.weights):
         scored.append((data.weights / data.weights.mean()).astype(np.float32))

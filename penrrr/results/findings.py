@@ -5,27 +5,53 @@ from typing import Any
 
 import numpy as np
 
+from penrrr.inference.calibration import ALPHAS, Calibration
 from penrrr.inference.coefficients import TERM_COLUMNS
-from penrrr.inference.prediction import ALPHAS
+
+_OLD_TESTS = (
+    "These p-values and q-values were saved by an older penrrr, whose test could make them far too "
+    "small. Do not rely on them: fit again."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """Either array is None where it could not be found."""
+    """`tests` and `calibration` are None where they could not be found."""
 
     tests: np.ndarray | None  # terms × TERM_COLUMNS
     note: str  # what the p-values mean, or why there are none
     grouped: bool = False  # whether Dask data had groups, which its moments do not show
-    quantiles: np.ndarray | None = None  # ALPHAS × responses, of the held-out residuals
+    calibration: Calibration | None = None
+    outdated: bool = False  # read from a file of format version 2; saved again, only `note` says so
 
     def to_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("tests", "note", "grouped", "quantiles")}
+        found = self.calibration
+        return {
+            "tests": self.tests,
+            "note": self.note,
+            "grouped": self.grouped,
+            "quantiles": found and found.quantiles,
+            "scaled": found and found.scaled,
+            "floor": found and found.floor,
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], terms: int, responses: int) -> "Findings":
         """The inverse of `to_state`. A state that does not suit the model is a ValueError."""
-        shapes = {"tests": (terms, len(TERM_COLUMNS)), "quantiles": (len(ALPHAS), responses)}
+        outdated = "floor" not in state
+        if outdated:
+            state = state | {"scaled": None, "floor": None}
+        shapes = {
+            "tests": (terms, len(TERM_COLUMNS)),
+            "quantiles": (len(ALPHAS), responses),
+            "scaled": (len(ALPHAS), responses),
+            "floor": (responses,),
+        }
         for name, shape in shapes.items():
             if state[name] is not None and (state[name].shape, state[name].dtype) != (shape, float):
-                raise ValueError(f"its {name} are not {shape[0]} × {shape[1]} numbers")
-        return cls(state["tests"], str(state["note"]), bool(state["grouped"]), state["quantiles"])
+                raise ValueError(f"its {name} are not {' × '.join(map(str, shape))} numbers")
+        note = _OLD_TESTS if outdated and state["tests"] is not None else str(state["note"])
+        calibration = None
+        if state["quantiles"] is not None:
+            calibration = Calibration(state["quantiles"], state["scaled"], state["floor"])
+        return cls(state["tests"], note, bool(state["grouped"]), calibration, outdated)

@@ -16,6 +16,7 @@ from penrrr.formula import LazySample, Sample
 from penrrr.plots.names import Labels
 from penrrr.results import (
     comparison,
+    disclosure,
     influence,
     plotting,
     predictions,
@@ -64,7 +65,7 @@ class Results:
         self._record, self._outcome, self._sample, self._source = record, outcome, sample, source
         self._design, self._fit, self._remains = record.design, outcome.fit, remains
         self._predictor = Predictor.of(record, outcome.fit)
-        self._known = Known.of(sample, findings)
+        self._known = Known.of(sample, source, findings)
 
     def __getstate__(self) -> dict[str, Any]:
         # A Dask graph may hold the whole frame, with columns that the model never read.
@@ -267,7 +268,7 @@ class Results:
     def rsquared(self) -> pd.Series:
         """Each response's R², or share of deviance explained; 0 for a constant response."""
         null = self._fit.null_deviance
-        left = np.divide(self._fit.deviance, null, out=np.ones(len(null)), where=null > 0)
+        left = np.divide(self._fit.deviance, null, out=np.ones(len(null)), where=null != 0)
         return pd.Series(1 - left, self._design.responses, name="rsquared")
 
     @property
@@ -300,10 +301,11 @@ class Results:
     def llf(self) -> float:
         """The log-likelihood. Gaussian responses are independent, with one variance in the fit.
 
-        With `trials` it is statsmodels', binomial coefficients included. It differs by design in
-        two ways: weights are scaled to a mean of 1, and so are not counts of trials or of rows;
-        and Gamma, inverse Gaussian and Tweedie responses take their scale from the mean deviance,
-        not from Pearson's statistic. A proportion without `trials` counts as one trial.
+        For one response without a penalty it is that of statsmodels' WLS or GLM, given
+        ``var_weights=weights / weights.mean()``. With `trials` it includes the binomial
+        coefficients; a proportion without them counts as one trial. A scale, as of Gamma or Tweedie
+        responses, is Pearson's statistic over the residual degrees of freedom, or over the rows if
+        `df_model` leaves none.
         """
         return self._fit.llf
 
@@ -446,18 +448,22 @@ class Results:
     def save(self, path: str | PathLike[str], remove_data: bool = False) -> None:
         """Write a file that `penrrr.load` reads, with the training rows unless `remove_data`.
 
+        `remove_data` refuses a fit that reproduces training responses, and then writes nothing.
         The rows of Dask data are never stored. See `penrrr.load` for an example.
         """
         check_choice(remove_data, "remove_data", [True, False])
-        kept = (None, None) if remove_data else (self._sample, self._source)
+        model, kept = (self._record, self._outcome), (self._sample, self._source)
+        if remove_data:
+            disclosure.check_reproduction(self)
+            model, kept = disclosure.without_wild_sums(self), (None, None)
         findings = self._uncertainty.to_save(remove_data)
         left = self._leaves() if remove_data or self._source is None else None
-        storage.write(path, self._record, self._outcome, *kept, findings, left)
+        storage.write(path, *model, *kept, findings, left)
 
     def _leaves(self) -> Remains:
         """What a file needs in place of the rows."""
         if self._source is None:
-            return self._remains or Remains()
+            return (self._remains or Remains())._replace(digest=comparison.digest(self))
         tuned = self._outcome.plan.auto and self._outcome.rule and not tables.on_a_tuned_path(self)
         path = self._trace if tuned and self.penalty else None
         return Remains(comparison.digest(self), influence.outlier_counts(self), path)
@@ -554,11 +560,24 @@ class Results:
         return self._uncertainty.proxies(correlation)
 
     def get_prediction(
-        self, new: Any = None, *, offset: Any = None, covariates: Any = None
+        self,
+        new: Any = None,
+        *,
+        offset: Any = None,
+        covariates: Any = None,
+        weights: Any = None,
+        trials: Any = None,
     ) -> inference.Prediction:
         """Predictions whose ``summary_frame(alpha)`` has intervals, from held-out residuals.
 
-        The arguments are those of `predict`.
+        Parameters
+        ----------
+        new, offset, covariates
+            As in `predict`.
+        weights, trials : str, number or array, optional
+            Of the new rows; weights in the units of the fit's. By default they are read from the
+            columns that gave the fit's. A row without them gets the interval that holds on average
+            over the training rows.
 
         Examples
         --------
@@ -568,7 +587,9 @@ class Results:
         >>> list(res.get_prediction(df[80:]).summary_frame()["Y1"])
         ['mean', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
         """
-        return self._uncertainty.prediction(new, offset=offset, covariates=covariates)
+        return self._uncertainty.prediction(
+            new, weights, trials, offset=offset, covariates=covariates
+        )
 
     def bootstrap(
         self,
@@ -624,7 +645,8 @@ class Results:
         by : {"component", "term"}
             Test each component given the earlier ones, or each term given all the others.
         strata : str or array, optional
-            Permute the residuals within these blocks instead, as a blocked design calls for.
+            Permute the residuals within these blocks instead, as a blocked design calls for. Each
+            term must vary within them.
 
         Examples
         --------

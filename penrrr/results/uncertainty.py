@@ -10,13 +10,15 @@ import pandas as pd
 from penrrr import inference
 from penrrr.core.data import Data
 from penrrr.core.moments import Moments
-from penrrr.errors import InputError, check_integer, suggest
+from penrrr.errors import InputError, check_integer, suggest, warn
 from penrrr.formula import LazySample, is_lazy
-from penrrr.inference import cells, linear, prediction
+from penrrr.inference import calibration, cells, linear, prediction
+from penrrr.inference.calibration import Calibration
 from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.inference.correlated import proxies
 from penrrr.inference.working import as_rows
 from penrrr.results.findings import Findings
+from penrrr.tuning import Source
 
 if TYPE_CHECKING:
     from penrrr.plots.names import Labels
@@ -34,11 +36,15 @@ class Known:
     grouped: bool
     tests: inference.CoefTest | None = None
     held_out: np.ndarray | None = None
+    calibration: Calibration | None = None
 
     @classmethod
-    def of(cls, sample: Any, saved: Findings | None) -> "Known":
+    def of(cls, sample: Any, source: Source | None, saved: Findings | None) -> "Known":
         lazy = isinstance(sample, LazySample)
-        return cls(saved, sample.grouped if lazy else saved is not None and saved.grouped)
+        grouped = sample.grouped if lazy else saved is not None and saved.grouped
+        if saved is not None and saved.outdated and source is not None:  # to be worked out anew
+            return cls(None, grouped)
+        return cls(saved, grouped)
 
 
 class Uncertainty:
@@ -89,8 +95,16 @@ class Uncertainty:
         found = replace(self.tests(), grouped=self.known.grouped)
         if remove_data and not self.res._record.likelihood.multinomial:
             with suppress(InputError):  # too few rows or groups to hold any out
-                return replace(found, quantiles=self.quantiles)
+                return replace(found, calibration=self.calibration.blurred(self._counts))
         return found
+
+    @property
+    def _counts(self) -> np.ndarray:
+        """Each response's number of held-out residuals, or else of rows."""
+        source = self.res._source
+        if isinstance(source, Data):
+            return np.sum(~np.isnan(source.Y + self.held_out), axis=0)
+        return np.full(len(self.names.responses), self.res.nobs)
 
     def proxies(self, correlation: float) -> pd.DataFrame:
         data = as_rows(self.res._sums("proxies()"))
@@ -104,18 +118,67 @@ class Uncertainty:
         return self.known.held_out
 
     @property
-    def quantiles(self) -> np.ndarray:
-        res, saved = self.res, self.known.saved
-        if saved is not None and saved.quantiles is not None:
-            return saved.quantiles
+    def calibration(self) -> Calibration:
+        res, known = self.res, self.known
+        if known.saved is not None and known.saved.calibration is not None:
+            return known.saved.calibration
         source = res._sums("get_prediction()")
-        if not isinstance(source, Data):
-            return prediction.normal_quantiles(res._fit)
-        return prediction.residual_quantiles(
-            source.Y, self.held_out, res._record.likelihood, res._fit
-        )
+        if isinstance(source, Moments):
+            return calibration.from_sums(res._fit, source.totals[:, 1].sum() / source.n)
+        if known.calibration is None:
+            fitted = res.predict(which="linear").to_numpy()
+            known.calibration = calibration.from_residuals(
+                source, self.held_out, fitted, res._record.likelihood, res._fit
+            )
+        return known.calibration
 
-    def prediction(self, new: Any, **given: Any) -> inference.Prediction:
+    @property
+    def _has_trials(self) -> bool:
+        source, design = self.res._source, self.res._design
+        if isinstance(source, Data):
+            return source.trials is not None
+        return "trials" in design.given or "trials" in design.precision_columns
+
+    def _precisions(self, new: Any, option: str, given: Any) -> np.ndarray | None:
+        """The weights or trials of the rows to predict; None if they are unknown.
+
+        A zero says no more of a new row than a missing value does, and becomes NaN.
+        """
+        if new is not None:
+            values = self.res._design.new_precisions(new, option, given)
+        elif given is not None:
+            raise InputError(f"{option}= goes with new data; pass that too.")
+        else:
+            values = getattr(self.res._data("get_prediction()"), option)
+        return None if values is None else np.column_stack([np.where(values > 0, values, np.nan)])
+
+    def _weights_and_trials(
+        self, new: Any, weights: Any, trials: Any, n: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `Prediction` holds them."""
+        counted = (self.res._record.likelihood.each("values") == "binary") & self._has_trials
+        if self.calibration.floor is None and (weights is not None or trials is not None):
+            raise InputError(
+                "An older penrrr saved this fit without its rows, and its intervals cannot allow "
+                "for weights= or trials=. Fit again, or leave those out."
+            )
+        if trials is not None and not counted.any():
+            raise InputError("trials= is only for a model that was fitted with trials.")
+        if weights is not None and counted.all():
+            raise InputError("A proportion's interval follows from trials=. Leave weights= out.")
+        weights = self._precisions(new, "weights", weights)
+        trials = self._precisions(new, "trials", trials)
+        if trials is None and counted.any():
+            warn(
+                "The new rows' trials are unknown, so the intervals hold only on average over the "
+                "training rows' trials. Pass trials=."
+            )
+        unknown = np.full((n, 1), np.nan)
+        weights = unknown if weights is None else weights
+        trials = unknown if trials is None else trials
+        return np.where(counted, np.nan, weights), np.where(counted, trials, np.nan)
+
+    def prediction(self, new: Any, weights: Any, trials: Any, **given: Any) -> inference.Prediction:
         res, likelihood = self.res, self.res._record.likelihood
         if likelihood.multinomial:
             raise InputError("A class has no interval. predict() gives each class's probability.")
@@ -131,7 +194,8 @@ class Uncertainty:
                 corrected = prediction.corrected_means(source, res._fit, rows.U, rows.X)
                 corrected[0] += 0.0 if rows.offset is None else rows.offset
         spread = cells.spread(likelihood, res._fit, eta.to_numpy())
-        return inference.Prediction(eta, likelihood, spread, self.quantiles, corrected)
+        sizes = self._weights_and_trials(new, weights, trials, len(eta))
+        return inference.Prediction(eta, likelihood, spread, self.calibration, *sizes, corrected)
 
     def _responses(self, responses: Any, ranked: np.ndarray) -> np.ndarray:
         """The positions of the named responses; by default the first few of `ranked`."""

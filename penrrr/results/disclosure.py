@@ -1,0 +1,170 @@
+"""What a file without the training rows would still give back of them."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
+import pandas as pd
+
+from penrrr.core.data import Data
+from penrrr.core.moments import Moments
+from penrrr.core.scaling import orthonormalizer
+from penrrr.errors import InputError
+from penrrr.formula import LazySample, Sample
+from penrrr.inference import cells
+from penrrr.inference.study import retune
+from penrrr.inference.working import dense
+from penrrr.results.influence import outlier_counts
+from penrrr.results.record import Record
+from penrrr.tables.checks import row_label
+from penrrr.text import listing
+from penrrr.tuning import Outcome
+
+if TYPE_CHECKING:
+    from penrrr.results.results import Results
+
+_EXACT = 1e-8  # of a response's deviance, which leaves it four digits
+_LEFT = 0.02  # a fit that leaves less than this share of a cell's own noise has memorized it
+_SURPRISE = 0.02  # of the typical held-out error; a cell within it is foretold, and not memorized
+_MISSED, _LEAST_MISSED = 0.2, 5  # labels that only a fit with their rows gets right: share, number
+_WILD = 0.5  # of the summed sizes of a response's residuals
+
+_TOO_CLOSE = "Fit with a larger ridge or fewer terms"
+_ALONE = "If few rows hold a level or a term, merge or drop it; otherwise fit with a larger ridge"
+
+
+def _refuse(what: str, remedy: str) -> NoReturn:
+    raise InputError(
+        f"remove_data=True cannot hide {what}: the fit reproduces these training responses, so "
+        f"predict() gives them back to anyone who knows the predictors. {remedy}. Or save with the "
+        "data, and guard the file as you do the data."
+    )
+
+
+def check_reproduction(res: "Results") -> None:
+    """Raise if the fit gives back training responses, as far as what is at hand can show."""
+    fit, names = res._fit, res._design.responses
+    varies = (fit.null_deviance > 0) & ~fit.degenerate
+    if (exact := varies & (fit.deviance < _EXACT * fit.null_deviance)).any():
+        _refuse(listing(names[exact]), _TOO_CLOSE)
+    if isinstance(res._source, Data):
+        _check_rows(res, res._source, varies)
+    elif isinstance(res._source, Moments) and isinstance(res._sample, LazySample):
+        _check_partitions(res, res._source, res._sample)
+
+
+def _check_rows(res: "Results", data: Data, varies: np.ndarray) -> None:
+    likelihood, names = res._record.likelihood, res._design.responses
+    fitted = res.predict().to_numpy()
+    try:
+        foretold = cells.mean(likelihood, res._uncertainty.held_out)
+    except InputError:  # too few rows or groups to hold any out
+        foretold = np.broadcast_to(np.nanmean(data.Y, axis=0), data.Y.shape)
+    if (labels := _memorized_labels(res, data, fitted, foretold)).any():
+        what = (
+            "each row's class"
+            if likelihood.multinomial
+            else f"the labels of {listing(names[labels])}"
+        )
+        _refuse(what, _TOO_CLOSE)
+    memorized = _memorized_cells(res, data, fitted, np.where(varies, foretold, np.nan))
+    if (rows := np.flatnonzero(memorized.any(axis=1))).size:
+        index = cast(Sample, res._sample).index
+        where = listing(row_label(index, row) for row in rows)
+        what = "the class" if likelihood.multinomial else listing(names[memorized.any(axis=0)])
+        _refuse(f"{what} in row {where}", _ALONE)
+
+
+def _memorized_labels(
+    res: "Results", data: Data, fitted: np.ndarray, foretold: np.ndarray
+) -> np.ndarray:
+    """The responses whose labels the fit gets right, though it misses many held-out ones."""
+    likelihood = res._record.likelihood
+
+    def misses(means: np.ndarray) -> np.ndarray:
+        if likelihood.multinomial:
+            wrong = means.argmax(axis=1) != data.Y.argmax(axis=1)
+            return np.full(means.shape[1], np.sum(wrong & ~np.isnan(means[:, 0])))
+        return np.sum(np.abs(means - data.Y) >= 0.5, axis=0)
+
+    labelled = np.isin(likelihood.each("values"), ["binary", "classes"])
+    labelled &= ~((data.Y > 0) & (data.Y < 1)).any(axis=0)
+    rows = np.sum(~np.isnan(data.Y + foretold), axis=0)
+    many = np.maximum(_MISSED * rows, _LEAST_MISSED)
+    return labelled & (misses(fitted) <= _LEFT * rows) & (misses(foretold) >= many)
+
+
+def _memorized_cells(
+    res: "Results", data: Data, fitted: np.ndarray, foretold: np.ndarray
+) -> np.ndarray:
+    """The cells that the fit follows wherever they lie, n × q.
+
+    Some residuals are small by chance. So those cells are moved to their held-out predictions, and
+    the model is fitted again: a chance cell is left behind, and a memorized one is followed.
+    """
+    likelihood, surprise = res._record.likelihood, np.nan_to_num(np.abs(data.Y - foretold))
+    typical = np.median(surprise, axis=0)
+    suspects = (np.abs(data.Y - fitted) < _LEFT * surprise) & (surprise > _SURPRISE * typical)
+    plan = replace(res._outcome.plan, given=res._fit.candidate)
+    while True:  # moving one cell also moves the others' fits, so those that are left go again
+        if likelihood.multinomial:  # a row's classes must still sum to one
+            suspects &= suspects.all(axis=1, keepdims=True)
+        if not suspects.any():
+            return suspects
+        moved = replace(data, Y=np.where(suspects, foretold, data.Y))
+        eta = cells.linear_predictor(moved, retune(moved, None, plan, np.arange(data.n)))
+        again = cells.mean(likelihood, eta if data.offset is None else eta + data.offset)
+        followed = np.abs(moved.Y - again) < _LEFT * surprise
+        if followed[suspects].all():
+            return suspects
+        suspects &= followed
+
+
+def _check_partitions(res: "Results", moments: Moments, sample: LazySample) -> None:
+    """Dask data cannot be fitted again cheaply, so one pass finds each row's leverage instead."""
+    predictor, fit, c = res._predictor, res._fit, moments.c
+    columns = np.r_[:c, c + predictor.columns]
+    products, totals = moments.over(np.ones(len(moments.totals), bool))
+    root = orthonormalizer(totals[1] * products[np.ix_(columns, columns)])
+    shift, close = moments.shift[columns], _LEFT * np.sqrt(fit.deviance / fit.nobs)
+
+    def memorized(rows: Any) -> pd.DataFrame:
+        design = np.hstack([rows.U, dense(rows.X[:, predictor.columns])]) - shift
+        weights = 1.0 if rows.weights is None else rows.weights
+        alone = weights * np.sum((design @ root) ** 2, axis=1) > 1 - _LEFT
+        exact = np.abs(predictor.on_sample(predictor.resid, rows)) < close
+        return pd.DataFrame(alone[:, None] & exact, rows.index)
+
+    meta = pd.DataFrame(np.zeros((0, len(close)), bool))
+    counts = np.asarray(sample.map(memorized, meta).sum(axis=0).compute())
+    if counts.any():
+        names = listing(res._design.responses[counts > 0])
+        _refuse(f"{names} in {counts.max():,} of the rows", _ALONE)
+
+
+def without_wild_sums(res: "Results") -> tuple[Record, Outcome]:
+    """The fit, less the sums that are mostly one outlier, and so would give away its value.
+
+    A robust fit's coefficients do not show that value. Any other fit's do, whatever is left out.
+    """
+    record, outcome, fit = res._record, res._outcome, res._fit
+    if not isinstance(res._source, Data) or (outliers := outlier_counts(res)) is None:
+        return record, outcome
+    sizes = np.nan_to_num(np.abs(res.resid.to_numpy()))
+    wild = (outliers > 0) & (sizes.max(axis=0) > _WILD * sizes.sum(axis=0))
+    if not wild.any():
+        return record, outcome
+    names = "deviance", "covariate_deviance", "null_deviance"
+    sums: dict[str, Any] = {name: np.where(wild, np.nan, getattr(fit, name)) for name in names}
+    explained, loadings = fit.explained.copy(), fit.loadings.copy()
+    explained[:, 0] = np.nan
+    loadings[len(fit.B) + np.flatnonzero(wild)] = np.nan
+    fit = replace(fit, **sums, explained=explained, loadings=loadings, llf=np.nan, objective=np.nan)
+    curve = outcome.curve
+    if curve is not None and not outcome.splits:  # of a criterion, only the order is kept
+        curve = replace(curve, score=np.searchsorted(np.sort(curve.score), curve.score) + 1.0)
+    note = (
+        f"The deviance of {listing(record.design.responses[wild])} would show one outlier's value, "
+        "so neither it nor what follows from it was saved. A criterion shows only its order."
+    )
+    return replace(record, notes=[*record.notes, note]), replace(outcome, fit=fit, curve=curve)
