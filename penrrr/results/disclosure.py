@@ -45,7 +45,9 @@ def check_reproduction(res: "Results") -> None:
     """Raise if the fit gives back training responses, as far as what is at hand can show."""
     fit, names = res._fit, res._design.responses
     varies = (fit.null_deviance > 0) & ~fit.degenerate
-    if (exact := varies & (fit.deviance < _EXACT * fit.null_deviance)).any():
+    exact = varies & (fit.deviance < _EXACT * fit.null_deviance)
+    # With few columns an exact fit is a law, which these rows share with all others.
+    if exact.any() and len(res._predictor.columns) + len(fit.gamma) > fit.nobs / 2:
         _refuse(listing(names[exact]), _TOO_CLOSE)
     if isinstance(res._source, Data):
         _check_rows(res, res._source, varies)
@@ -61,11 +63,7 @@ def _check_rows(res: "Results", data: Data, varies: np.ndarray) -> None:
     except InputError:  # too few rows or groups to hold any out
         foretold = np.broadcast_to(np.nanmean(data.Y, axis=0), data.Y.shape)
     if (labels := _memorized_labels(res, data, fitted, foretold)).any():
-        what = (
-            "each row's class"
-            if likelihood.multinomial
-            else f"the labels of {listing(names[labels])}"
-        )
+        what = "the classes" if likelihood.multinomial else listing(names[labels])
         _refuse(what, _TOO_CLOSE)
     memorized = _memorized_cells(res, data, fitted, np.where(varies, foretold, np.nan))
     if (rows := np.flatnonzero(memorized.any(axis=1))).size:
@@ -103,8 +101,8 @@ def _memorized_cells(
     the model is fitted again: a chance cell is left behind, and a memorized one is followed.
     """
     likelihood, surprise = res._record.likelihood, np.nan_to_num(np.abs(data.Y - foretold))
-    typical = np.median(surprise, axis=0)
-    suspects = (np.abs(data.Y - fitted) < _LEFT * surprise) & (surprise > _SURPRISE * typical)
+    least = _SURPRISE * np.median(surprise, axis=0) + _EXACT * np.nanstd(data.Y, axis=0)
+    suspects = (np.abs(data.Y - fitted) < _LEFT * surprise) & (surprise > least)
     plan = replace(res._outcome.plan, given=res._fit.candidate)
     while True:  # moving one cell also moves the others' fits, so those that are left go again
         if likelihood.multinomial:  # a row's classes must still sum to one
@@ -114,7 +112,7 @@ def _memorized_cells(
         moved = replace(data, Y=np.where(suspects, foretold, data.Y))
         eta = cells.linear_predictor(moved, retune(moved, None, plan, np.arange(data.n)))
         again = cells.mean(likelihood, eta if data.offset is None else eta + data.offset)
-        followed = np.abs(moved.Y - again) < _LEFT * surprise
+        followed = np.abs((moved.Y - again) - (data.Y - fitted)) < _LEFT * surprise
         if followed[suspects].all():
             return suspects
         suspects &= followed
@@ -125,8 +123,12 @@ def _check_partitions(res: "Results", moments: Moments, sample: LazySample) -> N
     predictor, fit, c = res._predictor, res._fit, moments.c
     columns = np.r_[:c, c + predictor.columns]
     products, totals = moments.over(np.ones(len(moments.totals), bool))
-    root = orthonormalizer(totals[1] * products[np.ix_(columns, columns)])
-    shift, close = moments.shift[columns], _LEFT * np.sqrt(fit.deviance / fit.nobs)
+    gram = products[np.ix_(columns, columns)]
+    variances = np.diag(gram) - gram[0] ** 2 if moments.layout.intercept else np.diag(gram)
+    ridges = fit.candidate.ridge * np.where(moments.layout.standardize, variances, 1.0)
+    ridges[:c] = 0.0
+    root = orthonormalizer(totals[1] * (gram + np.diag(ridges)))
+    shift, close = moments.shift[columns], _LEFT * np.sqrt(fit.null_deviance / fit.nobs)
 
     def memorized(rows: Any) -> pd.DataFrame:
         design = np.hstack([rows.U, dense(rows.X[:, predictor.columns])]) - shift

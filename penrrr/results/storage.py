@@ -100,7 +100,9 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
 
 def _findings(state: dict[str, Any], design: Design) -> Findings | None:
     found = state.get("findings")  # version 1 has none
-    return found and Findings.from_state(found, len(design.terms), len(design.responses))
+    if found is None:
+        return None
+    return Findings.from_state(found, len(design.terms), len(design.responses))
 
 
 def _remains(state: dict[str, Any]) -> Remains | None:

@@ -64,11 +64,13 @@ def test_an_interpolating_fit_is_refused_and_the_path_left_alone(family, options
     assert penrrr.load(path).fittedvalues.equals(res.fittedvalues)
 
 
-def test_one_response_that_is_fitted_exactly_is_named(path):
-    Y, X = draw()
+def test_an_exact_response_is_named_unless_it_is_a_law_in_few_columns(path):
+    Y, X = draw(p=60)
     Y[:, 3] = X[:, 0] - X[:, 1]
     with pytest.raises(penrrr.InputError, match="cannot hide Y4:"):
         stripped(default_fit(Y, X, rank=5, penalty=None), path)
+    law = stripped(default_fit(Y, X[:, :5], rank=5, penalty=None), path)
+    assert_allclose(law.predict(X[:, :5])["Y4"], Y[:, 3])
 
 
 def with_a_lone_row(family, level):
@@ -98,6 +100,15 @@ def test_so_is_it_on_dask(path):
     with pytest.raises(penrrr.InputError, match="y in 1 of the rows"):
         stripped(lone, path)
     assert stripped(rest, path).params.equals(rest.params)
+
+
+def test_a_wide_ridge_on_dask_is_refused_only_if_it_is_small(path):
+    da = pytest.importorskip("dask.array")
+    arrays = [da.from_array(each, (20, -1)) for each in draw(n=40, p=80)]
+    small, large = (default_fit(*arrays, rank=5, penalty=None, ridge=ridge) for ridge in (1e-3, 1))
+    with pytest.raises(penrrr.InputError, match="of the rows"):
+        stripped(small, path)
+    assert stripped(large, path).params.equals(large.params)
 
 
 @pytest.mark.parametrize(
