@@ -46,18 +46,3 @@ class Clusters:
             scaled = left * (sizes * factor(sizes**2))[..., None, :]
             out[..., rows] = (scaled @ right).swapaxes(-2, -3)
         return out
-
-    def effective_share(self, values: np.ndarray) -> float:
-        """How many independent normal rows each row is worth, for the covariance of d × n values.
-
-        It is the ratio of the fourth moments that such rows would have to those that are seen.
-        """
-        d, n = values.shape
-        squares = np.einsum("dn,dn->n", values, values)
-        normal = squares.sum() ** 2 / n * (1 + 2 / d)
-        if self.single:
-            seen = squares @ squares
-        else:
-            parts = (values[:, rows].swapaxes(0, 1) for rows in self.members)
-            seen = sum(np.sum((part @ part.swapaxes(1, 2)) ** 2) for part in parts)
-        return float(normal / seen) if seen > normal else 1.0

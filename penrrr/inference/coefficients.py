@@ -16,7 +16,8 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.errors import InputError, check_choice
-from penrrr.inference.correction import Correction, pvalues
+from penrrr.inference.adjustment import Adjustment
+from penrrr.inference.correction import Coefficients, Correction
 from penrrr.inference.correlated import Correlations, check_correlation, regroup
 from penrrr.inference.linear import Linear
 from penrrr.inference.study import Inference, Names, cell
@@ -67,7 +68,7 @@ class CoefTest(Inference):
     cov_type: str
     method: str
     labels: Callable[[], pd.DataFrame]  # of `pairs`
-    fields: np.ndarray  # `Correction.pairs`, in the data's units
+    coefficients: Coefficients
     title = "Tests of the Terms and Their Coefficients"
 
     def copy(self) -> "CoefTest":
@@ -90,22 +91,25 @@ class CoefTest(Inference):
 
     @property
     def pvalues(self) -> pd.DataFrame:
-        """Each coefficient's two-sided p-value."""
-        retested = self.fields[5]
-        return self._table(np.where(np.isnan(retested), pvalues(self.fields[:5]), retested))
+        """Each coefficient's two-sided p-value, which is not always that of its `tvalues`."""
+        return self._table(self.coefficients.pvalues)
 
     def _table(self, values: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(values, self.params.index, self.params.columns)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals of level 1 − alpha: ``["lower"]`` and ``["upper"]`` are shaped like `coef`."""
-        estimate, model_se, model_df, se, df, retested = self.fields
-        half = np.maximum(model_se * critical(alpha, model_df), se * critical(alpha, df))
-        size, side = np.abs(estimate), np.where(estimate < 0, -1.0, 1.0)
-        # Where a score test gave the p-value, it decides on which side of 0 the nearer end lies.
+        """Intervals of level 1 − alpha: ``["lower"]`` and ``["upper"]`` are shaped like `coef`.
+
+        An interval excludes 0 exactly when its p-value is below alpha.
+        """
+        found = self.coefficients
+        by_model = found.model_se * critical(alpha, found.model_df)
+        half = np.maximum(by_model, found.se * critical(alpha, found.df))
+        size, side = np.abs(found.estimate), np.where(found.estimate < 0, -1.0, 1.0)
+        # Where another test gave the p-value, it decides on which side of 0 the nearer end lies.
         near = size - half
-        near = np.where(retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * half), near)
-        near = np.where(retested >= alpha, np.minimum(near, 0.0), near)
+        near = np.where(found.retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * half), near)
+        near = np.where(found.retested >= alpha, np.minimum(near, 0.0), near)
         lower, upper = np.sort([side * near, side * (size + half)], axis=0) + 0.0
         return pd.concat({"lower": self._table(lower), "upper": self._table(upper)}, axis=1)
 
@@ -154,8 +158,8 @@ def _method(model: Linear, cov_type: str, sets: bool) -> str:
     }[cov_type]
     return (
         f"The null hypothesis is that a {'set of terms' if sets else 'term'} affects no response, "
-        f"given {given} ({covariance}). The p-values allow for the selection; q-values "
-        "control the false-discovery rate."
+        f"given {given} ({covariance}). The q-values allow for testing all of them. A p-value "
+        "or an interval does not allow for its term having been selected."
     )
 
 
@@ -180,7 +184,7 @@ def infer(
     with workers(1):
         model = Linear(source, fit, cov_type != "nonrobust")
         X, layout, index = model.predictors.X, source.layout, names.term_index
-        found = Correction(model, X, layout)
+        found = Correction(Adjustment(model, X, layout))
         method = _method(model, cov_type, least is not None)
         moved, untested = names.moved_columns, names.moved_terms(layout)
         if moved.any():
@@ -193,14 +197,19 @@ def infer(
         if least is not None:
             sets = Correlations(model.data, model.predictors).sets(least)
             if len(sets) < len(tests):
-                tests = Correction(model, *regroup(X, layout, sets)).tests[: len(sets)]
+                tests = Correction(Adjustment(model, *regroup(X, layout, sets))).tests[: len(sets)]
                 tests[[untested[terms].all() for terms in sets]] = np.nan
             members["members"] = [[names.terms[term] for term in terms] for terms in sets]
             index = pd.Index([text.listing(each, 3) for each in members["members"]], name="terms")
     table = pd.DataFrame(np.column_stack([tests, qvalues(tests[:, 2])]), index, TERM_COLUMNS)
-    found.pairs[[0, 1, 3]] *= model.predictors.scale[:, None]
+    pairs = Coefficients(*found.pairs)
+    for in_units in pairs.estimate, pairs.model_se, pairs.se:
+        in_units *= model.predictors.scale[:, None]
     params, bse, df = (
-        pd.DataFrame(found.pairs[i], names.columns, names.responses, copy=True) for i in (0, 3, 4)
+        pd.DataFrame(each, names.columns, names.responses, copy=True)
+        for each in (pairs.estimate, pairs.se, pairs.df)
     )
     labels = partial(names.pairs, layout)
-    return CoefTest(table.assign(**members), source.n, params, bse, df, cov_type, method, labels, found.pairs)
+    return CoefTest(
+        table.assign(**members), source.n, params, bse, df, cov_type, method, labels, pairs
+    )

@@ -1,6 +1,7 @@
 """What the errors are taken to be when all rows are pooled: their sizes, and their correlation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,10 +32,17 @@ class ErrorModel:
             return cls(sd, None, np.zeros(len(fit.Y)))
         return cls(sd, groups, _common_share(fit, sd, groups))
 
-    def variance(self, residuals: np.ndarray, freedom: np.ndarray) -> np.ndarray:
-        """Of the errors, from … × n residuals."""
-        scaled = residuals if self.sd is None else residuals / self.sd
-        return np.einsum("...n,...n->...", scaled, scaled) / freedom
+    @cached_property
+    def effective_share(self) -> float:
+        """How many independent rows of one variance each row is worth, for a covariance.
+
+        For the errors' covariance V, that is (tr V)² / tr V² over the number of rows.
+        """
+        if self.groups is None:
+            return 1.0 if self.sd is None else float(1 / np.mean(self.sd**4))
+        variances = np.ones(len(self.groups.index)) if self.sd is None else self.sd**2
+        own, together = np.sum(variances**2), np.sum(self.groups.sum(variances) ** 2)
+        return float(len(variances) / (own + np.mean(self.common**2) * (together - own)))
 
     def parts(self, z: np.ndarray, clusters: Clusters) -> np.ndarray:
         """What each cluster adds to the variance of z·e, for errors of variance 1."""

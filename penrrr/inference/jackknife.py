@@ -73,6 +73,27 @@ class Jackknife:
             return dot(self.pool(self.u**2), residuals**2)
         return self.pool((self.changes(residuals) ** 2).sum(axis=3))
 
+    def products(self, residuals: np.ndarray) -> np.ndarray:
+        """The covariance of the `changes`, terms × m × m × q × q. The weights must be shared."""
+        (_, terms, m, _), (q, fits, _) = self.u.shape, residuals.shape
+        if m > 1 or fits > 1 or not self.clusters.single:
+            return self.products_of(self.changes(residuals))
+        weights, residuals = self.u[0, :, 0] ** 2, residuals[:, 0]
+        products = np.empty((terms, q, q))  # one product for all terms is several times faster
+        for k in range(q):
+            products[:, k, k:] = products[:, k:, k] = weights @ (residuals[k:] * residuals[k]).T
+        return products[:, None, None]
+
+    @staticmethod
+    def products_of(changes: np.ndarray) -> np.ndarray:
+        q, terms, m, _ = changes.shape
+        flat = changes.transpose(1, 2, 0, 3).reshape(terms, m * q, -1)
+        return (flat @ transpose(flat)).reshape(terms, m, q, m, q).swapaxes(2, 3)
+
+    def lost(self, effects: np.ndarray) -> np.ndarray:
+        """The part of q × terms × m effects that one cluster decides, and takes with it."""
+        return (self.alone @ effects[..., None])[..., 0]
+
     @cached_property
     def _shares(self) -> np.ndarray:
         """What each cluster adds to `squares` on average, for independent errors of variance 1."""

@@ -10,9 +10,9 @@ from penrrr.errors import InputError
 from penrrr.inference import cells
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.error_model import ErrorModel
+from penrrr.inference.evidence import Setting
 from penrrr.inference.regression import Regression
 from penrrr.inference.search import MAX_DIRECTIONS, Background, Search, components
-from penrrr.inference.wald import Setting
 from penrrr.inference.working import (
     Predictors,
     Working,
@@ -112,6 +112,11 @@ class Linear:
     def about(self, eta: np.ndarray) -> Working:
         return linearize(self.data, self.fit, eta).take(self.usable)
 
+    def deviance(self, eta: np.ndarray) -> np.ndarray:
+        """Of each response of the regressions, up to a constant."""
+        each = 2 * cells.loss(self.data, self.fit, eta)[self.usable]
+        return each.sum(keepdims=True) if self.classes else each
+
     def ranked(self) -> Working:
         """The model without terms, with each response's residuals replaced by their normal scores.
 
@@ -130,9 +135,8 @@ class Linear:
         scores *= np.sqrt(len(scores.T) / (np.sum(scores**2, axis=1, keepdims=True) + 1e-300))
         return Working(null.root, scores, scores, null.contrasts)
 
-    def search(self, X: np.ndarray, layout: Layout) -> Background:
+    def search(self, pooled: Working, X: np.ndarray, layout: Layout) -> Background:
         """The strong terms among X's, and for wide data the background of the others."""
-        pooled = self.ranked().pooled()
         Q = basis(pooled.weigh(self.predictors.U)[0].T)
         X, Y = pooled.weigh(X)[0].T, pooled.Y.T
         if not self.squares:  # X has lost its fit on the covariates under other weights
@@ -156,9 +160,7 @@ class Linear:
             return eta
         return improve(data, fit, np.hstack([U, every]), eta, _WEAK_CAUTION)
 
-    def setting(
-        self, working: Working, X: np.ndarray, axes: np.ndarray, mixer: np.ndarray | None = None
-    ) -> Setting:
+    def setting(self, working: Working, X: np.ndarray, mixer: np.ndarray | None = None) -> Setting:
         """The regression on the covariates and X. A `mixer` undoes a background's correlations."""
         design = working.weigh(np.hstack([self.predictors.U, X]))
         Y, known = working.Y, 1.0 * self._known
@@ -169,4 +171,4 @@ class Linear:
         missing = np.sum(~working.observed, axis=1)
         fit = Regression(design, Y, self.clusters, self.n - missing)
         errors = ErrorModel.estimate(fit, self._weights, self._groups)
-        return Setting(fit, errors, self.robust, known, self._normal, axes)
+        return Setting(fit, errors, self.robust, known, self._normal)

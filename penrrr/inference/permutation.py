@@ -1,24 +1,27 @@
 """Resampling tests of any association, of successive components, and of each term."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
-from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.core.scaling import ROUNDING
 from penrrr.errors import InputError, check_choice
 from penrrr.inference import cells
-from penrrr.inference.regression import Regression
-from penrrr.inference.study import Inference, Study, units
-from penrrr.inference.working import Predictors, basis
+from penrrr.inference.clusters import Clusters
+from penrrr.inference.regression import Regression, dot, root_inflation
+from penrrr.inference.study import Inference, Names, Study, units
+from penrrr.inference.working import Predictors, basis, dense, linearize, null_fit
+from penrrr.text import listing
 
 _HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
 _TIE = 1e-9
+_LEAST_THRESHOLD = 0.1  # of a robust loss, in robust SDs; below it no null model can be reached
 
-#: Rearranges n × anything, in the same way at each call.
+#: Rearranges the rows of q × n × anything, in the same way at each call.
 _Shuffle = Callable[[np.ndarray], np.ndarray]
 
 
@@ -73,29 +76,28 @@ class _Scheme:
             return lambda M: M * signs
         order = np.empty(n, int)
         order[np.argsort(self.strata, kind="stable")] = np.lexsort([rng.random(n), self.strata])
-        return lambda M: M[order]
+        return lambda M: M[:, order]
 
 
 class _Null:
     """The model with `design` alone, and its Pearson residuals, to be rearranged."""
 
     def __init__(self, data: Data, fit: Estimate, design: np.ndarray, scheme: _Scheme) -> None:
-        self.n, self.blocks = data.n, unpenalized(data, fit, design)
-        clusters = Clusters(scheme.clusters.repeat(len(self.blocks[0].contrasts)))
-        self.fits = [Regression(b.weigh(design), b.Y, clusters, len(b.Y)) for b in self.blocks]
-        self.observed = self.pool = [
-            each.residuals * (each.variance * each.freedom > ROUNDING**2 * (each.Y**2).sum(axis=0))
-            for each in self.fits
-        ]
+        self.n, self.working = data.n, linearize(data, fit, null_fit(data, fit, design))
+        clusters = Clusters(scheme.clusters.repeat(len(self.working.contrasts)))
+        Y = self.working.Y
+        self.fit = Regression(self.working.weigh(design), Y, clusters, Y.shape[1])
+        real = (self.fit.residuals**2).sum(axis=1) > ROUNDING**2 * (Y**2).sum(axis=1)
+        self.observed = self.pool = self.fit.residuals * real[:, None]
         if scheme.strata is None:  # the fit shrank each residual by its leverage
-            self.pool = [each.inflate(own.T).T for each, own in zip(self.fits, self.observed)]
+            self.pool = self.fit.by_leverage(self.observed, root_inflation)
 
-    def residuals(self, shuffle: _Shuffle | None) -> list[np.ndarray]:
-        """Each block's, as observed, or as the null model would leave them once rearranged."""
+    def residuals(self, shuffle: _Shuffle | None) -> np.ndarray:
+        """As observed, or as the null model would leave them once rearranged."""
         if shuffle is None:
             return self.observed
-        moved = (shuffle(own.reshape(self.n, -1)).reshape(own.shape) for own in self.pool)
-        return [own - each.Q @ (each.Q.T @ own) for each, own in zip(self.fits, moved)]
+        moved = shuffle(self.pool.reshape(len(self.pool), self.n, -1))
+        return self.fit.residualize(moved.reshape(self.pool.shape))
 
 
 class _Association:
@@ -110,17 +112,11 @@ class _Association:
         self.X = (X - Q @ (Q.T @ X)) / np.sqrt(data.n)
         norms = np.linalg.norm(self._scores(None), axis=0)
         self.scale = np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
-        shifts = np.vstack(
-            [
-                block.respond(own)
-                for block, own in zip(null.blocks, np.split(known, len(null.blocks)))
-            ]
-        )
+        shifts = null.working.respond(known)
         self.known = basis(shifts * self.scale[:, None])
 
     def _scores(self, shuffle: _Shuffle | None) -> np.ndarray:
-        pairs = zip(self.null.blocks, self.null.residuals(shuffle))
-        return np.hstack([block.scores(own) for block, own in pairs]) / self.root
+        return self.null.working.scores(self.null.residuals(shuffle)) / self.root
 
     def correlations(self, shuffle: _Shuffle | None) -> np.ndarray:
         scores = self._scores(shuffle) * self.scale
@@ -139,20 +135,19 @@ class _Term:
     """The F ratio of what `own` columns add to a null model, pooled over the responses."""
 
     def __init__(self, null: _Null, own: np.ndarray, scale: np.ndarray) -> None:
-        self.null, self.scale, self.added = null, scale, []
-        for block, fit in zip(null.blocks, null.fits):
-            Z = block.weigh(own)
-            size = (Z**2).sum(axis=0)
-            Z -= fit.Q @ (fit.Q.T @ Z)
-            self.added.append(Z @ orthonormalizer(Z.T @ Z, size))
-        self.df = max(Z.shape[1] for Z in self.added)
-        self.freedom = min(fit.freedom for fit in null.fits) - self.df
+        self.null, self.scale = null, scale
+        self.z = null.fit.outside(null.working.weigh(own)[:, None]).z
+        self.df = round((self.z**2).sum(axis=(1, 2, 3)).max())
+        self.freedom = null.fit.freedom.min() - self.df
 
     def statistics(self, shuffle: _Shuffle | None) -> np.ndarray:
         residuals = self.null.residuals(shuffle)
-        explained = np.hstack([((Z.T @ r) ** 2).sum(axis=0) for Z, r in zip(self.added, residuals)])
-        left = np.hstack([(r**2).sum(axis=0) for r in residuals]) - explained
-        ratio = explained @ self.scale / max(left @ self.scale, 1e-150)
+        explained = (dot(self.z, residuals[:, None]) ** 2).sum(axis=(1, 2))
+        left = (residuals**2).sum(axis=1) - explained
+        gain = explained @ self.scale
+        if gain == 0:
+            return np.zeros(1)
+        ratio = gain / max(left @ self.scale, ROUNDING * gain)  # an exact fit leaves only rounding
         return np.array([ratio * self.freedom / max(self.df, 1)])
 
 
@@ -188,16 +183,36 @@ def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
     return _Scheme(clusters, codes)
 
 
+def _check_strata(data: Data, strata: np.ndarray, scale: np.ndarray, names: Names) -> None:
+    """Refuse terms that no permutation moves. `scale` is 0 for what the covariates explain."""
+    X, first = dense(data.X), np.unique(strata, return_index=True)[1]
+    within = np.abs(X - X[first[strata]]).max(axis=0) * scale
+    starts = data.layout.starts[:-1]
+    fixed = (np.maximum.reduceat(scale, starts) > 0) & (np.maximum.reduceat(within, starts) < _TIE)
+    if fixed.any():
+        terms = listing(names.terms[g] for g in np.flatnonzero(fixed))
+        raise InputError(
+            "Permuting within the strata cannot test a term that is constant within each of them: "
+            f"{terms}. To test it, fit with the strata as groups= and leave strata out. To test "
+            "the other terms within the strata, make it, or the strata, a covariate."
+        )
+
+
 def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> PermutationTest:
     check_choice(by, "by", ["component", "term"])
     data, fit, names = study.data, study.outcome.fit, study.names
     scheme, predictors = _scheme(data, strata), Predictors.of(data, "permutation_test()")
     U, X, starts = predictors.U, predictors.X, data.layout.starts
+    if scheme.strata is not None:
+        _check_strata(data, scheme.strata, predictors.scale, names)
     if by == "term" and X.shape[1] + U.shape[1] >= data.n:
         raise InputError(
             "by='term' tests each term given all the others, which needs more rows than columns. "
             "infer() tests the terms of wider data."
         )
+    if (likelihood := data.layout.likelihood) is not None:  # a close fit leaves a tiny threshold
+        least = np.where(likelihood.each("has_units"), _LEAST_THRESHOLD, 0.0)
+        fit = replace(fit, theta=np.maximum(fit.theta, least))
     scores = data.X @ fit.B - data.U @ fit.origin
 
     def association(h: int) -> _Association:
@@ -213,7 +228,7 @@ def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> Permut
 
     if by == "term":
         rows: list[tuple[float, ...]] = []
-        scale = fit.y_scale[: sum(block.Y.shape[1] for block in first.null.blocks)] ** -2.0
+        scale = fit.y_scale[: len(first.null.observed)] ** -2.0
         for own, moved in zip(map(slice, starts[:-1], starts[1:]), names.moved_terms(data.layout)):
             null = _Null(data, fit, np.hstack([U, np.delete(X, own, axis=1)]), scheme)
             values, pvalue = _run(study, test := _Term(null, X[:, own], scale), scheme)

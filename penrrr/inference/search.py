@@ -3,7 +3,7 @@
 None of it comes from the user's fit, which may be dense, and which has seen the term under test.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,8 @@ from penrrr.inference.regression import power
 
 MAX_DIRECTIONS = 20  # principal components of Y, in which the joint tests are made
 _MAX_STRONG = 40  # terms; any more are left to the background
-import os
-CAP=float(os.environ.get("CAP",2))
-_ENTRY = float(os.environ.get("E",1))  # a term is strong if chance would give about this many like it
+_SPARE_ROWS = 8  # of the rest, strong terms may take half; more of them would fit chance
+_ENTRY = 1.0  # a term is strong if chance would give about this many like it
 _PATIENCE = 8  # steps past the last strong term, since several can hide one another
 _LAPSE = 0.3  # each such step is another try, so the next term must be this much less likely
 _RIVALS = 2  # terms that may take the place of the one under test
@@ -109,7 +108,7 @@ class Search:
         found = [(np.inf, 0.0, -1)]
         for (terms, at), grams in zip(self.kinds, self.grams):
             m, open_ = at.shape[1], np.flatnonzero(allowed[terms])
-            if not len(open_) or len(columns) + m > max((self.freedom - CAP) / 2, 1):
+            if not len(open_) or len(columns) + m > max((self.freedom - _SPARE_ROWS) / 2, 1):
                 continue
             at, grams = at[open_], grams[open_]
             inner = (rows.T[at.ravel()] @ T).reshape(*at.shape, -1)
@@ -169,6 +168,15 @@ class Background:
     variance: float
     search: Search  # in rows that this makes independent
     strong: list[int]
+    mixer: np.ndarray | None = None  # 1 × n × n, which makes them so; None if they are already
+
+    def mixing(self, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """The covariance's inverse root, from the eigenvalues and eigenvectors of each XXᵀ.
+
+        The symmetric root keeps each row nearest itself, as the jackknife needs.
+        """
+        scale = (1 + self.variance * np.maximum(values, 0.0)) ** -0.5
+        return vectors * scale[:, None] @ vectors.swapaxes(1, 2)
 
     @classmethod
     def estimate(
@@ -194,7 +202,9 @@ class Background:
             count = search.directions(found.strong)[1]
             leading = Y @ axes[:, : max(count, 1)]
         assert found is not None
-        return found
+        if not found.variance:
+            return found
+        return replace(found, mixer=found.mixing(values[None], vectors[None]))
 
 
 def _restricted(X: np.ndarray, Y: np.ndarray, variances: np.ndarray, freedom: int) -> float:

@@ -15,7 +15,7 @@ from penrrr.errors import InputError
 from penrrr.inference import cells
 
 MAX_CELLS = 150_000_000  # in any dense array that inference makes: 1.2 GB
-_NEWTON_STEPS = 25
+_NEWTON_STEPS = 60
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,135 @@
+"""The effects of some terms in one regression, and the two variances that each is judged against."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.inference.error_model import ErrorModel
+from penrrr.inference.jackknife import Jackknife
+from penrrr.inference.regression import Adjusted, Regression, dot, rotate
+
+_PRIOR_CLUSTERS = 4.0  # a jackknife is at least the share that so many more would contribute
+
+
+class Variance(NamedTuple):
+    value: np.ndarray
+    freedom: np.ndarray
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the tests of all the terms in one regression have in common."""
+
+    fit: Regression
+    errors: ErrorModel
+    robust: bool  # whether the jackknife is used
+    known: np.ndarray  # each response's variance if its family holds; 0 if it has none of its own
+    normal: np.ndarray  # responses whose classical test is a z test and not a t test
+
+    def dispersion(self, estimate: np.ndarray) -> np.ndarray:
+        """The variance of the errors, given the q × terms × 1 that the residuals show."""
+        known = self.known[:, None, None]
+        if self.robust:
+            return np.maximum(estimate, known)
+        # Below 1, a known variance is the errors' part alone, and a background may add to it.
+        return np.where(known == 1, 1.0, np.maximum(estimate, known))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a regression says of some terms of one width.
+
+    The first of the `jackknives` is the regression's own. Where a background has mixed the rows,
+    there is a second for the rows as they were, since only that shows how few decide a term.
+    """
+
+    setting: Setting
+    terms: Adjusted
+    jackknives: tuple[Jackknife, ...]
+
+    @property
+    def jackknife(self) -> Jackknife:
+        return self.jackknives[0]
+
+    @cached_property
+    def effects(self) -> np.ndarray:
+        """q × terms × m."""
+        return dot(self.terms.z, self.setting.fit.Y[:, None])
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """Of the fit with each term, q × terms × n; or q × 1 × n if that is one fit."""
+        residuals = self.setting.fit.residuals[:, None]
+        if not self.terms.added:
+            return residuals
+        return residuals - rotate(self.effects[:, :, None], self.terms.z)[:, :, 0]
+
+    @cached_property
+    def left(self) -> np.ndarray:
+        """The degrees of freedom of those residuals, b × terms × 1."""
+        freedom = self.setting.fit.freedom[:, None, None]
+        taken = self.jackknife.width if self.terms.added else np.zeros_like(self.jackknife.width)
+        return np.maximum(freedom - taken, 1)
+
+    @cached_property
+    def mean_squares(self) -> np.ndarray:
+        """Of those residuals, q × terms × 1."""
+        return np.einsum("qtn,qtn->qt", self.residuals, self.residuals)[..., None] / self.left
+
+    @cached_property
+    def dispersion(self) -> np.ndarray:
+        """The variance that scales the error model, q × terms × 1."""
+        sd = self.setting.errors.sd
+        if sd is None:
+            return self.setting.dispersion(self.mean_squares)
+        return self.setting.dispersion((self.residuals**2 @ sd**-2)[..., None] / self.left)
+
+    @cached_property
+    def variances(self) -> list[Variance]:
+        """Of each term's effects together: the error model's, then the jackknife's if it is used."""
+        return self._variances(self.jackknives)
+
+    def _variances(self, jackknives: tuple[Jackknife, ...]) -> list[Variance]:
+        own = jackknives[0]
+        model = self.dispersion * own.model_variance
+        if not self.setting.robust:
+            normal = self.setting.normal[:, None, None]
+            return [Variance(model, np.where(normal, np.inf, self.left))]
+        freedom = self.left
+        for each in jackknives:
+            freedom = np.minimum(freedom, each.freedom)
+        classical = self.mean_squares * own.width
+        value = unbiased(own.squares(self.residuals), own.overshoot, classical, model, freedom)
+        value += own.pool(jackknives[-1].lost(self.effects) ** 2)
+        return [Variance(model, self.left), Variance(value, freedom)]
+
+    def combinations(self, weights: np.ndarray) -> tuple[np.ndarray, list[Variance]]:
+        """Estimates and variances of any × m combinations of each term's coefficients."""
+        on_effects = weights @ self.terms.to_coefficients
+        sizes = np.linalg.norm(on_effects, axis=3)
+        if weights.shape == (1, 1):  # the term is its one coefficient
+            variances = self.variances
+        else:
+            units = on_effects / (sizes[..., None] + 1e-300)
+            variances = self._variances(tuple(each.along(units) for each in self.jackknives))
+        estimates = (on_effects @ self.effects[..., None])[..., 0]
+        return estimates, [Variance(value * sizes**2, freedom) for value, freedom in variances]
+
+
+def unbiased(
+    squares: np.ndarray,
+    overshoot: np.ndarray,
+    classical: np.ndarray,
+    model: np.ndarray,
+    freedom: np.ndarray,
+) -> np.ndarray:
+    """The jackknife's variance, from its sum of squares.
+
+    Its overshoot is the other rows' errors. That is taken off as a share where the term's rows are
+    no noisier than those, and as an amount where they are. A few rows with equal values give a sum
+    of zero, so there is a floor.
+    """
+    value = np.maximum(squares / (1 + overshoot), squares - overshoot * classical)
+    return np.maximum(value, model * _PRIOR_CLUSTERS / (_PRIOR_CLUSTERS + freedom))
