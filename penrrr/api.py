@@ -39,7 +39,8 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     refit : str, Penalty or list, optional
         A second stage on the selected terms: a penalty, whose λ is tuned, or "ols".
     penalty_factor : mapping, optional
-        From term to a multiplier of its λ. 0 leaves it unpenalized, but inside the rank limit.
+        From term to a multiplier of its λ and its ridge. 0 leaves it unpenalized, but inside the
+        rank limit.
     select_responses : bool, int or list
         True tunes how many responses have slopes; an integer keeps that many.
     select : {"cv", "cv1se", "aic", "bic", "ebic", "gcv"}

@@ -83,6 +83,6 @@ def residual(res, Y, X, penalty, factors=1.0, ridge=0.0, standardize=True):
         res.coef.to_numpy() * scale[:, None],
         res.lam * factors,
     )
-    E = Z.T @ (Y - Y.mean(axis=0) - Z @ C) / len(X) - ridge * C
-    gate = 1.5 * lam ** (2 / 3) if penalty == "bridge" else lam
+    E = Z.T @ (Y - Y.mean(axis=0) - Z @ C) / len(X) - ridge * np.reshape(factors, (-1, 1)) * C
+    gate = 1.5 * np.cbrt(lam**2 * (1 + ridge * factors)) if penalty == "bridge" else lam
     return violation(E, C, res.rank, lambda t: DERIVATIVES[penalty](t, lam), gate)

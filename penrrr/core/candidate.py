@@ -36,6 +36,7 @@ class Settings:
     control: Control = field(default_factory=Control)
     factors: Array | None = None  # a multiplier of each group's w_j
     summed_rows: int | None = None  # the full data's n under loss="sum"
+    ridge_factors: Array | None = None  # `factors` again; None in files of versions 1 and 2
 
     def units(self, penalty: Penalty) -> float:
         """What the loss is multiplied by, against this penalty."""

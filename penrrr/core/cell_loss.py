@@ -325,18 +325,35 @@ class CellLoss(Loss):
             return fits.loss
         return self._deviance(self._predictor(fits), self._null_theta).sum(axis=1) / 2
 
-    def _loglike(self, eta: Array, nuisance: Array) -> float:
+    def _loglike(self, eta: Array, nuisance: Array, dispersions: Array | float = 1.0) -> float:
         """In the responses' own units. Gaussian responses on their own share one variance."""
         train, total = self.train, self.split.train.total
         arrays = [train.y, eta, np.exp(nuisance[-1])[:, None], train.w * total, train.trials]
         if self.likelihood.gaussian.all():
             each = self.likelihood.families[0].loglike(*(M.reshape(1, -1) for M in arrays))
         else:
-            each = self.likelihood("loglike", *arrays)
+            each = self.likelihood("loglike", *arrays) / dispersions
         return float(each.sum() - total * train.w.sum(axis=1) @ np.log(self.y_scale))
 
-    def misfit(self, fits: Solutions) -> Array:
-        return -2 * np.array(list(map(self._loglike, self._predictor(fits), fits.nuisance)))
+    def misfit(self, fits: Solutions, dispersions: Array) -> Array:
+        pairs = zip(self._predictor(fits), fits.nuisance)
+        return -2 * np.array([self._loglike(eta, nuisance, dispersions) for eta, nuisance in pairs])
+
+    @cached_property
+    def known_dispersion(self) -> Array:
+        """The responses whose mean sets their variance, and which could yet vary more than that."""
+        values = self.likelihood.each("values")
+        known = (values == "count") | ((values == "binary") & (self.train.trials > 1).any(axis=1))
+        known[self.likelihood.estimated] = False
+        return known & (self.cells.kept > 0)
+
+    def cell_scores(self, fit: Solutions) -> tuple[Array, Array, Array]:
+        """Each response's deviance; each cell's score, and the variance that its family expects."""
+        eta, theta = self._predictor(fit)[0], np.exp(fit.nuisance[0, -1])[:, None]
+        total, slope = self.split.train.total, self._derivatives(eta, fit.nuisance[0])[1]
+        curvature = self.likelihood("curvature", self.likelihood("mean", eta), theta)
+        weights = total * self.train.w
+        return total * self._deviance(eta, theta), weights * slope, weights * curvature
 
     def summary(self, fit: Solutions) -> Summary:
         split, data, bare = self.split, self.split.data, self

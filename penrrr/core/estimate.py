@@ -8,6 +8,7 @@ import numpy as np
 
 from penrrr.core import shrinkage, solver
 from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.freedom import degrees_of_freedom, effective_df
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
@@ -33,6 +34,7 @@ class Estimate:
     nobs: int
     llf: float
     df_model: int
+    df_effective: float  # the same, less what shrinkage gives back; NaN if unknown
     df_fixed: int  # the intercepts, covariates and estimated thetas
     deviance: Array  # of each response
     covariate_deviance: Array  # of the model without terms
@@ -43,15 +45,6 @@ class Estimate:
     degenerate: Array  # responses that never leave the edge of their range
     separated: Array  # responses with no finite optimum
     unique: bool
-
-
-def degrees_of_freedom(problem: Problem, fits: Solutions, n_responses: int) -> tuple[Array, Array]:
-    """r′(min(s, n − 1) + q − r′) for the rank r′ reached and s selected columns; and s."""
-    s = (fits.norms > 0) @ problem.predictors.scaling.freedom[fits.working_set.groups]
-    used, q = np.minimum(s, problem.split.free_rows), problem.loss.free_responses
-    q = min(n_responses or q, q)
-    rank = np.minimum(np.minimum(fits.rank, used), q)
-    return rank * (used + q - rank), s
 
 
 def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estimate:
@@ -66,10 +59,14 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
 
     path = cache(lambda: solver.path_of(whole, candidate, settings))
     fit = solved = solve(polish=True)
+    multipliers = np.ones((1, fit.B.shape[1]))
     if candidate.shrink:
         fit, shares = shrinkage.by_strength(loss, fit)
         limits = np.array([candidate.rank]), np.array([candidate.shrink])
-        fit = loss.scaled(fit, shrinkage.multipliers(shares, *limits)[:, 0])
+        multipliers = shrinkage.multipliers(shares, *limits)[:, 0]
+        fit = loss.scaled(fit, multipliers)
+    described = _describe(problem, _components(problem, fit), candidate.n_responses)
+    reached = multipliers[0, : described["A"].shape[1]]
     scale = 2.0 * settings.summed_rows if settings.summed_rows else 1.0
     scaling = problem.predictors.scaling
     independent = len(solved.working_set.columns) == scaling.live.sum()
@@ -80,7 +77,8 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
         converged=bool(solved.converged[0]),
         separated=loss.separated(lambda: solve(polish=False), solved),
         unique=candidate.lam > 0 or candidate.ridge > 0 or every_column,
-        **_describe(problem, _components(problem, fit), candidate.n_responses),
+        df_effective=effective_df(problem, solved, reached, candidate, settings),
+        **described,
     )
 
 

@@ -82,8 +82,8 @@ class Loss(ABC):
         """The fits with their components scaled by L × r factors, and all else fitted again."""
 
     @abstractmethod
-    def misfit(self, fits: Solutions) -> Array:
-        """The fit term of an information criterion."""
+    def misfit(self, fits: Solutions, dispersions: Array) -> Array:
+        """The fit term of an information criterion, with each response's over its dispersion."""
 
     @abstractmethod
     def summary(self, fit: Solutions) -> Summary:

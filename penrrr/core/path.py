@@ -5,6 +5,7 @@ its working sets depend on the data alone, and a fit at λ starts between the tw
 So no fit depends on which others were asked for.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -56,7 +57,8 @@ class Path:
     ) -> None:
         self.problem, self.rank, self.ridge, self.settings = problem, rank, ridge, settings
         loss, predictors = problem.loss, problem.predictors
-        self.curvatures = loss.curvature * predictors.scaling.curvature + ridge
+        ridges = ridge if settings.ridge_factors is None else ridge * settings.ridge_factors
+        self.curvatures = loss.curvature * predictors.scaling.curvature + ridges
         self._weights: dict[Penalty, Array] = {}
         self.convex, self.w = penalty if penalty.power > 1 else Lasso(), self.weights(penalty)
         if penalty.power < 1:
@@ -67,7 +69,8 @@ class Path:
         self.barred = _BARRED * (norms.max() or 1.0)
         self._staged = predictors.p > loss.few_columns and penalty.power <= 1
         groups = self.free if self._staged else np.arange(len(self.w))
-        fit = loss.null_fit(WorkingSet(predictors, self._in_order(groups)), rank)
+        first = WorkingSet(predictors, self._in_order(groups), settings.ridge_factors)
+        fit = loss.null_fit(first, rank)
         if len(self.free):
             levels = np.where(self.w[fit.working_set.groups] > 0, self.barred, 0.0)[None]
             loss.minimize(
@@ -188,12 +191,26 @@ class Path:
             on.release()
 
 
-def first_to_enter(problem: Problem, rank: int, columns: float) -> Solutions:
-    """A pilot: the lasso, roughly, once it has this many columns or is near the unpenalized fit."""
+def _pilots(problem: Problem, rank: int, columns: float) -> Iterator[Solutions]:
+    """The lasso's path, roughly, until it has this many columns or is near the unpenalized fit."""
     path, widths = Path(problem, rank, 0.0, Lasso(), Settings()), problem.split.layout.widths
     for level in path.lam_max * _PILOT_LEVELS:
         (start,) = path.starts(np.array([level * (1 + 1e-9)]))
+        yield start.fits
         size = widths[start.fits.working_set.groups] @ (start.fits.norms[0] > 0)
         if size >= min(columns, widths.sum()):
             break
-    return start.fits
+
+
+def first_to_enter(problem: Problem, rank: int, columns: float) -> Solutions:
+    """A pilot: the lasso, roughly, once it has this many columns."""
+    return deque(_pilots(problem, rank, columns), maxlen=1)[0]
+
+
+def entry_order(problem: Problem, columns: float) -> Array:
+    """The terms in the order in which they enter the lasso, until it has this many columns."""
+    entered: list[int] = []
+    for fit in _pilots(problem, problem.full_rank, columns):
+        by_size = np.argsort(-fit.norms[0])[: np.count_nonzero(fit.norms)]
+        entered += fit.working_set.groups[by_size].tolist()
+    return np.array(list(dict.fromkeys(entered)), int)

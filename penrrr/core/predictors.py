@@ -191,9 +191,12 @@ class Predictors:
         batch = self.layout.starts[:-1] // max(10 * _CACHE // len(self.split.train.w), 256)
         return np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
 
-    def principal_axes(self, exact: bool) -> tuple[Array, Array, Array, Array]:
+    def principal_axes(
+        self, exact: bool, factors: Array | None
+    ) -> tuple[Array, Array, Array, Array]:
         """Z's principal components: their variances, and their unit scores on both sets of rows.
 
+        Each column is first divided by the root of its factor, if there are `factors`.
         The last item is the map from them to Z's columns; for wide data, to the training rows.
         `exact` takes them from Z itself, and not from its square. That is slower, but tells
         apart columns that differ only in their seventh digit.
@@ -204,6 +207,8 @@ class Predictors:
             check_size(self.p, self.p)
             Z = self.columns(everything, train)
             sd = np.sqrt(self.scaling.curvature.repeat(self.layout.widths) if exact else 1.0)
+            if factors is not None:
+                sd = sd * np.sqrt(factors)
             if exact and isinstance(Z, Columns):
                 R = np.linalg.qr((Z.dense * root).T / sd, "r")
                 _, sizes, V = np.linalg.svd(R)
@@ -219,9 +224,11 @@ class Predictors:
         K, cross = np.zeros((len(root), len(root))), np.zeros((len(root), len(test.w)))
         for groups in self._batches():
             stop_flag()
-            part = self.columns(groups, train).dense * root
-            K += part.T @ part
-            cross += 0.0 if test is train else part.T @ self.columns(groups, test).dense
+            part = divided = self.columns(groups, train).dense * root
+            if factors is not None:
+                divided = part / factors[self.layout.columns(groups)[0], None]
+            K += divided.T @ part
+            cross += 0.0 if test is train else divided.T @ self.columns(groups, test).dense
         variances, U = linalg.eigh(K, driver="evd", overwrite_a=True)
         keep = variances > ROUNDING * variances.sum()
         variances, U = variances[keep], U.T[keep]

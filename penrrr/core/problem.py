@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from penrrr.core.axes import Axes, PrincipalAxes, ridge_axes
 from penrrr.core.cell_loss import CellLoss
 from penrrr.core.kernels.jit import Array
 from penrrr.core.loss import Loss
@@ -12,7 +13,7 @@ from penrrr.core.predictors import Predictors
 from penrrr.core.rows import Split
 from penrrr.core.solutions import Solutions
 from penrrr.core.squares import Squares, ridge_fit
-from penrrr.core.working_set import PrincipalAxes, WorkingSet
+from penrrr.core.working_set import WorkingSet
 
 _ENTRIES = 2_000_000  # in the gradients that are computed at a time
 
@@ -22,7 +23,7 @@ class Problem:
 
     def __init__(self, predictors: Predictors, loss: Loss) -> None:
         self.predictors, self.loss, self.split = predictors, loss, predictors.split
-        self._axes: dict[bool, PrincipalAxes] = {}
+        self._axes: dict[bool | bytes, Axes] = {}
         self.memo: dict[Any, Any] = {}  # for what pilot fits find
 
     @classmethod
@@ -37,10 +38,20 @@ class Problem:
         """The largest rank that the coefficients can have."""
         return max(1, min(self.loss.free_responses, self.predictors.p, self.split.free_rows))
 
-    def axes(self, exact: bool = False) -> PrincipalAxes:
+    def axes(self, exact: bool = False) -> Axes:
+        """Z's own principal axes."""
         if exact not in self._axes:
             self._axes[exact] = PrincipalAxes(self.predictors, exact)
         return self._axes[exact]
+
+    def ridge_axes(self, factors: Array | None) -> Axes:
+        """The axes on which a ridge with these factors is diagonal."""
+        if factors is None:
+            return self.axes()
+        key = factors.tobytes()
+        if key not in self._axes:
+            self._axes[key] = ridge_axes(self.predictors, factors)
+        return self._axes[key]
 
     def with_loss(self, loss: Loss) -> "Problem":
         other = Problem(self.predictors, loss)

@@ -136,7 +136,8 @@ def unpenalized(
     problem: Problem, rank: int, ridges: Array, settings: Settings, polish: bool = False
 ) -> Solutions:
     """The fits without selection, on the principal axes. All the ridges are 0, or none is."""
-    loss, axes, control = problem.loss, problem.axes(exact=not ridges.any()), settings.control
+    loss, control = problem.loss, settings.control
+    axes = problem.ridge_axes(settings.ridge_factors) if ridges.any() else problem.axes(exact=True)
     null = loss.null_fit(axes, rank)[np.zeros(len(ridges), int)]
     tol = control.tol * loss.gradient_scale
     fits = loss.unpenalized(null, ridges, tol, control.max_iter)

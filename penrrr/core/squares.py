@@ -197,7 +197,7 @@ class Squares(Loss):
             self._variance.sum() - np.einsum("lrq,lrq->l", *self._gains(fits)), 0
         )
 
-    def misfit(self, fits: Solutions) -> Array:
+    def misfit(self, fits: Solutions, dispersions: Array) -> Array:
         cells, squares = self.residual_cells, 2 * self.split.n * self.comparable_loss(fits)
         return cells * np.log(np.maximum(squares / cells, 1e-300))
 

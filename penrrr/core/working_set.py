@@ -13,14 +13,22 @@ _ROOT_RATIO, _ROOT_COLUMNS = 1.5, 256
 
 
 class WorkingSet:
-    """Some groups, in the order in which they are swept. Nothing is computed until it is needed."""
+    """Some groups, in the order in which they are swept. Nothing is computed until it is needed.
 
-    def __init__(self, predictors: Predictors, groups: Array) -> None:
+    `ridge_factors` multiply the ridge, and are given for all of X's groups.
+    """
+
+    def __init__(
+        self, predictors: Predictors, groups: Array, ridge_factors: Array | None = None
+    ) -> None:
         self.predictors, self.split, self.groups = predictors, predictors.split, groups
         self.columns, self.starts = predictors.layout.columns(groups)
         self.whole = len(groups) == len(predictors.layout.widths)
         self.curvatures = predictors.scaling.curvature[groups]
-        self.ridge_weights = np.ones(len(groups))
+        self._ridge_factors = ridge_factors
+        self.ridge_weights = (
+            np.ones(len(groups)) if ridge_factors is None else ridge_factors[groups]
+        )
         self.memo: dict[Any, Any] = {}  # for what a loss computes of these columns
 
     @cached_property
@@ -45,7 +53,9 @@ class WorkingSet:
 
     def extended(self, groups: Array) -> "WorkingSet":
         """The set with these groups at its end. It keeps what is already computed."""
-        grown = WorkingSet(self.predictors, np.concatenate([self.groups, groups]))
+        grown = WorkingSet(
+            self.predictors, np.concatenate([self.groups, groups]), self._ridge_factors
+        )
         if self.predictors.sparse or "train" not in vars(self):
             return grown
         new, old, size = WorkingSet(self.predictors, groups), len(self.columns), len(grown.columns)
@@ -76,22 +86,3 @@ class WorkingSet:
     def in_columns(self, B: Array) -> tuple["WorkingSet", Array]:
         """A set of X's own groups, and B on that."""
         return self, B
-
-
-class PrincipalAxes(WorkingSet):
-    """All of Z, turned so that G = I. Without selection nothing more is needed, however wide X."""
-
-    def __init__(self, predictors: Predictors, exact: bool) -> None:
-        self.predictors, self.split, self.whole, self.memo = predictors, predictors.split, True, {}
-        self.variances, train, test, self._back = predictors.principal_axes(exact)
-        self.train, self.test = Columns(np.ascontiguousarray(train)), Columns(test)
-        self.groups = self.columns = np.arange(len(train))
-        self.starts = np.arange(len(train) + 1)
-        self.curvatures, self.ridge_weights = np.ones(len(train)), 1 / self.variances
-
-    def in_columns(self, B: Array) -> tuple[WorkingSet, Array]:
-        predictors, B = self.predictors, B @ self._back
-        if predictors.p > len(self.split.train.w):
-            B = predictors.scaling.standardize(predictors.transpose_times(B))
-        everything = WorkingSet(predictors, np.arange(len(predictors.layout.widths)))
-        return everything, B * predictors.scaling.live

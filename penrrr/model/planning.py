@@ -156,13 +156,14 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
         return WEAK_RIDGE * (separable and flat)
 
     pairs = [(one, ridge) for one in named for ridge in ridges or [own_ridge(one)]]
+    factors = _factors(options.penalty_factor, design)
     plan = Plan(
         _ranks(options.rank, design, layout),
         tuple(dict.fromkeys(pairs)),
         lams and tuple(sorted(lams, reverse=True)),
         refits,
         options.select,
-        Settings(options.control or Control(), _factors(options.penalty_factor, design)),
+        Settings(options.control or Control(), factors, ridge_factors=factors),
         whitens or (False,),
         shrinks or (0.0,),
         responses,

@@ -60,9 +60,10 @@ def plain_ridge(curve: Curve) -> int | None:
     return min(ridges)[-1] if ridges else None
 
 
-def _why(curve: Curve, chosen: int) -> str:
+def _why(curve: Curve, chosen: int, predicts: bool) -> str:
+    """A lead on the ridge is worth telling only if the fit `predicts` at all."""
     ridge, least, said = plain_ridge(curve), lowest(curve), []
-    if ridge not in (None, chosen):
+    if predicts and ridge not in (None, chosen):
         error = number(curve.score[ridge])
         said.append(f"It beat the plain ridge's CV error, {error}, by more than a paired SE.")
     if least != chosen:
@@ -73,7 +74,34 @@ def _why(curve: Curve, chosen: int) -> str:
     return " ".join(said) or "It had the lowest CV error."
 
 
-def explain(outcome: Outcome) -> list[str]:
+def _worth(outcome: Outcome, null: str) -> list[str]:
+    """What the held-out errors show of the fit, against the `null` model."""
+    curve, entry, rsquared = outcome.curve, outcome.entry, outcome.cv_rsquared
+    if curve is None or entry is None or not outcome.splits:
+        return []
+    if rsquared is not None:
+        if rsquared.beats_null:
+            return []
+        verb = "may be" if rsquared.value > rsquared.se else "is"
+        return [
+            f"This fit {verb} no better than {null} on held-out rows: its CV R-squared, which "
+            "allows for the choice among candidates, is not clearly above 0."
+        ]
+    if curve.score[entry] >= outcome.null_error:
+        return [f"This fit is no better than {null} on held-out rows."]
+    cause = "One split cannot show" if outcome.splits == 1 else "This fit's file is too old to show"
+    return [
+        f"The CV error chose this fit, and so flatters it. {cause} by how much; "
+        "cross_validate() can."
+    ]
+
+
+def explain(outcome: Outcome, null: str) -> list[str]:
+    """Whether the fit beats the `null` model, and how it was chosen."""
+    return _worth(outcome, null) + _winner(outcome)
+
+
+def _winner(outcome: Outcome) -> list[str]:
     """What won under "auto", and the smallest model that did about as well."""
     curve, entry = outcome.curve, outcome.entry
     if curve is None or entry is None or outcome.rule is None or not outcome.splits:
@@ -85,7 +113,9 @@ def explain(outcome: Outcome) -> list[str]:
             f"whose CV error is {number(curve.score[best])}."
         ]
     if outcome.plan.auto:
-        said.append(f"penalty='auto' chose {_described(curve, best)}. {_why(curve, best)}")
+        predicts = outcome.cv_rsquared is not None and outcome.cv_rsquared.beats_null
+        why = _why(curve, best, predicts)
+        said.append(f"penalty='auto' chose {_described(curve, best)}. {why}")
     if np.isnan(curve.se[best]):
         return said
     small = curve.choose("cv1se")

@@ -73,6 +73,18 @@ def _check(fits: Mapping[str, "Results"]) -> None:
             )
 
 
+def _facts(res: "Results", errors: bool) -> dict[str, Any]:
+    facts: dict[str, Any] = {"rank": res.rank, "lam": res.lam}
+    if errors:
+        facts["cv_error"], facts["cv_se"] = _error(res)
+    facts["n_selected"] = len(res.selected)
+    if errors:
+        rsquared = res._outcome.cv_rsquared
+        facts["cv_rsquared"] = np.nan if rsquared is None else rsquared.value
+        facts["cv_rsquared_se"] = np.nan if rsquared is None else rsquared.se
+    return facts
+
+
 def table(
     unnamed: Sequence["Results"], named: Mapping[str, "Results"], errors: bool
 ) -> pd.DataFrame:
@@ -86,12 +98,10 @@ def table(
     terms = list(dict.fromkeys(term for res in fits.values() for term in res.selected))
     terms.sort(key=lambda term: -sum(term in each for each in chosen))
 
-    def column(res: "Results", selected: set[Any]) -> list[Any]:
-        tuning = [res.rank, res.lam, *_error(res) * errors, len(selected)]
-        return tuning + [term in selected for term in terms]
-
-    rows = [
-        ("fit", name) for name in ["rank", "lam", *["cv_error", "cv_se"] * errors, "n_selected"]
-    ]
-    index = pd.MultiIndex.from_tuples(rows + [("selected", term) for term in terms])
-    return pd.DataFrame(dict(zip(fits, map(column, fits.values(), chosen))), index, dtype=object)
+    facts = [_facts(res, errors) for res in fits.values()]
+    columns = {
+        name: [*own.values(), *(term in selected for term in terms)]
+        for name, own, selected in zip(fits, facts, chosen)
+    }
+    rows = [("fit", name) for name in facts[0]] + [("selected", term) for term in terms]
+    return pd.DataFrame(columns, pd.MultiIndex.from_tuples(rows), dtype=object)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from penrrr.results.rows import as_penalized
+from penrrr.results.rows import as_penalized, row_terms
 
 if TYPE_CHECKING:
     from penrrr.formula import Sample
@@ -98,6 +98,8 @@ def _regressors(
     basis = linalg.orth(M / norms) if M.size else M
     on_scores = (np.linalg.pinv(M / norms) @ basis / norms[:, None])[U.shape[1] :]
     B = as_penalized(res, res._predictor.B)
+    if (factors := res._outcome.plan.settings.ridge_factors) is not None:
+        B = B * np.sqrt(factors[row_terms(res), None])
     ridge = total * res.ridge * B.T @ B
     if res.shrink and len(ridge):
         ridge += _shrinkage(scores.T * weights @ scores + ridge, res.shrink)

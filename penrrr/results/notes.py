@@ -48,7 +48,7 @@ def _extremes(record: Record, outcome: Outcome) -> str:
         parts.append(
             f"Separation: the {noun} {listing(names[separated])} is predicted perfectly in some "
             "rows, so no finite optimum exists and the coefficients' size is arbitrary. A ridge or "
-            "the lasso gives one, unless a covariate is the cause."
+            "the lasso gives one, unless a covariate or an unpenalized term is the cause."
         )
     return " ".join(parts)
 
@@ -106,6 +106,29 @@ def _edges(record: Record, outcome: Outcome) -> list[str]:
     return notes
 
 
+def _overdispersion(record: Record, outcome: Outcome) -> str:
+    dispersions, names = outcome.dispersions, record.design.responses
+    if dispersions is None or (dispersions == 1).all():
+        return ""
+    each = (f"{names[k]} {dispersions[k]:.3g}" for k in np.flatnonzero(dispersions > 1))
+    return (
+        "About a pilot fit, the responses vary more than their family allows. So "
+        f"{outcome.plan.select.upper()} divides each log-likelihood by its dispersion: "
+        f"{listing(each, 8)}."
+    )
+
+
+def _even_ridge(outcome: Outcome) -> str:
+    settings = outcome.plan.settings
+    scaled = settings.factors is None or settings.ridge_factors is not None
+    if scaled or not outcome.fit.candidate.ridge:
+        return ""
+    return (
+        "In this fit's file, and in what at() makes of it, penalty_factor does not scale the "
+        "ridge. In a new fit it does."
+    )
+
+
 def about_trials(data: Data) -> list[str]:
     if data.trials is None or data.layout.likelihood is None:
         return []
@@ -142,6 +165,7 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
     if rows := [k for k in likelihood.estimated if likelihood.families[k].theta_is_dispersion]:
         alphas = (f"{design.responses[k]} {1 / fit.theta[k]:.3g}" for k in rows)
         found.append(f"Dispersion alpha (variance mu + alpha mu^2): {listing(alphas, 8)}.")
+    found += [_overdispersion(record, outcome), _even_ridge(outcome)]
     if (fit.y_scale != 1).any():
         found.append("The responses were standardized for the fit and for the CV error.")
     return list(filter(None, found))

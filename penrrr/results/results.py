@@ -151,7 +151,8 @@ class Results:
         """A row for each candidate, or None if nothing was chosen.
 
         `cv_error` is the held-out squared error or deviance per cell. Under a criterion, a column
-        of its name stands in for `cv_error` and `cv_se`.
+        of its name stands in for `cv_error` and `cv_se`. The least of many errors is too low; the
+        summary's CV R² allows for that.
         """
         return tables.cv_curve(self)
 
@@ -275,9 +276,11 @@ class Results:
         """The responses' total variance, parted among "covariates", "terms" and "residual".
 
         The columns are the `variance`, with divisor n − 1 and 1 for each standardized response;
-        its `share`; and `adj_rsquared`, that share adjusted for `df_model` as in vegan's
-        ``RsquareAdj``. The adjustment allows for neither selection nor shrinkage, and is NaN where
-        no degrees of freedom are left. Under a likelihood, the deviance per row is parted.
+        its `share`; and `adj_rsquared`, that share adjusted for the fit's effective degrees of
+        freedom. Without shrinkage those are `df_model`, as in vegan's ``RsquareAdj``. They do not
+        count the search for the terms. The adjusted share is NaN where none are left, or over
+        1,500 columns are selected from as many rows. Under a likelihood, the deviance per row is
+        parted.
         """
         return tables.variance(self)
 

@@ -34,7 +34,7 @@ SHAPES = {
         **{"explained": "f r 2", "loadings": "f p+q r", "constant": "i constants"},
         **dict.fromkeys(("y_scale", "theta", "ceiling", "deviance", "null_deviance"), "f q"),
         **{"covariate_deviance": "f q", "degenerate": "b q", "separated": "b q"},
-        **dict.fromkeys(("objective", "llf"), "f"),
+        **dict.fromkeys(("objective", "llf", "df_effective"), "f"),
         **dict.fromkeys(("nobs", "df_model", "df_fixed"), "i"),
         **dict.fromkeys(("converged", "unique"), "b"),
     },
@@ -47,7 +47,7 @@ SHAPES = {
     },
     "plan": {
         **{"factors": "f g ?", "ranks": "i list ?", "lams": "f list ?", "select": "text"},
-        **{"summed_rows": "i ?", "refits": "stage list"},
+        **{"summed_rows": "i ?", "refits": "stage list", "ridge_factors": "f g ?"},
         **{"whitens": "b list", "shrinks": "f list", "responses": "i list ?"},
     },
     "plan.auto": {"ridges": "f list ?", "whitens": "b list ?", "shrinks": "f list ?"},
@@ -57,7 +57,14 @@ SHAPES = {
         "rule": "text ?",
         "repeats": "i",
         "null_error": "f",
+        "dispersions": "f q ?",
     },
+    "split_errors": {
+        "candidates": "f splits candidates",
+        "null": "f splits",
+        "weights": "f splits",
+    },
+    "cv_rsquared": {"value": "f", "se": "f"},
     "curve": {
         **dict.fromkeys(("score", "se"), "f candidates"),
         **{"n_selected": "i candidates", "converged": "b candidates", "standing": "i candidates"},
@@ -149,8 +156,16 @@ def _from_version_1(state: State) -> None:
         state["moments"]["squares"] = np.diagonal(state["moments"]["products"], 0, 1, 2)
 
 
+def _from_version_2(state: State) -> None:
+    # Its ridge was the same for every term. at() and the path must go on with that objective.
+    state["plan"]["ridge_factors"] = None
+    state["search"]["dispersions"] = None
+    shrunk = state["choice"]["ridge"] or state["choice"]["shrink"]
+    state["fit"]["df_effective"] = np.nan if shrunk else state["fit"]["df_model"]
+
+
 #: Each changes the state of its version into that of the next.
-UPGRADES: dict[int, Callable[[State], None]] = {1: _from_version_1}
+UPGRADES: dict[int, Callable[[State], None]] = {1: _from_version_1, 2: _from_version_2}
 VERSION = max(UPGRADES) + 1
 
 

@@ -34,17 +34,18 @@ from penrrr.results.record import Record, as_data
 from penrrr.results.remains import Remains, Trace
 from penrrr.results.schema import VERSION, check_shapes, upgrade
 from penrrr.tuning import Curve, Outcome, Plan, Source
+from penrrr.tuning.optimism import CVRSquared, SplitErrors
 from penrrr.tuning.plan import Auto
 
 _FIT = (
     *("B", "A", "y_scale", "gamma", "origin", "importance", "theta", "ceiling"),
     *("objective", "converged"),
     *("nobs", "llf", "df_model", "df_fixed", "deviance", "null_deviance", "explained", "loadings"),
-    *("constant", "degenerate", "separated", "unique", "covariate_deviance"),
+    *("constant", "degenerate", "separated", "unique", "covariate_deviance", "df_effective"),
 )
 _CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio", "whiten", "shrink", "n_responses"
 _CURVE = "score", "se", "n_selected", "converged", "standing"
-_SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error"
+_SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error", "dispersions"
 _LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
 _AUTO = "ridges", "whitens", "shrinks"
 _Parts = tuple[Record, Outcome, Sample | None, Source | None, Findings | None, Remains | None]
@@ -79,7 +80,7 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
         | {"families": layout.likelihood and layout.likelihood.families},
         "plan": _pick(plan, *_LISTS, "pairs", "select")
         | {"auto": plan.auto and _pick(plan.auto, *_AUTO)}
-        | _pick(plan.settings, "factors", "summed_rows")
+        | _pick(plan.settings, "factors", "summed_rows", "ridge_factors")
         | _pick(plan.settings.control, "tol", "max_iter", "per_decade"),
         "choice": _pick(outcome.fit.candidate, *_CANDIDATE),
         "search": _pick(outcome, *_SEARCH),
@@ -90,6 +91,11 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
             curve.importance, "data", "indices", "indptr"
         )
         state["candidates"] = [_pick(one, *_CANDIDATE) for one in curve.candidates]
+    if source is None:  # a split's errors can be those of a single row, so they go with the rows
+        rsquared = outcome.cv_rsquared
+        state["cv_rsquared"] = rsquared and _pick(rsquared, "value", "se")
+    elif outcome.split_errors is not None:
+        state["split_errors"] = _pick(outcome.split_errors, "candidates", "null", "weights")
     if isinstance(source, Moments):
         state["moments"] = _pick(source, "products", "squares", "totals", "shift")
     elif sample is not None:
@@ -127,7 +133,7 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
         pairs=tuple((penalty, float(ridge)) for penalty, ridge in plan["pairs"]),
         auto=plan["auto"] and Auto(**_tuples(plan["auto"], _AUTO)),
         select=plan["select"],
-        settings=Settings(control, plan["factors"], plan["summed_rows"]),
+        settings=Settings(control, plan["factors"], plan["summed_rows"], plan["ridge_factors"]),
     )
     curve = state.get("curve")
     if curve is not None:
@@ -137,7 +143,11 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
         curve = Curve(candidates, importance=importance, **{name: curve[name] for name in _CURVE})
     fit = Estimate(Candidate(**state["choice"]), **state["fit"])
     folds = Folds(**state["folds"]) if state.get("folds") else None
-    outcome = Outcome(fit, plan, folds, curve, **state["search"])
+    errors = SplitErrors(**state["split_errors"]) if state.get("split_errors") else None
+    rsquared = CVRSquared(**state["cv_rsquared"]) if state.get("cv_rsquared") else None
+    outcome = Outcome(
+        fit, plan, folds, curve, **state["search"], split_errors=errors, saved_rsquared=rsquared
+    )
     extras = _findings(state, design), _remains(state)
     if "moments" in state:
         c = len(design.covariate_columns)

@@ -92,7 +92,9 @@ def _tuning_facts(res: "Results") -> list[tuple[str, str]]:
         facts.append((label, number(score) + ("" if np.isnan(se) else f" (SE {number(se, 2)})")))
         if (null := outcome.null_error) > 0:
             facts.append(("Null CV error:", number(null)))
-            facts.append(("CV R-squared:", f"{round(1 - score / null, 3) + 0.0:.3f}"))
+        if (rsquared := outcome.cv_rsquared) is not None:
+            shown = f"{round(rsquared.value, 3) + 0.0:.3f} (SE {rsquared.se:.3f})"
+            facts.append(("CV R-squared:", shown))
     return facts
 
 
@@ -130,7 +132,8 @@ def _responses(res: "Results") -> Block:
 
 def _remarks(res: "Results") -> list[str]:
     """The notes on the choice, and on the responses and cells that were set aside."""
-    said, names = choice.explain(res._outcome), res._design.responses
+    null = "the covariates alone" if _has_covariates(res) else "the mean"
+    said, names = choice.explain(res._outcome, null), res._design.responses
     if res._fit.candidate.n_responses and (kept := res.selected_responses):
         said.append(f"Selected responses: {listing(kept, 10)}. The others have no slopes.")
     if (counts := influence.outlier_counts(res)) is None:

@@ -84,10 +84,10 @@ def variance(res: "Results") -> pd.DataFrame:
     divisors = fit.y_scale**2 * (max(rows, 1) if as_given else n)
     left = [fit.null_deviance, fit.covariate_deviance, fit.deviance] @ (1 / divisors)
     parts = np.array([left[0] - left[1], left[1] - left[2], left[2], left[0]]).clip(0)
-    # Ezekiel's adjustment, with each model's degrees of freedom per response.
+    # Ezekiel's adjustment, with each model's effective degrees of freedom per response.
     q = len(divisors) - record.likelihood.multinomial
     fixed = fit.df_fixed - len(record.likelihood.estimated)
-    free = n - np.array([fixed, fixed + fit.df_model]) / q
+    free = n - np.array([fixed, fixed + fit.df_effective]) / q
     unexplained = left[1:] / (left[0] or np.nan) * rows / np.where(free > 0, free, np.nan)
     adjusted = [*-np.diff([1.0, *unexplained]) + 0.0, unexplained[1], 1.0]
     columns = {"variance": parts, "share": parts / (left[0] or np.nan), "adj_rsquared": adjusted}

@@ -11,6 +11,7 @@ from itertools import product
 
 import numpy as np
 
+from penrrr.core.axes import spared
 from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import MCP, SCAD, Hard, Lasso, Penalty
@@ -25,7 +26,10 @@ from penrrr.tuning.scores import Scores, standard_errors
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
 _NONCONVEX = MCP(20), SCAD()  # the gentle bend suits correlated predictors, and is tried first
-_RIDGES = 10 ** np.arange(1.5, -7.0, -0.75)  # as shares of the largest eigenvalue
+# The grid of ridges, in decades from the largest eigenvalue. A scan goes at least to the third.
+_TOP, _BOTTOM, _SURELY, _STEP = 1.5, -7.0, -1.0, 0.75
+_ALIKE = 0.01  # the share by which two ridges' scores may differ, on wide data, and count as equal
+_MOST_FORGONE = 0.05  # but never more than this share of the gain on the null model
 _NEARBY = 10 ** np.array([0.25, -0.25])
 _SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
 # Shares of the best ridge. Shrinking the components, or dropping terms, does part of its work.
@@ -63,24 +67,52 @@ def _least_ridge(whole: Problem) -> float:
     return WEAK_RIDGE * bool(likelihood and likelihood.separable)
 
 
+def _ridge_batches(whole: Problem, factors: Array | None) -> list[Array]:
+    """Decreasing ridges, from one that leaves nothing of any term to one that shrinks none."""
+    strongest = 1 / whole.axes().ridge_weights.min(initial=np.inf)
+    unit = whole.loss.curvature * (strongest or 1.0)
+    shifts = np.zeros(1) if factors is None else np.log10(factors[~spared(factors)])
+    decades = np.arange(_TOP - shifts.min(), _BOTTOM - shifts.max(), -_STEP)
+    ridges = np.unique(np.maximum(unit * 10**decades, _least_ridge(whole)))[::-1]
+    if isinstance(whole.loss, Squares):  # which has a closed form
+        return [ridges]
+    # A likelihood is dear where its ridge is too small, so those come one at a time.
+    first = np.count_nonzero(decades > _SURELY - np.median(shifts))
+    return np.split(ridges, range(first, len(ridges)))
+
+
+def _pick_ridge(ridges: Array, score: Array, tolerance: float) -> float:
+    """The best; or where the curve stays level down to the smallest, the largest that is as good.
+
+    On wide data the smallest would give the training responses back, and gain nothing by it.
+    """
+    order = np.argsort(ridges)
+    x, y = np.log(ridges[order]), score[order]
+    gain = y[-1] - y.min()  # the largest ridge leaves the null model
+    limit = y.min() + min(tolerance * y.min(), _MOST_FORGONE * gain)
+    if y[0] > limit:
+        return float(np.exp(_lowest_point(x, y)))
+    last = np.flatnonzero(y <= limit)[-1]
+    return float(np.exp(np.interp(limit, y[last : last + 2], x[last : last + 2])))
+
+
 def best_ridge(scorer: Scorer, whiten: bool = False) -> float:
     """Of the plain ridge, on a coarse grid and then near the best there; 0 if out of reach."""
     whole, *folds = scorer.problems
     if not _has_axes(whole):
         return 0.0
     scan = Scores(Candidate(whole.full_rank, Lasso(), 0.0, whiten=whiten), [(whole.full_rank, 0.0)])
-    unit = whole.loss.curvature * (whole.axes().variances.max(initial=0.0) or 1.0)
-    # Least squares has a closed form. A likelihood is dear where its ridge is too small.
-    steps = [] if isinstance(whole.loss, Squares) else range(4, len(_RIDGES))
-    least = _least_ridge(whole)
-    for ridges in np.split(np.unique(np.maximum(unit * _RIDGES, least))[::-1], steps):
+    for ridges in _ridge_batches(whole, scorer.plan.settings.ridge_factors):
         scorer.unpenalized(scan, ridges, brief=True)
-        if scan.score.argmin() < len(scan.score) - 1 or ridges[-1] == least:
+        if scan.score.argmin() < len(scan.score) - 1:
             break
     scorer.unpenalized(scan, scan.ridges[scan.score.argmin()] * _NEARBY, brief=True)
     # A ridge is a prior, which weighs less against all the rows than against a fold's.
     share = np.mean([fold.split.n for fold in folds]) / whole.split.n
-    return max(float(share * np.exp(_lowest_point(np.log(scan.ridges), scan.score[:, 0]))), least)
+    # With many rows to a column, nearly all of the score is noise that no ridge can change.
+    tolerance = _ALIKE * min(whole.predictors.p / whole.split.n, 1.0)
+    best = _pick_ridge(scan.ridges, scan.score[:, 0], tolerance)
+    return max(float(share * best), _least_ridge(whole))
 
 
 class _Search:

@@ -1,31 +1,48 @@
 """Information criteria and generalized cross-validation."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.special import betaln
 
-from penrrr.core.estimate import degrees_of_freedom
+from penrrr.core.freedom import degrees_of_freedom
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
+from penrrr.tuning.dispersion import dispersions
 
 CRITERIA = ("aic", "bic", "ebic", "gcv")
 #: A fit with more unshrunk columns than this share of the rows nearly interpolates them.
 NEARLY_ALL = 0.75
 
 
-def criterion(name: str, problem: Problem, fits: Solutions, n_responses: int) -> Array:
-    """Each fit's score, or inf where it is too close to saturated to be judged."""
-    loss, (df, s) = problem.loss, degrees_of_freedom(problem, fits.in_columns(), n_responses)
-    N, p = loss.residual_cells, problem.predictors.scaling.freedom.sum()
-    if name == "gcv":
-        deviance = 2 * problem.split.train.total * loss.comparable_loss(fits)
-        score = deviance / N / np.maximum(1 - df / N, 1e-9) ** 2
-    else:
-        score = loss.misfit(fits) + (2.0 if name == "aic" else np.log(N)) * df
-    if name == "ebic":
-        score += 2 * (_log_choose(p, s) + _log_choose(len(loss.y_scale), n_responses))
-    most = NEARLY_ALL * problem.split.free_rows
-    return score if p <= most else np.where((df <= N / 2) & (s <= most), score, np.inf)
+@dataclass(frozen=True)
+class Criterion:
+    """One of `CRITERIA`, with the dispersions that all the candidates are judged by."""
+
+    name: str
+    dispersions: Array
+
+    @classmethod
+    def of(cls, name: str, whole: Problem) -> "Criterion":
+        if name == "gcv":  # a multiple of the deviance, so a dispersion would change nothing
+            return cls(name, np.ones(len(whole.loss.y_scale)))
+        return cls(name, dispersions(whole))
+
+    def score(self, problem: Problem, fits: Solutions, n_responses: int) -> Array:
+        """Each fit's score, or inf where it is too close to saturated to be judged."""
+        loss, (df, s) = problem.loss, degrees_of_freedom(problem, fits.in_columns(), n_responses)
+        N, p = loss.residual_cells, problem.predictors.scaling.freedom.sum()
+        if self.name == "gcv":
+            deviance = 2 * problem.split.train.total * loss.comparable_loss(fits)
+            score = deviance / N / np.maximum(1 - df / N, 1e-9) ** 2
+        else:
+            per_df = 2.0 if self.name == "aic" else np.log(N)
+            score = loss.misfit(fits, self.dispersions) + per_df * df
+        if self.name == "ebic":
+            score += 2 * (_log_choose(p, s) + _log_choose(len(loss.y_scale), n_responses))
+        most = NEARLY_ALL * problem.split.free_rows
+        return score if p <= most else np.where((df <= N / 2) & (s <= most), score, np.inf)
 
 
 def _log_choose(n: float, k: Array | int) -> Array:

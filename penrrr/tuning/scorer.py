@@ -15,7 +15,7 @@ from penrrr.core.penalties import Lasso, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.threads import Workers
-from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, criterion
+from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, Criterion
 from penrrr.tuning.plan import WEAK_RIDGE, Plan
 from penrrr.tuning.scores import Assessment, Scores, grouped, join
 
@@ -47,6 +47,9 @@ class Scorer:
         weights = np.array([fold.loss.test_weight for fold in problems[1:]] or [1.0])
         self.weights = weights / weights.sum()
         self.found: list[Scores] = []
+        self.criterion: Criterion | None = None
+        if plan.select in CRITERIA:
+            self.criterion = team.run(lambda: Criterion.of(plan.select, self.whole))
 
     def sharing_starts(self, templates: list[Candidate]) -> list[list[Scores]]:
         """Empty scores for these candidates, in lists that can share a path."""
@@ -99,7 +102,7 @@ class Scorer:
             if i:
                 return [scores.in_fold(problem, fits, ranks[0] if ranks else None)]
             wild = self._interpolates(ridges, np.full(len(ridges), len(fits.working_set.columns)))
-            return [scores.on_all_rows(problem, fits, self.plan.select, wild, brief)]
+            return [scores.on_all_rows(problem, fits, self.criterion, wild, brief)]
 
         parts = [each[0] for each in self._each(assess, [scores])]
         scores.extend(np.zeros(1), ridges, parts, self.weights)
@@ -158,7 +161,7 @@ class Scorer:
         given: Array | None = None,
     ) -> float:
         """Score these levels, whose λ may be `given`. Returns the score of the last one's start."""
-        settings, select = self.plan.settings, self.plan.select
+        settings, criterion = self.plan.settings, self.criterion
         penalties = [cast(Penalty, scores.solved.penalty) for scores in together]
         lams = [settings.lam(p, levels) if given is None else given for p in penalties]
         guided = given is None and any(
@@ -180,11 +183,13 @@ class Scorer:
                             wild = self._interpolates(
                                 one.ridge, _unshrunk(own, one, here[at], fits)
                             )
-                            parts[k].append(scores.on_all_rows(problem, fits, select, wild, False))
+                            parts[k].append(
+                                scores.on_all_rows(problem, fits, criterion, wild, False)
+                            )
             if guided and i:
                 guides[i] = problem.loss.held_out(start.fits[-1:])[0]
-            elif guided and select in CRITERIA:
-                guides[i] = criterion(select, problem, start.fits[-1:], 0)[0]
+            elif guided and criterion is not None:
+                guides[i] = criterion.score(problem, start.fits[-1:], 0)[0]
             return [join(each) for each in parts]
 
         found = self._each(assess, together)

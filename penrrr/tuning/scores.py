@@ -11,7 +11,7 @@ from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
-from penrrr.tuning.criteria import CRITERIA, criterion
+from penrrr.tuning.criteria import Criterion
 from penrrr.tuning.curve import ELIGIBLE, INTERPOLATING, Curve
 
 
@@ -101,19 +101,24 @@ class Scores:
         return Assessment(errors, fits.converged)
 
     def on_all_rows(
-        self, problem: Problem, fits: Solutions, select: str, interpolates: Array, brief: bool
+        self,
+        problem: Problem,
+        fits: Solutions,
+        criterion: Criterion | None,
+        interpolates: Array,
+        brief: bool,
     ) -> Assessment:
         """`brief` leaves out the importances of fits that keep every term."""
         fits, factors, ranks = self._varied(problem, fits, None)
         errors = np.broadcast_to(fits.loss[:, None], ranks.shape)
-        if select in CRITERIA:
+        if criterion is not None:
             each = (
                 [fits]
                 if factors is None
                 else [problem.loss.scaled(fits, f) for f in factors.swapaxes(0, 1)]
             )
             kept = self.solved.n_responses
-            errors = np.column_stack([criterion(select, problem, one, kept) for one in each])
+            errors = np.column_stack([criterion.score(problem, one, kept) for one in each])
         if brief:
             selected = np.full(len(fits), np.count_nonzero(problem.predictors.scaling.freedom))
             nothing = np.zeros(ranks.shape, int), np.zeros(0, int), np.zeros(0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from penrrr.tuning import auto
 from penrrr.tuning.curve import Curve
 from penrrr.tuning.folds import independent_splits, problems
 from penrrr.tuning.integers import search_integer
+from penrrr.tuning.optimism import CVRSquared, SplitErrors, errors_of_choice, rsquared
 from penrrr.tuning.plan import Plan
 from penrrr.tuning.scorer import Scorer
 from penrrr.tuning.scores import as_curve
@@ -35,6 +37,9 @@ class Outcome:
     splits: int
     repeats: int = 1  # how often the splits hold each row out
     null_error: float = np.nan  # the held-out error without terms
+    dispersions: Array | None = None  # of the responses, where a criterion was scaled by them
+    split_errors: SplitErrors | None = None
+    saved_rsquared: CVRSquared | None = None  # in their place, in a file without the rows
 
     @property
     def recipe(self) -> Plan:
@@ -48,6 +53,22 @@ class Outcome:
         """The fit's place in the curve."""
         candidates = self.curve.candidates if self.curve else ()
         return candidates.index(self.fit.candidate) if self.fit.candidate in candidates else None
+
+    @cached_property
+    def cv_rsquared(self) -> CVRSquared | None:
+        """The fit's held-out R², allowing for the choice; None where the splits cannot tell it.
+
+        It is the lower of the fit's own and the search's. So a fit that the user picked from the
+        curve is credited with no more than the search achieves.
+        """
+        errors, curve, entry = self.split_errors, self.curve, self.entry
+        if errors is None or curve is None:
+            return self.saved_rsquared
+        if entry is None or self.splits < 2 or not self.null_error > 0:
+            return None
+        of_choice = errors_of_choice(errors, curve, self.repeats, self.rule or self.plan.select)
+        both = errors.candidates[:, entry], of_choice
+        return min(rsquared(each, errors, self.repeats) for each in both)
 
 
 def tune(
@@ -70,11 +91,16 @@ def tune(
     degenerate = np.zeros(len(fit.y_scale), bool) | np.any([s.loss.degenerate for s in splits], 0)
     if curve is None:
         return Outcome(fit, plan, folds, None, degenerate, None, len(splits))
-    null_error = scorer.weights @ [s.null_error() for s in splits] if splits else np.nan
-    repeats = max(round(len(splits) / independent), 1)
     curve = curve.with_fit(entry, fit)
-    return Outcome(
-        fit, plan, folds, curve, degenerate, plan.select, len(splits), repeats, null_error
+    outcome = Outcome(fit, plan, folds, curve, degenerate, plan.select, len(splits))
+    if scorer.criterion is not None:
+        return replace(outcome, dispersions=scorer.criterion.dispersions)
+    null = np.array([split.null_error() for split in splits])
+    return replace(
+        outcome,
+        repeats=max(round(len(splits) / independent), 1),
+        null_error=scorer.weights @ null,
+        split_errors=SplitErrors(errors, null, scorer.weights),
     )
 
 

@@ -239,6 +239,44 @@ def test_files_of_the_first_release_open_whole(name, path):
     assert_allclose(res.at(lam=res.lam).coef, res.coef, atol=1e-4)
 
 
+SECOND = json.loads((HERE / "version2" / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", SECOND)
+def test_files_of_version_2_open_whole(name, path):
+    """`version2/make.py` saved these files, and computed all that `expected.json` holds."""
+    rows, expected = pd.read_csv(HERE / "version2" / "rows.csv"), SECOND[name]
+    res = penrrr.load(HERE / "version2" / f"{name}.penrrr")
+    res.save(path)
+    for each in res, penrrr.load(path):
+        for attribute in "selected", "lam", "ridge":
+            assert getattr(each, attribute) == expected[attribute]
+        assert_allclose(each.aic, expected["aic"], rtol=1e-12)
+        assert_allclose(each.params, expected["params"], rtol=1e-12)
+        assert_allclose(each.predict(rows.head(4)), expected["predictions"], rtol=1e-10)
+        assert_allclose(each.variance["share"], expected["shares"], atol=1e-12)
+        scores = each.cv_curve["bic" if name == "poisson_bic" else "cv_error"]
+        assert_allclose(scores, expected["scores"], rtol=1e-12)
+        if "path" in expected:
+            assert_allclose(each.path, expected["path"], atol=1e-4)
+        if "moved" in expected:
+            moved = each.at(lam=0.2) if each.penalty else each.at(rank=1)
+            assert_allclose(moved.params, expected["moved"], atol=1e-6)
+        said = " ".join(str(each.summary()).split())
+        assert ("penalty_factor does not scale the ridge" in said) == ("factors" in name)
+        assert "CV R-squared" not in said and "It beat" not in said
+
+
+def test_an_old_file_claims_nothing_that_it_cannot_know():
+    res = penrrr.load(HERE / "version2" / "default.penrrr")
+    assert "too old to show by how much; cross_validate() can" in " ".join(
+        str(res.summary()).split()
+    )
+    assert np.isnan(penrrr.compare(res).loc["fit"].loc["cv_rsquared"].item())
+    assert res.ridge > 0 and np.isnan(res.variance.loc["terms", "adj_rsquared"])
+    assert 0 < res.at(select="cv").variance.loc["terms", "adj_rsquared"] < 1
+
+
 def test_an_old_file_that_needs_more_says_what_to_pass():
     file, half = HERE / "version1" / "functions.penrrr", {"half": lambda x: x / 2}
     with pytest.raises(penrrr.InputError, match=r"scipy\.special.*eval_env=.*trusted=True"):

@@ -5,6 +5,7 @@ from itertools import product
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import plain
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -171,3 +172,46 @@ def test_compare_refuses_errors_that_do_not_compare(df, tmp_path):
     assert_allclose(*penrrr.compare(lazy, forms(cv="fold")[0]).iloc[2])
     with pytest.raises(penrrr.InputError, match="different folds"):
         penrrr.compare(lazy, first[0])
+
+
+@pytest.mark.parametrize("shape", [(60, 10), (40, 300)])
+@pytest.mark.parametrize(("lam", "ridge"), [(0, 3), (0, 1e-3), (0.2, 1), (0.3, 0)])
+def test_the_adjusted_share_counts_effective_degrees_of_freedom(shape, lam, ridge):
+    Y, X = plain.draw(*shape)
+    res, n = plain.fit(Y, X, rank=5, penalty="lasso", lam=lam, ridge=ridge), len(X)
+    norms = res.importance.to_numpy()
+    Z, weights = plain.standardized(X)[:, norms > 0], ridge + lam / norms[norms > 0]
+    left = np.eye(n) - 1 / n - Z @ np.linalg.solve(Z.T @ Z + n * np.diag(weights), Z.T)
+    noise = np.sum(res.resid.to_numpy() ** 2) / np.sum(left**2)
+    adjusted = 1 - noise / Y.var(axis=0, ddof=1).sum()
+    assert res.variance.loc["terms", "adj_rsquared"] == pytest.approx(adjusted, abs=1e-5)
+
+
+@pytest.mark.parametrize("ridge", [0.01, 3, 100])
+def test_a_wide_ridge_explains_nothing_of_noise(ridge):
+    rng = np.random.default_rng(0)
+    res = plain.fit(
+        rng.normal(size=(60, 30)), rng.normal(size=(60, 300)), penalty=None, rank=30, ridge=ridge
+    )
+    assert abs(res.variance.loc["terms", "adj_rsquared"]) < 0.05
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial", "huber"])
+def test_the_adjusted_share_of_a_wide_shrunk_fit_is_a_share(family):
+    drawn = "gaussian" if family == "huber" else family
+    df, _ = penrrr.datasets.simulate(n=40, p=80, q=12, family=drawn)
+    options = {"penalty": None, "rank": 6, "ridge": 2, "shrink": 0.01, "family": family}
+    terms = penrrr.fit("Y1+...+Y12 ~ .", df, **options).variance.loc["terms"]
+    assert 0 < terms["adj_rsquared"] < terms["share"]
+
+
+@pytest.mark.parametrize(("lam", "ridge"), [(0, 0), (0, 0.5), (0.01, 0.5)])
+def test_every_level_of_a_wide_factor_counts(lam, ridge):
+    rng, n, levels = np.random.default_rng(0), 1600, 400
+    rows = pd.DataFrame(rng.normal(size=(n, 2)), columns=["y1", "y2"])
+    rows["site"] = pd.Categorical(np.arange(n) % levels)
+    res = penrrr.fit("y1 + y2 ~ site", rows, rank=2, penalty="lasso", lam=lam, ridge=ridge)
+    weight = ridge + lam * np.sqrt(levels - 1) / res.importance["site"]
+    left = n - levels + (levels - 1) * (weight / (1 + weight)) ** 2
+    share, adjusted = res.variance.loc["terms", ["share", "adj_rsquared"]]
+    assert adjusted == pytest.approx(1 - (1 - share) * (n - 1) / left, abs=1e-6)

@@ -131,3 +131,15 @@ def test_no_interpolating_fit_wins_from_a_list(penalty):
         res = plain.fit(Y, X, rank=3, penalty=penalty, lam=[*np.geomspace(3, 1e-3, 12), 0])
         flat = {"hard": 1, "scad": 3.7}[penalty] * res.lam
         assert np.sum(res.importance > flat) <= 0.75 * 49
+
+
+def test_among_ridges_that_score_alike_it_takes_the_largest():
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(360, 40))
+    X = shared @ rng.normal(size=(40, 2000)) + 3 * rng.normal(size=(360, 2000))
+    Y = shared @ rng.normal(size=(40, 20)) + rng.normal(size=(360, 20))
+    res = default_fit(Y[:60], X[:60], cv=5)
+    least = default_fit(Y[:60], X[:60], penalty=None, rank=20, ridge=1e-5)
+    errors = [np.mean((each.predict(X[60:]).to_numpy() - Y[60:]) ** 2) for each in (res, least)]
+    assert res.ridge > 0.01
+    assert errors[0] < 1.01 * errors[1]
