@@ -1,4 +1,4 @@
-"""The effects of some terms in one regression, and the two variances that each is judged against."""
+"""The effects of some terms in one regression, and the two variances that judge them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,7 +88,7 @@ class Evidence:
 
     @cached_property
     def variances(self) -> list[Variance]:
-        """Of each term's effects together: the error model's, then the jackknife's if it is used."""
+        """Of each term's effects together: the error model's, then any jackknife's."""
         return self._variances(self.jackknives)
 
     def _variances(self, jackknives: tuple[Jackknife, ...]) -> list[Variance]:

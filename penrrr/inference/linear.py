@@ -149,7 +149,7 @@ class Linear:
         return Background(0.0, search, search.strong([]))
 
     def fit_on(self, strong: np.ndarray, every: np.ndarray) -> np.ndarray:
-        """The linear predictor of a fit on the `strong` columns; if they are few, on `every` one."""
+        """The linear predictor of a fit on the `strong` columns, or in narrow data `every` one."""
         data, fit, U = self.data, self.fit, self.predictors.U
         if self.squares:
             return self.null_eta
