@@ -14,10 +14,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import cfunc, config, njit, types
+from numba import config, njit, types
 from numba.core import event
+from numba.core.ccallback import CFunc
 from numba.extending import get_cython_function_address, intrinsic, overload
 from numpy.typing import NDArray
+
+from penrrr.core.kernels.cache import enable_cache
 
 Array = NDArray[Any]
 VECTOR, MATRIX, STACK = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
@@ -52,21 +55,13 @@ class _Notice(event.Listener):
 _notice, _lock = _Notice(), threading.RLock()
 
 
-def _with_cache(declare: Callable[..., Any]) -> Any:
-    try:
-        return declare(cache=True)
-    except RuntimeError:  # numba found no folder that it can write to
-        return declare(cache=False)
-
-
 class Entry:
     """A kernel that Python calls. It is compiled for one signature, when it is first needed."""
 
     def __init__(self, signature: tuple[Any, ...], function: Callable[..., Any]) -> None:
         self.signature = signature
-        self.kernel = _with_cache(
-            partial(njit, function, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
-        )
+        self.kernel = njit(function, nogil=True, no_cfunc_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
+        enable_cache(self.kernel, function)
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
@@ -88,8 +83,11 @@ def entry(*signature: Any) -> Callable[[Callable[..., Any]], Entry]:
 def fortran(library: str, name: str, arguments: int) -> Callable[..., None]:
     """A routine of SciPy's BLAS or LAPACK, which takes addresses.
 
-    It is linked by name, because a function pointer would defeat numba's cache.
+    It is linked by name, because a function pointer would defeat numba's cache. Pass it integers
+    and letters as int64: SciPy may be built for 32 or 64 bits, and the low bytes serve both.
     """
+    if sys.byteorder != "little":
+        raise ImportError("penrrr's calls to BLAS need a little-endian processor.")
     address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     if config.DISABLE_JIT:  # type: ignore[attr-defined]
         return ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * arguments)(address)
@@ -112,9 +110,12 @@ def callback(function: Callable[..., float]) -> int:
         address = ctypes.cast(compiled, ctypes.c_void_p).value
     else:
         arrays = [types.CPointer(types.float64)] * 5
-        signature = types.float64(types.int64, types.int64, types.float64, *arrays)
+        arguments = types.int64, types.int64, types.float64, *arrays
+        # `numba.cfunc` would compile at once, before it could be given the cache.
+        compiled = CFunc(function, (arguments, types.float64), locals={}, options=OPTIONS)
+        enable_cache(compiled, function)
         with _lock:
-            compiled = _with_cache(lambda cache: cfunc(signature, cache=cache, **OPTIONS)(function))
+            compiled.compile()
         address = compiled.address
     _callbacks.append(compiled)
     return int(address or 0)

@@ -18,7 +18,7 @@ from penrrr.core.kernels.jit import (
 
 _potrf, _potrs = fortran("lapack", "dpotrf", 5), fortran("lapack", "dpotrs", 8)
 _syrk = fortran("blas", "dsyrk", 10)
-_L, _N, _T = 0x4C4C4C4C, 0x4E4E4E4E, 0x54545454  # these letters, in either byte order
+_L, _N, _T = ord("L"), ord("N"), ord("T")
 
 
 @inner
@@ -200,19 +200,19 @@ def eliminate(K: Array, x: Array, size: int) -> bool:
 @allocating
 def cholesky(K: Array) -> bool:
     """Factor K in place, from its upper triangle. False if it is not positive definite."""
-    words = np.empty(3, np.int32)  # Fortran takes its arguments by reference
+    words = np.empty(3, np.int64)  # Fortran takes its arguments by reference
     words[0], words[1], words[2] = _L, len(K), 0
-    lower, size = words.ctypes.data, words.ctypes.data + np.uintp(4)
-    _potrf(lower, size, K.ctypes.data, size, size + np.uintp(4))
+    lower, size = words.ctypes.data, words.ctypes.data + np.uintp(8)
+    _potrf(lower, size, K.ctypes.data, size, size + np.uintp(8))
     return words[2] == 0
 
 
 @allocating
 def cholesky_solve(K: Array, X: Array) -> bool:
     """Solve with that factor for the leading entries of each row of X, in place."""
-    words = np.empty(5, np.int32)
+    words = np.empty(5, np.int64)
     words[0], words[1], words[2], words[3], words[4] = _L, len(K), len(X), X.shape[1], 0
-    lower, step = words.ctypes.data, np.uintp(4)
+    lower, step = words.ctypes.data, np.uintp(8)
     size, count = lower + step, lower + step + step
     _potrs(
         lower, size, count, K.ctypes.data, size, X.ctypes.data, count + step, count + step + step
@@ -223,10 +223,10 @@ def cholesky_solve(K: Array, X: Array) -> bool:
 @allocating
 def add_gram(K: Array, X: Array, of_rows: bool) -> float:
     """Add X @ Xᵀ, or else Xᵀ @ X, to K's upper triangle."""
-    words, one = np.empty(5, np.int32), np.empty(1)
+    words, one = np.empty(5, np.int64), np.empty(1)
     words[0], words[1], words[2] = _L, _T if of_rows else _N, len(K)
     words[3], words[4], one[0] = X.shape[1] if of_rows else len(X), X.shape[1], 1.0
-    lower, step, unit = words.ctypes.data, np.uintp(4), one.ctypes.data
+    lower, step, unit = words.ctypes.data, np.uintp(8), one.ctypes.data
     form, size = lower + step, lower + step + step
     depth, stride = size + step, size + step + step
     _syrk(lower, form, size, depth, unit, X.ctypes.data, stride, unit, K.ctypes.data, size)
