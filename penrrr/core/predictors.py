@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.linalg import products
@@ -209,7 +209,7 @@ class Predictors:
                 _, sizes, V = np.linalg.svd(R)
                 variances, keep = sizes**2, sizes**2 > ROW_ROUNDING * self.p
             else:
-                variances, V = linalg.eigh(Z.gram(train.w) / np.outer(sd, sd), driver="evd")
+                variances, V = np.linalg.eigh(Z.gram(train.w) / np.outer(sd, sd))
                 V, keep = V.T, variances > ROUNDING * variances.sum()
             T = V[keep] / np.sqrt(variances[keep, None]) / sd
             scores = Z.times(T)
@@ -222,7 +222,7 @@ class Predictors:
             part = self.columns(groups, train).dense * root
             K += part.T @ part
             cross += 0.0 if test is train else part.T @ self.columns(groups, test).dense
-        variances, U = linalg.eigh(K, driver="evd", overwrite_a=True)
+        variances, U = np.linalg.eigh(K)
         keep = variances > ROUNDING * variances.sum()
         variances, U = variances[keep], U.T[keep]
         T = U / variances[:, None]

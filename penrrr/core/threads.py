@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -52,9 +52,7 @@ class Workers:
 
     def __init__(self, count: int, bar: Any) -> None:
         self.flag, self.bar = np.zeros(1, np.uint8), bar
-        self.pool = ThreadPoolExecutor(
-            count, initializer=setattr, initargs=(_local, "flag", self.flag)
-        )
+        self.pool = ThreadPoolExecutor(count, initializer=_start_worker, initargs=(self.flag,))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         futures = deque(self.pool.submit(function, item) for item in items)
@@ -84,30 +82,59 @@ class Workers:
         return self.each(lambda _: function(), [None])[0]
 
 
-class _OneBlasThread:
-    """Holds BLAS to one thread while any fit runs, so that no result depends on `n_jobs`.
+_cores = cache(cpu_count)
 
-    The limit is global, so overlapping fits share it, and the last one out restores it.
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _start_worker(flag: Array) -> None:
+    _local.flag = flag
+    _blas().limit(limits=1)  # for a BLAS with a limit in each thread; it ends with this one
+
+
+class _ProcessLimit:
+    """The limit of a BLAS that has one for the whole process, shared by overlapping fits.
+
+    threadpoolctl needs a limit to be left by the thread that entered it, and the first fit to start
+    need not be the last to end. So a thread of its own holds the limit.
     """
 
     def __init__(self) -> None:
-        self.lock, self.users = threading.Lock(), 0
+        self.lock, self.users, self.held = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.limit = _controller().limit(limits=1, user_api="blas")
+                self.holder = ThreadPoolExecutor(1)
+                self.holder.submit(self._hold).result()
             self.users += 1
+
+    def _hold(self) -> None:
+        self.held.enter_context(_blas().limit(limits=1))
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
-                self.limit.restore_original_limits()
+                self.holder.submit(self.held.close)
+                self.holder.shutdown()
 
 
-_controller, _cores = cache(ThreadpoolController), cache(cpu_count)
-_one_blas_thread = _OneBlasThread()
+_process_limit = _ProcessLimit()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, so that no result depends on `n_jobs`.
+
+    Some limits are the process's (OpenBLAS) and some a thread's (MKL), so each thread that does
+    work must enter this.
+    """
+    with _process_limit, _blas().limit(limits=1):
+        yield
 
 
 def progress_bar(progress: bool | None, **options: Any) -> Any:
@@ -123,7 +150,7 @@ def progress_bar(progress: bool | None, **options: Any) -> Any:
 @contextmanager
 def workers(count: int, progress: bool | None = False) -> Iterator[Workers]:
     """Threads for one call. Leaving, as by Ctrl-C, stops whatever they are running."""
-    with _one_blas_thread, progress_bar(progress, desc="penrrr", unit=" tasks", total=0) as bar:
+    with one_blas_thread(), progress_bar(progress, desc="penrrr", unit=" tasks", total=0) as bar:
         team = Workers(count, bar)
         try:
             yield team

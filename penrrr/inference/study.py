@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from penrrr import text
 from penrrr.core.data import TEST, TRAIN, Data, Folds, Layout
 from penrrr.core.estimate import Estimate
-from penrrr.core.threads import check_run, progress_bar, workers
+from penrrr.core.threads import check_run, one_blas_thread, progress_bar
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.tuning import Outcome, Plan, tune
 
@@ -79,8 +79,8 @@ class Study:
         """task(rng, *arguments), n times. Each gives a value and whether its fits converged."""
         seeds = np.random.SeedSequence(self.seed).spawn(self.n)
         parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        calls = (delayed(task)(np.random.default_rng(seed), *arguments) for seed in seeds)
-        with workers(1), progress_bar(self.progress, total=self.n, desc="penrrr") as bar:
+        calls = (delayed(_run)(task, seed, *arguments) for seed in seeds)
+        with one_blas_thread(), progress_bar(self.progress, total=self.n, desc="penrrr") as bar:
             answers = []
             for answer in parallel(calls):
                 answers.append(answer)
@@ -89,6 +89,11 @@ class Study:
             message = f"The fit did not converge in {missed} of {self.n} resamples."
             warn(f"{message} Raise max_iter in penrrr.Control.", ConvergenceWarning)
         return [value for value, _ in answers]
+
+
+def _run(task: Callable[..., Any], seed: np.random.SeedSequence, *arguments: Any) -> Any:
+    with one_blas_thread():  # joblib's workers do not inherit the caller's limit
+        return task(np.random.default_rng(seed), *arguments)
 
 
 def units(data: Data) -> tuple[np.ndarray, int]:

@@ -12,7 +12,7 @@ from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.core.imputation import refill
-from penrrr.core.threads import check_run, progress_bar, workers
+from penrrr.core.threads import check_run, one_blas_thread, progress_bar, workers
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.formula import Sample
 from penrrr.inference.study import retune
@@ -97,6 +97,7 @@ class _Fold(NamedTuple):
     weight: float
 
 
+@one_blas_thread()
 def _fold(
     data: Data, outcome: Outcome, family: Likelihood, train: Any, test: Any, seed: int
 ) -> _Fold:
