@@ -58,8 +58,9 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     covariates : str, optional
         Terms outside both the penalty and the rank limit, such as ``"age + C(site)"``.
     weights, offset, trials, groups : str or array, optional
-        A column's name, or values. Weights are relative. An offset may be n × q, as may the trials
-        behind binomial counts. The rows of one group share a fold.
+        A column's name, or values. Weights are relative. An offset is on the link's scale, as in
+        ``"np.log(effort)"``. It may be n × q, as may the trials behind binomial counts. The rows of
+        one group share a fold.
     standardize, standardize_y : bool
         Whether X and Y are scaled inside the fit. Results are in the original units.
     missing : {"drop", "raise", "observed", "impute"}

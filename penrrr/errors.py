@@ -33,11 +33,17 @@ def warn(message: str, category: type[PenrrrWarning] = DataWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def suggest(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the nearest known name, or nothing."""
+def nearest(name: object, known: Iterable[object]) -> Any:
+    """The known name that is most like this one, or None if none is close."""
     by_lower = {str(each).lower(): each for each in known}
     near = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
-    return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
+    return by_lower[near[0]] if near else None
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    near = nearest(name, known)
+    return "" if near is None else f" Did you mean {near!r}?"
 
 
 def check_choice(value: object, option: str, choices: Sequence[object], more: str = "") -> None:

@@ -19,12 +19,14 @@ from penrrr.core.control import Control
 from penrrr.errors import InputError
 from penrrr.model import PenalizedRRR
 from penrrr.model.options import Amounts, FitOptions, ModelOptions, Penalties, Ranks
+from penrrr.tables.containers import as_frame
 
 
 class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Penalized reduced-rank regression, tuned inside `fit`.
 
-    The parameters are those of `penrrr.fit`, with `random_state` for its `seed`.
+    The parameters are those of `penrrr.fit`, with `random_state` for its `seed`. A `rank` above
+    what the data allows is lowered to that, since a selector may pass ever fewer columns.
     NaN is an error, except in y under ``missing="observed"``, and in both X and y under
     ``"impute"``. `score` is the R² of the means, so classes need a `scoring` of your own.
 
@@ -103,7 +105,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Tune and fit. The rows of one of `groups` share a fold; `trials` are a binomial's."""
         gaps = self.missing in ("observed", "impute")
         checks = {"accept_sparse": "csc", "ensure_min_samples": 2} | self._x_checks()
-        labelled = y if isinstance(y, pd.DataFrame | pd.Series) else None
+        labelled = y if isinstance(y, pd.Series) else as_frame(y, "y")
         if y is not None and (gaps or self.family != ModelOptions.family):  # NaN, or labels
             X, y = validate_data(self, X, **checks), np.asarray(y)
             check_consistent_length(X, y)
@@ -122,6 +124,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         rows = dict(zip(("weights", "groups", "trials"), map(_by_position, given.values())))
         Y = y if labelled is None else _by_position(labelled)
         model = PenalizedRRR(Y, self._named(X), **rows, **of_model)
+        options["rank"] = _at_most(options["rank"], model.max_rank)
         self.results_ = model.fit(seed=seed, progress=False, **options)
         params = self.results_.params.to_numpy(copy=True)
         params = params[:, 0] if y.ndim == 1 == params.shape[1] else params
@@ -151,6 +154,13 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "impute"
         return tags
+
+
+def _at_most(rank: Any, most: int) -> Any:
+    """A rank, or a list of them, within the limit. Anything else is left for `fit` to refuse."""
+    if pd.api.types.is_list_like(rank):
+        return [_at_most(each, most) for each in rank]
+    return min(rank, most) if pd.api.types.is_integer(rank) else rank
 
 
 def _by_position(values: Any) -> Any:

@@ -14,6 +14,7 @@ from penrrr.errors import InputError, suggest
 from penrrr.formula.factor import FEW_LEVELS
 from penrrr.formula.labels import (
     decode,
+    decode_dtypes,
     decode_labels,
     decode_sparse,
     encode,
@@ -71,6 +72,7 @@ class Design:
     unnamed: bool  # X was an array
     labels: pd.Index | None  # of the terms, where they are X's columns and not named by text
     moved: Any  # see `to_original`
+    spread: np.ndarray | None = None  # in a file without the rows; see results/spread.py
 
     @cached_property
     def terms(self) -> list[Any]:
@@ -215,6 +217,7 @@ class Design:
             "offset": self.offset and self.offset.to_state(),
             "given": self.given,
             "unnamed": self.unnamed,
+            "spread": self.spread,
         }
 
     @classmethod
@@ -237,13 +240,16 @@ class Design:
         moved = state["moved"]
         if moved is not None:
             moved = decode_sparse(moved, (columns, columns), sparse.csr_array)
+        spread = state.get("spread")  # older files have none
+        if spread is not None and spread.shape != (3, columns):
+            raise ValueError("design.spread has the wrong shape")
         design = cls(
             formula,
             bool(state["intercept"]),
             decode_labels(state["responses"]),
             decode(state["response_name"]),
             {name: (no, yes) for name, (no, yes) in decode(state["levels"]).items()},
-            {name: index[:0] for name, index in decode(state["dtypes"]).items()},
+            decode_dtypes(state["dtypes"]),
             x,
             u,
             offset,
@@ -251,6 +257,7 @@ class Design:
             state["unnamed"],
             decode(state["labels"]),
             moved,
+            spread,
         )
         counted = design.labels is None or len(design.labels) == len(x.terms)
         if not counted or list(map(str, design.terms)) != x.labels:

@@ -37,6 +37,7 @@ class Seen:
     first: Value
     counts: Counter = field(default_factory=Counter)  # rows by level
     same_order: bool = True
+    non_number: checks.Cell | None = None  # the first, perhaps in a row that is dropped
 
     @property
     def is_category(self) -> bool:
@@ -131,15 +132,20 @@ class Factor:
         except InputError:
             for name in self.columns:
                 if name in table.where and table.role(name) == "text":
-                    checks.refuse_numbers_as_text(name, table.column(name).dropna().unique())
+                    column = table.column(name)
+                    cell = checks.first_non_number(column)
+                    checks.refuse_numbers_as_text(name, column.dropna().unique(), cell)
             raise
 
-    def observe(self, value: Value, rows: np.ndarray, seen: Seen | None) -> Seen | None:
+    def observe(
+        self, value: Value, rows: np.ndarray, seen: Seen | None, non_number: checks.Cell | None
+    ) -> Seen | None:
         """Take in one chunk of the training rows."""
         if isinstance(value.data, np.ndarray):
             self.width = max(self.width, value.data.shape[1])
             return seen
         seen = seen or Seen(value)
+        seen.non_number = seen.non_number or non_number
         categories, codes = value.data.categories, value.data.codes[rows]
         seen.same_order &= categories.equals(seen.first.data.categories)
         codes, counts = np.unique(codes[codes >= 0], return_counts=True)
@@ -156,7 +162,7 @@ class Factor:
         if seen.first.declared:
             return
         if not seen.is_category or checks.is_labelled_scale(levels):
-            checks.refuse_numbers_as_text(self.label, levels)
+            checks.refuse_numbers_as_text(self.label, levels, seen.non_number)
         rows = seen.counts.total()
         if self.from_dot and (not seen.is_category or checks.names_rows(len(levels), rows)):
             checks.refuse_identifier(self.label, levels, rows)

@@ -148,6 +148,15 @@ def encode_labels(index: pd.Index) -> dict[str, Any]:
     return state | {"name": encode(index.name)}
 
 
+def decode_dtypes(state: dict[str, Any]) -> dict[str, pd.Index]:
+    """A mapping to empty indexes, without those whose dtype was left to be inferred from values."""
+    return {
+        name: decode(index)[:0]
+        for name, index in state["dict"]
+        if index["index"].get("dtype", "") is not None
+    }
+
+
 def _zone_name(zone: datetime.tzinfo | None) -> str | None:
     if zone is None:
         return None

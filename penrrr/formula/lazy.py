@@ -101,7 +101,10 @@ def _factor_columns(plan: Plan, source: Source) -> tuple[Selection, Tally]:
     frames = _columns(source, _read_by(plan.factors), found.keep)
     tables = {part: Table(frame) for part, frame in frames.items()}
     keep, values = found.keep[found.keep], {part: {} for part in tables}  # type: ignore[var-annotated]
-    return Selection(Source(tables), keep, values, ranges=found.ranges), found.tally()
+    chunk = Selection(
+        Source(tables), keep, values, ranges=found.ranges, non_numbers=found.non_numbers
+    )
+    return chunk, found.tally()
 
 
 def _sample(plan: Plan, source: Source) -> Sample:

@@ -17,7 +17,7 @@ from penrrr.errors import InputError, warn
 from penrrr.formula.binding import from_scope, per_row, python_tree, quoted_name
 from penrrr.formula.expression import Expression
 from penrrr.formula.internals import is_number, leaf_text, parse
-from penrrr.tables.checks import check_size
+from penrrr.tables.checks import check_size, written
 from penrrr.tables.containers import as_table, native
 from penrrr.tables.table import Table
 
@@ -25,7 +25,7 @@ Term = tuple[str, ...]  # the labels of its factors
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _QUOTED = re.compile(rf"`([^`]*)`|{_STRING}|…")
-_TILDE = re.compile(rf"{_STRING}|[~()\[\]]")
+_MARKS = re.compile(rf"{_STRING}|[~|()\[\]]")
 _BARE = re.compile(r"[^\W\d][\w.]*|\.|\.\.\.")
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 
@@ -39,15 +39,40 @@ def unquote(text: str) -> str:
     return _QUOTED.sub(replace, text)
 
 
+def _outermost(mark: str, text: str) -> list[int]:
+    """Where a ~ or a | stands outside all brackets and strings."""
+    depth, found = 0, []
+    for match in _MARKS.finditer(text):
+        depth += (match[0] in "([") - (match[0] in ")]")
+        if match[0] == mark and depth == 0:
+            found.append(match.start())
+    return found
+
+
+def _refuse_random_effect(text: str) -> None:
+    """Raise for a term such as lme4's (1 | subject), which Python would take for a bitwise OR."""
+    bars = _outermost("|", text)
+    if not bars:
+        return
+    group = text[bars[-1] + 1 :].strip()
+    if match := re.fullmatch(rf"Q\(({_STRING})\)", group):
+        group = ast.literal_eval(match[1])
+    elif not group.isidentifier():
+        group = "subject"
+    factor = f"C({written(group)})"
+    raise InputError(
+        f"The term {text!r} has a |, but penrrr fits no random effects. Pass groups={group!r} to "
+        f"allow for rows that belong together, or covariates={factor!r} for an intercept in each "
+        "group. For a logical OR, write I((a > 0) | (b > 0))."
+    )
+
+
 def split(formula: Any) -> tuple[str, str]:
     """The two sides of a formula."""
     if not isinstance(formula, str):
         raise InputError(f"The formula must be text like 'Y1 + Y2 ~ .', not {type(formula)}.")
-    text, depth, tildes = unquote(formula), 0, []
-    for match in _TILDE.finditer(text):
-        depth += (match[0] in "([") - (match[0] in ")]")
-        if match[0] == "~" and depth == 0:
-            tildes.append(match.start())
+    text = unquote(formula)
+    tildes = _outermost("~", text)
     if len(tildes) != 1 or not text[: tildes[0]].strip() or not text[tildes[0] + 1 :].strip():
         raise InputError(
             "A formula needs responses, one ~ and predictors, as in 'Y1 + Y2 ~ .', with its "
@@ -171,6 +196,8 @@ class Reader:
             parts = [ast.get_source_segment(source, part) for part in getattr(call, "args", [])]
             return self._sum([("+", part) for part in parts])[0]
         if text is not None:
+            if not self.responses and text not in self.table.where:
+                _refuse_random_effect(text)
             return self._frame(text) or [(self.factor(text),)]
         if node.type in "+-":
             return self._sum(_flatten(node))[0]

@@ -91,7 +91,8 @@ class Plan:
                 values = chunk.values[part]
                 if factor.label not in values:
                     values[factor.label] = factor.evaluate(chunk.source.tables[part], chunk.keep)
-                seen[k] = factor.observe(values[factor.label], chunk.keep, seen[k])
+                non_number = chunk.non_numbers.get(factor.label)
+                seen[k] = factor.observe(values[factor.label], chunk.keep, seen[k], non_number)
             origins.widen(ranges, chunk.ranges)
         contrasts = {}
         for (part, factor), found in zip(factors, seen.values()):

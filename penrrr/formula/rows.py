@@ -10,7 +10,7 @@ import pandas as pd
 from penrrr.errors import InputError, warn
 from penrrr.formula.factor import Value, refuse_infinite
 from penrrr.formula.terms import Terms
-from penrrr.tables.checks import row_label, written
+from penrrr.tables.checks import Cell, first_non_number, row_label, written
 from penrrr.tables.screening import Screen
 from penrrr.tables.table import Table, spans
 
@@ -37,6 +37,7 @@ class Selection:
     holes: Counter = field(default_factory=Counter)  # missing cells by column
     dropped: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for a missing value
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # see origins.py
+    non_numbers: dict[str, Cell | None] = field(default_factory=dict)  # by factor
 
     def tally(self) -> "Tally":
         return Tally(self.holes, len(self.keep), int(self.keep.sum()), len(self.dropped))
@@ -109,6 +110,8 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
                 absent = cells.any(1) if cells.ndim == 2 else cells
                 if cells.ndim == 2:
                     refuse_infinite(value.data, [label] * cells.shape[1], index)
+                elif not value.declared:
+                    found.non_numbers[label] = first_non_number(pd.Series(value.data, index))
             lacking = lacking + flag(label, absent)
         partly = part in ("y", "trials") and missing in PARTIAL
         if not filled:

@@ -10,9 +10,10 @@ from penrrr.core.data import Layout
 from penrrr.core.threads import check_run
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
+from penrrr.model.offsets import check_offset
 from penrrr.model.options import FitOptions, ModelOptions, share, takes
 from penrrr.model.partitions import lazy_moments
-from penrrr.model.planning import make_plan
+from penrrr.model.planning import make_plan, max_rank
 from penrrr.model.responses import Responses
 from penrrr.results import Results
 from penrrr.results.folds import check_cv, make_folds
@@ -97,8 +98,15 @@ class PenalizedRRR:
                 "Dask data is fitted from one pass of sums, which only Gaussian responses without "
                 "missing='observed' allow. Call .compute() on it, or on a sample of it."
             )
+        if isinstance(sample, Sample) and likelihood is not None:
+            check_offset(sample, likelihood)
         self._sample, scaled = sample, (bool(given.standardize), bool(given.standardize_y))
         self._layout = Layout(design.starts, design.intercept, *scaled, likelihood)
+
+    @property
+    def max_rank(self) -> int:
+        """The largest `rank` that `fit` takes."""
+        return max_rank(self._sample.design, self._layout)
 
     def __repr__(self) -> str:
         design = self._sample.design

@@ -1,7 +1,7 @@
 """The options of a fit, declared once. `penrrr.fit` documents them."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -9,14 +9,16 @@ import numpy as np
 
 from penrrr.core.control import Control
 from penrrr.core.penalties import Penalty
-from penrrr.errors import InputError, suggest
+from penrrr.errors import InputError, nearest
 
 Ranks = int | Sequence[int] | None
 Penalties = str | Penalty | Sequence[str | Penalty | None] | None
 Amounts = float | Sequence[float] | np.ndarray | None
 F = TypeVar("F", bound=Callable[..., Any])
 
+#: Other packages' names for the options.
 _ELSEWHERE = {"alpha": "lam", "lambda": "lam", "lambda_": "lam", "nrank": "rank", "nfolds": "cv"}
+_ELSEWHERE |= {"random_state": "seed", "sample_weight": "weights"}
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,27 @@ def takes(*records: type) -> Callable[[F], F]:
     return show
 
 
+def _misplaced(name: str, known: Collection[str]) -> str:
+    """The message for an option that a function does not take."""
+    of_model = "the model, as in PenalizedRRR(Y, X, {}=...).fit()"
+    homes = {field.name: of_model for field in fields(ModelOptions)}
+    of_fit = "fit(), as in PenalizedRRR(Y, X).fit({}=...)"
+    homes |= {field.name: of_fit for field in fields(FitOptions)}
+    of_formula = "a formula's model, as in PenalizedRRR.from_formula(formula, data, {}=...)"
+    homes |= dict.fromkeys(["eval_env", "exclude"], of_formula)
+    meant = nearest(_ELSEWHERE.get(name, name), [*known, *homes])
+    if meant is None:
+        return f"Unknown option {name!r}."
+    if meant == name:
+        return f"The option {name!r} belongs to {homes[name].format(name)}."
+    where = "" if meant in known else f" It belongs to {homes[meant].format(meant)}."
+    return f"Unknown option {name!r}. Did you mean {meant!r}?{where}"
+
+
 def share(options: Mapping[str, Any], record: type, function: Callable[..., Any]) -> dict[str, Any]:
     """The options that belong to `record`. Any that `function` does not take are refused."""
     known = inspect.signature(function).parameters
     for name in options:
         if name not in known:
-            raise InputError(
-                f"Unknown option {name!r}.{suggest(_ELSEWHERE.get(name, name), known)}"
-            )
+            raise InputError(_misplaced(name, known))
     return {field.name: options[field.name] for field in fields(record) if field.name in options}

@@ -43,12 +43,17 @@ def _penalty(value: Any, option: str, *others: str) -> Any:
     return PENALTIES[name]() if name in PENALTIES else name
 
 
+def max_rank(design: Design, layout: Layout) -> int:
+    classes = layout.likelihood is not None and layout.likelihood.multinomial
+    return min(len(design.columns), len(design.responses) - classes)
+
+
 def _ranks(rank: Any, design: Design, layout: Layout) -> tuple[int, ...] | None:
     if rank is None:
         return None
     p, q = len(design.columns), len(design.responses)
     classes = layout.likelihood is not None and layout.likelihood.multinomial
-    most = min(p, q - classes)
+    most = max_rank(design, layout)
 
     def check(value: Any) -> int:
         if isinstance(value, Integral) and int(value) > most:

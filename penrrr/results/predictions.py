@@ -9,6 +9,7 @@ import pandas as pd
 
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, is_lazy, lazy_new_rows
+from penrrr.results.spread import RangeCheck
 
 if TYPE_CHECKING:
     from penrrr.results.results import Results
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 
 def _labelled(function: Callable, frame: Callable, columns: pd.Index, rows: Any) -> pd.DataFrame:
     return frame(function(rows), rows.index, columns)
+
+
+def _checked(check: RangeCheck, function: Callable, rows: Any) -> pd.DataFrame:
+    check(rows)
+    return function(rows)
 
 
 def apply(
@@ -39,6 +45,9 @@ def apply(
         if isinstance(sample, LazySample):
             return sample.map(function, meta())
         return function(sample)
+    if res._spread is not None:
+        names = res._design.covariate_columns, res._design.columns
+        function = partial(_checked, RangeCheck(res._spread, *names, predictor.columns), function)
     if is_lazy(new):
         return lazy_new_rows(res._design, new, predictor.terms, function, meta(), **options)
     return function(res._design.new_rows(new, predictor.terms, **options))

@@ -21,6 +21,11 @@ class _Known(NamedTuple):
     index: pd.Index  # type: ignore[assignment]
 
 
+def _dtype(given: pd.Index | None, labels: np.ndarray) -> Any:
+    """The dtype that a response came in, or else the one that pandas gives its labels."""
+    return pd.Index(labels.tolist(), tupleize_cols=False).dtype if given is None else given.dtype
+
+
 @dataclass(frozen=True)
 class Predictor:
     """Each method takes rows whose X has only the selected terms' columns."""
@@ -34,7 +39,7 @@ class Predictor:
     ceiling: np.ndarray
     likelihood: Likelihood
     levels: np.ndarray  # the classes; or q × 2, each binary response's labels
-    dtypes: list[Any]  # of the columns of labels, or None where that is not known
+    dtypes: list[Any]  # of the columns of labels
 
     @classmethod
     def of(cls, record: Record, fit: Estimate) -> "Predictor":
@@ -43,7 +48,10 @@ class Predictor:
         if not record.likelihood.multinomial:
             levels = np.array([design.levels.get(str(name), (0, 1)) for name in levels], object)
         names = design.responses if design.response_name is None else [design.response_name]
-        dtypes = [getattr(design.dtypes.get(str(name)), "dtype", None) for name in names]
+        dtypes = [
+            _dtype(design.dtypes.get(str(name)), labels)
+            for name, labels in zip(names, np.atleast_2d(levels))
+        ]
         At = fit.A.T * fit.y_scale
         return cls(
             terms,
@@ -91,5 +99,5 @@ class Predictor:
             column = pd.Series(values, index, dtype=object)
             if isinstance(dtype, np.dtype) and dtype.kind in "iub" and column.hasnans:
                 dtype = pd.array(np.empty(0, dtype)).dtype
-            parts.append(column.infer_objects() if dtype is None else column.astype(dtype))
+            parts.append(column.astype(dtype))
         return pd.concat(parts, axis=1).set_axis(columns, axis=1)

@@ -1,6 +1,7 @@
 """`Results`: labels for a fit's record. Whatever takes work is done in the files beside this."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
@@ -19,6 +20,7 @@ from penrrr.results import (
     influence,
     plotting,
     predictions,
+    spread,
     storage,
     summary,
     tables,
@@ -83,6 +85,12 @@ class Results:
                 f"{what} needs the rows in memory, but this fit was made on Dask data."
             )
         return source
+
+    @cached_property
+    def _spread(self) -> spread.Spread | None:
+        if self._source is not None:
+            return spread.measure(self._source, self._predictor.columns)
+        return None if self._design.spread is None else spread.Spread(*self._design.spread)
 
     # What was chosen and reached
 
@@ -452,7 +460,10 @@ class Results:
         kept = (None, None) if remove_data else (self._sample, self._source)
         findings = self._uncertainty.to_save(remove_data)
         left = self._leaves() if remove_data or self._source is None else None
-        storage.write(path, self._record, self._outcome, *kept, findings, left)
+        record = self._record
+        if remove_data and self._spread is not None:
+            record = replace(record, design=replace(self._design, spread=self._spread.rounded()))
+        storage.write(path, record, self._outcome, *kept, findings, left)
 
     def _leaves(self) -> Remains:
         """What a file needs in place of the rows."""

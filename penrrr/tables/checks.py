@@ -3,8 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any, NoReturn
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -44,27 +44,48 @@ def _mostly(pattern: re.Pattern, values: Iterable[Any]) -> bool:
     return bool(texts) and 2 * sum(bool(pattern.fullmatch(t)) for t in texts) > len(texts)
 
 
-def _offender(values: Iterable[Any]) -> Any:
-    """The value that kept a column from being read as numbers."""
-    series = pd.Series(list(values), dtype=object)
-    unread = series[pd.to_numeric(series, errors="coerce").isna()]
-    return (unread if len(unread) else series).iloc[0]
+class Cell(NamedTuple):
+    value: Any
+    row: str  # its label
 
 
-def refuse_text(name: str, values: Iterable[Any], remedy: str = "") -> NoReturn:
-    """Raise for a column that must hold numbers."""
+def first_non_number(column: pd.Series) -> Cell | None:
+    """The cell that kept a column from being read as numbers, if any did."""
+    cells = column.dropna().drop_duplicates().astype(object)
+    unread = cells[pd.to_numeric(cells, errors="coerce").isna().to_numpy()]
+    return Cell(unread.iloc[0], row_label(unread.index, 0)) if len(unread) else None
+
+
+def refuse_text(
+    name: str, values: Iterable[Any], remedy: str = "", cell: Cell | None = None
+) -> NoReturn:
+    """Raise for a column that must hold numbers. ``cell`` is its `first_non_number`, if known."""
+    if cell is None:
+        texts = pd.Series(list(values), dtype=object)
+        found = first_non_number(texts)
+        example = repr(found.value if found else texts.iloc[0])
+    else:
+        example = f"{cell.value!r}, in row {cell.row}"
     raise InputError(
-        f"{name!r} must hold numbers, but it holds text or labels such as {_offender(values)!r}. "
+        f"{name!r} must hold numbers, but it holds text or labels such as {example}. "
         f"Convert it with pd.to_numeric{remedy}."
     )
 
 
-def refuse_numbers_as_text(name: str, values: Iterable[Any]) -> None:
-    if _mostly(_NUMBER, values) and not _mostly(_DATE, values):
+def refuse_numbers_as_text(name: str, values: Sequence[Any], cell: Cell | None) -> None:
+    """Raise if most of a column's distinct values are numbers. ``cell`` is as in `refuse_text`."""
+    if not _mostly(_NUMBER, values) or _mostly(_DATE, values):
+        return
+    remedy = f"with pd.to_numeric, or write C({written(name)}) if these are categories."
+    if cell is None:
         raise InputError(
-            f"{name!r} holds numbers as text, such as {_offender(values)!r}. Convert it with "
-            f"pd.to_numeric, or write C({written(name)}) if these are categories."
+            f"{name!r} holds numbers as text, such as {values[0]!r}. Convert it {remedy}"
         )
+    raise InputError(
+        f"{name!r} holds numbers as text, because {cell.value!r} in row {cell.row} is not a "
+        f"number. Correct such cells, or drop the row if it holds units. Then convert the column "
+        f"{remedy}"
+    )
 
 
 def is_labelled_scale(levels: list[Any]) -> bool:

@@ -41,7 +41,7 @@ def native(data: Any, option: str, annotated: bool = False) -> Any:
     With ``annotated``, what describes the rows comes too: AnnData's obs, xarray's coordinates.
     """
     if _is(data, "anndata", "AnnData"):
-        return _from_anndata(data.to_memory() if data.isbacked else data, annotated)
+        return _from_anndata(data, annotated)
     if _is(data, "xarray", "Dataset"):
         return _from_dataset(data, option, annotated)
     if _is(data, "xarray", "DataArray"):
@@ -57,9 +57,13 @@ def native(data: Any, option: str, annotated: bool = False) -> Any:
 
 
 def _from_anndata(data: Any, annotated: bool) -> Any:
-    X, rows, columns = data.X, data.obs_names, data.var_names
+    try:
+        X = data.X[:] if data.isbacked else data.X  # to_memory() would close the file
+    except KeyError:  # the file has none
+        X = None
     if X is None:
         raise InputError("The AnnData has no X. Pass one of its layers: adata.to_df(layer).")
+    rows, columns = data.obs_names, data.var_names
     if not sparse.issparse(X):
         frame = pd.DataFrame(np.asarray(X), rows, columns, copy=False)
     elif not annotated:
@@ -83,14 +87,14 @@ def _from_dataset(data: Any, option: str, annotated: bool) -> Any:
         )
     frames = []
     for each in variables:
-        series = each.transpose(*dims, ...).to_series()
+        ordered = each.transpose(*dims, ...)
         if each.ndim == len(dims):
-            frames.append(series.to_frame())
+            frames.append(ordered.to_series().to_frame())
         else:
-            (extra,) = set(each.dims) - set(dims)
-            labels = each.get_index(extra)
-            rows = series.index.droplevel(-1)[:: len(labels)]
-            frames.append(pd.DataFrame(series.to_numpy().reshape(len(rows), -1), rows, labels))
+            extra = ordered.dims[-1]
+            rows = ordered.isel({extra: 0}, drop=True).to_series().index
+            labels = ordered.get_index(extra)
+            frames.append(pd.DataFrame(ordered.to_numpy().reshape(len(rows), -1), rows, labels))
     frame = pd.concat(frames, axis=1)
     if annotated:
         return _with_coordinates(frame, data, dims)
@@ -115,11 +119,35 @@ def _with_coordinates(values: Any, data: Any, dims: Any) -> pd.DataFrame:
     return pd.concat([frame, pd.DataFrame(coordinates, frame.index)], axis=1)
 
 
+def _from_polars(data: Any) -> pd.DataFrame:
+    """Column by column, because polars' own to_pandas() needs pyarrow."""
+    columns = [data] if _is(data, "polars", "Series") else data.get_columns()
+    return pd.DataFrame({column.name: _polars_values(column) for column in columns})
+
+
+def _polars_values(column: Any) -> Any:
+    import polars as pl
+
+    dtype = column.dtype
+    if dtype == pl.Enum:
+        return pd.Categorical(column.to_list(), dtype.categories.to_list(), ordered=True)
+    if dtype == pl.Categorical:
+        levels = column.drop_nulls().unique(maintain_order=True)
+        return pd.Categorical(column.to_list(), levels.to_list())
+    if dtype == pl.Datetime and dtype.time_zone:
+        return pd.DatetimeIndex(column.to_numpy(), tz="UTC").tz_convert(dtype.time_zone)
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    return column.to_numpy()
+
+
 def as_frame(data: Any, option: str) -> pd.DataFrame | None:
     """Data with named columns as a pandas frame, and None for anything else."""
     if isinstance(data, pd.DataFrame):
         return data
-    if hasattr(type(data), "to_pandas"):  # polars and Arrow
+    if _is(data, "polars", "DataFrame", "Series"):
+        return _from_polars(data)
+    if hasattr(type(data), "to_pandas"):  # Arrow, for one
         return pd.DataFrame(data.to_pandas())
     if isinstance(data, Mapping) or (isinstance(data, np.ndarray) and data.dtype.names):
         columns: Any = dict(data) if isinstance(data, Mapping) else data

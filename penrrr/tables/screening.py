@@ -78,7 +78,7 @@ class Screen:
 def extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each column's smallest and largest value, NaN aside."""
     if sparse.issparse(matrix):
-        return matrix.min(axis=0).toarray().ravel(), matrix.max(axis=0).toarray().ravel()
+        return matrix.nanmin(axis=0).toarray().ravel(), matrix.nanmax(axis=0).toarray().ravel()
     n, p = matrix.shape
     fold = _RUN // max(p, 1)
     if p and matrix.flags.c_contiguous and 1 < fold <= n:

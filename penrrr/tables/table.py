@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.errors import InputError, suggest
-from penrrr.tables.checks import refuse_text
+from penrrr.tables.checks import first_non_number, refuse_text
 from penrrr.text import listing
 
 CHUNK = 2**20  # cells in a temporary array
@@ -117,7 +117,7 @@ class Table:
             return np.asarray(column.to_numpy(float, na_value=np.nan))
         present = column.notna().to_numpy()
         if self.role(name) != "number" and present.any():
-            refuse_text(name, column[present].unique())
+            refuse_text(name, column[present].unique(), cell=first_non_number(column))
         values = np.full(self.n, np.nan)
         values[present] = column[present].to_numpy(object)
         return values

@@ -43,7 +43,7 @@ def test_dates_of_every_kind(df, values):
 
 def test_a_category_of_numbers_with_a_few_labels(df):
     df["age"] = pd.Categorical([*range(18, 67), "refused"] * 2)
-    with pytest.raises(InputError, match="'age' holds numbers as text, such as 'refused'"):
+    with pytest.raises(InputError, match="'age' holds numbers as text, because 'refused'"):
         from_formula(ALL, df)
     assert from_formula("Y1 ~ C(age)", df).X.shape[1] == 49
     assert from_formula("Y1 ~ n", df.assign(n=pd.Categorical([0, 1, 2, "3+"] * 25))).X.shape[1] == 3
