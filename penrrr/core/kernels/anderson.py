@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.kernels.jit import Array, allocating, inner
+from penrrr.core.kernels.jit import Array, allocating, inner, uintp
 from penrrr.core.kernels.linalg import dot, eliminate
 
 
@@ -91,7 +91,7 @@ def stop_at_zero(
         for j in range(k):
             along[j] = (along[j] if c else 0.0) + B[c, j] * row[j]
     for g in range(len(levels)):
-        first, last, total = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0
+        first, last, total = uintp(starts[g]), uintp(starts[g + 1]), 0.0
         for j in range(first, last):
             total += along[j]
         if total == 0.0 or (total < 0.0 and levels[g] > 0.0):

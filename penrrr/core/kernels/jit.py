@@ -2,7 +2,7 @@
 
 Kernels are plain loops, because numba compiles array expressions several times more slowly. A
 counter starts as `np.int64(0)`, and a flag is passed as a comparison, because a literal would
-compile the function that receives it a second time. An `np.uintp` index spares the test for a
+compile the function that receives it a second time. A `uintp` index spares the test for a
 negative one. A loop over `range(n if flag else 0)` is one that runs only under that flag.
 """
 
@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, njit, types
 from numba.core import event
@@ -25,6 +26,8 @@ from penrrr.core.kernels.cache import enable_cache
 Array = NDArray[Any]
 VECTOR, MATRIX, STACK = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
 INDICES, FLAG = types.int64[::1], types.uint8[::1]
+# Uncompiled, NumPy 1 makes a float of an unsigned integer plus a signed one.
+uintp: Any = int if config.DISABLE_JIT else np.uintp  # type: ignore[attr-defined]
 
 # Reordering lets sums vectorize; NaN and inf keep their meaning.
 OPTIONS: dict[str, Any] = {

@@ -14,6 +14,7 @@ from penrrr.core.kernels.jit import (
     entry,
     fortran,
     inner,
+    uintp,
 )
 
 _potrf, _potrs = fortran("lapack", "dpotrf", 5), fortran("lapack", "dpotrs", 8)
@@ -75,10 +76,10 @@ def accumulate(H: Array, D: Array, G: Array, rows: Array, count: int) -> None:
     r, width = H.shape
     for at in range(0, count, 4):
         left = count - at
-        i0 = np.uintp(rows[at])
-        i1 = np.uintp(rows[at + 1]) if left > 1 else i0
-        i2 = np.uintp(rows[at + 2]) if left > 2 else i0
-        i3 = np.uintp(rows[at + 3]) if left > 3 else i0
+        i0 = uintp(rows[at])
+        i1 = uintp(rows[at + 1]) if left > 1 else i0
+        i2 = uintp(rows[at + 2]) if left > 2 else i0
+        i3 = uintp(rows[at + 3]) if left > 3 else i0
         on1, on2, on3 = 1.0 * (left > 1), 1.0 * (left > 2), 1.0 * (left > 3)
         for c in range(0, r, 2):
             a0, a1, a2, a3 = D[c, i0], D[c, i1] * on1, D[c, i2] * on2, D[c, i3] * on3
@@ -119,10 +120,10 @@ def inner_products(out: Array, X: Array, Y: Array) -> None:
     """out ← X @ Yᵀ, three rows of X and two of Y at a time."""
     last_x, last_y = len(X) - 1, len(Y) - 1
     for j in range(0, len(Y), 2):
-        j0, j1 = np.uintp(j), np.uintp(j + (j < last_y))
+        j0, j1 = uintp(j), uintp(j + (j < last_y))
         for i in range(0, len(X), 3):
-            i0, i1 = np.uintp(i), np.uintp(i + (i < last_x))
-            i2 = np.uintp(i + 2 if i + 2 <= last_x else i)
+            i0, i1 = uintp(i), uintp(i + (i < last_x))
+            i2 = uintp(i + 2 if i + 2 <= last_x else i)
             s00 = s01 = s10 = s11 = s20 = s21 = 0.0
             for k in range(X.shape[1]):
                 x0, x1, x2, y0, y1 = X[i0, k], X[i1, k], X[i2, k], Y[j0, k], Y[j1, k]
@@ -135,11 +136,11 @@ def inner_products(out: Array, X: Array, Y: Array) -> None:
 @inner
 def row_products(out: Array, X: Array, y: Array) -> None:
     """out ← X @ y, four rows of X at a time."""
-    last = np.uintp(len(X) - 1)
-    for i0 in range(np.uintp(0), np.uintp(len(X)), np.uintp(4)):
-        i1 = i0 + np.uintp(i0 < last)
-        i2 = i1 + np.uintp(i1 < last)
-        i3 = i2 + np.uintp(i2 < last)
+    last = uintp(len(X) - 1)
+    for i0 in range(uintp(0), uintp(len(X)), uintp(4)):
+        i1 = i0 + uintp(i0 < last)
+        i2 = i1 + uintp(i1 < last)
+        i3 = i2 + uintp(i2 < last)
         s0 = s1 = s2 = s3 = 0.0
         for k in range(len(y)):
             s0, s1 = s0 + X[i0, k] * y[k], s1 + X[i1, k] * y[k]
@@ -188,7 +189,7 @@ def eliminate(K: Array, x: Array, size: int) -> bool:
         for b in range(a + 1, size):
             ratio = K[a, b] / K[a, a]
             x[b] -= ratio * x[a]
-            for e in range(np.uintp(b), np.uintp(size)):
+            for e in range(uintp(b), uintp(size)):
                 K[b, e] -= ratio * K[a, e]
     for a in range(size - 1, -1, -1):
         for b in range(a + 1, size):
@@ -202,8 +203,8 @@ def cholesky(K: Array) -> bool:
     """Factor K in place, from its upper triangle. False if it is not positive definite."""
     words = np.empty(3, np.int64)  # Fortran takes its arguments by reference
     words[0], words[1], words[2] = _L, len(K), 0
-    lower, size = words.ctypes.data, words.ctypes.data + np.uintp(8)
-    _potrf(lower, size, K.ctypes.data, size, size + np.uintp(8))
+    lower, size = words.ctypes.data, words.ctypes.data + uintp(8)
+    _potrf(lower, size, K.ctypes.data, size, size + uintp(8))
     return words[2] == 0
 
 
@@ -212,7 +213,7 @@ def cholesky_solve(K: Array, X: Array) -> bool:
     """Solve with that factor for the leading entries of each row of X, in place."""
     words = np.empty(5, np.int64)
     words[0], words[1], words[2], words[3], words[4] = _L, len(K), len(X), X.shape[1], 0
-    lower, step = words.ctypes.data, np.uintp(8)
+    lower, step = words.ctypes.data, uintp(8)
     size, count = lower + step, lower + step + step
     _potrs(
         lower, size, count, K.ctypes.data, size, X.ctypes.data, count + step, count + step + step
@@ -226,7 +227,7 @@ def add_gram(K: Array, X: Array, of_rows: bool) -> float:
     words, one = np.empty(5, np.int64), np.empty(1)
     words[0], words[1], words[2] = _L, _T if of_rows else _N, len(K)
     words[3], words[4], one[0] = X.shape[1] if of_rows else len(X), X.shape[1], 1.0
-    lower, step, unit = words.ctypes.data, np.uintp(8), one.ctypes.data
+    lower, step, unit = words.ctypes.data, uintp(8), one.ctypes.data
     form, size = lower + step, lower + step + step
     depth, stride = size + step, size + step + step
     _syrk(lower, form, size, depth, unit, X.ctypes.data, stride, unit, K.ctypes.data, size)
@@ -245,8 +246,8 @@ def gather(X: Array, rows: Array, shift: Array, root: Array, out: Array) -> None
         last = first + size if first + size < len(rows) else len(rows)
         for j in range(X.shape[1]):
             centre = shift[j]
-            for i in range(np.uintp(first), np.uintp(last)):
-                out[j, i] = (X[np.uintp(rows[i]), j] - centre) * root[i]
+            for i in range(uintp(first), uintp(last)):
+                out[j, i] = (X[uintp(rows[i]), j] - centre) * root[i]
 
 
 _READ = types.Array(types.float64, 2, "C", readonly=True)

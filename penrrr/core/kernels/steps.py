@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from penrrr.core.kernels.jit import Array, allocating, inner
+from penrrr.core.kernels.jit import Array, allocating, inner, uintp
 from penrrr.core.kernels.linalg import (
     accumulate,
     add_gram,
@@ -173,14 +173,14 @@ def threshold_sweep(
     A zero group without `excess` (see `violation`) is passed over. The last three are scratch.
     """
     factors, root, curvatures, ridges, starts = quadratic
-    r, shared, count = np.uintp(len(B)), len(factors) == 1, np.int64(0)
-    share = r if shared else np.uintp(1)
+    r, shared, count = uintp(len(B)), len(factors) == 1, np.int64(0)
+    share = r if shared else uintp(1)
     for g in range(len(levels)):
         if norms[g] == 0.0 and excess[g] <= 0.0:
             continue
-        first, last, z = np.uintp(starts[g]), np.uintp(starts[g + 1]), 0.0
-        j0, j1, j2 = np.uintp(waiting[0]), np.uintp(waiting[1]), np.uintp(waiting[2])
-        for f in range(np.uintp(len(factors))):
+        first, last, z = uintp(starts[g]), uintp(starts[g + 1]), 0.0
+        j0, j1, j2 = uintp(waiting[0]), uintp(waiting[1]), uintp(waiting[2])
+        for f in range(uintp(len(factors))):
             G, v, own = factors[f], curvatures[f, g], 0.0
             for j in range(first, last):
                 # G's entries for the changes that H does not have yet
@@ -207,9 +207,9 @@ def threshold_sweep(
             norms[g] = t if z > 0.0 else 0.0
         for j in range(first, last):
             for c in range(r):
-                new = scales[1, np.uintp(0) if shared else c] * D[c, j]
+                new = scales[1, uintp(0) if shared else c] * D[c, j]
                 B[c, j], D[c, j] = new, new - B[c, j]
-            waiting[np.uintp(count)] = j
+            waiting[uintp(count)] = j
             count += 1
         if count >= 4:  # H takes four columns as fast as one
             add_change(factors, H, D, waiting, count)
@@ -229,7 +229,7 @@ def lqa_weights(
     for g in range(len(levels)):
         t = norms[g]
         weight = ridges[g] + derivative(t, levels[g], shape) / t if t > 0.0 else -1.0
-        for j in range(np.uintp(starts[g]), np.uintp(starts[g + 1])):
+        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
             weights[j] = weight
             count += t > 0.0
     return count
@@ -266,8 +266,8 @@ def lqa_factor(quadratic: Quadratic, weights: Array, active: int, members: Array
                     for b in range(size):
                         scaled[at, b] = scale * G[j, b]
                 else:
-                    for b in range(np.uintp(at), np.uintp(size)):
-                        K[f, at, b] = G[j, np.uintp(columns[b])]
+                    for b in range(uintp(at), uintp(size)):
+                        K[f, at, b] = G[j, uintp(columns[b])]
                     K[f, at, at] += weights[j] + _JITTER * curvatures[f, g]
                 at += 1
         if root:
@@ -298,14 +298,14 @@ def lqa_step(
     E, D, image = np.empty((r, k)), np.empty((r, k)), np.empty((r, H.shape[1]))
     times_gram(factors, root, H, E)
     for c in range(r):
-        f, at = c // share, np.uintp(0)
+        f, at = c // share, uintp(0)
         for j in range(k):
             E[c, j] = T[c, j] - E[c, j] - weights[j] * B[c, j] if weights[j] >= 0.0 else 0.0
             D[c, j] = E[c, j] * members[f, j]
         for j in range(k):
             if members[f, j] > 0.0 and not root:
                 image[c, at] = E[c, j]
-                at += np.uintp(1)
+                at += uintp(1)
     if root:
         clear(image)
         add_change(factors, image, D, rows, used_columns(D, rows))
@@ -313,11 +313,11 @@ def lqa_step(
         cholesky_solve(K[f], image[f * share : (f + 1) * share])
     times_gram(factors, root, image, D)
     for c in range(r):
-        f, at = c // share, np.uintp(0)
+        f, at = c // share, uintp(0)
         for j in range(k):
             solved = members[f, j] * (E[c, j] - D[c, j]) if root else image[c, at]
             D[c, j] = solved if members[f, j] > 0.0 and weights[j] >= 0.0 else 0.0
-            at += np.uintp(members[f, j] > 0.0)
+            at += uintp(members[f, j] > 0.0)
 
     clear(image)
     add_change(factors, image, D, rows, used_columns(D, rows))
