@@ -42,7 +42,7 @@ def test_a_backed_anndata_stays_open_and_only_its_x_is_read(df, hold, rows, tmp_
 
 def test_a_backed_anndata_without_x(df, tmp_path):
     obs = df.set_axis(pd.Index([f"cell{i}" for i in df.index], dtype=object))
-    anndata.AnnData(obs=obs).write_h5ad(tmp_path / "cells.h5ad")
+    anndata.AnnData(obs=obs, var=obs[[]]).write_h5ad(tmp_path / "cells.h5ad")
     data = anndata.read_h5ad(tmp_path / "cells.h5ad", backed="r")
     with pytest.raises(InputError, match="has no X"):
         penrrr.fit("Y1 ~ X1", data)
