@@ -162,7 +162,7 @@ def test_whitening_a_sum_over_cells_weights_down_its_noisy_responses(family):
     errors = np.zeros(2)
     for seed in range(3):
         df, truth = penrrr.datasets.simulate(seed=seed)
-        Y, X = df.to_numpy()[:, :10], df.to_numpy()[:, 10:]
+        Y, X = df.to_numpy(copy=True)[:, :10], df.to_numpy()[:, 10:]
         Y[:, :5] += 10 * np.random.default_rng(seed).normal(size=(100, 5))
         Y[0, 0] = np.nan
         options = {"family": family, "missing": "observed", "rank": 3, "standardize_y": True}

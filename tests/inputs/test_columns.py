@@ -98,7 +98,7 @@ def test_one_wild_cell_warns_and_stays(df, ols, hold, name, value):
 
 
 def test_wild_cells_in_sparse_data_and_covariates(df):
-    X = df.filter(like="X").clip(lower=0).to_numpy()
+    X = df.filter(like="X").clip(lower=0).to_numpy(copy=True)
     X[[7, 8], 3] = 999
     for options in {"X": sparse.csr_array(X)}, {"X": df.X1, "covariates": X}:
         with pytest.warns(DataWarning, match=r"Row 7 has 999 in '[XU]4'"):

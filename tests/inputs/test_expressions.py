@@ -302,7 +302,7 @@ def test_what_counts_from_the_first_row_is_no_lag(df, ols, term):
 @pytest.mark.parametrize("text", ["k.astype(str)", "k.map(str)", 'k.astype("string")'])
 def test_whole_numbers_as_text_have_no_decimal_point(df, text, dtype):
     df["k"] = pd.array(np.resize([0, 1, 2], 100), dtype)
-    sample = from_formula(f"Y1 ~ I(1.0 * ({text} == '1')) + C({text})", df)
+    sample = from_formula(f"Y1 ~ np.where({text} == '1', 1.0, 0.0) + C({text})", df)
     assert_allclose(sample.X, np.column_stack([df.k == 1, df.k == 1, df.k == 2]).astype(float))
     assert sample.design.columns[1].endswith("[T.1]")
 
