@@ -1,6 +1,7 @@
 """`Results`: labels for a fit's record. Whatever takes work is done in the files beside this."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
@@ -20,6 +21,7 @@ from penrrr.results import (
     influence,
     plotting,
     predictions,
+    spread,
     storage,
     summary,
     tables,
@@ -84,6 +86,12 @@ class Results:
                 f"{what} needs the rows in memory, but this fit was made on Dask data."
             )
         return source
+
+    @cached_property
+    def _spread(self) -> spread.Spread | None:
+        if self._source is not None:
+            return spread.measure(self._source, self._predictor.columns)
+        return None if self._design.spread is None else spread.Spread(*self._design.spread)
 
     # What was chosen and reached
 
@@ -455,13 +463,15 @@ class Results:
         The rows of Dask data are never stored. See `penrrr.load` for an example.
         """
         check_choice(remove_data, "remove_data", [True, False])
-        model, kept = (self._record, self._outcome), (self._sample, self._source)
+        record, outcome, kept = self._record, self._outcome, (self._sample, self._source)
         if remove_data:
             disclosure.check_reproduction(self)
-            model, kept = disclosure.without_wild_sums(self), (None, None)
+            (record, outcome), kept = disclosure.without_wild_sums(self), (None, None)
         findings = self._uncertainty.to_save(remove_data)
         left = self._leaves() if remove_data or self._source is None else None
-        storage.write(path, *model, *kept, findings, left)
+        if remove_data and self._spread is not None:
+            record = replace(record, design=replace(record.design, spread=self._spread.rounded()))
+        storage.write(path, record, outcome, *kept, findings, left)
 
     def _leaves(self) -> Remains:
         """What a file needs in place of the rows."""

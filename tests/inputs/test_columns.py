@@ -43,7 +43,7 @@ def test_dates_of_every_kind(df, values):
 
 def test_a_category_of_numbers_with_a_few_labels(df):
     df["age"] = pd.Categorical([*range(18, 67), "refused"] * 2)
-    with pytest.raises(InputError, match="'age' holds numbers as text, such as 'refused'"):
+    with pytest.raises(InputError, match="'age' holds numbers as text, because 'refused'"):
         from_formula(ALL, df)
     assert from_formula("Y1 ~ C(age)", df).X.shape[1] == 49
     assert from_formula("Y1 ~ n", df.assign(n=pd.Categorical([0, 1, 2, "3+"] * 25))).X.shape[1] == 3
@@ -98,7 +98,7 @@ def test_one_wild_cell_warns_and_stays(df, ols, hold, name, value):
 
 
 def test_wild_cells_in_sparse_data_and_covariates(df):
-    X = df.filter(like="X").clip(lower=0).to_numpy()
+    X = df.filter(like="X").clip(lower=0).to_numpy(copy=True)
     X[[7, 8], 3] = 999
     for options in {"X": sparse.csr_array(X)}, {"X": df.X1, "covariates": X}:
         with pytest.warns(DataWarning, match=r"Row 7 has 999 in '[XU]4'"):
