@@ -12,7 +12,7 @@ from penrrr.inference.wald import Directions, best, f_tail, sidak, term_test
 from penrrr.inference.working import Working
 
 _CHUNK = 500_000  # numbers in each array of the terms that are tested together
-_LEAST_TERMS = 32  # in a chunk, if they share their residuals: each chunk reads the whole design
+_LEAST_TERMS = 64  # in a chunk, where memory allows: each chunk reads the whole design
 _BEYOND_DOUBT = 1e-3  # the chance that the ranks would show any term as clearly
 #: How a strong term's score test and its likelihood-ratio test share the level.
 _SHARES = np.array([[0.98], [0.02]])
@@ -96,9 +96,10 @@ class Correction:
         q, d = self.adjustment.search.axes.shape
         for some, columns in by_width(self.layout, terms):
             m = columns.shape[1]
-            step = max(_CHUNK // (m * max(model.n * q, m * d * d)), 1)
-            if m == 1 and model.squares and model.clusters.single and not model.wide:
-                step = max(step, _LEAST_TERMS)
+            if m == 1 and model.squares and model.clusters.single:  # see `Residuals`
+                step = max(_CHUNK // max(model.n, q, d * d), min(_LEAST_TERMS, len(some)))
+            else:
+                step = max(_CHUNK // (m * max(model.n * q, m * d * d)), 1)
             cuts = range(step, len(some), step)
             chunks += zip(np.split(some, cuts), np.split(columns, cuts))
         return chunks
@@ -106,7 +107,7 @@ class Correction:
     def _record(self, terms: np.ndarray, evidence: Evidence, directions: Directions) -> None:
         self.tests[terms] = np.transpose(term_test(evidence, directions))
         rows = self.adjustment.layout.columns(terms)[0]
-        self.pairs[np.ix_(range(6), rows, self.model.usable)] = self._coefficients(evidence)
+        self.pairs[np.ix_(np.arange(6), rows, self.model.usable)] = self._coefficients(evidence)
 
     def _coefficients(self, evidence: Evidence) -> np.ndarray:
         """The part of `pairs` for these terms and the usable responses."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.jackknife import Jackknife
-from penrrr.inference.regression import Adjusted, Regression, dot, rotate
+from penrrr.inference.regression import Adjusted, Regression, dot
+from penrrr.inference.residuals import Residuals
 
 _PRIOR_CLUSTERS = 4.0  # a jackknife is at least the share that so many more would contribute
 
@@ -59,12 +60,8 @@ class Evidence:
         return dot(self.terms.z, self.setting.fit.Y[:, None])
 
     @cached_property
-    def residuals(self) -> np.ndarray:
-        """Of the fit with each term, q × terms × n; or q × 1 × n if that is one fit."""
-        residuals = self.setting.fit.residuals[:, None]
-        if not self.terms.added:
-            return residuals
-        return residuals - rotate(self.effects[:, :, None], self.terms.z)[:, :, 0]
+    def residuals(self) -> Residuals:
+        return Residuals(self.setting.fit.residuals, self.terms, self.effects)
 
     @cached_property
     def left(self) -> np.ndarray:
@@ -76,15 +73,26 @@ class Evidence:
     @cached_property
     def mean_squares(self) -> np.ndarray:
         """Of those residuals, q × terms × 1."""
-        return np.einsum("qtn,qtn->qt", self.residuals, self.residuals)[..., None] / self.left
+        return self.residuals.sum_of_squares / self.left
+
+    @cached_property
+    def _seen(self) -> np.ndarray:
+        """The errors' variance under the error model, as the residuals show it."""
+        sd = self.setting.errors.sd
+        if sd is None:
+            return self.mean_squares
+        weights = np.broadcast_to(sd**-2, (*self.terms.width.shape, len(sd)))
+        return self.residuals.squares(weights) / self.left
 
     @cached_property
     def dispersion(self) -> np.ndarray:
-        """The variance that scales the error model, q × terms × 1."""
-        sd = self.setting.errors.sd
-        if sd is None:
-            return self.setting.dispersion(self.mean_squares)
-        return self.setting.dispersion((self.residuals**2 @ sd**-2)[..., None] / self.left)
+        """That variance, or the family's if it is more. q × terms × 1."""
+        return self.setting.dispersion(self._seen)
+
+    @cached_property
+    def shortfall(self) -> np.ndarray:
+        """What the residuals lack of it, as they do in a run of zeros or near separation."""
+        return np.maximum(self.dispersion - self._seen, 0.0)
 
     @cached_property
     def variances(self) -> list[Variance]:
@@ -102,6 +110,7 @@ class Evidence:
             freedom = np.minimum(freedom, each.freedom)
         classical = self.mean_squares * own.width
         value = unbiased(own.squares(self.residuals), own.overshoot, classical, model, freedom)
+        value = value + self.shortfall * own.model_variance
         value += own.pool(jackknives[-1].lost(self.effects) ** 2)
         return [Variance(model, self.left), Variance(value, freedom)]
 

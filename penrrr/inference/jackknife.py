@@ -10,7 +10,6 @@ from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.regression import (
     Adjusted,
     Regression,
-    dot,
     inflation,
     is_exact,
     power,
@@ -18,6 +17,7 @@ from penrrr.inference.regression import (
     rotate,
     transpose,
 )
+from penrrr.inference.residuals import Residuals
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class Jackknife:
             if fit.has_exact_rows:
                 exact = fit.by_leverage(z, is_exact)
         alone = power(exact @ transpose(exact), 0, np.full(z.shape[:2], 1e4))
-        width = np.rint(np.einsum("btmn,btmn->bt", z, z)).clip(1)[..., None]
-        return cls(z, u, alone, width, clusters, errors)
+        return cls(z, u, alone, np.maximum(terms.width, 1), clusters, errors)
 
     def along(self, directions: np.ndarray) -> "Jackknife":
         """For each of these unit combinations of a term's effects, b × terms × any × m."""
@@ -63,32 +62,31 @@ class Jackknife:
             return values.sum(axis=2, keepdims=True)
         return values
 
-    def changes(self, residuals: np.ndarray) -> np.ndarray:
-        """q × terms × m × clusters, from q × (terms, or 1) × n residuals."""
-        return self.clusters.sum(self.u * residuals[:, :, None])
+    def _changes(self, residuals: Residuals) -> np.ndarray:
+        """q × terms × m × clusters."""
+        return self.clusters.sum(self.u * residuals.each[:, :, None])
 
-    def squares(self, residuals: np.ndarray) -> np.ndarray:
-        """The sum of the squared `changes`."""
+    @cached_property
+    def _row_weights(self) -> np.ndarray:
+        return self.pool(self.u**2)
+
+    def squares(self, residuals: Residuals) -> np.ndarray:
+        """The sum of the clusters' squared changes, q × terms × (1, or m)."""
         if self.clusters.single:
-            return dot(self.pool(self.u**2), residuals**2)
-        return self.pool((self.changes(residuals) ** 2).sum(axis=3))
+            return residuals.squares(self._row_weights)
+        return self.pool((self._changes(residuals) ** 2).sum(axis=3))
 
-    def products(self, residuals: np.ndarray) -> np.ndarray:
-        """The covariance of the `changes`, terms × m × m × q × q. The weights must be shared."""
-        (_, terms, m, _), (q, fits, _) = self.u.shape, residuals.shape
-        if m > 1 or fits > 1 or not self.clusters.single:
-            return self.products_of(self.changes(residuals))
-        weights, residuals = self.u[0, :, 0] ** 2, residuals[:, 0]
-        products = np.empty((terms, q, q))  # one product for all terms is several times faster
-        for k in range(q):
-            products[:, k, k:] = products[:, k:, k] = weights @ (residuals[k:] * residuals[k]).T
-        return products[:, None, None]
-
-    @staticmethod
-    def products_of(changes: np.ndarray) -> np.ndarray:
-        q, terms, m, _ = changes.shape
-        flat = changes.transpose(1, 2, 0, 3).reshape(terms, m * q, -1)
-        return (flat @ transpose(flat)).reshape(terms, m, q, m, q).swapaxes(2, 3)
+    def products(self, residuals: Residuals, axes: np.ndarray) -> np.ndarray:
+        """The sum of the products of the changes along d × q axes, terms × m × m × d × d."""
+        (b, terms, m, _), d = self.u.shape, len(axes)
+        if b == m == 1 and self.clusters.single:
+            return residuals.along(axes).products(self._row_weights[0, :, 0])[:, None, None]
+        if b == 1:
+            changes = self._changes(residuals.along(axes))
+        else:
+            changes = np.tensordot(axes, self._changes(residuals), 1)
+        flat = changes.transpose(1, 2, 0, 3).reshape(terms, m * d, -1)
+        return (flat @ transpose(flat)).reshape(terms, m, d, m, d).swapaxes(2, 3)
 
     def lost(self, effects: np.ndarray) -> np.ndarray:
         """The part of q × terms × m effects that one cluster decides, and takes with it."""

@@ -8,11 +8,12 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.moments import MANY_RESPONSES, Moments
 from penrrr.errors import InputError
 from penrrr.inference import cells
+from penrrr.inference.background import Background
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.evidence import Setting
 from penrrr.inference.regression import Regression
-from penrrr.inference.search import MAX_DIRECTIONS, Background, Search, components
+from penrrr.inference.search import MAX_DIRECTIONS, Search, components
 from penrrr.inference.working import (
     Predictors,
     Working,
@@ -22,6 +23,7 @@ from penrrr.inference.working import (
     improve,
     linearize,
     null_fit,
+    square_root,
 )
 
 _FEW_ROWS = 20  # beyond the covariates; with fewer, least squares is used as long as it exists
@@ -67,7 +69,7 @@ class Linear:
         self.repeats = a = len(self.usable) - 1 if self.classes else 1  # as `Working` explains
         self.n = source.n * a
         grouped = robust and data.clusters is not None
-        labels = data.clusters if grouped else np.arange(data.n)
+        labels = np.asarray(data.clusters) if grouped else np.arange(data.n)
         self.clusters = Clusters(np.repeat(labels, a))
         self._check(source)
         self.predictors = Predictors.of(data, "infer()")
@@ -128,8 +130,10 @@ class Linear:
         if self.squares or self.classes:
             return null
         root = null.root[..., 0, 0]
-        residuals = np.divide(null.residuals, root, out=np.full(root.shape, np.inf), where=root > 0)
-        ranks = rankdata(residuals.astype(np.float32), axis=1)  # rounding must not break a tie
+        residuals = np.divide(null.residuals, root, out=np.zeros(root.shape), where=root > 0)
+        residuals /= np.abs(residuals).max(axis=1, keepdims=True) + 1e-300
+        residuals = residuals.round(14)  # rounding error must not break a tie
+        ranks = rankdata(np.where(root > 0, residuals, np.inf), axis=1)
         shares = ranks / (null.observed.sum(axis=1, keepdims=True) + 1)
         scores = special.ndtri(np.where(root > 0, shares, 0.5)) * root
         scores *= np.sqrt(len(scores.T) / (np.sum(scores**2, axis=1, keepdims=True) + 1e-300))
@@ -140,11 +144,15 @@ class Linear:
         Q = basis(pooled.weigh(self.predictors.U)[0].T)
         X, Y = pooled.weigh(X)[0].T, pooled.Y.T
         if not self.squares:  # X has lost its fit on the covariates under other weights
-            X -= Q @ (Q.T @ X)
+            X = X - Q @ (Q.T @ X)
         Y, freedom = Y - Q @ (Q.T @ Y), self.n - Q.shape[1]
         layout = Layout(layout.starts * self.repeats, False)
         if self.wide:
             return Background.estimate(X, Y, layout, freedom, components(Y, freedom))
+        if len(X) > 2 * (X.shape[1] + Y.shape[1]):  # the search needs only their cross-products
+            cross = X.T @ Y
+            rows = square_root(np.block([[X.T @ X, cross], [cross.T, Y.T @ Y]]))
+            X, Y = np.split(rows, [X.shape[1]], axis=1)
         search = Search(X, Y, layout, freedom, components(Y, freedom))
         return Background(0.0, search, search.strong([]))
 
@@ -162,7 +170,7 @@ class Linear:
 
     def setting(self, working: Working, X: np.ndarray, mixer: np.ndarray | None = None) -> Setting:
         """The regression on the covariates and X. A `mixer` undoes a background's correlations."""
-        design = working.weigh(np.hstack([self.predictors.U, X]))
+        design = working.weigh(np.vstack([self.predictors.U.T, X.T]).T)
         Y, known = working.Y, 1.0 * self._known
         if mixer is not None:
             design = design @ mixer

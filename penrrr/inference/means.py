@@ -12,7 +12,7 @@ from penrrr.inference.adjustment import Adjustment
 from penrrr.inference.evidence import Setting, Variance, unbiased
 from penrrr.inference.jackknife import Jackknife
 from penrrr.inference.linear import Linear
-from penrrr.inference.regression import Adjusted, transpose
+from penrrr.inference.regression import transpose
 from penrrr.inference.working import dense
 
 
@@ -57,7 +57,7 @@ def _predict(setting: Setting, design: np.ndarray) -> np.ndarray:
 def _by_jackknife(setting: Setting, rows: np.ndarray, model: np.ndarray) -> Variance:
     """All rows share the corrections of the whole design, so that each costs little."""
     fit = setting.fit
-    whole = Jackknife.of(fit, Adjusted(fit.Q[:, None], fit.T, fit.T, False), setting.errors)
+    whole = Jackknife.of(fit, fit.whole(), setting.errors)
     each = replace(whole, width=np.ones(1), joint=False)
     freedom = np.minimum(np.median(each.freedom, axis=2), np.maximum(fit.freedom, 1)[:, None])
     squares = np.empty_like(model)

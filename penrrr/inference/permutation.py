@@ -136,8 +136,8 @@ class _Term:
 
     def __init__(self, null: _Null, own: np.ndarray, scale: np.ndarray) -> None:
         self.null, self.scale = null, scale
-        self.z = null.fit.outside(null.working.weigh(own)[:, None]).z
-        self.df = round((self.z**2).sum(axis=(1, 2, 3)).max())
+        term = null.fit.outside(null.working.weigh(own)[:, None])
+        self.z, self.df = term.z, int(term.width.max())
         self.freedom = null.fit.freedom.min() - self.df
 
     def statistics(self, shuffle: _Shuffle | None) -> np.ndarray:

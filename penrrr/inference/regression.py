@@ -51,6 +51,7 @@ class Adjusted(NamedTuple):
     to_coefficients: np.ndarray  # b × terms × m × m, from the effects z·y
     identified: np.ndarray  # b × terms × m: the coefficients that the data determine
     added: bool  # the terms are not in the design, and each is added to it alone
+    width: np.ndarray  # b × terms × 1: how many of the m are independent of the rest
 
 
 class Regression:
@@ -85,15 +86,23 @@ class Regression:
         estimable[np.abs(estimable) < EXACT] = 0.0
         on_q = scale * (estimable @ (self.T[:, columns] / scale))
         grams = on_q @ transpose(on_q)
-        z = times(power(grams, -0.5) @ on_q, self.Q)
-        return Adjusted(z, power(grams, 0.5), _whole(estimable), False)
+        root = power(grams, -0.5)
+        z, width = times(root @ on_q, self.Q), _rank(root @ grams @ root)
+        return Adjusted(z, power(grams, 0.5), _whole(estimable), False, width)
 
     def outside(self, X: np.ndarray) -> Adjusted:
         """The terms with these columns, b × terms × m × n, each added to the design alone."""
         Z = self.residualize(X)
         grams = Z @ transpose(Z)
         root = power(grams, -0.5, np.einsum("btmn,btmn->bt", X, X))
-        return Adjusted(rotate(root, Z), root, _whole(root @ grams @ root), True)
+        estimable = root @ grams @ root
+        return Adjusted(rotate(root, Z), root, _whole(estimable), True, _rank(estimable))
+
+    def whole(self) -> Adjusted:
+        """The design as one term, whose coefficients are its effects."""
+        identity = np.eye(self.Q.shape[1])[None, None]
+        width = self.T.any(axis=1).sum(axis=1)[:, None, None]
+        return Adjusted(self.Q[:, None], identity, _whole(identity), False, width)
 
     @cached_property
     def _leverage(self) -> np.ndarray:
@@ -121,7 +130,7 @@ class Regression:
         flat = M.reshape(len(self.Q), -1, M.shape[-1])
         if self.clusters.single:
             return (flat * f(self._leverage)[:, None]).reshape(M.shape)
-        elsewhere = f(np.zeros(1))
+        elsewhere = float(f(np.zeros(1))[0])
         out = flat * elsewhere
         for rows, vectors, values in self._hat_blocks:
             along = flat[..., rows].swapaxes(1, 2) @ transpose(vectors)
@@ -131,12 +140,12 @@ class Regression:
 
 
 def is_exact(leverage: np.ndarray) -> np.ndarray:
-    return 1.0 * (leverage > 1 - EXACT)
+    return leverage > 1 - EXACT
 
 
 def inflation(leverage: np.ndarray) -> np.ndarray:
     """1 / (1 − h), which turns a residual into that of the fit without it; 0 if there is none."""
-    return (1 - is_exact(leverage)) / np.maximum(1 - leverage, EXACT)
+    return ~is_exact(leverage) / np.maximum(1 - leverage, EXACT)
 
 
 def root_inflation(leverage: np.ndarray) -> np.ndarray:
@@ -147,6 +156,10 @@ def root_inflation(leverage: np.ndarray) -> np.ndarray:
 def rotate(matrices: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """matrices @ rows, which numpy is slow to do for many matrices of one number."""
     return matrices * rows if matrices.shape[-1] == 1 else matrices @ rows
+
+
+def _rank(projections: np.ndarray) -> np.ndarray:
+    return np.rint(np.einsum("...mm->...", projections))[..., None]
 
 
 def _whole(projections: np.ndarray) -> np.ndarray:

@@ -1,9 +1,8 @@
-"""What a term is tested against: the strong terms, a background of weak ones, and directions.
+"""The search for the strong terms, and for the directions in Y that they explain.
 
 None of it comes from the user's fit, which may be dense, and which has seen the term under test.
 """
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +19,6 @@ _ENTRY = 1.0  # a term is strong if chance would give about this many like it
 _PATIENCE = 8  # steps past the last strong term, since several can hide one another
 _LAPSE = 0.3  # each such step is another try, so the next term must be this much less likely
 _RIVALS = 2  # terms that may take the place of the one under test
-_BACKGROUNDS = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]  # the weak terms' variance over the errors'
 
 
 def by_width(layout: Layout, terms: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -159,58 +157,3 @@ class Search:
         # Rivals that were picked to mimic the term bias its estimate, so beaten ones are let go.
         beaten = terms != others and self.best(terms, ~self._others([term]))[0] < _ENTRY
         return others if beaten else terms
-
-
-@dataclass(frozen=True)
-class Background:
-    """Weak terms as random effects, which give the rows the covariance I + variance·XXᵀ."""
-
-    variance: float
-    search: Search  # in rows that this makes independent
-    strong: list[int]
-    mixer: np.ndarray | None = None  # 1 × n × n, which makes them so; None if they are already
-
-    def mixing(self, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """The covariance's inverse root, from the eigenvalues and eigenvectors of each XXᵀ.
-
-        The symmetric root keeps each row nearest itself, as the jackknife needs.
-        """
-        scale = (1 + self.variance * np.maximum(values, 0.0)) ** -0.5
-        return vectors * scale[:, None] @ vectors.swapaxes(1, 2)
-
-    @classmethod
-    def estimate(
-        cls, X: np.ndarray, Y: np.ndarray, layout: Layout, freedom: int, axes: np.ndarray
-    ) -> "Background":
-        """Alternate between the variance, by restricted likelihood, and the strong terms."""
-        values, vectors = np.linalg.eigh(X @ X.T)
-        values, X, Y = np.maximum(values, 0.0), vectors.T @ X, vectors.T @ Y
-        variances = _BACKGROUNDS * len(X) / max(values.sum(), 1e-300)
-        found, leading = None, Y @ axes[:, :1]
-        for _ in range(3):
-            strong: list[int] = found.strong if found else []
-            fixed = X[:, layout.columns(np.array(strong, int))[0]]
-            # At first the strong terms count as background, and would hide in a large one.
-            tried = variances if found else variances[_BACKGROUNDS < 1.5]
-            losses = [_restricted(fixed, leading, 1 + v * values, freedom) for v in tried]
-            variance = float(tried[np.argmin(losses)])
-            if found and variance == found.variance:
-                break
-            root = (1 + variance * values[:, None]) ** -0.5
-            search = Search(X * root, Y * root, layout, freedom, axes)
-            found = cls(variance, search, search.strong(strong))
-            count = search.directions(found.strong)[1]
-            leading = Y @ axes[:, : max(count, 1)]
-        assert found is not None
-        if not found.variance:
-            return found
-        return replace(found, mixer=found.mixing(values[None], vectors[None]))
-
-
-def _restricted(X: np.ndarray, Y: np.ndarray, variances: np.ndarray, freedom: int) -> float:
-    """−2 × the restricted log-likelihood of Y's columns, whose rows have these variances."""
-    root = variances[:, None] ** -0.5
-    Q, R = np.linalg.qr(X * root)
-    squares = ((Y * root - Q @ (Q.T @ (Y * root))) ** 2).sum(axis=0)
-    volume = np.log(variances).sum() + 2 * np.log(np.maximum(np.abs(np.diag(R)), 1e-6)).sum()
-    return float((freedom - X.shape[1]) * np.log(squares + 1e-300).mean() + volume)

@@ -73,17 +73,14 @@ class _Joint:
         self.width = evidence.jackknife.width.max(axis=0)[:, 0]
         self.left = evidence.left.min(axis=0)[:, 0]
         self.d = min(directions.turns.shape[1], max(int(self.left.min()) // 2, 1))
-        self.residuals = self._along(evidence.residuals)
-
-        # A response whose residuals fall short of its family's variance is given the rest.
-        dispersion = evidence.setting.dispersion(evidence.mean_squares)
-        rest = np.maximum(dispersion - evidence.mean_squares, 0.0).transpose(1, 2, 0)
-        covariance = self.residuals @ transpose(self.residuals) / self.left[:, None, None]
-        covariance += (self.axes * rest) @ self.axes.T
+        #: Along the axes, the covariance that the residuals lack of their family's.
+        self.shortfall = (self.axes * evidence.shortfall.transpose(1, 2, 0)) @ self.axes.T
+        covariance = evidence.residuals.products_along(self.axes) / self.left[:, None, None]
         turns = directions.turns[:, : self.d]
-        self.whitener = _whitener(turns @ covariance @ transpose(turns)) @ turns
+        self.whitener = _whitener(turns @ (covariance + self.shortfall) @ transpose(turns)) @ turns
 
-        ratios = _divide(evidence.variances[0].value, dispersion * evidence.jackknife.width)
+        classical = (evidence.mean_squares + evidence.shortfall) * evidence.jackknife.width
+        ratios = _divide(evidence.variances[0].value, classical)
         #: The error model's variance over the classical one.
         self.design_effect = np.maximum(ratios.mean(axis=(0, 2)), 1e-300)
 
@@ -102,16 +99,19 @@ class _Joint:
     def _covariance(self) -> np.ndarray:
         """The jackknife's, of the whitened effects: terms × m × m × d × d."""
         jackknife = self.evidence.jackknife
-        if len(jackknife.u) == 1:  # the axes are then responses like any other
-            products = jackknife.products(self.residuals.swapaxes(0, 1))
-        else:
-            changes = jackknife.changes(self.evidence.residuals)
-            products = jackknife.products_of(np.tensordot(self.axes, changes, 1))
+        products = jackknife.products(self.evidence.residuals, self.axes)
+        lacking = self.shortfall * (self.design_effect * (1 + self._overshoot))[:, None, None]
+        diagonal = np.arange(products.shape[1])
+        products[:, diagonal, diagonal] += lacking[:, None]
         whitener = self.whitener[:, None, None]
         return whitener @ products @ transpose(whitener)
 
     def _trace(self, count: np.ndarray) -> np.ndarray:
         return np.einsum("tmmdd,td->t", self._covariance, self._first(count))
+
+    @cached_property
+    def _overshoot(self) -> np.ndarray:
+        return self.evidence.jackknife.overshoot.mean(axis=(0, 2))
 
     @cached_property
     def _freedom(self) -> np.ndarray:
@@ -146,8 +146,7 @@ class _Joint:
         if not evidence.setting.robust:
             return by_model
 
-        overshoot = evidence.jackknife.overshoot.mean(axis=(0, 2))
-        trace = unbiased(self._trace(count), overshoot, df, expected, self._freedom)
+        trace = unbiased(self._trace(count), self._overshoot, df, expected, self._freedom)
         trace += self._squares(evidence.jackknives[-1].lost(evidence.effects), count)
         rest, box = np.maximum(self._effective - count + 1, 1), self.box(count)
         statistic = squares / trace * rest / self._effective

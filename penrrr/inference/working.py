@@ -15,6 +15,7 @@ from penrrr.errors import InputError
 from penrrr.inference import cells
 
 MAX_CELLS = 150_000_000  # in any dense array that inference makes: 1.2 GB
+_CACHED = 100_000  # numbers of X that are centred at a time, which spares a second copy
 _NEWTON_STEPS = 60
 
 
@@ -34,6 +35,8 @@ class Working:
     def weigh(self, M: np.ndarray) -> np.ndarray:
         """n × c columns of the data, as b × ca × na columns of the regressions."""
         b, n, a, _ = self.root.shape
+        if b == a == 1 and (self.root == 1).all():
+            return M.T[None]
         weighted = self.root.transpose(0, 3, 1, 2)[:, None] * M.T[:, None, :, None]
         return weighted.reshape(b, -1, n * a)
 
@@ -83,11 +86,11 @@ class Working:
 
 
 def linearize(data: Data, fit: Estimate, eta: np.ndarray) -> Working:
-    """The model about the linear predictor `eta`."""
+    """The model about the linear predictor `eta`. Least squares is the same about every one."""
     if data.layout.likelihood is None:
         root = np.sqrt(cells.row_weights(data))
-        Y = root * (data.targets - data.shift(data.targets))
-        return Working(root[None, :, None], Y.T, (Y - root * eta).T, np.eye(1))
+        Y = np.multiply(root.T, (data.targets - data.shift(data.targets)).T, order="C")
+        return Working(root[None, :, None], Y, Y, np.eye(1))
     score, weight = cells.score(data, fit, eta), cells.curvature(data, fit, eta)
     if weight.ndim == 3:
         contrasts = helmert(eta.shape[1])
@@ -152,7 +155,7 @@ def _newton_step(working: Working, Q: np.ndarray, caution: float) -> np.ndarray:
 def null_fit(data: Data, fit: Estimate, design: np.ndarray) -> np.ndarray:
     """The linear predictor of the maximum likelihood fit on `design` alone."""
     if data.layout.likelihood is None:
-        return np.zeros((1, data.Y.shape[1]))  # least squares is the same about every point
+        return np.zeros((1, data.Y.shape[1]))
     Q = basis(design)
     return improve(data, fit, design, Q @ (Q.T @ cells.null_predictor(data)))
 
@@ -165,15 +168,21 @@ def check_size(cells: float, what: str) -> None:
         )
 
 
+def square_root(products: np.ndarray) -> np.ndarray:
+    """Rows whose cross-products are these."""
+    size = np.sqrt(np.diag(products))
+    units = np.where(size, size, 1.0)
+    values, vectors = np.linalg.eigh(products / np.outer(units, units))
+    return np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T * size
+
+
 def as_rows(source: Data | Moments) -> Data:
     """The data; or for moments, a few rows that have the same cross-products."""
     if isinstance(source, Data):
         return source
     products = source.over(np.ones(len(source.totals), bool))[0]
     products = products[:, : len(products)]  # with very many responses, Y is then left out
-    size = np.sqrt(np.diag(products))
-    values, vectors = np.linalg.eigh(products / np.outer(*[np.where(size, size, 1.0)] * 2))
-    rows = np.sqrt(np.maximum(values, 0.0) * len(values))[:, None] * vectors.T * size
+    rows = square_root(products) * np.sqrt(len(products))
     U, X, Y = np.split(rows, [source.c, source.c + source.layout.starts[-1]], axis=1)
     return Data(Y, X, U, source.layout, shifted_already=True)
 
@@ -197,11 +206,16 @@ class Predictors:
     def of(cls, data: Data, what: str) -> "Predictors":
         check_size(data.n * data.X.shape[1], what)
         weights = cells.row_weights(data)[:, 0] / data.n
-        X = dense(data.X) - data.x_shift
+        X = np.subtract(dense(data.X), data.x_shift, order="F")
         U = data.U - data.u_shift
         U = U @ (u_scale := orthonormalizer(U.T * weights @ U))
-        X -= U @ (on_u := U.T * weights @ X)
-        variance = np.einsum("i,ij,ij->j", weights, X, X)
+        on_u = U.T * weights @ X
+        variance = np.empty(X.shape[1])
+        step = max(_CACHED // data.n, 1)
+        for first in range(0, X.shape[1], step):
+            some = slice(first, first + step)
+            X.T[some] -= np.dot(on_u.T[some], U.T)
+            variance[some] = X.T[some] ** 2 @ weights
         live = variance > ROUNDING * (variance + (on_u**2).sum(axis=0))
         scale = live / np.sqrt(np.where(live, variance, 1.0))
         X *= scale
