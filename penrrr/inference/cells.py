@@ -5,6 +5,7 @@ import numpy as np
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
+from penrrr.core.scaling import ROUNDING
 
 _STEP = 0.1  # of a robust loss's threshold, over which its score's slope is averaged
 
@@ -47,6 +48,15 @@ def loss(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     return _loss(data, fit, eta)[0].sum(axis=0)
 
 
+def deviance(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
+    """Of each cell, weighted."""
+    assert data.layout.likelihood is not None
+    each = data.layout.likelihood(
+        "deviance", np.nan_to_num(data.Y).T, _full(data, eta).T, _theta(fit)
+    )
+    return np.maximum(each.T, 0.0) * cell_weights(data)
+
+
 def score(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     """The derivative of each cell's weighted log-likelihood."""
     return -_loss(data, fit, eta)[1]
@@ -59,6 +69,7 @@ def curvature(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     mu, weights = mean(likelihood, _full(data, eta)), cell_weights(data)
     if likelihood.multinomial:
         return (weights * mu)[:, :, None] * (np.eye(mu.shape[1]) - mu[:, None, :])
+    mu = np.minimum(mu, limits(likelihood)[1] - ROUNDING)  # a probability can round to 1
     expected = weights * likelihood("curvature", mu.T, _theta(fit)).T
     # A robust loss has no model to take an expectation in, so its score's slope is measured.
     robust = likelihood.each("has_units") & ~likelihood.gaussian

@@ -149,17 +149,20 @@ class Correction:
         self.pairs[5][np.ix_(rows, model.usable)] = found
 
     def _by_ratio(self, ranked: Given, own: np.ndarray, without: np.ndarray) -> Working:
-        """Responses with the full fit's residuals, and effects whose squares are the deviance lost.
+        """Responses with the full fit's deviance residuals, and the term's deviance as its effect.
 
         The weights are those of the model without terms, which no effect can make uneven.
         """
-        fit = ranked.unmixed.fit
+        fit, deviance = ranked.unmixed.fit, self.model.deviance(self.adjustment.eta)
+        gain = np.maximum(self.model.deviance(without).sum(axis=1) - deviance.sum(axis=1), 0.0)
         z = fit.inside(ranked.first + own).z
-        effects = dot(z, fit.Y[:, None])
-        lost = np.maximum(
-            self.model.deviance(without) - self.model.deviance(self.adjustment.eta), 0
-        )
-        effects *= np.sqrt(lost / (np.sum(effects**2, axis=(1, 2)) + 1e-150))[:, None, None]
-        residuals = fit.residualize(self.working.residuals)
+        effects = _with_squares(dot(z, fit.Y[:, None]), gain[:, None])
+        pearson = self.working.residuals.reshape(*deviance.shape, -1)
+        residuals = fit.residualize(_with_squares(pearson, deviance).reshape(fit.Y.shape))
         Y = residuals + rotate(effects[:, :, None], z)[:, 0, 0]
         return replace(ranked.working, Y=Y, residuals=residuals)
+
+
+def _with_squares(vectors: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The vectors along the last axis, stretched to have these sums of squares."""
+    return vectors * np.sqrt(squares / ((vectors**2).sum(axis=-1) + 1e-150))[..., None]

@@ -109,8 +109,8 @@ class Evidence:
         for each in jackknives:
             freedom = np.minimum(freedom, each.freedom)
         classical = self.mean_squares * own.width
-        value = unbiased(own.squares(self.residuals), own.overshoot, classical, model, freedom)
-        value = value + self.shortfall * own.model_variance
+        value = unbiased(own.squares(self.residuals), own.overshoot, classical)
+        value = np.maximum(value, model * least_share(freedom, self.setting.known[:, None, None]))
         value += own.pool(jackknives[-1].lost(self.effects) ** 2)
         return [Variance(model, self.left), Variance(value, freedom)]
 
@@ -127,18 +127,18 @@ class Evidence:
         return estimates, [Variance(value * sizes**2, freedom) for value, freedom in variances]
 
 
-def unbiased(
-    squares: np.ndarray,
-    overshoot: np.ndarray,
-    classical: np.ndarray,
-    model: np.ndarray,
-    freedom: np.ndarray,
-) -> np.ndarray:
+def unbiased(squares: np.ndarray, overshoot: np.ndarray, classical: np.ndarray) -> np.ndarray:
     """The jackknife's variance, from its sum of squares.
 
     Its overshoot is the other rows' errors. That is taken off as a share where the term's rows are
-    no noisier than those, and as an amount where they are. A few rows with equal values give a sum
-    of zero, so there is a floor.
+    no noisier than those, and as an amount where they are.
     """
-    value = np.maximum(squares / (1 + overshoot), squares - overshoot * classical)
-    return np.maximum(value, model * _PRIOR_CLUSTERS / (_PRIOR_CLUSTERS + freedom))
+    return np.maximum(squares / (1 + overshoot), squares - overshoot * classical)
+
+
+def least_share(freedom: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Of the error model's variance, below which the jackknife's is not believed.
+
+    A few rows with equal values give a jackknife of zero. Among counts and classes, many can.
+    """
+    return np.where(known > 0, 1.0, _PRIOR_CLUSTERS / (_PRIOR_CLUSTERS + freedom))

@@ -115,9 +115,9 @@ class Linear:
         return linearize(self.data, self.fit, eta).take(self.usable)
 
     def deviance(self, eta: np.ndarray) -> np.ndarray:
-        """Of each response of the regressions, up to a constant."""
-        each = 2 * cells.loss(self.data, self.fit, eta)[self.usable]
-        return each.sum(keepdims=True) if self.classes else each
+        """Of each response of the regressions in each row of the data, q × n."""
+        each = cells.deviance(self.data, self.fit, eta).T[self.usable]
+        return each.sum(axis=0, keepdims=True) if self.classes else each
 
     def ranked(self) -> Working:
         """The model without terms, with each response's residuals replaced by their normal scores.

@@ -9,7 +9,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.inference.adjustment import Adjustment
-from penrrr.inference.evidence import Setting, Variance, unbiased
+from penrrr.inference.evidence import Setting, Variance, least_share, unbiased
 from penrrr.inference.jackknife import Jackknife
 from penrrr.inference.linear import Linear
 from penrrr.inference.regression import transpose
@@ -66,4 +66,5 @@ def _by_jackknife(setting: Setting, rows: np.ndarray, model: np.ndarray) -> Vari
         changes = fit.clusters.sum(whole.u[b, 0] * residuals)
         squares[k] = (rows[b] @ (changes @ changes.T) * rows[b]).sum(axis=1)
     classical = fit.variance[:, None] * (rows**2).sum(axis=2)
-    return Variance(unbiased(squares, whole.overshoot[:, 0], classical, model, freedom), freedom)
+    least = model * least_share(freedom, setting.known[:, None])
+    return Variance(np.maximum(unbiased(squares, whole.overshoot[:, 0], classical), least), freedom)

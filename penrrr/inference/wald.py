@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from penrrr.inference.evidence import Evidence, unbiased
+from penrrr.inference.evidence import Evidence, least_share, unbiased
 from penrrr.inference.regression import transpose
 
 #: How the tests along the shared directions, along all, and on the best response share the level.
@@ -134,8 +134,10 @@ class _Joint:
             return most
         squares = np.einsum("tabde,td,te->t", self._covariance**2, first, first)
         uneven = _divide(squares, self._trace(count) ** 2)
-        by_chance = self._noise + (1 - 1 / self.width) / self._effective
-        return 1 / np.clip(uneven - by_chance, 1 / most, 1.0)
+        # For a Wishart matrix of 1 / c degrees of freedom, a true unevenness u shows as about
+        # (u + c + uc) / (1 + 2uc). With fewer than two, every sample is as uneven as can be.
+        c = np.minimum(self._noise + (1 - 1 / self.width) / self._effective, 0.5)
+        return 1 / np.clip((uneven - c) / (1 + c - 2 * c * uneven), 1 / most, 1.0)
 
     def test(self, count: np.ndarray) -> Test:
         evidence, df = self.evidence, self.width * count
@@ -146,11 +148,16 @@ class _Joint:
         if not evidence.setting.robust:
             return by_model
 
-        trace = unbiased(self._trace(count), self._overshoot, df, expected, self._freedom)
+        least = least_share(self._freedom, evidence.setting.known[:, None]).mean(axis=0)
+        trace = np.maximum(unbiased(self._trace(count), self._overshoot, df), least * expected)
+        # The whitener was fitted to the residuals, and more closely to those of noisier rows.
+        used = count * np.maximum(trace / expected, 1)
+        rest, box = np.maximum(self._effective - used + 1, 1), self.box(count)
         trace += self._squares(evidence.jackknives[-1].lost(evidence.effects), count)
-        rest, box = np.maximum(self._effective - count + 1, 1), self.box(count)
         statistic = squares / trace * rest / self._effective
-        lower = 1 / (1 / rest + self._noise / np.maximum(box / self.width, 1))
+        # Pooling directions steadies the trace, but few rows cannot show that many are alike.
+        pooled = np.clip(box / self.width, 1, self._freedom)
+        lower = 1 / (1 / rest + self._noise / pooled)
         return _worst([by_model, Test(statistic, box, f_tail(statistic, box, lower))])
 
 
