@@ -23,7 +23,7 @@ from penrrr.inference.linear import Linear
 from penrrr.inference.study import Inference, Names, cell
 
 TERM_COLUMNS = ["statistic", "df", "pvalue", "qvalue"]
-_JUST_ABOVE_ZERO = 1e-9  # as a share of an interval's half width
+_JUST_ABOVE_ZERO = 1e-9  # in standard errors
 
 
 def check_alpha(alpha: Any) -> float:
@@ -108,7 +108,7 @@ class CoefTest(Inference):
         size, side = np.abs(found.estimate), np.where(found.estimate < 0, -1.0, 1.0)
         # Where another test gave the p-value, it decides on which side of 0 the nearer end lies.
         near = size - half
-        near = np.where(found.retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * half), near)
+        near = np.where(found.retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * found.se), near)
         near = np.where(found.retested >= alpha, np.minimum(near, 0.0), near)
         lower, upper = np.sort([side * near, side * (size + half)], axis=0) + 0.0
         return pd.concat({"lower": self._table(lower), "upper": self._table(upper)}, axis=1)

@@ -271,7 +271,7 @@ def test_sparse_and_dask_data_give_the_same():
         (lambda res: res.infer().conf_int(95), "alpha must lie between 0 and 1"),
         (lambda res: res.plot_intervals(responses="y1"), "Did you mean 'Y1'"),
         (lambda res: res.plot_intervals(res.coef), "must be what this fit's infer"),
-        (lambda _: fit(*draw(n=15, p=30), **GIVEN).infer(), "at least 20 rows"),
+        (lambda _: fit(*draw(n=4, p=30), **GIVEN).infer(), "at least 4 rows beyond"),
     ],
 )
 def test_refusals_name_their_cause(call, message):
