@@ -22,10 +22,9 @@ class Given:
     def __init__(
         self, model: Linear, working: Working, X: np.ndarray, mixer: np.ndarray | None = None
     ) -> None:
-        self.working, self.mixer = working, mixer
+        self.working, self.X, self.mixer = working, X, mixer
         self.first = model.predictors.U.shape[1] * model.repeats  # of X's columns in the design
-        self.unmixed = model.setting(working, X)
-        self.settings = [self.unmixed]
+        self.settings = [model.setting(working, X)]  # as `Evidence.jackknives` explains
         if mixer is not None:
             self.settings.insert(0, model.setting(working, X, mixer))
 
@@ -57,7 +56,7 @@ class Adjustment:
         if model.wide or not model.squares:  # elsewhere they only supply the directions
             self.strong = self._confirmed(self.strong)
         #: The linear predictor of a fit on all the terms that need one.
-        self.eta = model.fit_on(self.columns(self.strong), X)
+        self.eta = model.fit_on(self.columns(self.strong), None if model.wide else X)
 
     def columns(self, terms: list[int] | np.ndarray) -> np.ndarray:
         return self.X[:, self.layout.columns(np.array(terms, int))[0]]

@@ -110,3 +110,10 @@ def limits(likelihood: Likelihood) -> np.ndarray:
 def known_dispersion(likelihood: Likelihood) -> np.ndarray:
     """The responses whose variance follows from their mean, with no scale to estimate."""
     return np.isin(likelihood.each("values"), ["binary", "count", "classes"])
+
+
+def one_trial(data: Data) -> np.ndarray:
+    """The responses that are one draw of a class each, and so cannot be overdispersed."""
+    assert data.layout.likelihood is not None
+    classes = np.isin(data.layout.likelihood.each("values"), ["binary", "classes"])
+    return classes & (data.trials is None)

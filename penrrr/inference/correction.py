@@ -1,15 +1,14 @@
 """Estimates that are free of the penalty's bias, with their errors, and each term's test."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from penrrr.inference.adjustment import Adjustment, Given
 from penrrr.inference.evidence import Evidence
-from penrrr.inference.regression import dot, rotate
+from penrrr.inference.regression import dot, rotate, times
 from penrrr.inference.search import by_width
 from penrrr.inference.wald import Directions, best, f_tail, sidak, term_test
-from penrrr.inference.working import Working
 
 _CHUNK = 500_000  # numbers in each array of the terms that are tested together
 _LEAST_TERMS = 64  # in a chunk, where memory allows: each chunk reads the whole design
@@ -68,27 +67,28 @@ class Correction:
             self._record(terms, given.inside(columns), directions)
         if model.squares or model.textbook:
             return
+        ranked = Given(model, adjustment.ranked, adjustment.X)
         for term in adjustment.strong:
-            self._retest(term, adjustment.others(term), np.delete(self.terms, term).tolist())
+            others, rest = adjustment.others(term), np.delete(self.terms, term)
+            without = model.fit_on(adjustment.columns(others), adjustment.columns(rest))
+            self._retest(term, others, without, ranked, self.layout.columns(np.array([term]))[0])
 
     def _given_the_strong(self) -> None:
         """Each term is adjusted for the background, and for terms that were chosen without it."""
         adjustment, model, strong = self.adjustment, self.model, self.adjustment.strong
         for term in strong:
             others = adjustment.others(term)
-            given = Given(model, self.working, adjustment.columns([term, *others]), self.mixer)
-            evidence = given.inside(self._leading(term))
+            X, own = adjustment.columns([term, *others]), np.arange(self.layout.widths[term])
+            evidence = Given(model, self.working, X, self.mixer).inside(own[None])
             self._record(np.array([term]), evidence, adjustment.directions([others]))
             if not model.squares:
-                self._retest(term, others, others)
+                without = model.fit_on(adjustment.columns(others))
+                ranked = Given(model, adjustment.ranked, X, adjustment.background.mixer)
+                self._retest(term, others, without, ranked, own)
         given = Given(model, self.working, adjustment.columns(strong), self.mixer)
         for terms, _ in self._chunks(np.setdiff1d(self.terms, strong)):
             evidence = given.outside(adjustment.columns(terms), len(terms))
             self._record(terms, evidence, adjustment.directions([strong] * len(terms)))
-
-    def _leading(self, term: int) -> np.ndarray:
-        """The weighted columns of a term that stands first."""
-        return np.arange(self.layout.widths[term])[None]
 
     def _chunks(self, terms: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """Terms of one width that fit in an array together, each with its weighted columns."""
@@ -121,19 +121,19 @@ class Correction:
         found = np.where(known, np.broadcast_arrays(*fields), np.nan)
         return found.transpose(0, 2, 3, 1).reshape(6, -1, len(estimates) * K)
 
-    def _retest(self, term: int, others: list[int], rest: list[int]) -> None:
-        """Test a strong term given the `rest`, by its score at the fit without it.
+    def _retest(
+        self, term: int, others: list[int], without: np.ndarray, ranked: Given, own: np.ndarray
+    ) -> None:
+        """Test a strong term, the `own` columns of `ranked`, by its score at the fit `without` it.
 
         A large effect is far from linear there, and its misfit passes for noise. So where the ranks
         leave no doubt of it, the likelihood ratio gets a small share of the level.
         """
-        adjustment, model, own = self.adjustment, self.model, self._leading(term)
-        X, directions = adjustment.columns([term, *rest]), adjustment.directions([others])
-        eta = model.fit_on(adjustment.columns(others), adjustment.columns(rest))
-        score = Given(model, model.about(eta), X, self.mixer).inside(own)
-        ranked = Given(model, adjustment.ranked, X, adjustment.background.mixer)
-        ratio = Given(model, self._by_ratio(ranked, own, eta), X, ranked.mixer).inside(own)
-        ranks = ranked.inside(own)
+        adjustment, model = self.adjustment, self.model
+        directions = adjustment.directions([others])
+        score = Given(model, model.about(without), ranked.X, self.mixer).inside(own[None])
+        ranks = ranked.inside(own[None])
+        ratio = ranks.of(self._by_ratio(ranked, ranks.jackknives[-1].z, without))
 
         doubt = _BEYOND_DOUBT / len(self.terms)
         by_score, by_ratio, by_ranks = (term_test(e, directions) for e in (score, ratio, ranks))
@@ -148,19 +148,18 @@ class Correction:
         rows = adjustment.layout.columns(np.array([term]))[0]
         self.pairs[5][np.ix_(rows, model.usable)] = found
 
-    def _by_ratio(self, ranked: Given, own: np.ndarray, without: np.ndarray) -> Working:
+    def _by_ratio(self, ranked: Given, z: np.ndarray, without: np.ndarray) -> np.ndarray:
         """Responses with the full fit's deviance residuals, and the term's deviance as its effect.
 
         The weights are those of the model without terms, which no effect can make uneven.
         """
-        fit, deviance = ranked.unmixed.fit, self.model.deviance(self.adjustment.eta)
+        fit, deviance = ranked.settings[-1].fit, self.model.deviance(self.adjustment.eta)
         gain = np.maximum(self.model.deviance(without).sum(axis=1) - deviance.sum(axis=1), 0.0)
-        z = fit.inside(ranked.first + own).z
         effects = _with_squares(dot(z, fit.Y[:, None]), gain[:, None])
         pearson = self.working.residuals.reshape(*deviance.shape, -1)
         residuals = fit.residualize(_with_squares(pearson, deviance).reshape(fit.Y.shape))
         Y = residuals + rotate(effects[:, :, None], z)[:, 0, 0]
-        return replace(ranked.working, Y=Y, residuals=residuals)
+        return Y if ranked.mixer is None else times(Y, ranked.mixer)
 
 
 def _with_squares(vectors: np.ndarray, squares: np.ndarray) -> np.ndarray:

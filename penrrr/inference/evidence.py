@@ -1,6 +1,6 @@
 """The effects of some terms in one regression, and the two variances that judge them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,15 +27,13 @@ class Setting:
     errors: ErrorModel
     robust: bool  # whether the jackknife is used
     known: np.ndarray  # each response's variance if its family holds; 0 if it has none of its own
+    fixed: np.ndarray  # responses whose variance is taken to be no more than that
     normal: np.ndarray  # responses whose classical test is a z test and not a t test
 
     def dispersion(self, estimate: np.ndarray) -> np.ndarray:
         """The variance of the errors, given the q × terms × 1 that the residuals show."""
         known = self.known[:, None, None]
-        if self.robust:
-            return np.maximum(estimate, known)
-        # Below 1, a known variance is the errors' part alone, and a background may add to it.
-        return np.where(known == 1, 1.0, np.maximum(estimate, known))
+        return np.where(self.fixed[:, None, None], known, np.maximum(estimate, known))
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,10 @@ class Evidence:
     @property
     def jackknife(self) -> Jackknife:
         return self.jackknives[0]
+
+    def of(self, Y: np.ndarray) -> "Evidence":
+        """For other responses on the same design."""
+        return replace(self, setting=replace(self.setting, fit=self.setting.fit.of(Y)))
 
     @cached_property
     def effects(self) -> np.ndarray:

@@ -42,7 +42,8 @@ class Jackknife:
         if terms.added:  # the term's own leverage comes on top of the design's
             half = fit.by_leverage(z, root_inflation)
             u = fit.by_leverage(clusters.rescale(half, inflation), root_inflation)
-            exact = clusters.rescale(half, is_exact)
+            if is_exact(clusters.sum(np.einsum("btmn,btmn->btn", half, half))).any():
+                exact = clusters.rescale(half, is_exact)
         else:
             u = fit.by_leverage(z, inflation)
             if fit.has_exact_rows:

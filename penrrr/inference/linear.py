@@ -12,7 +12,7 @@ from penrrr.inference.background import Background
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.evidence import Setting
-from penrrr.inference.regression import Regression
+from penrrr.inference.regression import Regression, times
 from penrrr.inference.search import MAX_DIRECTIONS, Search, components
 from penrrr.inference.working import (
     Predictors,
@@ -28,8 +28,9 @@ from penrrr.inference.working import (
 
 _FEW_ROWS = 20  # beyond the covariates; with fewer, least squares is used as long as it exists
 _LEAST_CLUSTERS = 4
-_STRONG_CAUTION = 0.3  # the strong terms are few and real, and need little shrinking
+_STRONG_CAUTION = 0.1  # the strong terms are few and real, and need little shrinking
 _WEAK_CAUTION = 1.0
+_TYPICAL_STRONG = 10
 
 
 def is_penalized(fit: Estimate) -> bool:
@@ -51,6 +52,8 @@ def cost(source: Data | Moments, fit: Estimate) -> float:
     p, q, likelihood = len(fit.B), len(fit.A), source.layout.likelihood
     n = source.n if isinstance(source, Data) else p + q
     blocks = 1 if likelihood is None else (q - 1) ** 3 if likelihood.multinomial else q
+    if likelihood is not None and not is_wide(source, fit):
+        blocks *= min(p, _TYPICAL_STRONG)  # each strong term has a fit of its own
     return float(n) * (p * (blocks * min(n, p) + min(q, MAX_DIRECTIONS) ** 2) + q * min(n, q))
 
 
@@ -79,10 +82,11 @@ class Linear:
             self._groups = Clusters(self.clusters.index * a + np.arange(self.n) % a)
         if robust and data.weights is not None:
             self._weights = cells.row_weights(data).repeat(a)
-        self._known = self._normal = np.zeros(self.usable.sum(), bool)
+        self._known = self._fixed = self._normal = np.zeros(self.usable.sum(), bool)
         if likelihood is not None:
             own = [0] if self.classes else self.usable
             self._known = cells.known_dispersion(likelihood)[own]
+            self._fixed = cells.one_trial(data)[own] if robust else self._known
             self._normal = ~likelihood.gaussian[own]
         self.null_eta = null_fit(data, fit, self.predictors.U)
 
@@ -156,27 +160,27 @@ class Linear:
         search = Search(X, Y, layout, freedom, components(Y, freedom))
         return Background(0.0, search, search.strong([]))
 
-    def fit_on(self, strong: np.ndarray, every: np.ndarray) -> np.ndarray:
-        """The linear predictor of a fit on the `strong` columns, or in narrow data `every` one."""
+    def fit_on(self, strong: np.ndarray, every: np.ndarray | None = None) -> np.ndarray:
+        """The linear predictor of a fit on the `strong` columns, and then on `every` one."""
         data, fit, U = self.data, self.fit, self.predictors.U
         if self.squares:
             return self.null_eta
-        if self.textbook:
+        if self.textbook and every is not None:
             return improve(data, fit, np.hstack([U, every]), cells.linear_predictor(data, fit))
         eta = improve(data, fit, np.hstack([U, strong]), self.null_eta, _STRONG_CAUTION)
-        if self.wide:
+        if every is None:
             return eta
         return improve(data, fit, np.hstack([U, every]), eta, _WEAK_CAUTION)
 
     def setting(self, working: Working, X: np.ndarray, mixer: np.ndarray | None = None) -> Setting:
         """The regression on the covariates and X. A `mixer` undoes a background's correlations."""
         design = working.weigh(np.vstack([self.predictors.U.T, X.T]).T)
-        Y, known = working.Y, 1.0 * self._known
+        Y, known, fixed = working.Y, 1.0 * self._known, self._fixed
         if mixer is not None:
-            design = design @ mixer
-            Y = (Y.reshape(len(mixer), -1, self.n) @ mixer).reshape(Y.shape)
+            design, Y = design @ mixer, times(Y, mixer)
             known = known * np.einsum("bij,bij->b", mixer, mixer) / self.n
+            fixed = np.zeros_like(fixed)  # the background adds to the errors' variance
         missing = np.sum(~working.observed, axis=1)
         fit = Regression(design, Y, self.clusters, self.n - missing)
         errors = ErrorModel.estimate(fit, self._weights, self._groups)
-        return Setting(fit, errors, self.robust, known, self._normal)
+        return Setting(fit, errors, self.robust, known, fixed, self._normal)

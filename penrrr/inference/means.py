@@ -44,17 +44,20 @@ def _predict(setting: Setting, design: np.ndarray) -> np.ndarray:
     rows = design @ fit.T  # b × rows × c, the weights on the effects Q·y
     effects = fit.Y.reshape(len(rows), -1, fit.Y.shape[1]) @ transpose(fit.Q)
     means = (effects @ transpose(rows)).reshape(len(fit.Y), len(design))
-    dispersion = setting.dispersion(fit.variance[:, None, None])[:, 0]
-    model = dispersion * (rows**2).sum(axis=2)
+    mean_squares = ((fit.residuals**2).sum(axis=1) / np.maximum(fit.freedom, 1))[:, None]
+    sizes = (rows**2).sum(axis=2)
+    model = setting.dispersion(mean_squares[..., None])[:, 0] * sizes
     variance = Variance(model, np.where(fit.freedom > 0, fit.freedom, np.nan)[:, None])
     if setting.robust and fit.Q.size:
-        variance = _by_jackknife(setting, rows, model)
+        variance = _by_jackknife(setting, rows, mean_squares * sizes, model)
     undetermined = (np.abs(design @ (fit.scale * fit.aliases)) > 1e-6).any(axis=2)
     found = np.broadcast_arrays(means, np.sqrt(variance.value), variance.freedom)
     return np.where(undetermined, np.nan, found)
 
 
-def _by_jackknife(setting: Setting, rows: np.ndarray, model: np.ndarray) -> Variance:
+def _by_jackknife(
+    setting: Setting, rows: np.ndarray, classical: np.ndarray, model: np.ndarray
+) -> Variance:
     """All rows share the corrections of the whole design, so that each costs little."""
     fit = setting.fit
     whole = Jackknife.of(fit, fit.whole(), setting.errors)
@@ -65,6 +68,5 @@ def _by_jackknife(setting: Setting, rows: np.ndarray, model: np.ndarray) -> Vari
         b = k % len(rows)
         changes = fit.clusters.sum(whole.u[b, 0] * residuals)
         squares[k] = (rows[b] @ (changes @ changes.T) * rows[b]).sum(axis=1)
-    classical = fit.variance[:, None] * (rows**2).sum(axis=2)
     least = model * least_share(freedom, setting.known[:, None])
     return Variance(np.maximum(unbiased(squares, whole.overshoot[:, 0], classical), least), freedom)

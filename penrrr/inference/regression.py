@@ -5,6 +5,7 @@ share their weights and q where each has its own. So they broadcast against thos
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,8 +31,8 @@ def power(grams: np.ndarray, exponent: float, size: np.ndarray | None = None) ->
 
 
 def times(stack: np.ndarray, M: np.ndarray) -> np.ndarray:
-    """(b × … × i) @ (b × i × j), as one product for each b."""
-    flat = stack.reshape(len(stack), -1, stack.shape[-1]) if stack.size else stack[:, 0]
+    """stack @ M for b × i × j matrices M, as one product for each. The stack leads with b or q."""
+    flat = stack.reshape(len(M), -1, stack.shape[-1])
     return (flat @ M).reshape(*stack.shape[:-1], M.shape[-1])
 
 
@@ -70,8 +71,12 @@ class Regression:
         self.Q = transpose(self.T) @ design  # orthonormal rows, and zeros for the aliases
         self.clusters, self.freedom = clusters, n - keep.sum(axis=(1, 2))
         self.Y, self.residuals = Y, self.residualize(Y)
-        self.variance = np.einsum("qn,qn->q", self.residuals, self.residuals)
-        self.variance /= np.maximum(self.freedom, 1)
+
+    def of(self, Y: np.ndarray) -> "Regression":
+        """Other responses on the same design."""
+        other = copy(self)
+        other.Y, other.residuals = Y, self.residualize(Y)
+        return other
 
     def residualize(self, M: np.ndarray) -> np.ndarray:
         """M less its fit on the design. Its first axis is b or q."""
