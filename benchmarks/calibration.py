@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from tqdm import tqdm
 
 import penrrr
 from benchmarks.calibration_cells import Cell, draw, sample
@@ -49,7 +50,8 @@ def run(cell: Cell, fit: str, reps: range) -> dict[str, Any]:
 
 
 def run_all(args: Namespace, tasks: list[tuple[Cell, str]], reps: range) -> list[dict[str, Any]]:
-    return Parallel(args.jobs, verbose=5)(delayed(run)(*task, reps) for task in tasks)
+    parallel = Parallel(args.jobs, return_as="generator", batch_size=1)
+    return list(tqdm(parallel(delayed(run)(*task, reps) for task in tasks), total=len(tasks)))
 
 
 def main() -> None:

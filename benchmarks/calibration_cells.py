@@ -43,7 +43,10 @@ def sample(rounds: int, seed: int) -> list[Cell]:
     dealt: list[int] = []
     for own in first * rounds:
         dealt = dealt or rng.permutation(len(second)).tolist()
-        cells.append(Cell(*own, *second[dealt.pop()]))
+        cell = Cell(*own, *second[dealt.pop()])
+        if (cell.family, cell.width) == ("multinomial", "wide"):  # 1,000 rows take 5 to 20 s a set
+            cell = cell._replace(n=min(cell.n, 300))
+        cells.append(cell)
     return cells
 
 

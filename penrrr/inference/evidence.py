@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penrrr.core.scaling import ROW_ROUNDING
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.jackknife import Jackknife
 from penrrr.inference.regression import Adjusted, Regression, dot
@@ -30,9 +31,14 @@ class Setting:
     fixed: np.ndarray  # responses whose variance is taken to be no more than that
     normal: np.ndarray  # responses whose classical test is a z test and not a t test
 
+    @cached_property
+    def _rounding(self) -> np.ndarray:
+        """The variance below which residuals, and effects, are rounding error."""
+        return ROW_ROUNDING * np.einsum("qn,qn->q", self.fit.Y, self.fit.Y) / self.fit.Y.shape[1]
+
     def dispersion(self, estimate: np.ndarray) -> np.ndarray:
         """The variance of the errors, given the q × terms × 1 that the residuals show."""
-        known = self.known[:, None, None]
+        known = np.maximum(self.known, self._rounding)[:, None, None]
         return np.where(self.fixed[:, None, None], known, np.maximum(estimate, known))
 
 
@@ -59,7 +65,9 @@ class Evidence:
     @cached_property
     def effects(self) -> np.ndarray:
         """q × terms × m."""
-        return dot(self.terms.z, self.setting.fit.Y[:, None])
+        fit = self.setting.fit
+        # From the residuals, rounding cannot make an added term explain more than they hold.
+        return dot(self.terms.z, (fit.residuals if self.terms.added else fit.Y)[:, None])
 
     @cached_property
     def residuals(self) -> Residuals:

@@ -195,3 +195,12 @@ def test_real_responses_in_a_random_order_give_no_discovery(shared, name):
     orders = (np.random.default_rng(seed).permutation(len(df)) for seed in range(5))
     least = [infer(Y.to_numpy()[o], X.astype(float), **model).terms["qvalue"].min() for o in orders]
     assert min(least) > 0.01
+
+
+@pytest.mark.parametrize("p", [20, 100])
+def test_rounding_error_in_an_exact_law_is_no_effect(p):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(60, p)) + 5 * r.normal(size=(60, 1))
+    terms = infer(X[:, :2] @ r.normal(size=(2, 3)), X).terms
+    assert (terms["pvalue"].iloc[:2] < 1e-16).all()
+    assert (terms["pvalue"].iloc[2:] > 0.9).all()
