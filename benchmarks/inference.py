@@ -231,21 +231,23 @@ def classical(args: Namespace, targets: Targets) -> None:
 def cost(args: Namespace, targets: Targets) -> None:
     sets = {name: (*draw(name, 0, args.data)[:2], {}) for name in ("case 1", "case 9")}
     sets |= {name: (*real(name, args.data), {}) for name in ("yeast", "tcga", "liver")}
-    for n, p in (200, 20_000), (100_000, 60):
-        frame, _ = simulate(n=n, p=p)
-        sets[f"{n:,} × {p:,}"] = frame.filter(like="Y"), frame.filter(like="X"), {}
     sets["poisson"] = (*draw("poisson", 0)[:2], {"family": "poisson"})
+    calls: list[tuple[str, str, dict[str, Any]]] = [(name, "default", {}) for name in sets]
+    for n, p in (2_000, 20_000), (100_000, 60):
+        frame, _ = simulate(n=n, p=p)
+        sets[name := f"{n:,} × {p:,}"] = frame.filter(like="Y"), frame.filter(like="X"), {}
+        calls += [(name, "SCAD", {"penalty": "scad"}), (name, "SCAD at rank 3", SCAD)]
     for name in "case 1", "poisson":  # so that loading the kernels is not timed
         fit(*sets[name]).infer()
     rows = []
-    for name, arguments in sets.items():
+    for name, kind, options in calls:
         seconds: list[list[float]] = []
-        while np.sum(seconds) < 2:
-            start, res = timeit.default_timer(), fit(*arguments)
+        while np.sum(seconds) < 4:
+            start, res = timeit.default_timer(), fit(*sets[name], **options)
             seconds.append([timeit.default_timer() - start, timeit.timeit(res.infer, number=1)])
         whole, infer = np.min(seconds, axis=0)
-        rows.append({"Data": name, "The fit": whole, "infer()": infer})
-        targets.add(f"{name}: infer() / the fit", infer / whole, "≤", 1)
+        rows.append({"Data": name, "Fit": kind, "The fit": whole, "infer()": infer})
+        targets.add(f"{name}, {kind}: infer() / the fit", infer / whole, "≤", 1)
     table("Seconds on one thread", rows)
     call = partial(fit, *sets["yeast"], rank=4, penalty="scad")
     one = min(timeit.repeat(call, number=1, repeat=10))

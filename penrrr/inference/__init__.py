@@ -1,4 +1,4 @@
-"""Uncertainty that allows for the selection."""
+"""Tests, intervals and resampling for a fitted model."""
 
 from penrrr.inference.bootstrap import Bootstrap, bootstrap
 from penrrr.inference.coefficients import CoefTest, infer

@@ -56,7 +56,8 @@ class CoefTest(Inference):
     Attributes
     ----------
     params, bse : DataFrame
-        The estimates, free of the penalty and the rank limit, and their standard errors.
+        The estimates, free of the penalty and the rank limit, and their standard errors. Under
+        the sandwich, each p-value and interval is also checked against a pooled variance.
     df : DataFrame
         The degrees of freedom of each one's t distribution.
     cov_type : {"robust", "cluster", "nonrobust"}

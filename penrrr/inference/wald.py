@@ -1,4 +1,4 @@
-"""Whether a term affects any response. docs/inference.md derives the tests.
+"""Whether a term affects any response. docs/derivation.md derives the tests.
 
 Each is made with the error model's variance and with the jackknife's, and the worse one counts.
 """
