@@ -18,6 +18,7 @@ from penrrr.inference import cells
 #: The shares of the residuals that exceed each of the quantiles that are kept.
 ALPHAS = np.r_[1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.025, 0.03, 0.04, np.r_[1:21] / 20]
 _FLOORS = 60  # that are tried
+_HUGE = 1e100  # a log link can leave a residual whose square would overflow
 _BULK = 0.95  # the share of the residuals whose sizes count in full, so that a wild one does not
 _CROWD, _APART = 5, 4.0  # a quantile is one row's if it is so many times the fifth largest residual
 _STEPS = 16  # to a doubling, on the grid of the quantiles that are saved
@@ -107,8 +108,8 @@ def from_residuals(
 ) -> Calibration:
     """From the linear predictors, with their offset, of fits without each row and with it."""
     spread = cells.spread(likelihood, fit, held_out)
-    outside = np.abs(data.Y - cells.mean(likelihood, held_out)) / spread
-    inside = np.abs(data.Y - cells.mean(likelihood, fitted)) / spread
+    outside = np.minimum(np.abs(data.Y - cells.mean(likelihood, held_out)) / spread, _HUGE)
+    inside = np.minimum(np.abs(data.Y - cells.mean(likelihood, fitted)) / spread, _HUGE)
     weights = np.ones(data.n) if data.weights is None else data.weights
     quantiles, scaled, floors = [], [], []
     for k, family in enumerate(likelihood.families):

@@ -16,6 +16,7 @@ from penrrr.inference.study import retune
 from penrrr.inference.working import dense
 from penrrr.results.influence import outlier_counts
 from penrrr.results.record import Record
+from penrrr.results.rows import row_terms
 from penrrr.tables.checks import row_label
 from penrrr.text import listing
 from penrrr.tuning import Outcome
@@ -23,7 +24,11 @@ from penrrr.tuning import Outcome
 if TYPE_CHECKING:
     from penrrr.results.results import Results
 
-_EXACT = 1e-8  # of a response's deviance, which leaves it four digits
+# Shares of a response's spread.
+_CLOSE = 0.05  # residuals this small give it back to nearly two digits
+_LAW = 0.01  # held-out errors this small show a law
+_ROUNDING = 1e-8
+
 _LEFT = 0.02  # a fit that leaves less than this share of a cell's own noise has memorized it
 _SURPRISE = 0.02  # of the typical held-out error; a cell within it is foretold, and not memorized
 _MISSED, _LEAST_MISSED = 0.2, 5  # labels that only a fit with their rows gets right: share, number
@@ -43,34 +48,66 @@ def _refuse(what: str, remedy: str) -> NoReturn:
 
 def check_reproduction(res: "Results") -> None:
     """Raise if the fit gives back training responses, as far as what is at hand can show."""
-    fit, names = res._fit, res._design.responses
+    fit = res._fit
     varies = (fit.null_deviance > 0) & ~fit.degenerate
-    exact = varies & (fit.deviance < _EXACT * fit.null_deviance)
-    # With few columns an exact fit is a law, which these rows share with all others.
-    if exact.any() and len(res._predictor.columns) + len(fit.gamma) > fit.nobs / 2:
-        _refuse(listing(names[exact]), _TOO_CLOSE)
+    close = varies & (fit.deviance < _CLOSE**2 * fit.null_deviance)
     if isinstance(res._source, Data):
-        _check_rows(res, res._source, varies)
-    elif isinstance(res._source, Moments) and isinstance(res._sample, LazySample):
+        _check_rows(res, res._source, varies, close)
+        return
+    if close.any() and _has_many_columns(res):
+        _refuse(listing(res._design.responses[close]), _TOO_CLOSE)
+    if isinstance(res._source, Moments) and isinstance(res._sample, LazySample):
         _check_partitions(res, res._source, res._sample)
 
 
-def _check_rows(res: "Results", data: Data, varies: np.ndarray) -> None:
+def _has_many_columns(res: "Results") -> bool:
+    """With few, a close fit can be a law, which these rows share with all others."""
+    return len(res._predictor.columns) + len(res._fit.gamma) > res.nobs / 2
+
+
+def _check_rows(res: "Results", data: Data, varies: np.ndarray, close: np.ndarray) -> None:
     likelihood, names = res._record.likelihood, res._design.responses
     fitted = res.predict().to_numpy()
     try:
         foretold = cells.mean(likelihood, res._uncertainty.held_out)
     except InputError:  # too few rows or groups to hold any out
         foretold = np.broadcast_to(np.nanmean(data.Y, axis=0), data.Y.shape)
-    if (labels := _memorized_labels(res, data, fitted, foretold)).any():
-        what = "the classes" if likelihood.multinomial else listing(names[labels])
-        _refuse(what, _TOO_CLOSE)
+    labelled = np.isin(likelihood.each("values"), ["binary", "classes"])
+    labelled &= ~((data.Y > 0) & (data.Y < 1)).any(axis=0)
+    close = close | (varies & _typically_close(data.Y, fitted))
+    if not _has_many_columns(res):
+        close &= _overfitted(data.Y, fitted, foretold)
+    whole = np.where(labelled, _memorized_labels(res, data, fitted, foretold), close)
+    if whole.any():
+        _refuse("the classes" if likelihood.multinomial else listing(names[whole]), _TOO_CLOSE)
     memorized = _memorized_cells(res, data, fitted, np.where(varies, foretold, np.nan))
     if (rows := np.flatnonzero(memorized.any(axis=1))).size:
         index = cast(Sample, res._sample).index
         where = listing(row_label(index, row) for row in rows)
         what = "the class" if likelihood.multinomial else listing(names[memorized.any(axis=0)])
         _refuse(f"{what} in row {where}", _ALONE)
+
+
+def _distances(Y: np.ndarray) -> np.ndarray:
+    """Each cell's distance from its response's median; NaN where it has none."""
+    distances = np.abs(Y - np.nanmedian(Y, axis=0))
+    return np.where(distances > 0, distances, np.nan)
+
+
+def _medians(values: np.ndarray) -> np.ndarray:
+    """Each column's, NaN aside. For an empty one it is NaN, without np.nanmedian's warning."""
+    return np.ma.median(np.ma.masked_invalid(values), axis=0).filled(np.nan)
+
+
+def _typically_close(Y: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """The responses of which most cells are fitted closely, though a few may swell the deviance."""
+    return _medians(np.abs(Y - fitted) / _distances(Y)) < _CLOSE
+
+
+def _overfitted(Y: np.ndarray, fitted: np.ndarray, foretold: np.ndarray) -> np.ndarray:
+    """The responses whose held-out errors show that the fit is no law."""
+    inside, outside = _medians(np.abs(Y - fitted)), _medians(np.abs(Y - foretold))
+    return outside > np.maximum(2 * inside, _LAW * _medians(_distances(Y)))
 
 
 def _memorized_labels(
@@ -85,11 +122,9 @@ def _memorized_labels(
             return np.full(means.shape[1], np.sum(wrong & ~np.isnan(means[:, 0])))
         return np.sum(np.abs(means - data.Y) >= 0.5, axis=0)
 
-    labelled = np.isin(likelihood.each("values"), ["binary", "classes"])
-    labelled &= ~((data.Y > 0) & (data.Y < 1)).any(axis=0)
     rows = np.sum(~np.isnan(data.Y + foretold), axis=0)
     many = np.maximum(_MISSED * rows, _LEAST_MISSED)
-    return labelled & (misses(fitted) <= _LEFT * rows) & (misses(foretold) >= many)
+    return (misses(fitted) <= _LEFT * rows) & (misses(foretold) >= many)
 
 
 def _memorized_cells(
@@ -101,8 +136,11 @@ def _memorized_cells(
     the model is fitted again: a chance cell is left behind, and a memorized one is followed.
     """
     likelihood, surprise = res._record.likelihood, np.nan_to_num(np.abs(data.Y - foretold))
-    least = _SURPRISE * np.median(surprise, axis=0) + _EXACT * np.nanstd(data.Y, axis=0)
-    suspects = (np.abs(data.Y - fitted) < _LEFT * surprise) & (surprise > least)
+    least = _SURPRISE * np.median(surprise, axis=0) + _ROUNDING * np.nanstd(data.Y, axis=0)
+    errors, distances = np.abs(data.Y - fitted), _distances(data.Y)
+    suspects = (errors < _LEFT * surprise) & (surprise > least)
+    # Beside a wild held-out prediction, even a useless fitted value seems close.
+    suspects &= errors < _CLOSE * np.fmax(distances, _medians(distances))
     plan = replace(res._outcome.plan, given=res._fit.candidate)
     while True:  # moving one cell also moves the others' fits, so those that are left go again
         if likelihood.multinomial:  # a row's classes must still sum to one
@@ -127,6 +165,8 @@ def _check_partitions(res: "Results", moments: Moments, sample: LazySample) -> N
     variances = np.diag(gram) - gram[0] ** 2 if moments.layout.intercept else np.diag(gram)
     ridges = fit.candidate.ridge * np.where(moments.layout.standardize, variances, 1.0)
     ridges[:c] = 0.0
+    if (factors := res._outcome.plan.settings.ridge_factors) is not None:
+        ridges[c:] *= factors[row_terms(res)]
     root = orthonormalizer(totals[1] * (gram + np.diag(ridges)))
     shift, close = moments.shift[columns], _LEFT * np.sqrt(fit.null_deviance / fit.nobs)
 

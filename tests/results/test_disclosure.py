@@ -73,6 +73,53 @@ def test_an_exact_response_is_named_unless_it_is_a_law_in_few_columns(path):
     assert_allclose(law.predict(X[:, :5])["Y4"], Y[:, 3])
 
 
+def shared_factors(noise, q, seed=0):
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(60, 40))
+    return (
+        factors @ rng.normal(size=(40, k)) + noise * rng.normal(size=(60, k)) for k in (q, 2000)
+    )
+
+
+@pytest.mark.parametrize("noise", [0.01, 1.0])
+def test_a_default_that_gives_two_digits_back_is_refused(noise, path):
+    Y, X = shared_factors(noise, 20)
+    res = default_fit(Y, X)
+    assert (res.resid.std() < 0.02 * Y.std(axis=0)).any()
+    with pytest.raises(penrrr.InputError, match="reproduces these training responses"):
+        stripped(res, path)
+    bare = stripped(default_fit(Y, X, rank=20, penalty=None, ridge=5), path)
+    assert ((bare.predict(X) - Y).std() > 0.05 * Y.std(axis=0)).all()
+
+
+@pytest.mark.filterwarnings("ignore:Row 0 has")
+def test_a_wild_cell_does_not_excuse_giving_the_others_back(path):
+    Y, X = shared_factors(0.3, 1)
+    Y[0] = WILD
+    res = default_fit(Y, X, family="huber", rank=1, penalty=None, ridge=0.05)
+    assert res.resid.abs().median().item() < 0.02 * Y[1:].std()
+    with pytest.raises(penrrr.InputError, match="cannot hide Y1:"):
+        stripped(res, path)
+
+
+def test_few_columns_that_were_picked_to_fit_these_rows_are_no_law(path):
+    Y, X = shared_factors(0.1, 1)
+    res = default_fit(Y, X, rank=1, penalty="scad", lam=0.01, refit="ols")
+    assert len(res.selected) < 29 and res.resid.std().item() < 0.05 * Y.std()
+    with pytest.raises(penrrr.InputError, match="cannot hide Y1:"):
+        stripped(res, path)
+
+
+@pytest.mark.filterwarnings("ignore:Row 4 has")
+def test_a_wild_held_out_prediction_does_not_make_a_poor_fit_a_close_one(path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(99, 8))
+    Y = np.abs(X[:, :3] + rng.normal(size=(99, 3)) + 5).round()
+    Y[4, 0] = round(WILD)
+    res = default_fit(Y, X, family="poisson", rank=1, penalty="lasso", lam=0.05)
+    assert stripped(res, path).params.equals(res.params)
+
+
 def with_a_lone_row(family, level):
     df = pd.DataFrame(noise(family, 60).reshape(60, -1)[:, 0], columns=["y"])
     df["x"], df["site"] = np.random.default_rng(1).normal(size=60), ["m", "n"] * 30
@@ -102,11 +149,26 @@ def test_so_is_it_on_dask(path):
     assert stripped(rest, path).params.equals(rest.params)
 
 
+def test_so_is_it_where_a_penalty_factor_spares_the_level_from_the_ridge(path):
+    dd, df = pytest.importorskip("dask.dataframe"), with_a_lone_row("gaussian", "z")
+    spared, shrunk = (
+        penrrr.fit(
+            "y ~ x + site",
+            dd.from_pandas(df, npartitions=2),
+            **{"rank": 1, "penalty": None, "ridge": 1, "penalty_factor": {"site": factor}},
+        )
+        for factor in (0, 1)
+    )
+    with pytest.raises(penrrr.InputError, match="y in 1 of the rows"):
+        stripped(spared, path)
+    assert stripped(shrunk, path).params.equals(shrunk.params)
+
+
 def test_a_wide_ridge_on_dask_is_refused_only_if_it_is_small(path):
     da = pytest.importorskip("dask.array")
     arrays = [da.from_array(each, (20, -1)) for each in draw(n=40, p=80)]
     small, large = (default_fit(*arrays, rank=5, penalty=None, ridge=ridge) for ridge in (1e-3, 1))
-    with pytest.raises(penrrr.InputError, match="of the rows"):
+    with pytest.raises(penrrr.InputError, match="reproduces these training responses"):
         stripped(small, path)
     assert stripped(large, path).params.equals(large.params)
 
