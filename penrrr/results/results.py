@@ -535,7 +535,8 @@ class Results:
     ) -> inference.CoefTest:
         """Corrected estimates, standard errors, intervals, p-values and q-values.
 
-        They allow for the selection, and cover the dropped terms too.
+        They cover every term, dropped or not, and the q-values allow for testing them all. A
+        p-value or an interval does not allow for its term having been selected.
 
         Parameters
         ----------

@@ -9,6 +9,7 @@ from scipy import sparse
 from penrrr.core.moments import Moments
 from penrrr.errors import warn
 from penrrr.formula import NewRows
+from penrrr.inference.working import dense
 from penrrr.tables.checks import row_label
 from penrrr.tables.screening import extremes
 from penrrr.tables.table import spans
@@ -104,7 +105,7 @@ class RangeCheck:
             return
         worst, *others = far[np.argsort(-distance[far], kind="stable")]
         c = rows.U.shape[1]
-        values = rows.U[:, worst] if worst < c else _dense_column(rows.X, worst - c)
+        values = rows.U[:, worst] if worst < c else dense(rows.X[:, [worst - c]]).ravel()
         row = row_label(rows.index, np.nanargmax(np.abs(values - mean[worst])))
         also = ""
         if others:
@@ -114,7 +115,3 @@ class RangeCheck:
             f"the training mean, so its prediction may be far off.{also} Check the units, and look "
             "for a code that stands for a missing value."
         )
-
-
-def _dense_column(matrix: Any, j: int) -> np.ndarray:
-    return matrix[:, [j]].toarray().ravel() if sparse.issparse(matrix) else matrix[:, j]
