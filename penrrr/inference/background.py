@@ -46,11 +46,11 @@ class Background:
             fixed = vectors.T @ X[:, layout.columns(np.array(strong, int))[0]]
             leading = vectors.T @ (Y @ axes[:, :count])
             losses = [_restricted(fixed, leading, 1 + s * unit * values, freedom) for s in sizes]
-            return float(unit * sizes[np.argmin(losses + _WORTH * (sizes > 0))])
+            return float(unit * sizes[np.argmin(np.array(losses) + _WORTH * (sizes > 0))])
 
         def search(variance: float, start: list[int]) -> "Background":
-            freed = (_roughly_freed(M, variance * values, vectors) for M in (X, Y))
-            found = Search(*freed, layout, freedom, axes)
+            x, y = (_roughly_freed(M, variance * values, vectors) for M in (X, Y))
+            found = Search(x, y, layout, freedom, axes)
             return cls(variance, found, found.strong(start))
 
         found = search(likeliest([], 1, _FIRST_SIZES), [])

@@ -11,7 +11,8 @@ from penrrr.inference.search import by_width
 from penrrr.inference.wald import Directions, best, f_tail, sidak, term_test
 
 _CHUNK = 500_000  # numbers in each array of the terms that are tested together
-_LEAST_TERMS = 64  # in a chunk, where memory allows: each chunk reads the whole design
+_LEAST_TERMS = 64  # in a chunk of tall data, since each chunk reads the whole design
+_LARGEST_CHUNK = 20_000_000
 _BEYOND_DOUBT = 1e-3  # the chance that the ranks would show any term as clearly
 #: How a strong term's score test and its likelihood-ratio test share the level.
 _SHARES = np.array([[0.98], [0.02]])
@@ -97,7 +98,8 @@ class Correction:
         for some, columns in by_width(self.layout, terms):
             m = columns.shape[1]
             if m == 1 and model.squares and model.clusters.single:  # see `Residuals`
-                step = max(_CHUNK // max(model.n, q, d * d), min(_LEAST_TERMS, len(some)))
+                least = min(_LEAST_TERMS, _LARGEST_CHUNK // max(model.n, q))
+                step = max(_CHUNK // max(model.n, q, d * d), least, 1)
             else:
                 step = max(_CHUNK // (m * max(model.n * q, m * d * d)), 1)
             cuts = range(step, len(some), step)

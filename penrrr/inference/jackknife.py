@@ -48,6 +48,7 @@ class Jackknife:
             u = fit.by_leverage(z, inflation)
             if fit.has_exact_rows:
                 exact = fit.by_leverage(z, is_exact)
+        # A row that is exact only to within EXACT leaves other terms a trace of weight on it.
         alone = power(exact @ transpose(exact), 0, np.full(z.shape[:2], 1e4))
         return cls(z, u, alone, np.maximum(terms.width, 1), clusters, errors)
 

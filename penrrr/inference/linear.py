@@ -29,7 +29,7 @@ from penrrr.inference.working import (
 _FEW_ROWS = 20  # beyond the covariates; with fewer, least squares is used as long as it exists
 _LEAST_CLUSTERS = 4
 _STRONG_CAUTION = 0.1  # the strong terms are few and real, and need little shrinking
-_WEAK_CAUTION = 1.0
+_WEAK_CAUTION = 1.0  # the others are fitted only as far as they exceed noise
 _TYPICAL_STRONG = 10
 
 
@@ -108,8 +108,8 @@ class Linear:
             )
         if not (self.usable.all() if self.classes else self.usable.any()):
             raise InputError(
-                "infer() cannot test responses or classes that never vary. Nor has one that is "
-                "predicted perfectly any classical test: leave cov_type at its default."
+                "infer() cannot test responses or classes that never vary. Those that an "
+                "unpenalized fit predicts perfectly need the default cov_type."
             )
         n, p = (size * self.repeats for size in self.data.X.shape)
         blocks = 1 if self.classes or self.squares else self.usable.sum()

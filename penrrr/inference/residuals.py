@@ -8,6 +8,8 @@ import numpy as np
 from penrrr.core.scaling import ROUNDING
 from penrrr.inference.regression import Adjusted, dot, rotate, transpose
 
+_ROWS = 512  # whose products are formed at a time
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -54,8 +56,11 @@ class Residuals:
     def products(self, weights: np.ndarray) -> np.ndarray:
         """Σ w·eeᵀ for terms × n weights, as terms × q × q. Each term must be one column."""
         rows, columns = np.triu_indices(len(self.shared))
+        sums = np.zeros((len(weights), len(rows)))
+        for first in range(0, weights.shape[1], _ROWS):
+            some = self.shared[:, first : first + _ROWS]
+            sums += weights[:, first : first + _ROWS] @ (some[rows] * some[columns]).T
         products = np.empty((len(weights), len(self.shared), len(self.shared)))
-        sums = weights @ (self.shared[rows] * self.shared[columns]).T
         products[:, rows, columns] = products[:, columns, rows] = sums
         if not self.terms.added:
             return products
