@@ -217,6 +217,7 @@ def test_an_array_of_the_wrong_shape(rich, path, recorded):
                 pytest.fail(f"{name} of shape {array.shape} passed as {wrong.shape}")
 
 
+@pytest.mark.filterwarnings("ignore:.*training SDs")  # an edited transform can put rows far out
 def test_any_edit_gives_a_result_or_an_input_error(rich, df, path, monkeypatch):
     def places(node):
         for key in range(len(node)) if isinstance(node, list) else node:
