@@ -170,7 +170,7 @@ class Linear:
         eta = improve(data, fit, np.hstack([U, strong]), self.null_eta, _STRONG_CAUTION)
         if every is None:
             return eta
-        return improve(data, fit, np.hstack([U, every]), eta, _WEAK_CAUTION)
+        return improve(data, fit, np.hstack([U, every]), eta, _WEAK_CAUTION, self.clusters)
 
     def setting(self, working: Working, X: np.ndarray, mixer: np.ndarray | None = None) -> Setting:
         """The regression on the covariates and X. A `mixer` undoes a background's correlations."""

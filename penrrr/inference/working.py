@@ -13,6 +13,7 @@ from penrrr.core.moments import Moments
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError
 from penrrr.inference import cells
+from penrrr.inference.clusters import Clusters
 
 MAX_CELLS = 150_000_000  # in any dense array that inference makes: 1.2 GB
 _CACHED = 100_000  # numbers of X that are centred at a time, which spares a second copy
@@ -116,19 +117,25 @@ def basis(M: np.ndarray) -> np.ndarray:
 
 
 def improve(
-    data: Data, fit: Estimate, design: np.ndarray, eta: np.ndarray, caution: float = 0.0
+    data: Data,
+    fit: Estimate,
+    design: np.ndarray,
+    eta: np.ndarray,
+    caution: float = 0.0,
+    clusters: Clusters | None = None,
 ) -> np.ndarray:
     """Newton's method from `eta` along the columns of `design`, with `fit`'s dispersions.
 
     Of each step it leaves out `caution` times the share that noise would give, as James and Stein
-    do. That keeps the shrinkage of a good fit, and stops short of separation.
+    do. That stops short of separation. With `clusters`, noise is also judged by their sandwich,
+    without which a few far rows, or groups, would pass for signal.
     """
     Q, loss = basis(design), cells.loss(data, fit, eta)
     if not Q.size:
         return eta
     for _ in range(_NEWTON_STEPS):
         working = linearize(data, fit, eta)
-        step, before = Q @ working.by_response(_newton_step(working, Q, caution)), loss
+        step, before = Q @ working.by_response(_newton_step(working, Q, caution, clusters)), loss
         for _ in range(_NEWTON_STEPS):
             loss = cells.loss(data, fit, eta + step)
             rise = (loss - before - 1e-9 * np.abs(before)).reshape(len(working.Y), -1).sum(axis=1)
@@ -141,14 +148,20 @@ def improve(
     return eta
 
 
-def _newton_step(working: Working, Q: np.ndarray, caution: float) -> np.ndarray:
+def _newton_step(
+    working: Working, Q: np.ndarray, caution: float, clusters: Clusters | None
+) -> np.ndarray:
     D = working.weigh(Q)
     (_, c, n), gram = D.shape, D @ D.swapaxes(1, 2)
     gradient = D @ working.residuals[..., None]
     jitter = ROUNDING * np.einsum("bcc->b", gram)[:, None, None] + 1e-300
-    step = np.linalg.solve(gram + jitter * np.eye(c), gradient)[..., 0]
+    inverse = np.linalg.inv(gram + jitter * np.eye(c))
+    step = (inverse @ gradient)[..., 0]
     gain = (step * gradient[..., 0]).sum(axis=1) + 1e-300
     noise = c * ((working.residuals**2).sum(axis=1) - gain) / max(n - c, 1)
+    if clusters is not None:
+        scores = clusters.sum(D * working.residuals[:, None])
+        noise = np.maximum(noise, (inverse * (scores @ scores.swapaxes(1, 2))).sum(axis=(1, 2)))
     return step * np.maximum(1 - caution * noise / gain, 0.0)[:, None]
 
 

@@ -48,7 +48,15 @@ def rare_in_groups(r):
     return Y[groups] + 0.1 * r.normal(size=(400, 5)), X[groups], {"groups": groups}
 
 
+def few_amounts_in_groups(r):
+    groups = np.arange(40) // 5
+    X = np.exp(1.5 * (r.normal(size=(40, 10)) + r.normal(size=(8, 10))[groups]) / np.sqrt(2))
+    Y = np.maximum(r.normal(size=(40, 4)) + r.normal(size=(8, 4))[groups] - 0.7, 0) ** 2
+    return Y, X, {"family": sm.families.Tweedie(var_power=1.5), "groups": groups}
+
+
 NOISE = {
+    "few amounts, in groups": few_amounts_in_groups,
     "rare and skewed, wide": lambda r: rare(r, 100, 300),
     "rare and skewed": lambda r: rare(r, 100, 20),
     "rare and skewed, tall": lambda r: rare(r, 1000, 20),
