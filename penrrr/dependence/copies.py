@@ -1,0 +1,81 @@
+"""Rows that repeat another in every column, more often than chance would have it."""
+
+from typing import Any
+
+import numpy as np
+from pandas.util import hash_array
+from scipy import sparse
+
+from penrrr.core.data import Data
+
+_SCREENED = 3  # columns of Y, and of X, that are enough to tell most rows apart
+_BEYOND_CHANCE = 10  # times the number of copies that rounding alone would make
+_BLOCK = 1_000_000  # cells that are hashed at a time
+
+
+def row_hashes(M: Any) -> np.ndarray:
+    """A number for each row, which equal rows share."""
+    if sparse.issparse(M):
+        # A sparse product adds up every row in the same order, so it rounds them alike.
+        largest = abs(M).max(axis=0).toarray().ravel()
+        mixed = M @ (np.random.default_rng(0).random(M.shape[1]) / np.maximum(largest, 1e-300))
+        return hash_array(mixed + 0.0)
+    factors = 2 * hash_array(np.arange(M.shape[1])) + 1
+    hashes = np.empty(len(M), np.uint64)
+    step = _BLOCK // (M.shape[1] + 1) + 1
+    for first in range(0, len(M), step):
+        block = M[first : first + step] + 0.0  # −0 becomes 0
+        hashes[first : first + step] = hash_array(block.ravel()).reshape(block.shape) @ factors
+    return hashes
+
+
+def _any_repeat(data: Data, measured: np.ndarray) -> bool:
+    """A quick test that most data fails: whether two rows agree in a few columns."""
+    columns = [data.Y[:, k] for k in measured[:_SCREENED]]
+    if not sparse.issparse(data.X):
+        columns += list(data.X.T[:_SCREENED])
+    mixed = np.zeros(data.n)
+    for k, column in enumerate(columns):
+        mixed += np.nan_to_num(column) / np.sqrt(k + 2)
+    mixed.sort()
+    return bool((mixed[1:] == mixed[:-1]).any())
+
+
+def _chance_of_tie(y: np.ndarray) -> float:
+    """About how often two measurements are equal, given how coarsely they were rounded."""
+    y = y[~np.isnan(y)]
+    steps = np.diff(np.unique(y))
+    return min(steps.min() / y.std(), 1.0) if len(steps) else 1.0
+
+
+def _pairs(hashes: np.ndarray) -> float:
+    """How many pairs of rows are equal."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts @ (counts - 1)) / 2
+
+
+def first_copies(data: Data) -> np.ndarray | None:
+    """For each row, the first that equals it; or None if there are no copies to speak of.
+
+    Classes, counts and coarse scales repeat by chance. To hold such rows out together would make
+    every fold's responses unlike the others'.
+    """
+    likelihood, q = data.layout.likelihood, data.Y.shape[1]
+    measured = np.arange(q)
+    if likelihood is not None:
+        measured = measured[~np.isin(likelihood.each("values"), ["binary", "classes", "count"])]
+    if not len(measured) or not _any_repeat(data, measured):
+        return None
+    y = row_hashes(data.Y)
+    x = row_hashes(data.X) + 3 * row_hashes(data.U)
+    _, first, kind, counts = np.unique(x + 5 * y, True, True, True)
+    # Responses that other predictors gave too, as all zeros may be, are no sign of a copy.
+    _, same_y, y_counts = np.unique(y[first], return_inverse=True, return_counts=True)
+    copied = (counts > 1) & (y_counts[same_y] == 1)
+    if not copied.any():
+        return None
+    tie = np.prod([_chance_of_tie(data.Y[:, k]) for k in measured[:100]])
+    one_pair = 2 / (data.n * (data.n - 1))  # one coincidence is always possible
+    if copied.sum() <= _BEYOND_CHANCE * _pairs(x) * (tie + one_pair):
+        return None
+    return np.where(copied[kind], first[kind], np.arange(data.n))

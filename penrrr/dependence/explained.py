@@ -1,0 +1,86 @@
+"""What explains why neighbouring rows are alike, without their being related.
+
+That is the covariates, the columns by which the frame was sorted, a design's factors, and X itself
+where it is narrow. A wide X would explain anything that is as smooth as it is.
+"""
+
+import numpy as np
+
+from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.dependence.copies import row_hashes
+
+_TURNS = 4  # a sorted column may start afresh so often, as age does within sex
+_ALIKE = 0.25  # the lag-1 autocorrelation from which a factor's column shows the rows' order
+_FACTORS = 4  # a design has at most so many; more 0/1 columns than that are measurements
+_CELLS = 20  # with no more distinct rows of X, each may have a mean of its own
+_CURVED = 3  # sorted columns that may act in any smooth way
+_MOST_COLUMNS = 300
+
+
+def is_sorted(M: np.ndarray) -> np.ndarray:
+    """The columns that only rise, or only fall, but for a few turns."""
+    rises, falls = np.sum(M[1:] > M[:-1], axis=0), np.sum(M[1:] < M[:-1], axis=0)
+    found = (np.minimum(rises, falls) <= min(_TURNS, len(M) // 20)) & (rises + falls > 0)
+    for j in np.flatnonzero(found):  # a rare event also has few turns
+        values = M[~np.isnan(M[:, j]), j]
+        values = values - values.mean()
+        found[j] = values[1:] @ values[:-1] > 2 * _ALIKE * (values @ values)
+    return found
+
+
+def _curves(key: np.ndarray) -> list[np.ndarray]:
+    """Enough functions of a column to follow a smooth effect, however it is skewed."""
+    ordered = np.sort(key)
+    ranks = np.searchsorted(ordered, key) + np.searchsorted(ordered, key, "right")
+    ranks = ranks / len(key) - 1
+    return [(key - ordered[len(key) // 2]) ** 2, ranks, ranks**2, ranks**3, ranks**4]
+
+
+def _factors(X: np.ndarray, alike: np.ndarray) -> np.ndarray:
+    """The columns that code the factors along which a design was laid out."""
+    columns = np.flatnonzero(alike > _ALIKE)
+    sizes = np.abs(X[:, columns])
+    coded = ((sizes == 0) | (sizes == 1)).all(axis=0)
+    return columns[coded] if sizes[:, coded].sum() <= _FACTORS * len(X) else columns[:0]
+
+
+def _is_narrow(alike: np.ndarray, n: int) -> bool:
+    """A column with autocorrelation ρ takes up as many rows as 1 / (1 − ρ) independent ones."""
+    return len(alike) <= min(n / 3, _MOST_COLUMNS) and np.sum(1 / (1 - alike)) <= n / 2
+
+
+def explaining(X: np.ndarray, Z: np.ndarray, U: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
+    """An orthonormal basis of all that. Z is X with columns of mean 0 and norm 1.
+
+    `keys` are the responses by which the frame was sorted. The basis is then for X, not for Y.
+    """
+    n = len(X)
+    alike = np.einsum("ij,ij->j", Z[1:], Z[:-1])
+    smooth = np.flatnonzero(alike > _ALIKE)
+    ordered = smooth[is_sorted(X[:, smooth])][:_MOST_COLUMNS]
+    known = np.union1d(ordered, _factors(X, alike))
+    parts = [np.ones(n), U - U[0], Z[:, known]]
+    sorted_by = Z[:, ordered[np.argsort(-alike[ordered], kind="stable")]]
+    if keys is not None:
+        parts.append(keys - keys[0])
+        sorted_by = np.column_stack([keys, sorted_by])
+    for key in sorted_by.T[:_CURVED]:
+        parts += _curves(key)
+    if keys is None:
+        others = np.setdiff1d(np.flatnonzero(Z.any(axis=0)), known)
+        if _is_narrow(alike[others], n):
+            parts.append(Z[:, others])
+        if len(np.unique(X[:, 0])) <= _CELLS:
+            cells, cell = np.unique(row_hashes(X), return_inverse=True)
+            if len(cells) <= _CELLS:
+                parts.append(np.eye(len(cells))[cell])
+    M = np.column_stack(parts)
+    M = M[:, M.any(axis=0)]
+    return M @ orthonormalizer(M.T @ M)
+
+
+def without(Q: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    """What a basis leaves of unit columns, scaled to norm 1 again; or 0 if it leaves nothing."""
+    left = Z - Q @ (Q.T @ Z)
+    squares = np.einsum("ij,ij->j", left, left)
+    return left / np.sqrt(np.where(squares > 100 * ROUNDING, squares, np.inf))

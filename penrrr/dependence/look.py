@@ -1,0 +1,155 @@
+"""The look at the rows' order: are neighbours alike in X, and in what X leaves of Y?
+
+Only the two together make a term look precise, or a held-out row look predictable. A column is
+*serial* if its neighbouring values are alike. Arrays have the rows first, in the order of time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from penrrr.core.data import Data
+from penrrr.core.scaling import ROUNDING
+from penrrr.dependence.explained import explaining, is_sorted, without
+
+_LEAST_ROWS = 20  # fewer say too little about their order
+_LEVEL = 0.004  # of each test for serial columns
+_LAGS = 4  # that the test of the residuals pools
+_MATERIAL = 0.05  # Σ r_k: the variance of an estimate is then a tenth larger than it seems
+_KEPT = 64  # serial columns, of X and of the residuals
+LEADING = 8  # of them, whose autocorrelations stand for all
+_SPARSE_COLUMNS = 1000  # the fullest, of a sparse X
+_WILD = 0.01  # the share of each response's values that is clipped, at either end
+
+
+class Serial(NamedTuple):
+    """The serial columns, the strongest first. They have mean 0 and norm 1."""
+
+    X: np.ndarray
+    residuals: np.ndarray
+
+
+def some_stretches(order: np.ndarray, count: int, rows: int) -> np.ndarray:
+    """`count` stretches that are spread evenly over the rows, with so many rows in all."""
+    if len(order) <= rows:
+        return order
+    length = rows // count
+    starts = np.linspace(0, len(order) - length, count).astype(int)
+    return order[(starts[:, None] + np.arange(length)).ravel()]
+
+
+def _unit(M: np.ndarray) -> np.ndarray:
+    """Columns of mean 0 and norm 1, or of zeros where they are constant."""
+    M = M - M[0]  # so that a constant leaves no rounding error
+    M -= M.mean(axis=0)
+    norms = np.sqrt(np.einsum("ij,ij->j", M, M))
+    M /= np.where(norms > 0, norms, np.inf)
+    return M
+
+
+def _predictors(data: Data, rows: np.ndarray) -> np.ndarray:
+    if not sparse.issparse(data.X):
+        return data.X[rows]
+    fullest = np.argsort(-np.diff(data.X.indptr), kind="stable")[:_SPARSE_COLUMNS]
+    return data.X[:, fullest][rows].toarray()
+
+
+def _responses(data: Data, rows: np.ndarray) -> np.ndarray:
+    """On the scale where the terms add up, with NaN where they are missing."""
+    Y, likelihood = data.Y[rows], data.layout.likelihood
+    if likelihood is None:
+        return Y
+    low, high = likelihood.each("limits").T
+    # A link is infinite at the ends of its range, so values there move a third of the way in.
+    lowest = np.min(Y, axis=0, where=low < Y, initial=1e300)
+    highest = np.max(Y, axis=0, where=high > Y, initial=0.0)
+    Y = np.where(low >= Y, lowest / 3, Y)
+    Y = np.where(high <= Y, (highest + 2) / 3, Y)
+    return likelihood("link", np.where(low + ROUNDING**2 > Y, ROUNDING**2, Y).T).T
+
+
+def _tamed(Y: np.ndarray) -> np.ndarray:
+    """Without gaps, and without wild values that would drown the rest."""
+    seen = ~np.isnan(Y)
+    if not seen.all():
+        means = np.sum(Y, axis=0, where=seen) / np.maximum(seen.sum(axis=0), 1)
+        Y = np.where(seen, Y, means)
+    ordered, cut = np.sort(Y, axis=0), int(_WILD * len(Y)) + 1
+    low, high = ordered[cut], ordered[-1 - cut]
+    return np.clip(Y, 2 * low - high, 2 * high - low)
+
+
+def _positive(products: np.ndarray) -> np.ndarray:
+    """The columns whose sum is clearly positive, the largest first.
+
+    If there is none, but together they are, it is all of them. Each sum is judged against its own
+    terms, which holds for skewed and uneven noise.
+    """
+    sums = products.sum(axis=0)
+    errors = np.sqrt(np.einsum("ij,ij->j", products, products))
+    clear = np.flatnonzero(sums > -special.ndtri(_LEVEL / len(sums)) * errors + ROUNDING)
+    if len(clear):
+        return clear[np.argsort(-sums[clear], kind="stable")][:_KEPT]
+    together = products.sum(axis=1)
+    if together.sum() > -special.ndtri(_LEVEL) * np.linalg.norm(together) + ROUNDING:
+        varying = np.flatnonzero(errors > 0)
+        return varying[:: len(varying) // _KEPT + 1]
+    return clear
+
+
+def _serial_columns(Z: np.ndarray) -> np.ndarray:
+    """Those whose neighbours are alike; or failing that opposed, as differences are."""
+    products = Z[1:] * Z[:-1]
+    products += 1 / len(Z) ** 2  # what centring took
+    products[:, ~Z.any(axis=0)] = 0.0
+    alike = _positive(products)
+    return alike if len(alike) else _positive(-products)
+
+
+def _products_like(X: np.ndarray, E: np.ndarray, Q: np.ndarray) -> np.ndarray:
+    """Each residual times its past, weighted as X's past is. A column adds up to Σ r_k.
+
+    The residuals of a fit on Q are opposed to their neighbours. That much is given back.
+    """
+    past, shared = np.zeros(E.shape), np.zeros(len(E))
+    for k in range(1, _LAGS + 1):
+        weight = np.vdot(X[k:], X[:-k]) / X.shape[1]
+        past[k:] += weight * E[:-k]
+        shared[k:] += weight * np.einsum("ij,ij->i", Q[k:], Q[:-k])
+    free = np.maximum(1 - np.einsum("ij,ij->i", Q, Q), 0.1)
+    return E * (past + E * (shared / free)[:, None])
+
+
+def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
+    """The serial columns of X and of the residuals on these rows, if both have any."""
+    if len(rows) < _LEAST_ROWS:
+        return None
+    X = _predictors(data, rows)
+    Z = _unit(X)
+    serial = _serial_columns(Z)
+    if not len(serial):
+        return None
+    Y, U = _responses(data, rows), data.U[rows]
+    keys = Y[:, is_sorted(Y)]
+    if data.offset is not None:
+        Y = Y - data.offset[rows]
+        U = np.column_stack([U, data.offset[rows].mean(axis=1)])
+    if keys.size:  # sorting makes a response serial, so X alone can tell a series
+        left = without(explaining(X, Z, U, _tamed(keys)), Z)
+        serial = _serial_columns(left)
+        return Serial(left[:, serial], left[:, serial]) if len(serial) else None
+    Q = explaining(X, Z, U, None)
+    E = without(Q, _unit(_tamed(Y)))
+    products = _products_like(Z[:, serial[:LEADING]], E, Q)
+    responses = _positive(products)
+    if not len(responses) or products[:, responses].sum(axis=0).mean() < _MATERIAL:
+        return None
+    return Serial(Z[:, serial], E[:, responses])
+
+
+def looks_serial(data: Data, order: np.ndarray) -> bool:
+    """Whether the rows, taken in this order, are a series. A few stretches of them decide."""
+    width = data.X.shape[1] + data.Y.shape[1]
+    rows = some_stretches(order, 8, int(np.clip(2_000_000 // width, 256, 1024)))
+    return serial_parts(data, rows) is not None
