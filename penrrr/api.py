@@ -61,7 +61,11 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     weights, offset, trials, groups : str or array, optional
         A column's name, or values. Weights are relative. An offset is on the link's scale, as in
         ``"np.log(effort)"``. It may be n × q, as may the trials behind binomial counts. The rows of
-        one group share a fold.
+        one group are related: they share a fold, and tests treat them as one unit.
+    time : bool, str or array, optional
+        None looks at the rows' order, unless `groups` is given, and keeps related neighbours and
+        exact copies together. True says that the rows are in time order, and a column's name or
+        values give that order, which ``lag()`` follows too. False says that they are independent.
     standardize, standardize_y : bool
         Whether X and Y are scaled inside the fit. Results are in the original units.
     missing : {"drop", "raise", "observed", "impute"}

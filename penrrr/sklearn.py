@@ -71,6 +71,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         repeats: int | None = FitOptions.repeats,
         loss: str = FitOptions.loss,
         family: Any = ModelOptions.family,
+        time: bool | None = ModelOptions.time,
         standardize: bool = ModelOptions.standardize,
         standardize_y: bool = ModelOptions.standardize_y,
         missing: str = ModelOptions.missing,
@@ -92,6 +93,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.repeats = repeats
         self.loss = loss
         self.family = family
+        self.time = time
         self.standardize = standardize
         self.standardize_y = standardize_y
         self.missing = missing
@@ -100,9 +102,18 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.control = control
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, trials: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        trials: Any = None,
+        time: Any = None,
     ) -> "PenalizedRRRegressor":
-        """Tune and fit. The rows of one of `groups` share a fold; `trials` are a binomial's."""
+        """Tune and fit. The rows of one of `groups` share a fold; `trials` are a binomial's.
+
+        `time` gives each row's time, in place of the parameter, which is None, True or False.
+        """
         gaps = self.missing in ("observed", "impute")
         checks = {"accept_sparse": "csc", "ensure_min_samples": 2} | self._x_checks()
         labelled = y if isinstance(y, pd.Series) else as_frame(y, "y")
@@ -122,6 +133,8 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         of_model = {f.name: options.pop(f.name) for f in fields(ModelOptions) if f.name in options}
         rows = dict(zip(("weights", "groups", "trials"), map(_by_position, given.values())))
+        if time is not None:
+            of_model["time"] = _by_position(time)
         Y = y if labelled is None else _by_position(labelled)
         model = PenalizedRRR(Y, self._named(X), **rows, **of_model)
         options["rank"] = _at_most(options["rank"], model.max_rank)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +42,13 @@ class Layout:
         return np.arange(starts[-1]) + np.repeat(self.starts[groups] - starts[:-1], widths), starts
 
 
+class Series(NamedTuple):
+    """The rows' order in time. Their clusters are then runs of rows, numbered in that order."""
+
+    position: Array  # each row's
+    gap: int  # a fold does not train on rows this near to those that it holds out
+
+
 @dataclass(frozen=True)
 class Data:
     """Checked rows: responses Y, predictors X (dense or CSC) and covariates U."""
@@ -52,10 +59,11 @@ class Data:
     layout: Layout
     weights: Array | None = None
     offset: Array | None = None
-    clusters: Array | None = None  # rows with one label share a fold; users call them groups
+    clusters: Array | None = None  # rows with one label are related, and share a fold
     trials: Array | None = None  # n × q, behind each proportion in Y
     gaps: Gaps | None = None  # where X was filled in
     shifted_already: bool = False
+    series: Series | None = None
 
     @property
     def n(self) -> int:
@@ -107,6 +115,8 @@ class Data:
         taken = {name: M[rows] for name in names if (M := getattr(self, name)) is not None}
         if counts is not None:
             taken["weights"] = counts * taken.get("weights", 1.0)
+        if self.series is not None:
+            taken["series"] = Series(self.series.position[rows], self.series.gap)
         if self.gaps is not None:  # what is filled in must come from these rows alone
             taken["gaps"] = gaps = self.gaps.take(rows)
             taken["X"] = refill(taken["X"], gaps, np.arange(len(taken["Y"])), taken.get("weights"))

@@ -152,9 +152,10 @@ class CoefTest(Inference):
 
 def _method(model: Linear, cov_type: str, sets: bool) -> str:
     given = "the strong terms and a background of weak ones" if model.wide else "all other terms"
+    clusters = "groups" if model.data.series is None else "runs of rows"
     covariance = {
         "robust": "sandwich covariance",
-        "cluster": f"sandwich covariance over {model.clusters.count:,} groups",
+        "cluster": f"sandwich covariance over {model.clusters.count:,} {clusters}",
         "nonrobust": "classical covariance",
     }[cov_type]
     return (

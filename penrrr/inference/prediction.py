@@ -14,7 +14,7 @@ from penrrr.inference.calibration import Calibration, at_level, proportion_varia
 from penrrr.inference.coefficients import check_alpha, critical
 from penrrr.inference.study import retune, units
 from penrrr.tuning import Outcome
-from penrrr.tuning.folds import random_folds
+from penrrr.tuning.folds import mixes_clusters, random_folds
 
 _FOLDS = 10  # where the fit had none, or had more than twice as many
 
@@ -22,7 +22,7 @@ _FOLDS = 10  # where the fit had none, or had more than twice as many
 def held_out(data: Data, outcome: Outcome) -> np.ndarray:
     """Each row's linear predictor, with its offset, from the chosen model fitted without it."""
     folds, plan = outcome.folds, replace(outcome.plan, given=outcome.fit.candidate)
-    if folds is None or folds.place.shape[1] > 2 * _FOLDS:
+    if folds is None or folds.place.shape[1] > 2 * _FOLDS or mixes_clusters(folds, data):
         folds = random_folds(data, min(_FOLDS, units(data)[1]), 0)
     eta = np.full(data.Y.shape, np.nan)
     for split in range(folds.place.shape[1]):

@@ -14,6 +14,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.threads import check_run, one_blas_thread, progress_bar
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.tuning import Outcome, Plan, tune
+from penrrr.tuning.folds import random_folds
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -97,7 +98,7 @@ def _run(task: Callable[..., Any], seed: np.random.SeedSequence, *arguments: Any
 
 
 def units(data: Data) -> tuple[np.ndarray, int]:
-    """Each row's independent unit, which is its group or else itself; and their number."""
+    """Each row's independent unit, which is its cluster or else itself; and their number."""
     if data.clusters is None:
         return np.arange(data.n), data.n
     labels, unit = np.unique(data.clusters, return_inverse=True)
@@ -109,8 +110,16 @@ def units(data: Data) -> tuple[np.ndarray, int]:
 def retune(
     data: Data, folds: Folds | None, plan: Plan, rows: np.ndarray, counts: np.ndarray | None = None
 ) -> Estimate:
-    """The whole tuning again on some rows, each in the folds that it had before."""
-    if folds is not None and plan.needs_folds:
+    """The whole tuning again on some rows, each in the folds that it had before.
+
+    A series gets new stretches, since the gaps beside the old ones may leave nothing to train on.
+    """
+    own = data.take(rows, counts)
+    if not plan.needs_folds:
+        folds = None
+    elif own.series is not None:
+        folds = random_folds(own, None, 0)
+    elif folds is not None:
         present, block = np.unique(folds.block[rows], return_inverse=True)
         place = folds.place[present]
         usable = (place == TRAIN).any(axis=0) & (place == TEST).any(axis=0)
@@ -118,7 +127,7 @@ def retune(
             raise InputError("A resample has too few rows, or groups, to be cross-validated.")
         folds = Folds(block, place[:, usable])
     try:
-        return tune(data.take(rows, counts), folds if plan.needs_folds else None, plan).fit
+        return tune(own, folds, plan).fit
     except InputError as error:
         raise InputError(
             f"A resample of {len(rows)} distinct rows could not be tuned as the model was. {error}"

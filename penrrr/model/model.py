@@ -10,13 +10,14 @@ from penrrr.core.data import Layout
 from penrrr.core.threads import check_run
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
+from penrrr.model.clusters import with_clusters
 from penrrr.model.offsets import check_offset
 from penrrr.model.options import FitOptions, ModelOptions, share, takes
 from penrrr.model.partitions import lazy_moments
 from penrrr.model.planning import make_plan, max_rank
 from penrrr.model.responses import Responses
 from penrrr.results import Results
-from penrrr.results.folds import check_cv, make_folds
+from penrrr.results.folds import about_folds, check_cv, make_folds
 from penrrr.results.notes import about_trials, warn_about
 from penrrr.results.record import Record, as_data
 from penrrr.tuning import Source, tune
@@ -39,7 +40,7 @@ class PenalizedRRR:
         The responses and the predictors. X may be scipy.sparse, and both may be Dask arrays.
     covariates : DataFrame or array, optional
         Columns outside both the penalty and the rank limit.
-    weights, offset, trials, groups, family, standardize, standardize_y, missing
+    weights, offset, trials, groups, time, family, standardize, standardize_y, missing
         As in `penrrr.fit`.
 
     Examples
@@ -101,6 +102,7 @@ class PenalizedRRR:
         if isinstance(sample, Sample) and likelihood is not None:
             check_offset(sample, likelihood)
         self._sample, scaled = sample, (bool(given.standardize), bool(given.standardize_y))
+        self._time = given.time
         self._layout = Layout(design.starts, design.intercept, *scaled, likelihood)
 
     @property
@@ -134,12 +136,15 @@ class PenalizedRRR:
         source: Source
         if isinstance(sample, LazySample):
             cv = (_LAZY_FOLDS if given.cv is None else given.cv) if plan.needs_folds else None
-            source, folds, record = lazy_moments(sample, layout, cv, seed)
+            source, folds, record = lazy_moments(sample, layout, self._time, cv, seed)
         else:
-            source, folds = as_data(sample, layout), None
+            source, related = with_clusters(as_data(sample, layout), sample, self._time, given.cv)
+            folds = None
             if plan.needs_folds:
                 folds = make_folds(given.cv, given.repeats, seed, sample, source)
-            weighted, notes = sample.weights is not None, sample.notes + about_trials(source)
+            notes = related + about_folds(given.cv, folds, source)
+            notes += sample.notes + about_trials(source)
+            weighted = sample.weights is not None
             record = Record(sample.design, layout, sample.n_dropped, notes, weighted)
         if given.loss == "sum":
             plan = replace(plan, settings=replace(plan.settings, summed_rows=source.n))

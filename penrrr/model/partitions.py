@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,15 @@ import pandas as pd
 from penrrr.core.data import Folds, Layout
 from penrrr.core.kernels.linalg import gather
 from penrrr.core.moments import Moments, sum_moments
+from penrrr.dependence import Runs, find_runs, looks_serial
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
+from penrrr.model.clusters import MANY_LABELS, UNDO, is_flag
 from penrrr.results.folds import label_codes, labelled_folds
 from penrrr.results.record import Record, as_data
 from penrrr.tuning import folds as splitting
+from penrrr.tuning.stretches import count_stretches
 
 _Sums = tuple[dict[Any, Moments], Tally]  # the first by fold label
 _Part = tuple[Sample, Any, Tally]
@@ -59,8 +62,34 @@ def _deal_groups(parts: list[Any], cv: int, seed: int) -> dict[int, int]:
     return folds
 
 
+class _Stretches(NamedTuple):
+    """A series in partitions of about one size, as stretches of about one length."""
+
+    count: int
+    partitions: int
+
+    def of_rows(self, n: int, partition: int) -> np.ndarray:
+        share = (partition + np.arange(n) / n) / self.partitions
+        return (share * self.count).astype(int)
+
+
+def _look(part: _Part, layout: Layout, stated: bool) -> Runs | None:
+    """The runs of one partition, if its rows are a series."""
+    sample, _, tally = part
+    if tally.screen:
+        tally.screen.refuse_sizes(small=False)
+    data = as_data(sample, layout)
+    order = np.arange(data.n)
+    return find_runs(data, order) if stated or looks_serial(data, order) else None
+
+
 def _sum_part(
-    part: _Part, layout: Layout, cv: Any, dealt: dict[int, int], seed: int, number: int
+    part: _Part,
+    layout: Layout,
+    cv: Any,
+    dealt: dict[int, int] | _Stretches,
+    seed: int,
+    number: int,
 ) -> _Sums:
     sample, labels, tally = part
     data = as_data(sample, layout)
@@ -70,6 +99,8 @@ def _sum_part(
         tally.screen.refuse_sizes(small=False)  # before any square is taken
     if cv is None:
         labels = np.zeros(data.n, int)
+    elif isinstance(dealt, _Stretches):
+        labels = dealt.of_rows(data.n, number) % cv
     elif labels is None:
         rng = np.random.default_rng([seed, number])
         labels = rng.permutation((np.arange(data.n) + rng.integers(cv)) % cv)
@@ -93,7 +124,7 @@ def _merge(*parts: _Sums) -> _Sums:
 
 
 def lazy_moments(
-    sample: LazySample, layout: Layout, cv: Any, seed: int
+    sample: LazySample, layout: Layout, time: Any, cv: Any, seed: int
 ) -> tuple[Moments, Folds | None, Record]:
     """One pass on the active scheduler: each fold's moments, the folds, and the record."""
     from dask import delayed
@@ -108,8 +139,17 @@ def lazy_moments(
     _ = gather.compiled  # so that new workers find it in the cache
     shared = delayed(layout, traverse=False)
     parts = sample.parts(cv if isinstance(cv, str) else None)
-    few = _deal_groups(parts, int(cv), seed) if sample.grouped and cv is not None else {}
-    dealt = delayed(few, traverse=False)
+    runs = None
+    if not (sample.grouped or is_flag(time, False)):
+        runs = delayed(_look)(parts[0], shared, time is not None).compute()
+    rule: dict[int, int] | _Stretches = {}
+    if sample.grouped and cv is not None:
+        rule = _deal_groups(parts, int(cv), seed)
+    elif runs is not None and isinstance(cv, Integral):
+        # The first partition cannot show how far a drift reaches.
+        gap = len(runs.run) * len(parts) if runs.drifts else runs.gap
+        rule = _Stretches(count_stretches(len(runs.run) * len(parts), gap, int(cv)), len(parts))
+    dealt = delayed(rule, traverse=False)
     tasks = [delayed(_sum_part)(part, shared, cv, dealt, seed, i) for i, part in enumerate(parts)]
     sums, tally = _reduce(_merge, tasks)
     notes = sample.report(tally)
@@ -120,4 +160,12 @@ def lazy_moments(
         )
     folds = None if cv is None else labelled_folds(np.arange(len(sums)), len(sums))
     moments = Moments.stack(list(sums.values()))
-    return moments, folds, Record(sample.design, layout, tally.dropped, notes, moments.weighted)
+    labelled = isinstance(cv, str) and len(sums) > MANY_LABELS and not is_flag(time, False)
+    if runs is not None:
+        done = ", so the folds hold out whole stretches" if isinstance(rule, _Stretches) else ""
+        notes = [f"Neighbouring rows are related{done}. {UNDO}", *notes]
+    elif labelled:
+        notes = [f"The rows of each of cv's {len(sums):,} labels count as related. {UNDO}", *notes]
+    related = sample.grouped or labelled or runs is not None
+    record = Record(sample.design, layout, tally.dropped, notes, moments.weighted, related=related)
+    return moments, folds, record

@@ -20,7 +20,6 @@ class Findings:
 
     tests: np.ndarray | None  # terms × TERM_COLUMNS
     note: str  # what the p-values mean, or why there are none
-    grouped: bool = False  # whether Dask data had groups, which its moments do not show
     calibration: Calibration | None = None
     outdated: bool = False  # read from a file of format version 2; saved again, only `note` says so
 
@@ -29,7 +28,6 @@ class Findings:
         return {
             "tests": self.tests,
             "note": self.note,
-            "grouped": self.grouped,
             "quantiles": found and found.quantiles,
             "scaled": found and found.scaled,
             "floor": found and found.floor,
@@ -54,4 +52,4 @@ class Findings:
         calibration = None
         if state["quantiles"] is not None:
             calibration = Calibration(state["quantiles"], state["scaled"], state["floor"])
-        return cls(state["tests"], note, bool(state["grouped"]), calibration, outdated)
+        return cls(state["tests"], note, calibration, outdated)

@@ -65,19 +65,43 @@ def labelled_folds(codes: np.ndarray, count: int) -> Folds:
     return Folds.from_labels(codes, count)
 
 
+def fold_labels(cv: Any, sample: Sample) -> np.ndarray | None:
+    """Each row's fold, counted from 0, if `cv` is a label for each."""
+    if isinstance(cv, Integral | None) or _is_splitter(cv) or _is_pairs(cv):
+        return None
+    return label_codes(sample.align(cv, "cv"))[0]
+
+
 def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Data) -> Folds:
     if isinstance(cv, Integral | None):
-        return splitting.random_folds(data, None if cv is None else int(cv), seed, repeats)
-    if _is_splitter(cv):
+        count = None if cv is None else int(cv)
+        if count is not None and sample.groups is None and count <= data.n:
+            count = min(count, splitting.count_units(data))  # the user did not make these clusters
+        return splitting.random_folds(data, count, seed, repeats)
+    if (labels := fold_labels(cv, sample)) is not None:
+        folds = labelled_folds(labels, labels.max() + 1)
+    elif _is_splitter(cv):
         folds = _from_splitter(cv, seed, sample, data)
-    elif _is_pairs(cv):
-        folds = splitting.listed_folds(_kept_pairs(cv, sample), data.n)
     else:
-        codes, values = label_codes(sample.align(cv, "cv"))
-        folds = labelled_folds(codes, len(values))
-    if data.clusters is not None:
-        splitting.check_clusters(folds, data.clusters)
+        folds = splitting.listed_folds(_kept_pairs(cv, sample), data.n)
+    if sample.groups is not None and splitting.mixes_clusters(folds, data):
+        raise InputError(
+            "cv puts rows of one group on both sides of a split. Give cv a number of folds, "
+            "or labels or a splitter that keep each group whole, such as GroupKFold."
+        )
     return folds
+
+
+def about_folds(cv: Any, folds: Folds | None, data: Data) -> list[str]:
+    """A note if the user's own folds part rows that were found to be related."""
+    if folds is None or isinstance(cv, Integral | None):
+        return []
+    if not splitting.mixes_clusters(folds, data):
+        return []
+    return [
+        "The folds that cv gave put related rows on both sides, so the CV error is too low. Give "
+        "cv a number of folds instead."
+    ]
 
 
 def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
@@ -91,7 +115,11 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            return splitting.listed_folds(cv.split(data.X, y, data.clusters), data.n)
+            splits = cv.split(data.X, y, data.clusters)
+            if sample.time is not None and hasattr(cv, "max_train_size"):  # TimeSeriesSplit
+                order = np.argsort(sample.time, kind="stable")
+                splits = ((order[train], order[test]) for train, test in splits)
+            return splitting.listed_folds(splits, data.n)
     except InputError:
         raise
     except ValueError as error:

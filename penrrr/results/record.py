@@ -17,6 +17,7 @@ class Record:
     notes: list[str]  # from reading the data
     weighted: bool
     scaled_a: bool = True  # whether `A` is shown in the responses' units; not in version-1 files
+    related: bool = False  # whether the rows of Dask data are, which their moments do not show
 
     @property
     def likelihood(self) -> Likelihood:

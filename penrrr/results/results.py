@@ -67,7 +67,7 @@ class Results:
         self._record, self._outcome, self._sample, self._source = record, outcome, sample, source
         self._design, self._fit, self._remains = record.design, outcome.fit, remains
         self._predictor = Predictor.of(record, outcome.fit)
-        self._known = Known.of(sample, source, findings)
+        self._known = Known.of(source, findings)
 
     def __getstate__(self) -> dict[str, Any]:
         # A Dask graph may hold the whole frame, with columns that the model never read.
@@ -506,7 +506,7 @@ class Results:
         Parameters
         ----------
         cv : int, str, array or splitter
-            The outer folds, as in `penrrr.fit`. They keep the `groups` whole, and a number of them
+            The outer folds, as in `penrrr.fit`. A number of them keeps related rows together, and
             is drawn apart from the fit's own.
         repeats : int
             How often a number of folds is drawn.

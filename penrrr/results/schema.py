@@ -43,7 +43,7 @@ SHAPES = {
     "candidates": _CANDIDATE,
     "model": {
         **{"n_dropped": "i", "notes": "text list", "families": "family list ?"},
-        **dict.fromkeys(("weighted", "standardize", "standardize_y", "scaled_a"), "b"),
+        **dict.fromkeys(("weighted", "standardize", "standardize_y", "scaled_a", "related"), "b"),
     },
     "plan": {
         **{"factors": "f g ?", "ranks": "i list ?", "lams": "f list ?", "select": "text"},
@@ -79,6 +79,8 @@ SHAPES = {
     },
     "remains": {"digest": "text ?", "outliers": "i q ?"},
     "remains.path": {"lams": "f steps", "terms": "i traced", "values": "f steps traced"},
+    "clusters": {"labels": "i n ?"},
+    "series": {"position": "i n", "gap": "i"},
     "folds": {"block": "i n", "place": "i blocks splits"},
     "moments": {
         "products": "f blocks d|c+p d",
@@ -131,6 +133,8 @@ def check_shapes(state: State, design: Design) -> None:
                 raise ValueError(f"{path}.{name} points outside the data")
     if len(state["model"]["families"] or range(q)) != q:
         raise ValueError("model.families does not suit the responses")
+    if state.get("series") and state["clusters"]["labels"] is None:
+        raise ValueError("its series has no runs")
 
 
 def _from_version_1(state: State) -> None:
@@ -160,6 +164,9 @@ def _from_version_2(state: State) -> None:
     # Its ridge was the same for every term. at() and the path must go on with that objective.
     state["plan"]["ridge_factors"] = None
     state["search"]["dispersions"] = None
+    state["model"]["related"] = bool(state.get("findings", {}).get("grouped"))
+    if "rows" in state:  # only its groups made rows related
+        state |= {"clusters": {"labels": state["rows"]["groups"]}, "series": None}
     shrunk = state["choice"]["ridge"] or state["choice"]["shrink"]
     state["fit"]["df_effective"] = np.nan if shrunk else state["fit"]["df_model"]
 

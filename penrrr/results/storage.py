@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -21,7 +21,7 @@ from scipy import sparse
 
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.control import Control
-from penrrr.core.data import Folds, Layout
+from penrrr.core.data import Folds, Layout, Series
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import FAMILIES, Family, Likelihood, StatsmodelsFamily
 from penrrr.core.moments import Moments
@@ -47,6 +47,7 @@ _CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio", "whiten", "shr
 _CURVE = "score", "se", "n_selected", "converged", "standing"
 _SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error", "dispersions"
 _LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
+_RECORD = "n_dropped", "notes", "weighted", "scaled_a", "related"
 _AUTO = "ridges", "whitens", "shrinks"
 _Parts = tuple[Record, Outcome, Sample | None, Source | None, Findings | None, Remains | None]
 
@@ -75,7 +76,7 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
         "format": "penrrr",
         "version": VERSION,
         "design": design.to_state(),
-        "model": _pick(record, "n_dropped", "notes", "weighted", "scaled_a")
+        "model": _pick(record, *_RECORD)
         | _pick(layout, "standardize", "standardize_y")
         | {"families": layout.likelihood and layout.likelihood.families},
         "plan": _pick(plan, *_LISTS, "pairs", "select")
@@ -98,8 +99,10 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
         state["split_errors"] = _pick(outcome.split_errors, "candidates", "null", "weights")
     if isinstance(source, Moments):
         state["moments"] = _pick(source, "products", "squares", "totals", "shift")
-    elif sample is not None:
+    elif source is not None:
         state["rows"] = sample.to_state()
+        state["clusters"] = {"labels": source.clusters}
+        state["series"] = source.series and _pick(source.series, "position", "gap")
         state["folds"] = outcome.folds and _pick(outcome.folds, "block", "place")
     return state
 
@@ -128,7 +131,7 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     layout = Layout(
         design.starts, design.intercept, model["standardize"], model["standardize_y"], likelihood
     )
-    record = Record(design, layout, *map(model.get, ("n_dropped", "notes", "weighted", "scaled_a")))
+    record = Record(design, layout, *(model[name] for name in _RECORD))
     control = Control(plan["tol"], plan["max_iter"], plan["per_decade"])
     plan = Plan(
         **_tuples(plan, _LISTS),
@@ -154,8 +157,12 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     if "moments" in state:
         c = len(design.covariate_columns)
         return record, outcome, None, Moments(**state["moments"], layout=layout, c=c), *extras
-    sample = Sample.from_state(state["rows"], design) if "rows" in state else None
-    return record, outcome, sample, None if sample is None else as_data(sample, layout), *extras
+    if "rows" not in state:
+        return record, outcome, None, None, *extras
+    sample = Sample.from_state(state["rows"], design)
+    series = state["series"] and Series(**state["series"])
+    data = replace(as_data(sample, layout), clusters=state["clusters"]["labels"], series=series)
+    return record, outcome, sample, data, *extras
 
 
 def write(

@@ -11,7 +11,7 @@ from penrrr import inference
 from penrrr.core.data import Data
 from penrrr.core.moments import Moments
 from penrrr.errors import InputError, check_integer, suggest, warn
-from penrrr.formula import LazySample, is_lazy
+from penrrr.formula import is_lazy
 from penrrr.inference import calibration, cells, linear, prediction
 from penrrr.inference.calibration import Calibration
 from penrrr.inference.coefficients import TERM_COLUMNS
@@ -34,18 +34,15 @@ class Known:
     """What a fit's file held, if it came from one, and what has been worked out since."""
 
     saved: Findings | None
-    grouped: bool
     tests: inference.CoefTest | None = None
     held_out: np.ndarray | None = None
     calibration: Calibration | None = None
 
     @classmethod
-    def of(cls, sample: Any, source: Source | None, saved: Findings | None) -> "Known":
-        lazy = isinstance(sample, LazySample)
-        grouped = sample.grouped if lazy else saved is not None and saved.grouped
+    def of(cls, source: Source | None, saved: Findings | None) -> "Known":
         if saved is not None and saved.outdated and source is not None:  # to be worked out anew
-            return cls(None, grouped)
-        return cls(saved, grouped)
+            return cls(None)
+        return cls(saved)
 
 
 class Uncertainty:
@@ -61,10 +58,10 @@ class Uncertainty:
         res, known, default = self.res, self.known, cov_type is None and correlation is None
         if default and known.tests is not None:
             return known.tests.copy()
-        if cov_type is None and known.grouped:
+        if cov_type is None and res._record.related:
             raise InputError(
-                "To allow for the groups, infer() needs the rows in memory, but this fit was "
-                "made on Dask data. cov_type='nonrobust' treats the rows as independent."
+                "To allow for groups or a series, infer() needs the rows in memory, but this fit "
+                "was made on Dask data. cov_type='nonrobust' treats the rows as independent."
             )
         found = inference.infer(res._sums("infer()"), res._fit, self.names, cov_type, correlation)
         if default:
@@ -93,7 +90,7 @@ class Uncertainty:
         if remove_data and self.res._source is not None:  # however long it takes: later is too late
             with suppress(InputError):
                 self.infer(None, None)
-        found = replace(self.tests(), grouped=self.known.grouped)
+        found = self.tests()
         if remove_data and not self.res._record.likelihood.multinomial:
             with suppress(InputError):  # too few rows or groups to hold any out
                 return replace(found, calibration=self.calibration.blurred(self._counts))
@@ -186,7 +183,7 @@ class Uncertainty:
         if is_lazy(new) or (new is None and isinstance(res._source, Moments)):
             raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
         eta, corrected = res.predict(new, which="linear", **given), None
-        source = None if self.known.grouped else res._source
+        source = None if res._record.related else res._source
         if source is not None and not linear.is_wide(source, res._fit):
             # The means' intervals are left out where infer() refuses, or a dropped term is absent.
             with suppress(InputError):

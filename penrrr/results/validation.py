@@ -17,7 +17,7 @@ from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.formula import Sample
 from penrrr.inference.study import retune
 from penrrr.results.choice import scheme
-from penrrr.results.folds import check_cv, make_folds
+from penrrr.results.folds import about_folds, check_cv, make_folds
 from penrrr.results.record import Record
 from penrrr.tuning import Outcome
 from penrrr.tuning.baselines import baselines
@@ -177,7 +177,8 @@ def cross_validate(
         pd.Series(_gain(*sums.sum(axis=0)[::2]), responses, name="rsquared"),
         pd.DataFrame(table, ["model", "ridge", "null"]),
         pd.DataFrame([_chosen(each.fit) for each in found]).rename_axis("fold"),
-        _notes(record, outcome, scheme(len(pairs), round(len(pairs) / independent))),
+        _notes(record, outcome, scheme(len(pairs), round(len(pairs) / independent)))
+        + about_folds(cv, folds, data),
     )
 
 

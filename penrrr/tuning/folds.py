@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from penrrr.core.problem import Problem
 from penrrr.core.rows import Rows, Split
 from penrrr.core.threads import Workers
 from penrrr.errors import InputError
+from penrrr.tuning.stretches import stretch_splits
 
 MAX_SPLITS = 5000
 _MOMENT_ENTRIES = 150_000_000  # in all the folds' moments together
@@ -40,12 +41,31 @@ def check_count(count: int, most: int, what: str) -> None:
         )
 
 
+def count_units(data: Data) -> int:
+    """How many clusters there are, or else rows."""
+    return data.n if data.clusters is None else len(np.unique(data.clusters))
+
+
+def _series_folds(data: Data, count: int | None, seed: int, repeats: int | None) -> Folds:
+    assert data.series is not None and data.clusters is not None
+    if count is None:
+        count = 10 if data.n < _FEW_ROWS and not data.series.gap else 5
+    count = max(min(count, count_units(data)), 2)
+    check_count(count, count_units(data), "runs")
+    check_count(count * (repeats or 1), MAX_SPLITS, "")
+    shifts = range(seed, seed + (repeats or 1))
+    splits = (stretch_splits(data.series, data.clusters, count, shift) for shift in shifts)
+    return listed_folds(chain.from_iterable(splits), data.n)
+
+
 def random_folds(data: Data, count: int | None, seed: int, repeats: int | None = 1) -> Folds:
     """Folds of nearly equal size that keep clusters whole and share out each class.
 
-    None asks for five folds once, or on small data ten folds twice.
+    None asks for five folds once, or on small data ten folds twice. A series gets stretches.
     """
-    units = data.n if data.clusters is None else len(np.unique(data.clusters))
+    if data.series is not None:
+        return _series_folds(data, count, seed, repeats)
+    units = count_units(data)
     if count is None:
         count = max(min(10, units), 2) if units < _FEW_ROWS else 5
         repeats = repeats or (2 if count < units < _FEW_ROWS else 1)
@@ -96,14 +116,23 @@ def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
     return Folds(block, place)
 
 
-def check_clusters(folds: Folds, clusters: Array) -> None:
-    """A cluster on both sides of a split would leak."""
+def leaked_share(folds: Folds, clusters: Array) -> float:
+    """The share of held-out rows whose cluster has rows on the training side too."""
+    leaked = held = 0
     for split in range(folds.place.shape[1]):
-        if np.isin(clusters[folds.rows(split, TEST)], clusters[folds.rows(split, TRAIN)]).any():
-            raise InputError(
-                "cv puts rows of one group on both sides of a split. Give cv a number of folds, "
-                "or labels or a splitter that keep each group whole, such as GroupKFold."
-            )
+        test, train = clusters[folds.rows(split, TEST)], clusters[folds.rows(split, TRAIN)]
+        leaked, held = leaked + int(np.isin(test, train).sum()), held + len(test)
+    return leaked / held
+
+
+def mixes_clusters(folds: Folds, data: Data) -> bool:
+    """Whether the user's folds part related rows more than any cut through a series must."""
+    if data.clusters is None:
+        return False
+    if data.series is None:
+        return leaked_share(folds, data.clusters) > 0
+    in_time = folds.block[np.argsort(data.series.position)]
+    return np.count_nonzero(np.diff(in_time)) > max(2 * count_units(data), 50)
 
 
 def independent_splits(folds: Folds | None) -> float:

@@ -1,0 +1,41 @@
+"""Folds for a series: whole stretches of it, dealt in rotation, with a gap beside each."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from penrrr.core.data import Series
+from penrrr.core.kernels.jit import Array
+
+_MOST_STRETCHES = 20
+_GAPS_PER_STRETCH = 13  # of its length, so that the gaps cost a seventh of the rows at most
+_WIDEST_GAP = 0.2  # of the rows; a fold in the middle then still trains on two fifths
+
+
+def count_stretches(n: int, gap: int, folds: int) -> int:
+    """As many as the gaps allow. Few would hold out whole levels of a sorted frame."""
+    turns = min(_MOST_STRETCHES // folds, n // (_GAPS_PER_STRETCH * folds * gap + 1))
+    return folds * max(turns, 1)
+
+
+def _distances(position: Array, held: Array) -> Array:
+    """From each row to the nearest of those held out."""
+    marks = np.r_[-np.inf, np.sort(position[held]), np.inf]
+    after = np.searchsorted(marks, position)
+    return np.minimum(marks[after] - position, position - marks[after - 1])
+
+
+def stretch_splits(
+    series: Series, runs: Array, folds: int, shift: int
+) -> Iterator[tuple[Array, Array]]:
+    """Each fold's training and held-out rows. The stretches start `shift` runs further on."""
+    n = len(runs)
+    labels, run = np.unique(runs, return_inverse=True)
+    gap = min(series.gap, int(_WIDEST_GAP * n))
+    stretches = min(count_stretches(n, gap, folds), len(labels))
+    shift %= -(-len(labels) // stretches)
+    fold = (run - shift) % len(labels) * stretches // len(labels) % folds
+    for k in range(folds):
+        held = fold == k
+        far = _distances(series.position, held) > gap
+        yield np.flatnonzero(far if far.sum() >= n / 4 else ~held), np.flatnonzero(held)
