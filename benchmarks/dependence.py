@@ -1,0 +1,249 @@
+"""What the call with no options does on related rows, and what it leaves alone.
+
+level       false discoveries and coverage in noise, after a cheap fit: the tests take nothing from it
+default     the printed CV R-squared in noise, and the later rows that 95% intervals cover
+power       true terms found, beside the best `groups` that holds its level
+order       how often independent rows are taken for a series, and what that costs in error
+cost        the look's time, beside that of a rank-1 lasso
+real        wq, atp1d and haxby, against five held-out stretches
+"""
+
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy import signal
+from sklearn.linear_model import RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import penrrr
+from benchmarks import dependence_cells as cells
+from benchmarks.common import Targets, parser, run_parts, table
+from benchmarks.data import real
+from penrrr.model.clusters import with_clusters
+
+CHEAP: dict[str, Any] = {"rank": 1, "penalty": "lasso", "lam": 1e6}
+#: For each structure, effects that the best groups find about half the time: narrow, and wide.
+EFFECTS = {"AR 0.5": (0.1, 0.4), "AR 0.8": (0.16, 0.6), "AR 0.9": (0.25, 0.8), "AR 0.98": (0.6, 2)}
+EFFECTS |= {"MA 5": (0.15, 0.6), "MA 20": (0.35, 1), "panel": (0.15, 0.5), "replicates": (0.15, 0.6)}
+
+
+def fit(Y: Any, X: Any, options: dict[str, Any], **model: Any) -> penrrr.Results:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", penrrr.PenrrrWarning)
+        return penrrr.PenalizedRRR(Y, X, **model).fit(n_jobs=1, progress=False, **options)
+
+
+def means(args: Namespace, task: Callable[..., dict], cell: tuple, reps: int) -> pd.DataFrame:
+    """The mean and the standard error of what a task measures, over seeds."""
+    seeds = range(args.seed, args.seed + reps)
+    each = Parallel(args.jobs)(delayed(task)(*cell, seed) for seed in seeds)
+    return pd.DataFrame(each).agg(["mean", "sem"])
+
+
+def crossed(args: Namespace) -> Iterable[tuple[str, str, str]]:
+    return product(args.structures, args.shapes, args.families)
+
+
+def _level(structure: str, shape: str, family: str, seed: int) -> dict[str, float]:
+    Y, X, n, *_ = cells.draw(structure, shape, family, 0.0, seed)
+    found = fit(Y[:n], X[:n], CHEAP, family=family).infer()
+    pvalues = found.pvalues.to_numpy()
+    return {
+        "FDR": 100.0 * (found.terms["qvalue"].min() <= 0.1),
+        "coverage": 100 * np.mean(pvalues[~np.isnan(pvalues)] >= 0.05),
+        "fired": 100.0 * (found.cov_type == "cluster"),
+    }
+
+
+def level(args: Namespace, targets: Targets) -> None:
+    found = {cell: means(args, _level, cell, args.reps).loc["mean"] for cell in crossed(args)}
+    table("Noise, in percent", ({"cell": ", ".join(k), **v} for k, v in found.items()))
+    frame = pd.DataFrame(found).T
+    targets.add("highest FDR", frame["FDR"].max(), "≤", 10 + 60 / np.sqrt(args.reps))
+    coverage = frame["coverage"].drop(cells.WALK, errors="ignore")
+    targets.add("lowest coverage", coverage.min(), "≥", 92)
+    targets.add("highest coverage", coverage.max(), "≤", 99)
+
+
+def _default(structure: str, shape: str, family: str, seed: int) -> dict[str, float]:
+    Y, X, n, *_ = cells.draw(structure, shape, family, 0.0, seed)
+    res = fit(Y[:n], X[:n], {}, family=family)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", penrrr.PenrrrWarning)  # a walk leaves its range
+        bounds = res.get_prediction(X[n:]).summary_frame()
+    low, high = (bounds.xs(f"obs_ci_{end}", axis=1, level=1) for end in ("lower", "upper"))
+    return {
+        "CV R²": penrrr.compare(res).loc["fit"].loc["cv_rsquared"].item(),
+        "later rows": 100 * np.mean((low.to_numpy() <= Y[n:]) & (Y[n:] <= high.to_numpy())),
+    }
+
+
+def default(args: Namespace, targets: Targets) -> None:
+    found = {cell: means(args, _default, cell, args.fits).loc["mean"] for cell in crossed(args)}
+    table("The default in noise", ({"cell": ", ".join(k), **v} for k, v in found.items()))
+    frame = pd.DataFrame(found).T.drop(cells.WALK, errors="ignore")
+    targets.add("highest mean CV R²", frame["CV R²"].max(), "≤", 0.03)
+    targets.add("fewest later rows covered", frame["later rows"].min(), "≥", 92)
+    targets.add("most later rows covered", frame["later rows"].max(), "≤", 99)
+
+
+def _power(structure: str, shape: str, family: str, seed: int) -> dict[str, float]:
+    effect = EFFECTS[structure][shape == "wide"]
+    Y, X, n, _, unit = cells.draw(structure, shape, family, effect, seed)
+    if unit is not None:
+        rivals = {"subjects": unit[:n]}
+    else:
+        rivals = {f"{count} blocks": np.arange(n) * count // n for count in (10, 15, 30, 60)}
+    row = {}
+    for name, groups in ({"default": None} | rivals).items():
+        terms = fit(Y[:n], X[:n], CHEAP, family=family, groups=groups).infer().terms
+        found = terms["qvalue"].to_numpy() <= 0.1
+        row[f"{name}: found"] = 100 * found[:3].mean()
+        row[f"{name}: FDR"] = 100 * found[3:].sum() / max(found.sum(), 1)
+    return row
+
+
+def power(args: Namespace, targets: Targets) -> None:
+    rows = []
+    for cell in (cell for cell in crossed(args) if cell[0] in EFFECTS):
+        found = means(args, _power, cell, args.reps).loc["mean"]
+        rivals = [name.partition(":")[0] for name in found.index[2::2]]
+        valid = [name for name in rivals if found[f"{name}: FDR"] <= 10] or rivals[:1]
+        best = max(valid, key=lambda name: found[f"{name}: found"])
+        own, theirs = found["default: found"], found[f"{best}: found"]
+        row = {"cell": ", ".join(cell), "FDR": found["default: FDR"], "found": own}
+        rows.append(row | {"best groups": best, "theirs": theirs, "ratio": own / max(theirs, 1e-9)})
+    table("With a signal, in percent", rows)
+    targets.add("least share of the power", min(row["ratio"] for row in rows), "≥", 0.8)
+
+
+def _left_alone(order: str, seed: int) -> dict[str, float]:
+    Y, X, *_, family = cells.independent(order, seed)
+    return {"left alone": 100.0 * (fit(Y, X, CHEAP, family=family)._source.clusters is None)}
+
+
+def _misled(order: str, seed: int) -> dict[str, float]:
+    Y, X, fresh_Y, fresh_X, _ = cells.independent(order, seed)
+    fits = fit(Y, X, {}), fit(Y, X, {}, time=False)
+    own, plain = (np.mean((res.predict(fresh_X) - fresh_Y).to_numpy() ** 2) for res in fits)
+    return {"left alone": 100.0 * (fits[0]._source.clusters is None), "error ratio": own / plain}
+
+
+def order(args: Namespace, targets: Targets) -> None:
+    rows = [
+        {"order": name, **means(args, _left_alone, (name,), 6 * args.reps).loc["mean"]}
+        for name in cells.ORDERS
+    ]
+    targets.add("fewest left alone", min(row["left alone"] for row in rows), "≥", 97)
+    for name in cells.MISLEADING:
+        rows.append({"order": name, **means(args, _misled, (name,), args.reps).loc["mean"]})
+        targets.add(f"{name}: error ratio", rows[-1]["error ratio"], "≤", 1.02)
+    table("Independent rows", rows, digits=4)
+
+
+def _seconds(call: Callable[[], Any], times: int) -> float:
+    taken = []
+    for _ in range(times):
+        start = time.perf_counter()
+        call()
+        taken.append(time.perf_counter() - start)
+    return min(taken)
+
+
+def _share(Y: Any, X: Any, family: str) -> float:
+    plain = fit(Y, X, CHEAP, family=family, time=False)
+    look = _seconds(lambda: with_clusters(plain._source, plain._sample, None, None), 5)
+    lasso = {"penalty": "lasso", "rank": 1}
+    return 100 * look / _seconds(lambda: fit(Y, X, lasso, family=family, time=False), 2)
+
+
+def cost(args: Namespace, targets: Targets) -> None:
+    rows = []
+    for name in cells.ORDERS + cells.MISLEADING:
+        sets = (cells.independent(name, seed) for seed in range(12))
+        shares = [_share(each.Y, each.X, each.family) for each in sets]
+        rows.append({"data": name, "median": np.median(shares), "worst": max(shares)})
+    rng = np.random.default_rng(0)
+    for n, p, q in (100_000, 60, 10), (200, 20_000, 10), (200, 50, 5000):
+        X = rng.normal(size=(n, p))
+        X = X[np.argsort(X[:, 0])]
+        share = _share(X[:, :3] @ rng.normal(size=(3, q)) + rng.normal(size=(n, q)), X, "gaussian")
+        rows.append({"data": f"{n:,} × {p:,} → {q:,}, by a predictor", "worst": share})
+    table("The look, in percent of a rank-1 lasso's time", rows)
+    targets.add("the look's largest share", max(row["worst"] for row in rows), "<", 5)
+
+
+def _haxby(args: Namespace) -> tuple[np.ndarray, np.ndarray]:
+    """Each run detrended and scaled, on lags 0 to 5 of the eight stimuli."""
+    frame = pd.read_csv(args.data / "real" / "haxby.csv.gz")
+    Y = frame.filter(regex="^y_").astype(float).groupby(frame["run"]).transform(signal.detrend)
+    shown = pd.get_dummies(frame["stimulus"]).drop(columns="rest").astype(float)
+    lags = [shown.groupby(frame["run"]).shift(k, fill_value=0) for k in range(6)]
+    return (Y / Y.std(ddof=0)).to_numpy(), np.hstack(lags)
+
+
+def _stretches(Y: np.ndarray, X: np.ndarray) -> dict[str, float]:
+    ridge = make_pipeline(StandardScaler(), RidgeCV(np.geomspace(1e-2, 1e6, 49)))
+    errors = np.zeros(3)
+    for test in np.array_split(np.arange(len(Y)), 5):
+        train = np.delete(np.arange(len(Y)), test)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", penrrr.PenrrrWarning)  # rows outside the range
+            own = fit(Y[train], X[train], {}).predict(X[test]).to_numpy()
+        rivals = ridge.fit(X[train], Y[train]).predict(X[test]), Y[train].mean(axis=0)
+        errors += [np.sum((each - Y[test]) ** 2) for each in (own, *rivals)]
+    printed = [
+        penrrr.compare(fit(Y, X, {}, time=each)).loc["fit"].loc["cv_rsquared"].item()
+        for each in (None, False)
+    ]
+    return {
+        "printed": printed[0],
+        "with time=False": printed[1],
+        "on stretches": 1 - errors[0] / errors[2],
+        "error over ridge's": errors[0] / errors[1],
+    }
+
+
+def on_real_data(args: Namespace, targets: Targets) -> None:
+    rows = []
+    for name in "wq", "atp1d", "haxby", "andro":
+        if name == "haxby":
+            row = _stretches(*_haxby(args))
+        else:
+            data = real(args.data, name)
+            row = _stretches(data.Y, data.frame.iloc[:, data.q :].to_numpy(float))
+        rows.append({"data": name} | row)
+        if name != "andro":
+            targets.add(f"{name}: excess CV R²", row["printed"] - row["on stretches"], "≤", 0.05)
+            targets.add(f"{name}: error over ridge's", row["error over ridge's"], "≤", 1)
+    table("CV R-squared on real rows", rows, digits=4)
+
+
+def main() -> None:
+    parts = {"level": level, "default": default, "power": power, "order": order, "cost": cost}
+    parts["real"] = on_real_data
+    cli = parser(
+        __doc__,
+        data=True,
+        parts=parts,
+        structures=[*cells.STRUCTURES, cells.WALK],
+        shapes=cells.SHAPES,
+        families=cells.FAMILIES,
+    )
+    cli.add_argument("--reps", type=int, default=200, help="data sets for each cell")
+    cli.add_argument("--fits", type=int, default=30, help="the same, where each gets the default")
+    cli.add_argument("--seed", type=int, default=0, help="the first")
+    cli.add_argument("--jobs", type=int, default=2, help="processes")
+    run_parts(cli, parts)
+
+
+if __name__ == "__main__":
+    main()
