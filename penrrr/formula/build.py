@@ -14,6 +14,7 @@ from penrrr.errors import InputError, warn
 from penrrr.formula.binding import python_tree
 from penrrr.formula.factor import Factor
 from penrrr.formula.lazy import LazySample, array_sources, empty_columns
+from penrrr.formula.order import find_timeline, read_time
 from penrrr.formula.parse import Reader, Term, key, split, unquote
 from penrrr.formula.plan import Plan
 from penrrr.formula.rows import Source
@@ -54,6 +55,7 @@ def from_formula(
     offset: Any = None,
     trials: Any = None,
     groups: Any = None,
+    time: Any = None,
     missing: str = "drop",
     kinds: Any = "real",
     reserved: Iterable[Any] = (),
@@ -68,6 +70,7 @@ def from_formula(
         Where other names are looked up; see `capture`.
     covariates : str or list of str, optional
     weights, groups : column name or values, optional
+    time : bool, name of a column or of the index, or values, optional
     offset, trials : column names, expressions, a number, or n or n × q values, optional
     missing : {"drop", "raise", "observed", "impute"}
     kinds : str or mapping from response to str
@@ -96,6 +99,7 @@ def from_formula(
         raise InputError("With a Dask frame, give weights, offset and groups as column names.")
     if covariates is not None and not _is_names(covariates):
         raise InputError("With a formula, covariates must be terms, such as 'age + C(site)'.")
+    per_row["time"] = read_time(time, lazy)
     reserved = list(reserved)
     make: Callable[[Table], Source] = partial(_frame_source, **per_row)
     table = Table(frame)
@@ -188,6 +192,7 @@ def from_arrays(
     offset: Any = None,
     trials: Any = None,
     groups: Any = None,
+    time: Any = None,
     missing: str = "drop",
     kinds: Any = "real",
     reserved: Iterable[Any] = (),
@@ -206,6 +211,7 @@ def from_arrays(
     values = {name: native(each, name) for name, each in values.items()}
     unnamed = not (hasattr(X, "columns") or isinstance(values["X"], Labelled | Table | dict))
     lazy = any(map(is_lazy, values.values()))
+    per_row["time"] = values["time"] = read_time(time, lazy)
     if lazy:
         sources, values = array_sources(values, _array_source)
     source = _array_source(**values)
@@ -295,6 +301,8 @@ def _side_terms(
         per_row[name] for name in ("weights", "groups") if isinstance(per_row[name], str | int)
     ]
     taken = set(map(str, [*reserved, *named]))
+    if isinstance(per_row["time"], str):
+        taken.add(per_row["time"])
     lists = {}
     for part in _PER_CELL:
         if per_row[part] is not None and _is_names(per_row[part]):
@@ -341,7 +349,7 @@ def _check_sides(y: Terms, x: Terms, u: Terms) -> None:
         )
 
 
-def _frame_source(table: Table, weights: Any, groups: Any, **per_cell: Any) -> Source:
+def _frame_source(table: Table, weights: Any, groups: Any, time: Any, **per_cell: Any) -> Source:
     def column(values: Any, option: str) -> tuple[Table, str]:
         if isinstance(values, str | int):
             return table, str(values)
@@ -362,6 +370,7 @@ def _frame_source(table: Table, weights: Any, groups: Any, **per_cell: Any) -> S
     if groups is not None:
         holder, name = column(groups, "groups")
         source.groups = holder.column(name)
+    table.timeline = find_timeline(table, time, source.groups)
     return source
 
 

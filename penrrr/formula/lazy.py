@@ -13,6 +13,7 @@ import pandas as pd
 from penrrr.errors import InputError
 from penrrr.formula.design import Design, NewRows, refuse_reach
 from penrrr.formula.factor import Factor
+from penrrr.formula.order import refuse_unsorted
 from penrrr.formula.plan import Plan
 from penrrr.formula.rows import Selection, Source, Tally
 from penrrr.formula.sample import Sample
@@ -92,6 +93,7 @@ def _select(plan: Plan, source: Source) -> Selection:
     found = plan.select(source)
     if plan.missing == "raise":
         found.refuse_missing()
+    refuse_unsorted(source.timeline, found.keep)
     return found
 
 

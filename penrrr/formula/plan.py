@@ -163,6 +163,7 @@ class Plan:
             self.lists["y"].reads,
             trials=self.responses.check(arrays["y"], arrays.get("trials"), index),
             gaps=gaps,
+            time=source.timeline.times_of(keep),
         )
 
     def screen(self, sample: Sample) -> Screen:

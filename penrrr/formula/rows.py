@@ -13,6 +13,7 @@ from penrrr.formula.terms import Terms
 from penrrr.tables.checks import Cell, first_non_number, row_label, written
 from penrrr.tables.screening import Screen
 from penrrr.tables.table import Table, spans
+from penrrr.tables.timeline import Timeline
 
 PARTIAL = ("observed", "impute")  # the rules that keep a row with some of its responses
 
@@ -24,6 +25,10 @@ class Source:
     tables: dict[str, Table]  # under "y", "x", "u", "offset" and "trials"
     weights: np.ndarray | None = None
     groups: pd.Series | None = None
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.tables["x"].timeline
 
 
 @dataclass

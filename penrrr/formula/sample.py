@@ -14,7 +14,7 @@ from penrrr.formula.labels import decode_labels, decode_sparse, encode_labels, e
 from penrrr.tables.containers import by_label, native
 from penrrr.tables.table import Table
 
-_ARRAYS = ("Y", "U", "weights", "offset", "groups", "keep", "trials")
+_ARRAYS = ("Y", "U", "weights", "offset", "groups", "keep", "trials", "time")
 _GAP_ARRAYS = ("factors", "blocks", "codes", "products")
 
 
@@ -48,6 +48,7 @@ class Sample:
     wanted: frozenset[str] = frozenset()  # the frame's columns that the model or its folds use
     trials: np.ndarray | None = None  # n × q: behind each proportion in Y, and 1 for other families
     gaps: Gaps | None = None  # for `core.imputation.refill`
+    time: np.ndarray | None = None  # each row's rank in time; None for the rows' own order
 
     def reserved_ok(self, name: Any) -> bool:
         """Whether a column is neither a predictor nor a response."""

@@ -26,7 +26,7 @@ _LAZY_FOLDS = 5  # the rows of Dask data are not counted beforehand, and are nev
 
 def _rows(options: ModelOptions, responses: Responses) -> dict[str, Any]:
     """What the formula layer needs to know."""
-    names = "covariates", "weights", "offset", "trials", "groups", "missing"
+    names = "covariates", "weights", "offset", "trials", "groups", "time", "missing"
     return {name: getattr(options, name) for name in names} | {"kinds": responses.kinds}
 
 

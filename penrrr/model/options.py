@@ -31,6 +31,7 @@ class ModelOptions:
     offset: Any = None
     trials: Any = None
     groups: Any = None
+    time: Any = None
     standardize: bool = True
     standardize_y: bool = True
     missing: str = "drop"

@@ -72,6 +72,7 @@ SHAPES = {
     "rows": {
         **{"Y": "f n q", "X": "f n p sparse", "U": "f n c", "keep": "b given"},
         **{"weights": "f n ?", "groups": "i n ?", "offset": "f n 1|q ?", "trials": "f n q ?"},
+        "time": "i n ?",
     },
     "rows.gaps": {
         **{"factors": "f n factors", "blocks": "i coded 2", "codes": "i n coded"},
@@ -160,6 +161,8 @@ def _from_version_2(state: State) -> None:
     # Its ridge was the same for every term. at() and the path must go on with that objective.
     state["plan"]["ridge_factors"] = None
     state["search"]["dispersions"] = None
+    if "rows" in state:
+        state["rows"]["time"] = None
     shrunk = state["choice"]["ridge"] or state["choice"]["shrink"]
     state["fit"]["df_effective"] = np.nan if shrunk else state["fit"]["df_model"]
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from penrrr.errors import InputError, suggest
 from penrrr.tables.checks import first_non_number, refuse_text
+from penrrr.tables.timeline import Timeline
 from penrrr.text import listing
 
 CHUNK = 2**20  # cells in a temporary array
@@ -48,6 +49,7 @@ class Table:
 
     def _name(self, labels: pd.Index, index: pd.Index) -> None:
         self.labels, self.index, self.n = labels, index, len(index)
+        self.timeline = Timeline(index)  # the frame's own order, until `time` or `groups` is read
         names = self.names = list(map(str, labels.tolist()))
         self.where = dict(zip(names, range(len(names))))
         self.repeated: set[str] = set()

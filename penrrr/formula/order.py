@@ -1,0 +1,104 @@
+"""The option `time`, in each of its forms, as the order of a table's rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from penrrr.errors import InputError, suggest
+from penrrr.tables.containers import as_table
+from penrrr.tables.table import Table
+from penrrr.tables.timeline import Timeline
+from penrrr.tables.times import index_ranks, time_ranks
+
+_ONE_COLUMN = (
+    "time must be one column, not {}. Combine them into one, as pd.to_datetime does with year, "
+    "month and day. A column that tells the series apart goes in groups=."
+)
+
+
+def read_time(time: Any, partitioned: bool) -> Any:
+    """The option as a name, as values, or as a bool: whether a date index may give the order."""
+    if time is None or isinstance(time, bool | np.bool_):
+        # Dask's rows stay in the order in which they are stored.
+        return (time is None or bool(time)) and not partitioned
+    if pd.api.types.is_scalar(time):
+        return str(time)
+    if partitioned:
+        raise InputError(
+            "With Dask data, time must be True, False or the name of a frame's column. Sort the "
+            "rows by time, and pass time=True."
+        )
+    return time
+
+
+def find_timeline(table: Table, time: Any, groups: pd.Series | None) -> Timeline:
+    """The order of the table's rows. ``time`` is as `read_time` gives it."""
+    if time is False:
+        return Timeline(table.index, None, groups)
+    if time is True:
+        return _by_date_index(table.index, groups)
+    if isinstance(time, str):
+        return Timeline(table.index, time_ranks(_named(table, time), f"time={time!r}"), groups)
+    return Timeline(table.index, time_ranks(_given(table, time), "time"), groups)
+
+
+def _by_date_index(index: pd.Index, groups: pd.Series | None) -> Timeline:
+    """Nobody asked for the index, so one that gives no clear order is no error."""
+    ranks = index_ranks(index)
+    if ranks is not None and (ranks >= 0).all():
+        timeline = Timeline(index, ranks, groups)
+        if timeline.tie() is None:
+            return timeline
+    return Timeline(index, None, groups)
+
+
+def _levels(index: pd.Index) -> dict[str, int]:
+    return {str(name): k for k, name in enumerate(index.names) if name is not None}
+
+
+def _named(table: Table, name: str) -> pd.Series:
+    if name in table.where:
+        return table.column(name)
+    levels = _levels(table.index)
+    if name in levels:
+        return pd.Series(table.index.get_level_values(levels[name]), table.index)
+    raise InputError(
+        f"time={name!r} names no column of the data, and no level of its index."
+        f"{suggest(name, [*table.names, *levels])} Give a column's name, a time for each row, or "
+        "True if the rows are in order."
+    )
+
+
+def _given(table: Table, values: Any) -> pd.Series:
+    if isinstance(values, pd.MultiIndex):
+        raise InputError(_ONE_COLUMN.format(f"the {values.nlevels} levels of a MultiIndex"))
+    listed = isinstance(values, list | tuple | range | pd.Index | pd.api.extensions.ExtensionArray)
+    if listed or (isinstance(values, np.ndarray) and values.ndim == 1):
+        if len(values) != table.n:
+            _refuse_length(table, values)
+        return pd.Series(values, table.index)
+    own = as_table(values, "time", "time", table.index)
+    if len(own.names) != 1:
+        raise InputError(_ONE_COLUMN.format(len(own.names)))
+    return own.column(own.names[0])
+
+
+def _refuse_length(table: Table, values: Any) -> None:
+    if len(values) and all(str(each) in table.where for each in values):
+        if len(values) == 1:
+            raise InputError(f"Give the column's name without a list: time={values[0]!r}.")
+        raise InputError(_ONE_COLUMN.format(len(values)))
+    raise InputError(
+        f"time has {len(values):,} values, but the data has {table.n:,} rows. Give one for each "
+        "row, or a column's name."
+    )
+
+
+def refuse_unsorted(timeline: Timeline, rows: np.ndarray) -> None:
+    """Raise unless a Dask partition holds these rows in the order of their times."""
+    if pair := timeline.reversal(rows):
+        raise InputError(
+            f"Dask data must already be in the order of time, but row {pair[1]} stands before the "
+            f"earlier row {pair[0]}. Sort it with sort_values(), or call .compute()."
+        )
