@@ -72,6 +72,7 @@ SHAPES = {
     "rows": {
         **{"Y": "f n q", "X": "f n p sparse", "U": "f n c", "keep": "b given"},
         **{"weights": "f n ?", "groups": "i n ?", "offset": "f n 1|q ?", "trials": "f n q ?"},
+        "time": "i n ?",
     },
     "rows.gaps": {
         **{"factors": "f n factors", "blocks": "i coded 2", "codes": "i n coded"},
@@ -167,6 +168,7 @@ def _from_version_2(state: State) -> None:
     state["model"]["related"] = bool(state.get("findings", {}).get("grouped"))
     if "rows" in state:  # only its groups made rows related
         state |= {"clusters": {"labels": state["rows"]["groups"]}, "series": None}
+        state["rows"]["time"] = None
     shrunk = state["choice"]["ridge"] or state["choice"]["shrink"]
     state["fit"]["df_effective"] = np.nan if shrunk else state["fit"]["df_model"]
 
