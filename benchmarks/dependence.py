@@ -66,7 +66,7 @@ def _level(structure: str, shape: str, family: str, seed: int) -> dict[str, floa
 def level(args: Namespace, targets: Targets) -> None:
     found = {cell: means(args, _level, cell, args.reps).loc["mean"] for cell in crossed(args)}
     table("Noise, in percent", ({"cell": ", ".join(k), **v} for k, v in found.items()))
-    frame = pd.DataFrame(found).T
+    frame = pd.DataFrame(found).T.sort_index()
     targets.add("highest FDR", frame["FDR"].max(), "≤", 10 + 60 / np.sqrt(args.reps))
     coverage = frame["coverage"].drop(cells.WALK, errors="ignore")
     targets.add("lowest coverage", coverage.min(), "≥", 92)
@@ -89,7 +89,7 @@ def _default(structure: str, shape: str, family: str, seed: int) -> dict[str, fl
 def default(args: Namespace, targets: Targets) -> None:
     found = {cell: means(args, _default, cell, args.fits).loc["mean"] for cell in crossed(args)}
     table("The default in noise", ({"cell": ", ".join(k), **v} for k, v in found.items()))
-    frame = pd.DataFrame(found).T.drop(cells.WALK, errors="ignore")
+    frame = pd.DataFrame(found).T.sort_index().drop(cells.WALK, errors="ignore")
     targets.add("highest mean CV R²", frame["CV R²"].max(), "≤", 0.03)
     targets.add("fewest later rows covered", frame["later rows"].min(), "≥", 92)
     targets.add("most later rows covered", frame["later rows"].max(), "≤", 99)

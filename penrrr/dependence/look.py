@@ -137,7 +137,7 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
         U = np.column_stack([U, data.offset[rows].mean(axis=1)])
     if keys.size:  # sorting makes a response serial, so X alone can tell a series
         left = without(explaining(X, Z, U, _tamed(keys)), Z)
-        serial = _serial_columns(left)
+        serial = _positive(left[1:] * left[:-1])
         return Serial(left[:, serial], left[:, serial]) if len(serial) else None
     Q = explaining(X, Z, U, None)
     E = without(Q, _unit(_tamed(Y)))
