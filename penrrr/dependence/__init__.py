@@ -2,6 +2,6 @@
 
 from penrrr.dependence.copies import first_copies
 from penrrr.dependence.look import looks_serial
-from penrrr.dependence.runs import Runs, find_runs
+from penrrr.dependence.runs import Runs, effective_rows, find_runs
 
-__all__ = ["Runs", "find_runs", "first_copies", "looks_serial"]
+__all__ = ["Runs", "effective_rows", "find_runs", "first_copies", "looks_serial"]

@@ -39,7 +39,7 @@ def some_stretches(order: np.ndarray, count: int, rows: int) -> np.ndarray:
     return order[(starts[:, None] + np.arange(length)).ravel()]
 
 
-def _unit(M: np.ndarray) -> np.ndarray:
+def unit_columns(M: np.ndarray) -> np.ndarray:
     """Columns of mean 0 and norm 1, or of zeros where they are constant."""
     M = M - M[0]  # so that a constant leaves no rounding error
     M -= M.mean(axis=0)
@@ -126,7 +126,7 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
     if len(rows) < _LEAST_ROWS:
         return None
     X = _predictors(data, rows)
-    Z = _unit(X)
+    Z = unit_columns(X)
     serial = _serial_columns(Z)
     if not len(serial):
         return None
@@ -138,9 +138,9 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
     if keys.size:  # sorting makes a response serial, so X alone can tell a series
         left = without(explaining(X, Z, U, _tamed(keys)), Z)
         serial = _positive(left[1:] * left[:-1])
-        return Serial(left[:, serial], left[:, serial]) if len(serial) else None
+        return Serial(Z[:, serial], left[:, serial]) if len(serial) else None
     Q = explaining(X, Z, U, None)
-    E = without(Q, _unit(_tamed(Y)))
+    E = without(Q, unit_columns(_tamed(Y)))
     products = _products_like(Z[:, serial[:LEADING]], E, Q)
     responses = _positive(products)
     if not len(responses) or products[:, responses].sum(axis=0).mean() < _MATERIAL:

@@ -13,6 +13,7 @@ from scipy import special
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
+from penrrr.dependence import effective_rows
 from penrrr.inference import cells
 
 #: The shares of the residuals that exceed each of the quantiles that are kept.
@@ -103,12 +104,23 @@ def _floor_of_weights(outside: np.ndarray, inside: np.ndarray, weights: np.ndarr
     return min(np.geomspace(least, 100 / weights.min(), _FLOORS), key=misfit)
 
 
+def _widening(data: Data, residuals: np.ndarray) -> np.ndarray | float:
+    """A series' residuals are worth few independent ones, so its quantiles widen as t's do."""
+    if data.series is None:
+        return 1.0
+    in_time = residuals[np.argsort(data.series.position, kind="stable")]
+    freedom = np.maximum(effective_rows(np.nan_to_num(in_time)) - 1, 1)
+    tails = np.minimum(ALPHAS, 0.99)[:, None] / 2
+    return special.stdtrit(freedom, tails) / special.ndtri(tails)
+
+
 def from_residuals(
     data: Data, held_out: np.ndarray, fitted: np.ndarray, likelihood: Likelihood, fit: Estimate
 ) -> Calibration:
     """From the linear predictors, with their offset, of fits without each row and with it."""
     spread = cells.spread(likelihood, fit, held_out)
-    outside = np.minimum(np.abs(data.Y - cells.mean(likelihood, held_out)) / spread, _HUGE)
+    residuals = np.clip((data.Y - cells.mean(likelihood, held_out)) / spread, -_HUGE, _HUGE)
+    outside, wider = np.abs(residuals), _widening(data, residuals)
     inside = np.minimum(np.abs(data.Y - cells.mean(likelihood, fitted)) / spread, _HUGE)
     weights = np.ones(data.n) if data.weights is None else data.weights
     quantiles, scaled, floors = [], [], []
@@ -124,7 +136,7 @@ def from_residuals(
         quantiles.append(_quantiles(sizes))
         scaled.append(_quantiles(sizes / np.sqrt(floor + 1 / weights[seen])))
         floors.append(floor)
-    return Calibration(np.column_stack(quantiles), np.column_stack(scaled), np.array(floors))
+    return Calibration(wider * np.transpose(quantiles), wider * np.transpose(scaled), np.array(floors))
 
 
 def from_sums(fit: Estimate, mean_weight: float) -> Calibration:

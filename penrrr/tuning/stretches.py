@@ -9,7 +9,7 @@ from penrrr.core.kernels.jit import Array
 
 _MOST_STRETCHES = 20
 _GAPS_PER_STRETCH = 13  # of its length, so that the gaps cost a seventh of the rows at most
-_WIDEST_GAP = 0.2  # of the rows; a fold in the middle then still trains on two fifths
+_WIDEST_GAP = 0.3  # of the rows; a fold in the middle then still trains on both ends
 
 
 def count_stretches(n: int, gap: int, folds: int) -> int:
@@ -38,4 +38,4 @@ def stretch_splits(
     for k in range(folds):
         held = fold == k
         far = _distances(series.position, held) > gap
-        yield np.flatnonzero(far if far.sum() >= n / 4 else ~held), np.flatnonzero(held)
+        yield np.flatnonzero(far if far.sum() >= max(n / 10, 2) else ~held), np.flatnonzero(held)
