@@ -14,7 +14,7 @@ import patsy.builtins
 
 from penrrr.errors import InputError, suggest
 from penrrr.formula.internals import spaced
-from penrrr.formula.vocabulary import COLUMN, GIVEN, names_in
+from penrrr.formula.vocabulary import COLUMN, GIVEN, LAG, names_in
 from penrrr.tables.table import Table
 
 _HINTS = {
@@ -136,8 +136,10 @@ class Binder(ast.NodeTransformer):
         elif callable(found := self.scope.get(name)):
             if found is not GIVEN.get(name) and found is not getattr(patsy.builtins, name, None):
                 self.variables[name] = found
+        elif name == "lag":
+            node.func.id = LAG
         elif name not in GIVEN and not hasattr(builtins, name):
-            hint = _HINTS.get(name) or suggest(name, GIVEN)
+            hint = _HINTS.get(name) or suggest(name, [*GIVEN, "lag"])
             raise InputError(f"The formula calls {name}(), which is not defined.{hint}")
         looks_up = getattr(node.func, "attr", "") in ("map", "replace", "isin")
         node.args = [self._visit_table(each, looks_up) for each in node.args]

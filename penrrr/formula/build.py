@@ -1,6 +1,7 @@
 """The two ways in: a formula with its data, or Y and X."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -14,8 +15,9 @@ from penrrr.errors import InputError, warn
 from penrrr.formula.binding import python_tree
 from penrrr.formula.factor import Factor
 from penrrr.formula.lazy import LazySample, array_sources, empty_columns
-from penrrr.formula.order import find_timeline, read_time
+from penrrr.formula.order import Order, find_timeline, read_time
 from penrrr.formula.parse import Reader, Term, key, split, unquote
+from penrrr.formula.past import lagged, refuse_long_lags, refuse_present, review_reach
 from penrrr.formula.plan import Plan
 from penrrr.formula.rows import Source
 from penrrr.formula.sample import Sample
@@ -111,8 +113,10 @@ def from_formula(
         source = make(right.table)
         whole = [each for each in left.frames if set(each.names) >= set(lists["y"].labels)]
         source.tables["y"] = whole[0] if whole else left.table
+        source.tables["y"].timeline = source.timeline
         fields = {"formula": formula, "intercept": intercept, "unnamed": False, "labels": None}
         fields["precision_columns"] = _precision_columns(lists, weights)
+        fields["order"] = _order(lists, source, per_row)
         plan = _plan(lists, source, missing, kinds, empty, fields | {"given": []})
         picked = filterfalse((left.named | right.named).__contains__, left.dot or right.dot or [])
         used = taken.union(lists["x"].reads, lists["y"].reads)
@@ -121,6 +125,7 @@ def from_formula(
     if not lazy:
         return _sample(read, table)
     first = read(set())
+    refuse_present(*(first.plan.lists[part] for part in "yxu"))
     # To look at every column would cost a pass. These are what a trailing separator leaves.
     unnamed = [name for name in first.picked if name.startswith("Unnamed: ") or not name.strip()]
     plan = read(empty).plan if (empty := empty_columns(data, unnamed)) else first.plan
@@ -153,11 +158,6 @@ def _read_sides(
         y = _terms(left, responses)
     x = _terms(right, predictors)
     _check_sides(y, x, lists["u"])
-    for name in sorted(set(y.reads).intersection(x.reads + lists["u"].reads)):
-        raise InputError(
-            f"{name!r} is a response, and also among the predictors or covariates. Remove it from "
-            "one side."
-        )
     return {"y": y, "x": x} | lists, intercept
 
 
@@ -235,6 +235,7 @@ def from_arrays(
         fields = {"formula": None, "intercept": True, "unnamed": unnamed, "labels": labels}
         fields["given"] = ["covariates"] * own
         fields["precision_columns"] = _precision_columns(lists, weights)
+        fields["order"] = _order(lists, source, per_row)
         plan = _plan({"y": y, "x": x} | lists, source, missing, kinds, empty, fields)
         return _Reading(plan, source, taken.union(x.reads), x.reads if is_frame else [])
 
@@ -253,6 +254,12 @@ def _precision_columns(lists: dict[str, Terms], weights: Any) -> dict[str, list[
     return columns
 
 
+def _order(lists: dict[str, Terms], source: Source, per_row: dict[str, Any]) -> Order | None:
+    if not lagged(lists.values()):
+        return None
+    return Order.of(source.tables["x"], per_row["time"], per_row["groups"])
+
+
 def _plan(
     lists: dict[str, Terms], source: Source, missing: str, kinds: Any, empty: set[str], fields: dict
 ) -> Plan:
@@ -269,11 +276,15 @@ def _sample(read: Callable[[set[str]], _Reading], table: Table | None) -> Sample
     empty: set[str] = set()
     while True:
         plan, source, used, picked = read(empty)
+        refuse_long_lags(plan.lists.values(), source.timeline)
         plan.survey(source.tables)
+        if plan.fields["formula"] is not None:  # Y and X are apart, whatever their names
+            refuse_present(*(plan.lists[part] for part in "yxu"))
         found = plan.select(source)
         if empty or not (empty := set(found.empty()).intersection(picked)):
             break
         del found  # it holds a copy of the data
+    review_reach(plan.lists.values(), source.timeline)
     if table is not None:
         _warn_of_ids(table, picked, plan.lists)
     if plan.missing == "raise":
@@ -309,6 +320,8 @@ def _side_terms(
             texts = [per_row[part]] if isinstance(per_row[part], str) else per_row[part]
             labels = [reader.factor(t if t in reader.table.where else unquote(t)) for t in texts]
             lists[part] = _terms(reader, list(zip(labels)))
+            if len(lists[part].terms) > len(labels):
+                raise InputError(f"{part} cannot have several lags in one lag(). Give it one.")
             taken.update(lists[part].reads)
     terms: list[Term] = []
     if covariates is not None and len(covariates):
@@ -323,13 +336,32 @@ def _side_terms(
 
 def _terms(reader: Reader, terms: list[Term]) -> Terms:
     table, factors = reader.table, {}
+    part_of = {part: label for label, parts in reader.lags.items() for part in parts}
+    terms, runs = _by_lag(reader, terms)
     if reader.expressions or table.special:
         for label in dict.fromkeys(chain.from_iterable(terms)):
             if label in reader.expressions:
-                factors[label] = Factor(label, reader.expressions[label].fresh())
+                expression = reader.expressions[label].fresh()
+                factors[label] = Factor(label, expression, part_of=part_of.get(label))
             elif label in table.special and table.role(label) != "number":
                 factors[label] = Factor(label, from_dot=label not in reader.named)
-    return Terms(terms, factors)
+    return Terms(terms, factors, runs=runs)
+
+
+def _by_lag(reader: Reader, terms: list[Term]) -> tuple[list[Term], list[tuple[str, int]]]:
+    """A term for each lag, and the runs that those make; see `Terms.runs`."""
+    if not reader.lags:
+        return terms, []
+    parts, runs = [], []
+    for term in terms:
+        run = reader.by_lag(term)
+        parts += run
+        runs.append((":".join(term), len(run)))
+        reader.check_width(len(parts))
+    for part, count in Counter(map(key, parts)).items():
+        if count > 1:
+            raise InputError(f"{':'.join(part)} is in two terms. Remove that lag from one of them.")
+    return parts, runs
 
 
 def _all_columns(table: Table, taken: set[str]) -> Terms:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,11 @@ from penrrr.formula.labels import (
     encode_labels,
     encode_sparse,
 )
+from penrrr.formula.order import Order
+from penrrr.formula.past import lagged, new_matrix
 from penrrr.formula.reach import ALL, ROW
 from penrrr.formula.terms import Terms
+from penrrr.formula.vocabulary import LAG
 from penrrr.tables import checks
 from penrrr.tables.containers import (
     as_frame,
@@ -74,10 +77,28 @@ class Design:
     moved: Any  # see `to_original`
     precision_columns: dict[str, list[str]]  # those that "weights" and "trials" named, if any
     spread: np.ndarray | None = None  # in a file without the rows; see results/spread.py
+    order: Order | None = None  # of a model with lags
 
     @cached_property
     def terms(self) -> list[Any]:
-        return self.x.labels if self.labels is None else self.labels.tolist()
+        return self._texts if self.labels is None else self.labels.tolist()
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [label for label, _ in self.x.runs] or self.x.labels
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        """Where each term starts among those of `x`, which has one for each lag."""
+        if not self.x.runs:
+            return np.arange(len(self.x.terms) + 1)
+        return np.cumsum([0] + [length for _, length in self.x.runs])
+
+    def parts(self, terms: Sequence[int] | np.ndarray) -> list[int]:
+        """The numbers in `x` of these terms."""
+        numbers = np.asarray(terms, int)
+        spans = zip(self._bounds[numbers].tolist(), self._bounds[numbers + 1].tolist())
+        return [part for start, stop in spans for part in range(start, stop)]
 
     @cached_property
     def columns(self) -> pd.Index:
@@ -90,7 +111,7 @@ class Design:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        return np.concatenate([[0], np.cumsum(self.x.widths())]).astype(np.int64)
+        return np.concatenate([[0], np.cumsum(self.x.widths())]).astype(np.int64)[self._bounds]
 
     @cached_property
     def covariate_columns(self) -> pd.Index:
@@ -101,7 +122,7 @@ class Design:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        labels, numbers = self.x.labels, range(len(self.terms))
+        labels, numbers = self._texts, range(len(self.terms))
         return dict(zip(map(_loose, labels), numbers)) | dict(zip(labels, numbers))
 
     def find_term(self, name: Any) -> int:
@@ -124,7 +145,7 @@ class Design:
         return params if self.moved is None else params + self.moved @ params
 
     def _needed(self, terms: Sequence[int] | np.ndarray) -> list[Terms]:
-        x = self.x.subset(np.asarray(terms, int).tolist())
+        x = self.x.subset(self.parts(terms))
         return [x, self.u] + ([self.offset] if self.offset else [])
 
     def only(self, terms: np.ndarray, rows: int) -> "Design":
@@ -143,7 +164,7 @@ class Design:
             known = getattr(empty, "categories", empty)
             if len(known) > len(used) + FEW_LEVELS:
                 dtypes[name] = empty.set_categories(known[known.isin(used)])
-        return replace(self, x=self.x.only(terms.tolist()), dtypes=dtypes)
+        return replace(self, x=self.x.only(self.parts(terms)), dtypes=dtypes)
 
     def check_partitions(self, terms: Sequence[int] | np.ndarray) -> None:
         for each in self._needed(terms):
@@ -161,11 +182,15 @@ class Design:
         new = native(new, "The new data", annotated=self.formula is not None)
         offset, covariates = native(offset, "offset"), native(covariates, "covariates")
         table = _new_table(new, self.x.reads, self.unnamed, "The new data")
-        rows = np.ones(table.n, bool)
-        x = self.x.subset(np.asarray(terms, int).tolist())
+        x = self.x.subset(self.parts(terms))
         refuse_reach(x)
         refuse_reach(self.u)
-        X = x.matrix(table, rows, {}, table.is_sparse(x.plain or table.names) or x.mostly_levels())
+        needed = [x, self.u]
+        if self.offset and linear and offset is None:
+            needed.append(self.offset)
+        if self.order and lagged(needed):
+            table.timeline = self.order.timeline(table)
+        X = new_matrix(x, table, table.is_sparse(x.plain or table.names) or x.mostly_levels())
         other = table
         if covariates is not None:
             if "covariates" not in self.given:
@@ -178,7 +203,7 @@ class Design:
                 other = Table(by_label(other.frame, index, "covariates"))
         elif "covariates" in self.given and not table.where.keys() >= set(self.u.reads):
             raise InputError("The model has covariates. Pass those of the new rows as covariates=.")
-        U = self.with_intercept(self.u.matrix(other, rows, {}))
+        U = self.with_intercept(new_matrix(self.u, other))
         shift = self._new_offset(new, table, offset) if linear else None
         for values in (X.data if sparse.issparse(X) else X, U, shift):
             if values is not None:
@@ -194,8 +219,7 @@ class Design:
             if "offset" in self.given:
                 raise InputError("The model has an offset. Pass that of the new rows as offset=.")
             refuse_reach(self.offset)
-            values = self.offset.matrix(table, np.ones(table.n, bool), {})
-            return arrange(values, self.responses, "offset")
+            return arrange(new_matrix(self.offset, table), self.responses, "offset")
         return self._new_values(new, table, offset, "offset")
 
     def _new_values(self, new: Any, table: Table, given: Any, option: str) -> np.ndarray:
@@ -238,6 +262,7 @@ class Design:
             "unnamed": self.unnamed,
             "precision_columns": self.precision_columns,
             "spread": self.spread,
+            "order": self.order and asdict(self.order),
         }
 
     @classmethod
@@ -252,9 +277,8 @@ class Design:
         if x is None or u is None:
             raise ValueError("it has no terms")
         formula = state["formula"]
-        for label in (k for k, factor in x.factors.items() if factor.expression and not trusted):
-            if _bare(label) not in _bare(formula or ""):
-                raise ValueError(f"its formula does not show the term {label}")
+        if not trusted:
+            _check_shown(x, formula or "")
         columns = int(x.widths().sum() + u.widths().sum()) + bool(state["intercept"])
         checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
         moved = state["moved"]
@@ -279,22 +303,42 @@ class Design:
             moved,
             {k: list(map(str, names)) for k, names in state.get("precision_columns", {}).items()},
             spread,
+            Order(**state["order"]) if state.get("order") else None,
         )
+        if design.order is None and lagged(filter(None, [x, u, offset])):
+            raise ValueError("it has lags, but no order")
         counted = design.labels is None or len(design.labels) == len(x.terms)
-        if not counted or list(map(str, design.terms)) != x.labels:
+        if not counted or list(map(str, design.terms)) != design._texts:
             raise ValueError("the terms and their labels differ")
         return design
 
 
+def _check_shown(x: Terms, formula: str) -> None:
+    """Raise ValueError unless a saved formula shows each term's code, but for its lags' numbers."""
+    formula = _bare(formula)
+    for label, factor in x.factors.items():
+        if factor.expression:
+            text = _bare(label)
+            pieces = re.split(r"\d+", text) if LAG in factor.expression.code else [text]
+            if not all(piece in formula for piece in pieces):
+                raise ValueError(f"its formula does not show the term {label}")
+
+
+def refuse_partitions(label: str) -> NoReturn:
+    raise InputError(
+        f"{label} depends on other rows than its own, and those may lie in another Dask "
+        "partition. Compute it as a column first, or call .compute()."
+    )
+
+
 def refuse_reach(terms: Terms, partitioned: bool = False) -> None:
     """Raise for an expression that would mean something else on new rows, or on a partition."""
+    if partitioned and (expressions := lagged([terms])):
+        refuse_partitions(expressions[0].label)
     for label, factor in terms.factors.items():
         reach = factor.expression.reach if factor.expression else ROW
         if partitioned and reach != ROW:
-            raise InputError(
-                f"{label} depends on other rows than its own, and those may lie in another Dask "
-                "partition. Compute it as a column first, or call .compute()."
-            )
+            refuse_partitions(label)
         if reach == ALL:
             raise InputError(
                 f"{label} depends on all the rows that it is given, as a rank does, so on new rows "

@@ -1,7 +1,7 @@
 """A Python expression in a formula, with what it learnt from the training rows.
 
 It is computed in one order. First come the parts that look beyond their row, on the whole frame:
-a number such as ``a.mean()`` becomes a constant, and a lag becomes one more input. Then rows are
+a number such as ``a.mean()`` becomes a constant, and a shift becomes one more input. Then rows are
 dropped. Then the stateful transforms learn from the rows that remain.
 """
 
@@ -21,10 +21,12 @@ from penrrr.errors import InputError
 from penrrr.formula import internals
 from penrrr.formula.binding import Binder, is_summary, label_of, python_tree, run
 from penrrr.formula.labels import decode, encode
+from penrrr.formula.lags import push_lags, read_input, source_of
 from penrrr.formula.reach import ALL, NEIGHBOURS, ROW, find_reach
 from penrrr.formula.transforms import Transform
 from penrrr.formula.trust import MODULES, forbidden, refuse, shows
 from penrrr.formula.vocabulary import (
+    HANDLES_MISSING,
     LAGS,
     NUMBERINGS,
     Declared,
@@ -36,7 +38,6 @@ from penrrr.formula.vocabulary import (
 from penrrr.tables import checks
 from penrrr.tables.table import Table
 
-_HANDLES_MISSING = re.compile(r"\b(fillna|nan_to_num|isnan|isna|notna|isnull|notnull)\(")
 _MAKES_TEXT = re.compile(r"""\((str|'str'|'string'|'.*'\.format)\)""")
 Inputs = dict[str, Any]  # Series, or frames for several columns, under their names in the code
 
@@ -91,7 +92,7 @@ class Expression:
     categories: dict[str, pd.Index] = field(default_factory=dict)  # of inputs, if it uses .cat
 
     def __post_init__(self) -> None:
-        self.handles_missing = bool(_HANDLES_MISSING.search(self.code))
+        self.handles_missing = bool(HANDLES_MISSING.search(self.code))
         self._prepare()
         if self.reach is None and self._is_rowwise(self._tree):
             self.reach = ROW
@@ -129,10 +130,11 @@ class Expression:
             whole = not rowwise and columns_in(node)
             return name("lag", node, self._lags) if whole else None
 
-        tree = _rewrite(python_tree(self.code), constant)
+        tree = push_lags(_rewrite(python_tree(self.code), constant), len(self.columns))
         used, self.constants = names_in(tree), needed
         self.variables = {key: value for key, value in self.variables.items() if key in used}
-        self._read = columns_in(tree)
+        self._read = {k: source_of(k, self.columns) for k in columns_in(tree)}
+        self.sources = list(self._read.values())  # each input's column and lag
         # What comes out of a look-up table has the table's labels, and not the rows'.
         self._aligns = not any(isinstance(each, pd.Series) for each in self._held().values())
         calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
@@ -207,9 +209,9 @@ class Expression:
         found = values({key: each[rows] for key, each in inputs.items()}, index[rows])
         return found.set_axis(np.flatnonzero(rows)).reindex(range(len(rows))).set_axis(index)
 
-    def _columns(self, table: Table) -> Inputs:
+    def _columns(self, table: Table, read: dict[int, tuple[str, int]]) -> Inputs:
         as_text = bool(_MAKES_TEXT.search(self.code))  # where 1 must not become "1.0"
-        inputs = {f"_{k}": table.plain(self.columns[k], as_text) for k in self._read}
+        inputs = {f"_{k}": read_input(table, *source, as_text) for k, source in read.items()}
         for key, empty in self.categories.items():  # new rows may come with others, or with none
             values = pd.Categorical(inputs[key].to_numpy(object), dtype=empty.dtype)
             inputs[key] = pd.Series(values, table.index)
@@ -217,7 +219,7 @@ class Expression:
 
     def inputs(self, table: Table, rows: np.ndarray) -> tuple[np.ndarray, Inputs]:
         """Those of ``rows`` in which no input is missing, and the inputs there."""
-        inputs = self._columns(table)
+        inputs = self._columns(table, self._read)
         if self._lags and table.n:
             with self._running():
                 inputs |= {key: self._on_frame(node, inputs) for key, node in self._lags.items()}
@@ -238,11 +240,11 @@ class Expression:
 
     def survey(self, table: Table) -> None:
         """On the whole frame: fix the numbers drawn from columns, and find the reach."""
-        inputs = self._columns(table)
+        self._columns(table, self._read)  # a fault of the data is not the expression's
         with self._running():
-            self.constants |= self._summaries(python_tree(self.code), inputs)[0]
+            self.constants |= self._summaries(python_tree(self.code), table)[0]
             self._prepare()
-            inputs = self._columns(table)
+            inputs = self._columns(table, self._read)
             if not inputs:
                 raise InputError("it must give one value, or one row, per row of the data")
             used = {node.attr for node in ast.walk(self._tree) if isinstance(node, ast.Attribute)}
@@ -260,22 +262,23 @@ class Expression:
             self.distinct = max(column.nunique() for column in inputs.values())
         self._prepare()
 
-    def _summaries(self, node: ast.expr, inputs: Inputs) -> tuple[dict[str, Any], bool]:
+    def _summaries(self, node: ast.expr, table: Table) -> tuple[dict[str, Any], bool]:
         """The summaries of columns within a node, by their code; and whether rows are left."""
         if not columns_in(node) or isinstance(node, ast.Name):
             return {}, bool(columns_in(node))
         if isinstance(node, ast.Starred):
-            return self._summaries(node.value, inputs)
+            return self._summaries(node.value, table)
         with suppress(Exception):  # the whole expression fails later, with its cause
             code = ast.unparse(node)
             part = Expression(self.label, code, self.columns, self.variables, self.constants, ROW)
+            inputs = self._columns(table, part._read)
             value = part._run(part._tree, inputs)
-            if is_summary(value, len(next(iter(inputs.values())))):
+            if is_summary(value, table.n):
                 if np.any(pd.isna(value)):  # numpy's summaries do not skip missing values
-                    rows = np.all([present(inputs[f"_{k}"]) for k in part._read], axis=0)
+                    rows = np.all([present(each) for each in inputs.values()], axis=0)
                     value = part._run(part._tree, {k: each[rows] for k, each in inputs.items()})
                 return {code: value}, False
-        inner = [self._summaries(child, inputs) for child in _parts(node)]
+        inner = [self._summaries(child, table) for child in _parts(node)]
         if not any(rows for _, rows in inner):  # rows made from summaries, as np.ones(len(a)) is
             return {}, True
         return {code: value for found, _ in inner for code, value in found.items()}, True
@@ -330,7 +333,7 @@ class Expression:
         for name, value in (self._held() | levels).items():
             size = len(value) if isinstance(value, Sized) and not isinstance(value, str) else 1
             if checks.names_rows(min(size, self.distinct or size), rows):
-                return re.sub(r"\b_(\d+)\b", lambda match: self.columns[int(match[1])], name)
+                return re.sub(r"\b_(\d+)\b", lambda k: source_of(int(k[1]), self.columns)[0], name)
         return None
 
     def emptied(self) -> "Expression":
@@ -367,7 +370,7 @@ class Expression:
 
     def can_give(self, width: int) -> bool:
         """Whether what was learnt suits a factor of this width, as far as that can be told."""
-        outer = self._transforms.get(self._tree)  # type: ignore[call-overload]
+        outer = self._transforms.get(self._tree)  # type: ignore[arg-type]
         return outer is None or internals.can_give(outer.state, width)
 
     def to_state(self) -> dict[str, Any]:
@@ -425,7 +428,7 @@ class Expression:
         saved = decode(state.get("categories", {"dict": []}))
         found.categories = {f"_{k}": saved[f"_{k}"][:0] for k in found._read if f"_{k}" in saved}
         if not trusted:
-            inputs = dict.fromkeys([*(f"_{k}" for k in range(len(columns))), *found._lags])
+            inputs = dict.fromkeys([*(f"_{k}" for k in found._read), *found._lags])
             for tree in found._tree, *found._lags.values():
                 if piece := forbidden(tree, inputs | found._names, own):
                     refuse(label, repr(piece))

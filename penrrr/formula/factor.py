@@ -15,6 +15,7 @@ from scipy import sparse
 from penrrr.errors import InputError, suggest
 from penrrr.formula.expression import Expression, Inputs
 from penrrr.formula.labels import decode, decode_sparse, encode, encode_sparse
+from penrrr.formula.lags import is_bare_lag
 from penrrr.formula.vocabulary import Declared
 from penrrr.tables import checks
 from penrrr.tables.table import Table
@@ -50,6 +51,7 @@ class Factor:
     expression: Expression | None = None  # None for a bare column
     categorical: bool = False  # whatever the dtype
     from_dot: bool = False
+    part_of: str | None = None  # the factor with several lags, of which this is one
     width: int = 1
     levels: list[Any] | None = None
     # Keyed by whether the coding has full rank: the matrix and its columns' suffixes.
@@ -109,7 +111,9 @@ class Factor:
                 else [self.label]
             )
             given = Table(pd.DataFrame(raw).set_axis(names, axis=1))
-            if raw.ndim == 2 or raw.dtype.kind in "fiu":
+            # A boolean column is a number, and so is its lag.
+            numbers = "fiub" if self.expression and is_bare_lag(self.expression.code) else "fiu"
+            if raw.ndim == 2 or raw.dtype.kind in numbers:
                 data = np.full((table.n, len(given.names)), np.nan)
                 data[rows] = given.floats(given.names)
                 return Value(data)

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.formula.design import Design, NewRows, refuse_reach
+from penrrr.formula.design import Design, NewRows, refuse_partitions, refuse_reach
 from penrrr.formula.factor import Factor
 from penrrr.formula.order import refuse_unsorted
+from penrrr.formula.past import lagged
 from penrrr.formula.plan import Plan
 from penrrr.formula.rows import Selection, Source, Tally
 from penrrr.formula.sample import Sample
@@ -170,6 +171,8 @@ class LazySample:
         """``data`` is a frame whose partitions ``make`` turns into sources, or delayed sources."""
         if plan.missing == "impute":
             raise InputError("missing='impute' needs the rows in memory. Call .compute() first.")
+        if expressions := lagged(plan.lists.values()):
+            refuse_partitions(expressions[0].label)
         self.grouped, self._plan, self._data, self._make = grouped, plan, data, make
         self._sources = data
         if make is not None:

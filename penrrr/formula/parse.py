@@ -8,15 +8,16 @@ import ast
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, combinations, pairwise
+from itertools import chain, combinations, pairwise, product
 from typing import Any
 
 import pandas as pd
 
 from penrrr.errors import InputError, warn
-from penrrr.formula.binding import from_scope, per_row, python_tree, quoted_name
+from penrrr.formula.binding import from_scope, label_of, per_row, python_tree, quoted_name
 from penrrr.formula.expression import Expression
 from penrrr.formula.internals import is_number, leaf_text, parse
+from penrrr.formula.lags import spell_out
 from penrrr.tables.checks import check_size, written
 from penrrr.tables.containers import as_table, native
 from penrrr.tables.table import Table
@@ -97,6 +98,7 @@ class Reader:
         self.rows = table.n if in_memory else None
         self.columns = table.names  # without vectors taken from the caller's scope
         self.expressions: dict[str, Expression] = {}
+        self.lags: dict[str, list[str]] = {}  # for a factor with several lags, the label of each
         self.named: set[str] = set()  # the columns written out in the last side read
         self.dot: list[str] | None = None  # what `.` stood for there
         self._taken: set[str] = set()
@@ -119,7 +121,7 @@ class Reader:
                 text = name
                 self._from_scope(text)
             else:
-                return self._expression(text)
+                return self._with_lags(text)
         self.named.add(text)
         return text
 
@@ -150,6 +152,23 @@ class Reader:
         self.table = self.table.with_columns(own)
         self.named.update(own.names)
         return list(zip(own.names))
+
+    def _with_lags(self, text: str) -> str:
+        texts = spell_out(text, self.scope)
+        if texts == [text]:
+            return self._expression(text)
+        label = label_of(text)
+        if label in self.table.where:
+            raise InputError(f"{label!r} has two meanings here. Rename the column.")
+        self.check_width(len(texts))
+        self.lags[label] = [self._expression(each) for each in texts]
+        return label
+
+    def by_lag(self, term: Term) -> list[Term]:
+        """A term for each of this one's lags. In a product, the first factor's vary fastest."""
+        choices = [self.lags.get(label, [label]) for label in reversed(term)]
+        self.check_width(math.prod(map(len, choices)))
+        return [labels[::-1] for labels in product(*choices)]
 
     def _expression(self, text: str) -> str:
         expression = Expression.read(text, self.table, self.scope, self.rows)
@@ -210,7 +229,7 @@ class Reader:
             return self._power(left, leaf_text(node.args[1]) or "")
         right = self._expand(node.args[1])
         outer = [_merge(left)] if node.type == "/" else left
-        self._check(len(outer) * len(right))
+        self.check_width(len(outer) * len(right))
         products = [_merge((a, b)) for a in outer for b in right]
         return _unique(left + products if node.type == "/" else products)
 
@@ -223,10 +242,10 @@ class Reader:
         operands = [self._expand(each) for each in [node, *reversed(nodes)]]
         factors = [label for terms in operands for label in _merge(terms)]
         if len(set(factors)) == len(factors):
-            self._check(math.prod(len(terms) + 1 for terms in operands) - 1)
+            self.check_width(math.prod(len(terms) + 1 for terms in operands) - 1)
         found = operands[0]
         for terms in operands[1:]:
-            self._check(len(found) * len(terms))
+            self.check_width(len(found) * len(terms))
             found = _unique(found + terms + [_merge((a, b)) for a in found for b in terms])
         return found
 
@@ -237,10 +256,10 @@ class Reader:
         count = 0
         for degree in degrees:
             count += math.comb(len(terms), degree)
-            self._check(count)
+            self.check_width(count)
         return _unique(_merge(some) for degree in degrees for some in combinations(terms, degree))
 
-    def _check(self, terms: int) -> None:
+    def check_width(self, terms: int) -> None:
         dense = self.rows and not self.table.sparse
         check_size(self.table.n if dense else 0, terms)
 

@@ -82,12 +82,14 @@ class Plan:
                             expression.memorize(step, inputs)
             for _, _, expression in due:
                 expression.finish(step)
-        seen: dict[int, Seen | None] = dict.fromkeys(range(len(factors)))
+        # A factor's lags are observed as one, so that all have the same levels.
+        keys = [(part, factor.part_of or factor.label) for part, factor in factors]
+        seen: dict[tuple[str, str], Seen | None] = dict.fromkeys(keys)
         x, u, intercept = self.lists["x"], self.lists["u"], self.fields["intercept"]
         ranges: origins.Ranges = {}
         risky = origins.at_risk(u, intercept) or origins.at_risk(x, intercept)
         for chunk in chunks() if factors or risky else ():
-            for k, (part, factor) in enumerate(factors):
+            for k, (part, factor) in zip(keys, factors):
                 values = chunk.values[part]
                 if factor.label not in values:
                     values[factor.label] = factor.evaluate(chunk.source.tables[part], chunk.keep)
@@ -95,8 +97,8 @@ class Plan:
                 seen[k] = factor.observe(values[factor.label], chunk.keep, seen[k], non_number)
             origins.widen(ranges, chunk.ranges)
         contrasts = {}
-        for (part, factor), found in zip(factors, seen.values()):
-            if found:
+        for k, (part, factor) in zip(keys, factors):
+            if found := seen[k]:
                 if part == "y":
                     self.responses.observe(factor, found)
                 factor.settle(found)

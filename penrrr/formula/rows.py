@@ -9,6 +9,7 @@ import pandas as pd
 
 from penrrr.errors import InputError, warn
 from penrrr.formula.factor import Value, refuse_infinite
+from penrrr.formula.past import lacks_past
 from penrrr.formula.terms import Terms
 from penrrr.tables.checks import Cell, first_non_number, row_label, written
 from penrrr.tables.screening import Screen
@@ -43,9 +44,11 @@ class Selection:
     dropped: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for a missing value
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # see origins.py
     non_numbers: dict[str, Cell | None] = field(default_factory=dict)  # by factor
+    early: int = 0  # rows left out because their lags lie before the start of their series
 
     def tally(self) -> "Tally":
-        return Tally(self.holes, len(self.keep), int(self.keep.sum()), len(self.dropped))
+        kept = int(self.keep.sum())
+        return Tally(self.holes, len(self.keep), kept, len(self.dropped), self.early)
 
     def empty(self) -> list[str]:
         """The columns without any value."""
@@ -62,10 +65,12 @@ class Selection:
 
 
 def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
-    """Find the rows with positive weight and no missing value."""
+    """Find the rows with positive weight, a past for their lags, and no missing value."""
     index = source.tables["x"].index
     wanted = np.ones(len(index), bool) if source.weights is None else source.weights != 0
-    found = Selection(source, wanted.copy(), {part: {} for part in lists})
+    early = wanted & lacks_past(lists.values(), source.timeline)
+    wanted &= ~early
+    found = Selection(source, wanted.copy(), {part: {} for part in lists}, early=int(early.sum()))
 
     def holes(names: list[str], rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Record the missing ``cells`` of ``rows``, and count them by row."""
@@ -146,6 +151,7 @@ class Tally:
     rows: int = 0
     kept: int = 0
     dropped: int = 0
+    early: int = 0
     screen: Screen | None = None
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -153,12 +159,20 @@ class Tally:
         return Tally(*(b if a is None else a if b is None else a + b for a, b in pairs))
 
     def notes(self) -> list[str]:
-        count = self.rows - self.kept - self.dropped
-        return [f"Rows left out for a weight of 0: {count:,}."] if count else []
+        notes = []
+        if weightless := self.rows - self.kept - self.dropped - self.early:
+            notes.append(f"Rows left out for a weight of 0: {weightless:,}.")
+        if self.early:
+            notes.append(f"Rows left out for having no past to lag: {self.early:,}.")
+        return notes
 
     def review(self) -> None:
         """Raise or warn about the missing values of a whole data set."""
         wanted = self.kept + self.dropped
+        if self.early and not wanted:
+            raise InputError(
+                "No rows are left: all that have a past have a weight of 0. Use shorter lags."
+            )
         if not wanted:
             raise InputError(
                 "No rows are left: all weights are zero." if self.rows else "The data has no rows."

@@ -1,7 +1,7 @@
 """A list of terms and the matrix it makes from a table."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -31,6 +31,9 @@ class Terms:
     codings: dict[int, Coding] = field(default_factory=dict)
     origins: dict[int, tuple[str, float]] = field(default_factory=dict)  # see origins.py
     fills: dict[str, Any] = field(default_factory=dict)  # for a missing value: the mean or level
+    # A term of the formula with several lags is here a run of terms, one for each lag. If there is
+    # such a term, this has the label of each of the formula's terms, and the length of its run.
+    runs: list[tuple[str, int]] = field(default_factory=list)
 
     @cached_property
     def plain(self) -> list[str]:
@@ -70,7 +73,7 @@ class Terms:
         kept = self.subset(numbers)
         factors = {k: kept.factors.get(k) or each.emptied() for k, each in self.factors.items()}
         origins = {k: each for k, each in self.origins.items() if k in numbers}
-        return Terms(self.terms, factors, self.codings, origins, kept.fills)
+        return Terms(self.terms, factors, self.codings, origins, kept.fills, self.runs)
 
     def is_coded(self, label: str) -> bool:
         return label in self.factors and self.factors[label].levels is not None
@@ -112,13 +115,12 @@ class Terms:
 
     def mostly_levels(self) -> bool:
         """Whether nearly all columns mark the many levels of one factor, and are best sparse."""
-        codings = (
-            self.factors[term[0]].coded.values()
-            for term in map(self.terms.__getitem__, self.codings)
-            if len(term) == 1 and term[0] in self.factors
-        )
-        marks = (M.shape[1] for each in codings for M, _ in each if M.nnz <= M.shape[0])
-        return max(marks, default=0) > max(_MANY_LEVELS, 0.9 * self.widths().sum())
+        marks: Counter = Counter()  # by the columns read, so that a factor's lags count together
+        for term in map(self.terms.__getitem__, self.codings):
+            if len(term) == 1 and (factor := self.factors.get(term[0])):
+                widths = (M.shape[1] for M, _ in factor.coded.values() if M.nnz <= M.shape[0])
+                marks[tuple(factor.columns)] += max(widths, default=0)
+        return max(marks.values(), default=0) > max(_MANY_LEVELS, 0.9 * self.widths().sum())
 
     def names(self) -> list[str]:
         """The columns' names, as patsy has them: a product's first factor varies fastest."""
@@ -227,6 +229,7 @@ class Terms:
             ],
             "origins": [[k, *each] for k, each in self.origins.items()],
             "fills": list(map(list, self.fills.items())),
+            "runs": list(map(list, self.runs)),
         }
 
     @classmethod
@@ -237,7 +240,11 @@ class Terms:
             {k: [list(map(tuple, block)) for block in coding] for k, coding in state["codings"]},
             {k: (label, float(origin)) for k, label, origin in state.get("origins", [])},
             dict(state.get("fills", [])),
+            [(str(label), int(length)) for label, length in state.get("runs", [])],
         )
+        lengths = [length for _, length in found.runs]
+        if lengths and (min(lengths) < 1 or sum(lengths) != len(found.terms)):
+            raise ValueError("the terms and their lags differ in number")
         for k, term in enumerate(found.terms):
             blocks = found.coding(k)
             named = all(block and {label for label, _ in block} <= set(term) for block in blocks)

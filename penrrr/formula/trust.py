@@ -16,6 +16,7 @@ from penrrr.errors import InputError
 from penrrr.formula.binding import python_tree
 from penrrr.formula.vocabulary import (
     COLUMN,
+    LAG,
     LAGS,
     ROWWISE,
     ROWWISE_METHODS,
@@ -94,8 +95,8 @@ def shows(label: str, code: str, columns: list[str]) -> bool:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and COLUMN.fullmatch(node.id):
             node.id = columns[int(node.id[1:])]
-        elif isinstance(node, ast.Name) and node.id in ("_C", "_I"):
-            node.id = node.id[1:]
+        elif isinstance(node, ast.Name) and node.id in ("_C", "_I", LAG):
+            node.id = node.id.strip("_")
     # Odd names are no Python, so the second reading gives them plain ones, alike on both sides.
     for odd in [], sorted(columns, key=len, reverse=True):
         texts = [label, ast.unparse(tree)]

@@ -36,6 +36,8 @@ GIVEN: dict[str, Any] = {
     **{"np": np, "pd": pd, "_C": _declare, "_I": patsy.builtins.I},
 }
 COLUMN = re.compile(r"_\d+")
+LAG = "__lag__"  # what the code calls lag(), unless the user has a function of that name
+HANDLES_MISSING = re.compile(r"\b(fillna|nan_to_num|isnan|isna|notna|isnull|notnull)\(")
 
 
 def members(module: ModuleType, names: str) -> list[Any]:

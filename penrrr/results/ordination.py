@@ -148,10 +148,11 @@ def _correlations(X: Any, columns: np.ndarray, unit: np.ndarray, weights: np.nda
 
 def _coding(design: "Design", term: int) -> dict[bytes, Any]:
     """The level for each value of a term's columns, if the term is one factor that they name."""
-    factor = design.x.factors.get(design.x.labels[term])
-    if factor is None or factor.levels is None:
+    part, *other_lags = design.parts([term])
+    factor = design.x.factors.get(design.x.labels[part])
+    if other_lags or factor is None or factor.levels is None:
         return {}
-    (((_, full),),) = design.x.codings[term]
+    (((_, full),),) = design.x.codings[part]
     levels = dict(zip(_keys(factor.contrasts[full][0]), factor.levels))
     return levels if len(levels) == len(factor.levels) else {}
 

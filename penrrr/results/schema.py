@@ -120,7 +120,7 @@ def check_shapes(state: State, design: Design) -> None:
     """Raise ValueError unless the file's fields suit its design and one another."""
     p, q = int(design.x.widths().sum()), len(design.responses)
     c = int(design.u.widths().sum()) + design.intercept
-    sizes = {"p": p, "q": q, "c": c, "g": len(design.x.terms), "d": c + p + q, "p+q": p + q}
+    sizes = {"p": p, "q": q, "c": c, "g": len(design.terms), "d": c + p + q, "p+q": p + q}
     sizes |= {"c+p": c + p, "1": 1, "2": 2, "3": 3, "candidates": len(state.get("candidates", ()))}
     for path, fields in SHAPES.items():
         for section, (name, spec) in product(_sections(state, path), fields.items()):

@@ -39,6 +39,26 @@ class Timeline:
         order = np.lexsort(keys)
         return order[self._series[order] >= 0]
 
+    @cached_property
+    def places(self) -> np.ndarray:
+        """How many rows come before each in its series, and -1 for a row that is in none."""
+        self.refuse_ties()
+        series = self._series[self.order]
+        places = np.full(len(self.index), -1)
+        places[self.order] = np.arange(len(series)) - np.searchsorted(series, series)
+        return places
+
+    def earlier(self, values: pd.Series, lag: int) -> pd.Series:
+        """The value so many rows earlier in each row's series, and missing where there is none.
+
+        A row that is in no series keeps its value, so that it is refused or dropped for what it
+        does lack: its time or its group.
+        """
+        rows = np.where(self.places < 0, np.arange(len(values)), -1)
+        later = np.flatnonzero(self.places[self.order] >= lag)
+        rows[self.order[later]] = self.order[later - lag]
+        return values.reset_index(drop=True).reindex(rows).set_axis(values.index)
+
     def _steps(self, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a row and the next of its series, among ``rows`` or among all."""
         order = self.order if rows is None else self.order[rows[self.order]]
