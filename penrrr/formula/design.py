@@ -314,14 +314,22 @@ class Design:
 
 
 def _check_shown(x: Terms, formula: str) -> None:
-    """Raise ValueError unless a saved formula shows each term's code, but for its lags' numbers."""
+    """Raise ValueError unless a file's formula, and its terms' names, show each expression."""
+    codes = {label: each.expression.code for label, each in x.factors.items() if each.expression}
+
+    def shows(text: str, label: str) -> bool:
+        # Where the label has one lag, the text may have a range or a variable.
+        pieces = re.split(r"\d+", _bare(label)) if LAG in codes[label] else [_bare(label)]
+        return all(piece in text for piece in pieces)
+
     formula = _bare(formula)
-    for label, factor in x.factors.items():
-        if factor.expression:
-            text = _bare(label)
-            pieces = re.split(r"\d+", text) if LAG in factor.expression.code else [text]
-            if not all(piece in formula for piece in pieces):
-                raise ValueError(f"its formula does not show the term {label}")
+    for label in codes:
+        if not shows(formula, label):
+            raise ValueError(f"its formula does not show the term {label}")
+    names = (name for name, length in x.runs for _ in range(length))
+    for name, term in zip(names, x.terms):
+        if not all(shows(_bare(name), label) for label in term if label in codes):
+            raise ValueError(f"the term {name} is not what its name shows")
 
 
 def refuse_partitions(label: str) -> NoReturn:

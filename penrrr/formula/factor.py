@@ -153,7 +153,11 @@ class Factor:
         categories, codes = value.data.categories, value.data.codes[rows]
         seen.same_order &= categories.equals(seen.first.data.categories)
         codes, counts = np.unique(codes[codes >= 0], return_counts=True)
-        seen.counts.update(dict(zip(categories[codes].tolist(), counts.tolist())))
+        found = Counter(dict(zip(categories[codes].tolist(), counts.tolist())))
+        if self.part_of:  # each lag shows the same rows again
+            seen.counts |= found
+        else:
+            seen.counts.update(found)
         if len(seen.counts) > checks.MAX_LEVELS:
             self._check_text(seen, list(seen.counts))
             raise InputError(
@@ -183,7 +187,7 @@ class Factor:
         else:
             levels = sorted(seen.counts, key=_sort_key)
         self._check_text(seen, levels)
-        checks.check_spellings(self.label, levels, seen.counts)
+        checks.check_spellings(self.part_of or self.label, levels, seen.counts)
         # Whole numbers look the same whether or not a NaN made their column float.
         whole = all(isinstance(level, float) and level.is_integer() for level in levels)
         self.levels = [int(level) for level in levels] if whole else levels

@@ -99,10 +99,11 @@ def refuse_present(y: Terms, x: Terms, u: Terms) -> None:
     left, right = _nearest([y]), _nearest([x, u])
     for name in sorted(shared):
         if right[name] <= left[name]:
+            column, lag = written(name), left[name] + 1
             raise InputError(
                 f"{name!r} is a response, and also among the predictors or covariates. Remove it "
-                f"from one side, or use only its past, as in lag({written(name)}, "
-                f"{left[name] + 1})."
+                f"from one side, or use only its past: lag({column}, {lag}) or "
+                f"{column}.shift({lag})."
             )
 
 
@@ -177,9 +178,12 @@ def review_reach(lists: Iterable[Terms], timeline: Timeline) -> None:
             )
     for expression in expressions:
         if expression.reach == NEIGHBOURS and (fault := _wrong_neighbours(expression, timeline)):
+            own = callable(expression.variables.get("lag"))
+            hint = " Your own lag() hides it: rename yours." if own else ""
             warn(
                 f"{expression.label} reads the rows next to it in the frame, {fault}. Write "
                 f"lag({written(expression.columns[0])}, 1), which follows time within each group."
+                f"{hint}"
             )
             return
 

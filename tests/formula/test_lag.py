@@ -114,6 +114,12 @@ def test_all_of_a_factors_lags_have_the_same_levels():
     assert list(columns) == [f"lag(cue, {k})[T.{level}]" for k in (0, 1) for level in "bcd"]
 
 
+def test_a_misspelt_level_is_counted_once_for_all_lags():
+    frame = {"y": np.arange(9.0), "cue": ["up"] * 4 + ["Up"] + ["up"] * 4}
+    with pytest.warns(DataWarning, match=r"range\(3\)\)' has the level 'Up' in 1 rows"):
+        from_formula("y ~ lag(cue, range(3))", frame)
+
+
 def test_many_levels_stay_sparse():
     frame = pd.DataFrame({"y": np.arange(800.0), "k": np.arange(800) % 400})
     sample = from_formula("y ~ lag(C(k), [1, 2])", frame)
@@ -337,6 +343,24 @@ def test_a_stripped_file_has_only_the_names_of_time_and_groups(res, tmp_path):
     assert json.loads(text)["design"]["order"] == ORDER
     assert "rows" not in json.loads(text)
     assert "2020-" not in text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"__lag__(_0)"', '"__lag__(_0, 2)"', "not what its name shows"),
+        ('["center(lag(x, [1, 2]))", 2]', '["x", 2]', "not what its name shows"),
+        ('["center(lag(x, [1, 2]))", 2]', '["center(lag(x, [1, 2]))", 3]', "differ in number"),
+        ('"order": {', '"gone": {', "no order"),
+    ],
+)
+def test_an_edited_file_is_refused(res, tmp_path, old, new, message):
+    res.save(tmp_path / "fit")
+    with zipfile.ZipFile(tmp_path / "fit") as source, zipfile.ZipFile(tmp_path / "bad", "w") as bad:
+        for name in source.namelist():
+            bad.writestr(name, source.read(name).replace(old.encode(), new.encode()))
+    with pytest.raises(InputError, match=message):
+        penrrr.load(tmp_path / "bad")
 
 
 def test_the_next_row_needs_no_response_of_its_own(res, panel):

@@ -118,6 +118,7 @@ def test_rows_that_are_not_used_need_no_time_of_their_own(frame):
         ({"time": [*DATES[:7].astype(str), "2020-02-31"]}, "'2020-02-31' in row 'h'"),
         ({"time": [*DATES[:7], 3]}, "cannot be put in order"),
         ({"time": [0, 1, None, 3, 4, 5, 6, 7]}, "missing in 1 of the rows, first in row 'c'. Fill"),
+        ({"time": np.ma.masked_equal(DAYS, 11)}, "missing.*row 'c'"),
         ({"time": ["0", "1", " ", "3", "4", "5", "6", "7"]}, "missing.*row 'c'"),
         ({"time": [0, 1, 2, 3] * 2}, "rows 'a' and 'e' have the same time.*groups="),
         ({"time": [0, 1, 2, 2] * 2, "groups": [0] * 4 + [1] * 4}, "within a group.*'c' and 'd'"),
