@@ -240,7 +240,6 @@ class Expression:
 
     def survey(self, table: Table) -> None:
         """On the whole frame: fix the numbers drawn from columns, and find the reach."""
-        self._columns(table, self._read)  # a fault of the data is not the expression's
         with self._running():
             self.constants |= self._summaries(python_tree(self.code), table)[0]
             self._prepare()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penrrr.errors import InputError, suggest
+from penrrr.errors import InputError, suggest, warn
 from penrrr.tables.containers import as_table
 from penrrr.tables.table import Table
 from penrrr.tables.timeline import Timeline
@@ -117,6 +117,8 @@ class Order:
         timeline = table.timeline
         if time is True and timeline.times is not None:
             time = table.index
+        elif time is True:
+            _warn_of_unused_dates(timeline)
         if not isinstance(time, bool | str):
             time = _name_of(table, _given(table, time))
             if time == _INDEX and index_ranks(table.index) is not None:
@@ -134,6 +136,17 @@ class Order:
             return Timeline(table.index, ranks, groups)
         times = _new_column(table, self.time, "time")
         return Timeline(table.index, time_ranks(times, "the new data's time"), groups)
+
+
+def _warn_of_unused_dates(timeline: Timeline) -> None:
+    """Warn if lags follow the frame's order against that of its dates."""
+    dated = Timeline(timeline.index, index_ranks(timeline.index), timeline.groups)
+    if dated.reversal() is not None:
+        warn(
+            "lag() follows the frame's order, because the dates of the index repeat or are "
+            "missing, but the frame is not in their order. If it holds several series, name them "
+            "with groups=. Otherwise correct the dates, or pass time=False to keep this order."
+        )
 
 
 def _name_of(table: Table, values: pd.Series) -> str:

@@ -312,6 +312,14 @@ def test_shift_warns_where_the_frames_neighbours_are_not_the_series(panel):
     assert_columns(sample, {"x.groupby(who).shift(1)": earlier(tidy, "x")})
 
 
+def test_lags_warn_if_they_go_against_a_date_index_with_ties(panel):
+    stacked = panel.sort_values(["who", "day"]).set_index("day")
+    with pytest.warns(DataWarning, match=r"dates of the index repeat.*groups="):
+        from_formula("a ~ lag(x)", stacked)
+    for frame, time in (stacked, False), (stacked.sort_index(), None):
+        assert_array_equal(from_formula("a ~ lag(x)", frame, time=time).X[:, 0], frame.x[:-1])
+
+
 # New rows
 
 
