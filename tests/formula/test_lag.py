@@ -403,7 +403,7 @@ def test_time_and_groups_as_values(panel):
     assert_allclose(new_lags(nested, nested, time="day", groups=who), expected)
     dated = panel.set_index("day").rename_axis(None)
     assert_allclose(new_lags(dated, dated, groups="who"), expected)
-    numbered = panel.set_axis(panel.day.dt.dayofyear.to_numpy())
+    numbered = panel.set_axis(panel.day.dt.day_of_year.to_numpy())
     assert_allclose(new_lags(numbered, numbered, time=numbered.index, groups="who"), expected)
     with pytest.raises(InputError, match="no index of dates"):
         new_lags(dated, dated.reset_index(drop=True), groups="who")
