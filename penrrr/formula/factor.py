@@ -15,6 +15,7 @@ from scipy import sparse
 from penrrr.errors import InputError, suggest
 from penrrr.formula.expression import Expression, Inputs
 from penrrr.formula.labels import decode, decode_sparse, encode, encode_sparse
+from penrrr.formula.lags import is_bare_lag
 from penrrr.formula.vocabulary import Declared
 from penrrr.tables import checks
 from penrrr.tables.table import Table
@@ -50,6 +51,7 @@ class Factor:
     expression: Expression | None = None  # None for a bare column
     categorical: bool = False  # whatever the dtype
     from_dot: bool = False
+    part_of: str | None = None  # the factor with several lags, of which this is one
     width: int = 1
     levels: list[Any] | None = None
     # Keyed by whether the coding has full rank: the matrix and its columns' suffixes.
@@ -109,7 +111,9 @@ class Factor:
                 else [self.label]
             )
             given = Table(pd.DataFrame(raw).set_axis(names, axis=1))
-            if raw.ndim == 2 or raw.dtype.kind in "fiu":
+            # A boolean column is a number, and so is its lag.
+            numbers = "fiub" if self.expression and is_bare_lag(self.expression.code) else "fiu"
+            if raw.ndim == 2 or raw.dtype.kind in numbers:
                 data = np.full((table.n, len(given.names)), np.nan)
                 data[rows] = given.floats(given.names)
                 return Value(data)
@@ -149,7 +153,11 @@ class Factor:
         categories, codes = value.data.categories, value.data.codes[rows]
         seen.same_order &= categories.equals(seen.first.data.categories)
         codes, counts = np.unique(codes[codes >= 0], return_counts=True)
-        seen.counts.update(dict(zip(categories[codes].tolist(), counts.tolist())))
+        found = Counter(dict(zip(categories[codes].tolist(), counts.tolist())))
+        if self.part_of:  # each lag shows the same rows again
+            seen.counts |= found
+        else:
+            seen.counts.update(found)
         if len(seen.counts) > checks.MAX_LEVELS:
             self._check_text(seen, list(seen.counts))
             raise InputError(
@@ -179,7 +187,7 @@ class Factor:
         else:
             levels = sorted(seen.counts, key=_sort_key)
         self._check_text(seen, levels)
-        checks.check_spellings(self.label, levels, seen.counts)
+        checks.check_spellings(self.part_of or self.label, levels, seen.counts)
         # Whole numbers look the same whether or not a NaN made their column float.
         whole = all(isinstance(level, float) and level.is_integer() for level in levels)
         self.levels = [int(level) for level in levels] if whole else levels
