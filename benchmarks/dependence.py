@@ -32,7 +32,12 @@ from penrrr.model.clusters import with_clusters
 CHEAP: dict[str, Any] = {"rank": 1, "penalty": "lasso", "lam": 1e6}
 #: For each structure, effects that the best groups find about half the time: narrow, and wide.
 EFFECTS = {"AR 0.5": (0.1, 0.4), "AR 0.8": (0.16, 0.6), "AR 0.9": (0.25, 0.8), "AR 0.98": (0.6, 2)}
-EFFECTS |= {"MA 5": (0.15, 0.6), "MA 20": (0.35, 1), "panel": (0.15, 0.5), "replicates": (0.15, 0.6)}
+EFFECTS |= {
+    "MA 5": (0.15, 0.6),
+    "MA 20": (0.35, 1),
+    "panel": (0.15, 0.5),
+    "replicates": (0.15, 0.6),
+}
 
 
 def fit(Y: Any, X: Any, options: dict[str, Any], **model: Any) -> penrrr.Results:

@@ -13,6 +13,7 @@ _TURNS = 4  # a sorted column may start afresh so often, as age does within sex
 _ALIKE = 0.25  # the lag-1 autocorrelation from which a factor's column shows the rows' order
 _FACTORS = 4  # a design has at most so many; more 0/1 columns than that are measurements
 _CELLS = 20  # with no more distinct rows of X, each may have a mean of its own
+_LEVELS = 5  # a column with no more values may be a factor, whatever its values are
 _CURVED = 3  # sorted columns that may act in any smooth way
 _MOST_COLUMNS = 300
 
@@ -44,6 +45,22 @@ def _factors(X: np.ndarray, alike: np.ndarray) -> np.ndarray:
     return columns[coded] if sizes[:, coded].sum() <= _FACTORS * len(X) else columns[:0]
 
 
+def _cells(X: np.ndarray) -> np.ndarray:
+    """An indicator for each cell of a small design; none for any other X.
+
+    Where two columns have a value of their own in each cell, they were measured, on a few subjects.
+    """
+    none = np.empty((len(X), 0))
+    if len(np.unique(X[:, 0])) > _CELLS:
+        return none
+    _, first, cell = np.unique(row_hashes(X), return_index=True, return_inverse=True)
+    if len(first) > _CELLS:
+        return none
+    values = 1 + np.count_nonzero(np.diff(np.sort(X[first], axis=0), axis=0), axis=0)
+    measured = (values > max(0.75 * len(first), _LEVELS)) & ~is_sorted(X)
+    return none if measured.sum() >= 2 else np.eye(len(first))[cell]
+
+
 def _is_narrow(alike: np.ndarray, n: int) -> bool:
     """A column with autocorrelation ρ takes up as many rows as 1 / (1 − ρ) independent ones."""
     return len(alike) <= min(n / 3, _MOST_COLUMNS) and np.sum(1 / (1 - alike)) <= n / 2
@@ -70,10 +87,7 @@ def explaining(X: np.ndarray, Z: np.ndarray, U: np.ndarray, keys: np.ndarray | N
         others = np.setdiff1d(np.flatnonzero(Z.any(axis=0)), known)
         if _is_narrow(alike[others], n):
             parts.append(Z[:, others])
-        if len(np.unique(X[:, 0])) <= _CELLS:
-            cells, cell = np.unique(row_hashes(X), return_inverse=True)
-            if len(cells) <= _CELLS:
-                parts.append(np.eye(len(cells))[cell])
+        parts.append(_cells(X))
     M = np.column_stack(parts)
     M = M[:, M.any(axis=0)]
     return M @ orthonormalizer(M.T @ M)

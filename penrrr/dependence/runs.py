@@ -1,30 +1,28 @@
 """A series cut into runs of rows that are nearly independent of one another."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import fft
 
 from penrrr.core.data import Data
-from penrrr.dependence.explained import is_sorted
+from penrrr.dependence.breaks import is_in_classes, subjects
 from penrrr.dependence.look import LEADING, Serial, serial_parts, some_stretches, unit_columns
 
 _FADED = 0.02  # the r_k at which rows no longer count as related
 _FEWEST_RUNS = 8
 _RUNS = 1.2  # times √(n / τ): about the most at which the tests held their level in simulations
-_FEWEST_SUBJECTS = 10  # fewer blocks are the classes by which a frame was sorted
-_APART = 0.75  # the share of the steps' variance that a split in two explains, where X has breaks
+_CLASS_RUNS = 20  # at least; longer ones would hold out whole classes, which new rows will be of
 _STRETCHES = 4  # that are read of a long series
-_NEARER = 1.25  # how much further apart rows must grow with their distance, in a true series
 _DRIFTING = 0.8  # r₁ of a series whose related rows make up a tenth of it
 
 
 class Runs(NamedTuple):
     """`run` is each row's, in the order of time. Rows within `gap` of each other are related."""
 
+    kind: Literal["series", "drift", "subjects", "classes"]
     run: np.ndarray
-    gap: int
-    drifts: bool
+    gap: int = 0
 
 
 def _autocorrelations(Z: np.ndarray) -> np.ndarray:
@@ -49,49 +47,11 @@ def _products(serial: Serial) -> np.ndarray:
     return r[: max(int(np.argmax(r < _FADED)), 1)].clip(_FADED)
 
 
-def _is_in_blocks(serial: Serial) -> bool:
-    """Whether a row is no nearer to its neighbour than to the rest of a long block.
-
-    So it is in a frame that is sorted by a few classes. New rows will be of those same classes,
-    so the folds must not hold out whole ones.
-    """
-    Z = serial.X[:, ~is_sorted(serial.X)]
-    if not Z.size:
-        Z = serial.residuals
-    lags = 1, max(len(Z) // 30, 2)
-    near, far = (np.median(np.sum((Z[k:] - Z[:-k]) ** 2, axis=1)) for k in lags)
-    return bool(far <= _NEARER * near)
-
-
-def _large_steps(steps: np.ndarray) -> np.ndarray:
-    """The steps that form a class of their own, by Otsu's rule. There may be none."""
-    n, ordered = len(steps), np.sort(steps)
-    small = np.arange(1, n)
-    between = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (small * (n - small))
-    if between.max() <= _APART * steps.var():
-        return np.zeros(n, bool)
-    return steps > ordered[between.argmax()]
-
-
-def _subjects(serial: Serial) -> np.ndarray | None:
-    """Each row's subject or sample, if X jumps between them and nothing carries over a jump."""
-    X, E = serial
-    jumps = _large_steps(np.linalg.norm(np.diff(X, axis=0), axis=1))
-    if jumps.sum() + 1 < _FEWEST_SUBJECTS:
-        return None
-    of_x, of_e = (np.einsum("ij,ij->i", Z[1:], Z[:-1]) for Z in (X, E))
-    if of_x[jumps].mean() > 0.3 * of_x[~jumps].mean():
-        return None
-    if of_e[jumps].sum() > 2 * np.linalg.norm(of_e[jumps]):
-        return None
-    return np.r_[0, np.cumsum(jumps)]
-
-
-def _even_runs(n: int, r: np.ndarray) -> np.ndarray:
+def _even_runs(n: int, r: np.ndarray, fewest: int = _FEWEST_RUNS) -> np.ndarray:
     """Runs of length L miss a share 2τ / L of an estimate's variance, but many give more power."""
     tau = (np.arange(1, len(r) + 1) @ r) / (1 + 2 * r.sum())
-    count = min(_RUNS * np.sqrt(n / tau), n / 2)
-    return np.arange(n) * min(max(round(count), _FEWEST_RUNS), n) // n
+    count = round(min(_RUNS * np.sqrt(n / tau), n / 2))
+    return np.arange(n) * min(max(count, fewest), n) // n
 
 
 def find_runs(data: Data, order: np.ndarray) -> Runs:
@@ -100,15 +60,16 @@ def find_runs(data: Data, order: np.ndarray) -> Runs:
     rows = some_stretches(order, _STRETCHES, int(np.clip(20_000_000 // width, 1024, 16384)))
     serial = serial_parts(data, rows)
     if serial is None:  # only the user says that they are a series
-        return Runs(_even_runs(n, np.array([_FADED])), 0, False)
-    if len(rows) == n and (subjects := _subjects(serial)) is not None:
-        return Runs(subjects, 0, False)
+        return Runs("series", _even_runs(n, np.array([_FADED])))
+    if len(rows) == n and (subject := subjects(serial)) is not None:
+        return Runs("subjects", subject)
     r = _products(serial)
     if len(rows) < n and len(r) > len(rows) / _STRETCHES / 2:  # it reaches past what was read
         r = np.linspace(r[0], 0, n // 5)
-    if _is_in_blocks(serial):
-        return Runs(_even_runs(n, r), 0, False)
+    if len(r) > max(len(rows) / 50, 3) and is_in_classes(serial):
+        return Runs("classes", _even_runs(n, r, _CLASS_RUNS))
     # A long reach is underestimated, since the series' own mean has been taken out.
     share = len(r) / n
     gap = round(len(r) * (1 + 5 * share))
-    return Runs(_even_runs(n, r), gap, share > 0.1 and r[0] > _DRIFTING)
+    drifts = share > 0.1 and r[0] > _DRIFTING
+    return Runs("drift" if drifts else "series", _even_runs(n, r), gap)

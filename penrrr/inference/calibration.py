@@ -136,7 +136,9 @@ def from_residuals(
         quantiles.append(_quantiles(sizes))
         scaled.append(_quantiles(sizes / np.sqrt(floor + 1 / weights[seen])))
         floors.append(floor)
-    return Calibration(wider * np.transpose(quantiles), wider * np.transpose(scaled), np.array(floors))
+    return Calibration(
+        wider * np.transpose(quantiles), wider * np.transpose(scaled), np.array(floors)
+    )
 
 
 def from_sums(fit: Estimate, mean_weight: float) -> Calibration:

@@ -13,10 +13,16 @@ from penrrr.results.folds import fold_labels
 MANY_LABELS = 20  # a `cv` column with more names subjects, not folds
 _FEW_LABELS = 10  # with fewer, tests over them would have no power
 UNDO = "time=False treats the rows as independent."
-_DRIFT = (
-    "The series drift, so the rows hold little independent evidence, and CV can flatter any fit. "
-    "Consider differences, such as y - lag(y)."
-)
+_ADVICE = {
+    "drift": (
+        "The series drift, so they hold little independent evidence, and even held-out stretches "
+        "can flatter a fit. Consider their differences, such as I(y - lag(y))."
+    ),
+    "classes": (
+        "The rows seem to be sorted by something that the model lacks, such as a class or a "
+        "curved effect, and a term may stand in for it. If you know what it is, add it."
+    ),
+}
 
 
 def is_flag(time: Any, value: bool) -> bool:
@@ -37,8 +43,8 @@ def _as_series(
         f"{found}, so tests and folds keep together {count:,} runs of about "
         f"{data.n / count:,.0f} rows. {UNDO}"
     )
-    series = Series(position, runs.gap)
-    notes = [note, _DRIFT] if runs.drifts else [note]
+    notes = [note, _ADVICE[runs.kind]] if runs.kind in _ADVICE else [note]
+    series = None if runs.kind == "subjects" else Series(position, runs.gap)
     return replace(data, clusters=runs.run[position], series=series), notes
 
 

@@ -147,7 +147,7 @@ def lazy_moments(
         rule = _deal_groups(parts, int(cv), seed)
     elif runs is not None and isinstance(cv, Integral):
         # The first partition cannot show how far a drift reaches.
-        gap = len(runs.run) * len(parts) if runs.drifts else runs.gap
+        gap = len(runs.run) * len(parts) if runs.kind == "drift" else runs.gap
         rule = _Stretches(count_stretches(len(runs.run) * len(parts), gap, int(cv)), len(parts))
     dealt = delayed(rule, traverse=False)
     tasks = [delayed(_sum_part)(part, shared, cv, dealt, seed, i) for i, part in enumerate(parts)]

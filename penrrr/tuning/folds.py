@@ -48,9 +48,7 @@ def count_units(data: Data) -> int:
 
 def _series_folds(data: Data, count: int | None, seed: int, repeats: int | None) -> Folds:
     assert data.series is not None and data.clusters is not None
-    if count is None:
-        count = 10 if data.n < _FEW_ROWS and not data.series.gap else 5
-    count = max(min(count, count_units(data)), 2)
+    count = max(min(count or 5, count_units(data)), 2)
     check_count(count, count_units(data), "runs")
     check_count(count * (repeats or 1), MAX_SPLITS, "")
     shifts = range(seed, seed + (repeats or 1))

@@ -8,13 +8,13 @@ from penrrr.core.data import Series
 from penrrr.core.kernels.jit import Array
 
 _MOST_STRETCHES = 20
-_GAPS_PER_STRETCH = 13  # of its length, so that the gaps cost a seventh of the rows at most
+_IN_GAPS = 0.15  # the share of the rows that a fold may lose to gaps by having more stretches
 _WIDEST_GAP = 0.3  # of the rows; a fold in the middle then still trains on both ends
 
 
 def count_stretches(n: int, gap: int, folds: int) -> int:
     """As many as the gaps allow. Few would hold out whole levels of a sorted frame."""
-    turns = min(_MOST_STRETCHES // folds, n // (_GAPS_PER_STRETCH * folds * gap + 1))
+    turns = min(_MOST_STRETCHES // folds, int(_IN_GAPS * n / max(2 * gap, 1)))
     return folds * max(turns, 1)
 
 
