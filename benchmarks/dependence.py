@@ -1,6 +1,6 @@
 """What the call with no options does on related rows, and what it leaves alone.
 
-level       false discoveries and coverage in noise, after a cheap fit: the tests take nothing from it
+level       false discoveries and coverage in noise, after a cheap fit, which infer() ignores
 default     the printed CV R-squared in noise, and the later rows that 95% intervals cover
 power       true terms found, beside the best `groups` that holds its level
 order       how often independent rows are taken for a series, and what that costs in error

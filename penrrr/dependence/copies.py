@@ -30,15 +30,16 @@ def row_hashes(M: Any) -> np.ndarray:
 
 
 def _any_repeat(data: Data, measured: np.ndarray) -> bool:
-    """A quick test that most data fails: whether two rows agree in a few columns."""
+    """A quick test that most data fails: whether two rows agree in the first few columns."""
     columns = [data.Y[:, k] for k in measured[:_SCREENED]]
     if not sparse.issparse(data.X):
         columns += list(data.X.T[:_SCREENED])
     mixed = np.zeros(data.n)
     for k, column in enumerate(columns):
-        mixed += np.nan_to_num(column) / np.sqrt(k + 2)
-    mixed.sort()
-    return bool((mixed[1:] == mixed[:-1]).any())
+        mixed += np.where(np.isnan(column), 0.0, column) / np.sqrt(k + 2)
+        if np.diff(np.sort(mixed)).all():
+            return False
+    return True
 
 
 def _chance_of_tie(y: np.ndarray) -> float:

@@ -84,7 +84,8 @@ def explaining(X: np.ndarray, Z: np.ndarray, U: np.ndarray, keys: np.ndarray | N
     for key in sorted_by.T[:_CURVED]:
         parts += _curves(key)
     if keys is None:
-        others = np.setdiff1d(np.flatnonzero(Z.any(axis=0)), known)
+        others = alike != 0  # and so not constant
+        others[known] = False
         if _is_narrow(alike[others], n):
             parts.append(Z[:, others])
         parts.append(_cells(X))

@@ -101,8 +101,7 @@ def _positive(products: np.ndarray) -> np.ndarray:
 def _serial_columns(Z: np.ndarray) -> np.ndarray:
     """Those whose neighbours are alike; or failing that opposed, as differences are."""
     products = Z[1:] * Z[:-1]
-    products += 1 / len(Z) ** 2  # what centring took
-    products[:, ~Z.any(axis=0)] = 0.0
+    products += np.where(Z[0] != 0, 1 / len(Z) ** 2, 0.0)  # what centring took, unless constant
     alike = _positive(products)
     return alike if len(alike) else _positive(-products)
 
@@ -151,5 +150,5 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
 def looks_serial(data: Data, order: np.ndarray) -> bool:
     """Whether the rows, taken in this order, are a series. A few stretches of them decide."""
     width = data.X.shape[1] + data.Y.shape[1]
-    rows = some_stretches(order, 8, int(np.clip(2_000_000 // width, 256, 1024)))
-    return serial_parts(data, rows) is not None
+    size = min(np.clip(len(order) // 10, 512, 1024), max(500_000 // width, 128))
+    return serial_parts(data, some_stretches(order, 8, int(size))) is not None

@@ -65,12 +65,12 @@ def _deal_groups(parts: list[Any], cv: int, seed: int) -> dict[int, int]:
 class _Stretches(NamedTuple):
     """A series in partitions of about one size, as stretches of about one length."""
 
-    count: int
+    stretches: int
     partitions: int
 
     def of_rows(self, n: int, partition: int) -> np.ndarray:
         share = (partition + np.arange(n) / n) / self.partitions
-        return (share * self.count).astype(int)
+        return (share * self.stretches).astype(int)
 
 
 def _look(part: _Part, layout: Layout, stated: bool) -> Runs | None:

@@ -130,7 +130,7 @@ def mixes_clusters(folds: Folds, data: Data) -> bool:
     if data.series is None:
         return leaked_share(folds, data.clusters) > 0
     in_time = folds.block[np.argsort(data.series.position)]
-    return np.count_nonzero(np.diff(in_time)) > max(2 * count_units(data), 50)
+    return int(np.count_nonzero(np.diff(in_time))) > max(2 * count_units(data), 50)
 
 
 def independent_splits(folds: Folds | None) -> float:
