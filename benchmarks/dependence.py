@@ -8,6 +8,7 @@ cost        the look's time, beside that of a rank-1 lasso
 real        wq, atp1d and haxby, against five held-out stretches
 """
 
+import sys
 import time
 import warnings
 from argparse import Namespace
@@ -46,11 +47,13 @@ def fit(Y: Any, X: Any, options: dict[str, Any], **model: Any) -> penrrr.Results
         return penrrr.PenalizedRRR(Y, X, **model).fit(n_jobs=1, progress=False, **options)
 
 
-def means(args: Namespace, task: Callable[..., dict], cell: tuple, reps: int) -> pd.DataFrame:
-    """The mean and the standard error of what a task measures, over seeds."""
+def means(args: Namespace, task: Callable[..., dict], cell: tuple, reps: int) -> pd.Series:
+    """The mean over seeds of what a task measures."""
     seeds = range(args.seed, args.seed + reps)
     each = Parallel(args.jobs)(delayed(task)(*cell, seed) for seed in seeds)
-    return pd.DataFrame(each).agg(["mean", "sem"])
+    found = pd.DataFrame(each).mean()
+    print(*cell, found.round(3).to_dict(), file=sys.stderr)
+    return found
 
 
 def crossed(args: Namespace) -> Iterable[tuple[str, str, str]]:
@@ -69,7 +72,7 @@ def _level(structure: str, shape: str, family: str, seed: int) -> dict[str, floa
 
 
 def level(args: Namespace, targets: Targets) -> None:
-    found = {cell: means(args, _level, cell, args.reps).loc["mean"] for cell in crossed(args)}
+    found = {cell: means(args, _level, cell, args.reps) for cell in crossed(args)}
     table("Noise, in percent", ({"cell": ", ".join(k), **v} for k, v in found.items()))
     frame = pd.DataFrame(found).T.sort_index()
     targets.add("highest FDR", frame["FDR"].max(), "≤", 10 + 60 / np.sqrt(args.reps))
@@ -92,7 +95,7 @@ def _default(structure: str, shape: str, family: str, seed: int) -> dict[str, fl
 
 
 def default(args: Namespace, targets: Targets) -> None:
-    found = {cell: means(args, _default, cell, args.fits).loc["mean"] for cell in crossed(args)}
+    found = {cell: means(args, _default, cell, args.fits) for cell in crossed(args)}
     table("The default in noise", ({"cell": ", ".join(k), **v} for k, v in found.items()))
     frame = pd.DataFrame(found).T.sort_index().drop(cells.WALK, errors="ignore")
     targets.add("highest mean CV R²", frame["CV R²"].max(), "≤", 0.03)
@@ -106,7 +109,7 @@ def _power(structure: str, shape: str, family: str, seed: int) -> dict[str, floa
     if unit is not None:
         rivals = {"subjects": unit[:n]}
     else:
-        rivals = {f"{count} blocks": np.arange(n) * count // n for count in (10, 15, 30, 60)}
+        rivals = {f"{count} blocks": np.arange(n) * count // n for count in (10, 15, 25, 50)}
     row = {}
     for name, groups in ({"default": None} | rivals).items():
         terms = fit(Y[:n], X[:n], CHEAP, family=family, groups=groups).infer().terms
@@ -119,7 +122,7 @@ def _power(structure: str, shape: str, family: str, seed: int) -> dict[str, floa
 def power(args: Namespace, targets: Targets) -> None:
     rows = []
     for cell in (cell for cell in crossed(args) if cell[0] in EFFECTS):
-        found = means(args, _power, cell, args.reps).loc["mean"]
+        found = means(args, _power, cell, args.reps)
         rivals = [name.partition(":")[0] for name in found.index[2::2]]
         valid = [name for name in rivals if found[f"{name}: FDR"] <= 10] or rivals[:1]
         best = max(valid, key=lambda name: found[f"{name}: found"])
@@ -144,12 +147,11 @@ def _misled(order: str, seed: int) -> dict[str, float]:
 
 def order(args: Namespace, targets: Targets) -> None:
     rows = [
-        {"order": name, **means(args, _left_alone, (name,), 6 * args.reps).loc["mean"]}
-        for name in cells.ORDERS
+        {"order": name, **means(args, _left_alone, (name,), 6 * args.reps)} for name in cells.ORDERS
     ]
     targets.add("fewest left alone", min(row["left alone"] for row in rows), "≥", 97)
     for name in cells.MISLEADING:
-        rows.append({"order": name, **means(args, _misled, (name,), args.reps).loc["mean"]})
+        rows.append({"order": name, **means(args, _misled, (name,), args.reps)})
         targets.add(f"{name}: error ratio", rows[-1]["error ratio"], "≤", 1.02)
     table("Independent rows", rows, digits=4)
 

@@ -10,6 +10,7 @@ from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.dependence.copies import row_hashes
 
 _TURNS = 4  # a sorted column may start afresh so often, as age does within sex
+_LONGEST_CYCLE = 20  # rows
 _ALIKE = 0.25  # the lag-1 autocorrelation from which a factor's column shows the rows' order
 _FACTORS = 4  # a design has at most so many; more 0/1 columns than that are measurements
 _CELLS = 20  # with no more distinct rows of X, each may have a mean of its own
@@ -27,6 +28,19 @@ def is_sorted(M: np.ndarray) -> np.ndarray:
         values = values - values.mean()
         found[j] = values[1:] @ values[:-1] > 2 * _ALIKE * (values @ values)
     return found
+
+
+def is_cyclic(M: np.ndarray) -> np.ndarray:
+    """The columns whose values take turns, as when each case is followed by its control."""
+    found = np.zeros(M.shape[1], bool)
+    returning = np.flatnonzero((M[1 : _LONGEST_CYCLE + 1] == M[0]).any(axis=0))
+    if not len(returning):
+        return found
+    M = M[: 5 * _LONGEST_CYCLE, returning]
+    changes = np.mean(M[1:] != M[:-1], axis=0)
+    for period in range(2, min(_LONGEST_CYCLE, len(M) // 3) + 1):
+        found[returning] |= np.mean(M[period:] != M[:-period], axis=0) < changes / 4
+    return found & (np.bincount(returning, changes, len(found)) > 0.1)  # not a rare event
 
 
 def _curves(key: np.ndarray) -> list[np.ndarray]:
@@ -66,18 +80,22 @@ def _is_narrow(alike: np.ndarray, n: int) -> bool:
     return len(alike) <= min(n / 3, _MOST_COLUMNS) and np.sum(1 / (1 - alike)) <= n / 2
 
 
-def explaining(X: np.ndarray, Z: np.ndarray, U: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
+def explaining(
+    X: np.ndarray, Z: np.ndarray, serial: np.ndarray, U: np.ndarray, keys: np.ndarray | None
+) -> np.ndarray:
     """An orthonormal basis of all that. Z is X with columns of mean 0 and norm 1.
 
-    `keys` are the responses by which the frame was sorted. The basis is then for X, not for Y.
+    `serial` are X's serial columns. `keys` are the responses by which the frame was arranged, if
+    any; the basis is then for X, and not for Y.
     """
     n = len(X)
     alike = np.einsum("ij,ij->j", Z[1:], Z[:-1])
     smooth = np.flatnonzero(alike > _ALIKE)
     ordered = smooth[is_sorted(X[:, smooth])][:_MOST_COLUMNS]
-    known = np.union1d(ordered, _factors(X, alike))
+    cyclic = serial[is_cyclic(X[:, serial])]
+    known = np.unique(np.r_[ordered, cyclic, _factors(X, alike)])
     parts = [np.ones(n), U - U[0], Z[:, known]]
-    sorted_by = Z[:, ordered[np.argsort(-alike[ordered], kind="stable")]]
+    sorted_by = Z[:, np.r_[ordered[np.argsort(-alike[ordered], kind="stable")], cyclic]]
     if keys is not None:
         parts.append(keys - keys[0])
         sorted_by = np.column_stack([keys, sorted_by])

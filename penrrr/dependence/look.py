@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from penrrr.core.data import Data
 from penrrr.core.scaling import ROUNDING
-from penrrr.dependence.explained import explaining, is_sorted, without
+from penrrr.dependence.explained import explaining, is_cyclic, is_sorted, without
 
 _LEAST_ROWS = 20  # fewer say too little about their order
 _LEVEL = 0.004  # of each test for serial columns
@@ -130,15 +130,15 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
     if not len(serial):
         return None
     Y, U = _responses(data, rows), data.U[rows]
-    keys = Y[:, is_sorted(Y)]
+    keys = Y[:, is_sorted(Y) | is_cyclic(Y)]
     if data.offset is not None:
         Y = Y - data.offset[rows]
         U = np.column_stack([U, data.offset[rows].mean(axis=1)])
     if keys.size:  # sorting makes a response serial, so X alone can tell a series
-        left = without(explaining(X, Z, U, _tamed(keys)), Z)
+        left = without(explaining(X, Z, serial, U, _tamed(keys)), Z)
         serial = _positive(left[1:] * left[:-1])
         return Serial(Z[:, serial], left[:, serial]) if len(serial) else None
-    Q = explaining(X, Z, U, None)
+    Q = explaining(X, Z, serial, U, None)
     E = without(Q, unit_columns(_tamed(Y)))
     products = _products_like(Z[:, serial[:LEADING]], E, Q)
     responses = _positive(products)

@@ -7,7 +7,14 @@ from scipy import fft
 
 from penrrr.core.data import Data
 from penrrr.dependence.breaks import is_in_classes, subjects
-from penrrr.dependence.look import LEADING, Serial, serial_parts, some_stretches, unit_columns
+from penrrr.dependence.look import (
+    LEADING,
+    Serial,
+    looks_serial,
+    serial_parts,
+    some_stretches,
+    unit_columns,
+)
 
 _FADED = 0.02  # the r_k at which rows no longer count as related
 _FEWEST_RUNS = 8
@@ -54,13 +61,15 @@ def _even_runs(n: int, r: np.ndarray, fewest: int = _FEWEST_RUNS) -> np.ndarray:
     return np.arange(n) * min(max(count, fewest), n) // n
 
 
-def find_runs(data: Data, order: np.ndarray) -> Runs:
-    """The runs of the rows in this order."""
+def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
+    """The runs of the rows in this order; None unless they are a series, or `stated` to be one."""
+    if not stated and not looks_serial(data, order):
+        return None
     n, width = len(order), data.X.shape[1] + data.Y.shape[1]
     rows = some_stretches(order, _STRETCHES, int(np.clip(20_000_000 // width, 1024, 16384)))
     serial = serial_parts(data, rows)
-    if serial is None:  # only the user says that they are a series
-        return Runs("series", _even_runs(n, np.array([_FADED])))
+    if serial is None:
+        return Runs("series", _even_runs(n, np.array([_FADED]))) if stated else None
     if len(rows) == n and (subject := subjects(serial)) is not None:
         return Runs("subjects", subject)
     r = _products(serial)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from penrrr.core.data import Data, Series
-from penrrr.dependence import find_runs, first_copies, looks_serial
+from penrrr.dependence import Runs, find_runs, first_copies, looks_serial
 from penrrr.formula import Sample
 from penrrr.results.folds import fold_labels
 
@@ -30,10 +30,9 @@ def is_flag(time: Any, value: bool) -> bool:
 
 
 def _as_series(
-    data: Data, order: np.ndarray, first: np.ndarray, stated: bool
+    data: Data, runs: Runs, order: np.ndarray, first: np.ndarray, stated: bool
 ) -> tuple[Data, list[str]]:
     """`order` has each row that is no copy. A copy stands where its `first` does."""
-    runs = find_runs(data, order)
     position = np.empty(data.n, np.int64)
     position[order] = np.arange(len(order))
     position = position[first]
@@ -79,8 +78,8 @@ def with_clusters(data: Data, sample: Sample, time: Any, cv: Any) -> tuple[Data,
     order = rows if sample.time is None else np.argsort(sample.time, kind="stable")
     if copies is not None:
         order = order[first[order] == order]
-    if stated or looks_serial(data, order):
-        return _as_series(data, order, first, stated)
+    if runs := find_runs(data, order, stated):
+        return _as_series(data, runs, order, first, stated)
     if labels is not None and _FEW_LABELS <= count <= MANY_LABELS:
         by_label = order[np.argsort(labels[order], kind="stable")]
         if looks_serial(data, by_label):

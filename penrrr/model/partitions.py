@@ -11,7 +11,7 @@ import pandas as pd
 from penrrr.core.data import Folds, Layout
 from penrrr.core.kernels.linalg import gather
 from penrrr.core.moments import Moments, sum_moments
-from penrrr.dependence import Runs, find_runs, looks_serial
+from penrrr.dependence import Runs, find_runs
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
@@ -79,8 +79,7 @@ def _look(part: _Part, layout: Layout, stated: bool) -> Runs | None:
     if tally.screen:
         tally.screen.refuse_sizes(small=False)
     data = as_data(sample, layout)
-    order = np.arange(data.n)
-    return find_runs(data, order) if stated or looks_serial(data, order) else None
+    return find_runs(data, np.arange(data.n), stated) if data.n else None
 
 
 def _sum_part(

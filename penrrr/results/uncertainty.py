@@ -60,8 +60,8 @@ class Uncertainty:
             return known.tests.copy()
         if cov_type is None and res._record.related:
             raise InputError(
-                "To allow for groups or a series, infer() needs the rows in memory, but this fit "
-                "was made on Dask data. cov_type='nonrobust' treats the rows as independent."
+                "To allow for the groups, or a series, infer() needs the rows in memory, but this "
+                "fit was made on Dask data. cov_type='nonrobust' treats the rows as independent."
             )
         found = inference.infer(res._sums("infer()"), res._fit, self.names, cov_type, correlation)
         if default:

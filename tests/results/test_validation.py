@@ -81,7 +81,7 @@ def test_outer_folds_keep_groups_whole_and_are_not_the_fits_own():
     twins = rng.normal(size=(20, 43)).repeat(3, axis=0) + 0.01 * rng.normal(size=(60, 43))
     options = {"rank": 3, "penalty": None, "ridge": [0.01, 0.011], "cv": 5}
     leaky, whole = (
-        penrrr.PenalizedRRR(twins[:, :3], twins[:, 3:], groups=groups).fit(**options)
+        penrrr.PenalizedRRR(twins[:, :3], twins[:, 3:], groups=groups, time=False).fit(**options)
         for groups in (None, np.arange(60) // 3)
     )
     assert leaky.cross_validate().rsquared.min() > 0.5

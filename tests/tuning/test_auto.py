@@ -98,7 +98,7 @@ def test_one_se_selects_nothing_from_noise():
         ({"lam": [0.3, 0.1]}, {"penalty": {"scad"}, "ridge": {0}}),
         ({"select": "bic", "rank": 2}, {"penalty": {"lasso", "mcp(gamma=8)", "scad", "hard"}}),
     ],
-    ids=str,
+    ids=lambda each: "-".join(each),
 )
 def test_what_the_user_fixes_stays_fixed(options, columns):
     curve = default_fit(*draw(n=140), **options).cv_curve
