@@ -16,7 +16,7 @@ PAGES = {
     page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
 # The real data that pages read as "NAME.csv", and what starts the responses' names there.
-REAL = {"mite": "", "tcga": "y_"}
+REAL = {"mite": "", "tcga": "y_", "haxby": "y_"}
 
 
 def provide_data(code, request, monkeypatch):

@@ -22,7 +22,8 @@ _MOST_COLUMNS = 300
 def is_sorted(M: np.ndarray) -> np.ndarray:
     """The columns that only rise, or only fall, but for a few turns."""
     rises, falls = np.sum(M[1:] > M[:-1], axis=0), np.sum(M[1:] < M[:-1], axis=0)
-    found = (np.minimum(rises, falls) <= min(_TURNS, len(M) // 20)) & (rises + falls > 0)
+    allowed = np.clip((rises + falls) // 10, 2, _TURNS)  # a class amid others rises and falls
+    found = (np.minimum(rises, falls) <= allowed) & (rises + falls > 0)
     for j in np.flatnonzero(found):  # a rare event also has few turns
         values = M[~np.isnan(M[:, j]), j]
         values = values - values.mean()

@@ -177,8 +177,9 @@ def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
         raise InputError("Each of the strata has one row, so there is nothing to permute.")
     if data.clusters is not None and len(set(zip(codes, clusters))) > len(labels):
         raise InputError(
-            "Permuting within these strata would mix rows of different groups. Leave strata out, "
-            "and each group's residuals get a random sign."
+            "Permuting within these strata would mix rows of different groups, or runs. Leave "
+            "strata out, and the residuals of each get a random sign. If you gave no groups, and "
+            "the strata are all that relates the rows, fit with time=False."
         )
     return _Scheme(clusters, codes)
 

@@ -29,7 +29,7 @@ def stretch_splits(
     series: Series, runs: Array, folds: int, shift: int
 ) -> Iterator[tuple[Array, Array]]:
     """Each fold's training and held-out rows. The stretches start `shift` runs further on."""
-    n = len(runs)
+    n = len(np.unique(series.position))  # copies share theirs
     labels, run = np.unique(runs, return_inverse=True)
     gap = min(series.gap, int(_WIDEST_GAP * n))
     stretches = min(count_stretches(n, gap, folds), len(labels))
