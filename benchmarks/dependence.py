@@ -124,7 +124,8 @@ def power(args: Namespace, targets: Targets) -> None:
     for cell in (cell for cell in crossed(args) if cell[0] in EFFECTS):
         found = means(args, _power, cell, args.reps)
         rivals = [name.partition(":")[0] for name in found.index[2::2]]
-        valid = [name for name in rivals if found[f"{name}: FDR"] <= 10] or rivals[:1]
+        nominal = 10 * (1 - 3 / cells.SHAPES[cell[1]][1])  # what valid p-values give
+        valid = [name for name in rivals if found[f"{name}: FDR"] <= nominal] or rivals[:1]
         best = max(valid, key=lambda name: found[f"{name}: found"])
         own, theirs = found["default: found"], found[f"{best}: found"]
         row = {"cell": ", ".join(cell), "FDR": found["default: FDR"], "found": own}

@@ -114,6 +114,9 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         `time` gives each row's time, in place of the parameter, which is None, True or False.
         """
+        index = getattr(X, "index", None)
+        if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+            index = None
         gaps = self.missing in ("observed", "impute")
         checks = {"accept_sparse": "csc", "ensure_min_samples": 2} | self._x_checks()
         labelled = y if isinstance(y, pd.Series) else as_frame(y, "y")
@@ -132,11 +135,12 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not isinstance(seed := options.pop("random_state"), Integral):
             seed = check_random_state(seed).randint(2**31)
         of_model = {f.name: options.pop(f.name) for f in fields(ModelOptions) if f.name in options}
-        rows = dict(zip(("weights", "groups", "trials"), map(_by_position, given.values())))
+        values = (_by_position(each, index) for each in given.values())
+        rows = dict(zip(("weights", "groups", "trials"), values))
         if time is not None:
-            of_model["time"] = _by_position(time)
-        Y = y if labelled is None else _by_position(labelled)
-        model = PenalizedRRR(Y, self._named(X), **rows, **of_model)
+            of_model["time"] = _by_position(time, index)
+        Y = y if labelled is None else _by_position(labelled, index)
+        model = PenalizedRRR(Y, _by_position(self._named(X), index), **rows, **of_model)
         options["rank"] = _at_most(options["rank"], model.max_rank)
         self.results_ = model.fit(seed=seed, progress=False, **options)
         params = self.results_.params.to_numpy(copy=True)
@@ -176,10 +180,12 @@ def _at_most(rank: Any, most: int) -> Any:
     return min(rank, most) if pd.api.types.is_integer(rank) else rank
 
 
-def _by_position(values: Any) -> Any:
-    """Values with their columns' names, but not their rows', which scikit-learn ignores."""
+def _by_position(values: Any, dates: pd.Index | None) -> Any:
+    """Values with their columns' names. Their rows go by position, under X's dates if any."""
     if isinstance(values, pd.DataFrame | pd.Series):
-        return values.reset_index(drop=True)
+        return values.reset_index(drop=True) if dates is None else values.set_axis(dates)
+    if sparse.issparse(values):
+        return values
     return values if values is None or np.isscalar(values) else np.asarray(values)
 
 

@@ -42,7 +42,7 @@ class Layout:
         return np.arange(starts[-1]) + np.repeat(self.starts[groups] - starts[:-1], widths), starts
 
 
-class Series(NamedTuple):
+class TimeOrder(NamedTuple):
     """The rows' order in time. Their clusters are then runs of rows, numbered in that order."""
 
     position: Array  # each row's
@@ -63,7 +63,7 @@ class Data:
     trials: Array | None = None  # n × q, behind each proportion in Y
     gaps: Gaps | None = None  # where X was filled in
     shifted_already: bool = False
-    series: Series | None = None
+    series: TimeOrder | None = None
 
     @property
     def n(self) -> int:
@@ -116,7 +116,7 @@ class Data:
         if counts is not None:
             taken["weights"] = counts * taken.get("weights", 1.0)
         if self.series is not None:
-            taken["series"] = Series(self.series.position[rows], self.series.gap)
+            taken["series"] = TimeOrder(self.series.position[rows], self.series.gap)
         if self.gaps is not None:  # what is filled in must come from these rows alone
             taken["gaps"] = gaps = self.gaps.take(rows)
             taken["X"] = refill(taken["X"], gaps, np.arange(len(taken["Y"])), taken.get("weights"))

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from penrrr.core.data import Data
 from penrrr.dependence.explained import is_sorted
-from penrrr.dependence.look import Serial, unit_columns
+from penrrr.dependence.look import Serial, glance, serial_parts, unit_columns
 
 _MOST_CLASSES = 9  # more blocks are subjects, or samples
 _APART = 0.75  # the share of the steps' variance that a split in two explains, where X has breaks
 _CARRIED = 0.3  # of the neighbours' likeness in X, that may carry over a break
 _WANDERING = 1.4  # the squared distance over two rows, against one; in a random walk it is 2
+_LASTING = 0.3  # of the likeness at lag 1, that a class's rows still have at lag 4
 _SLIGHT = 0.03  # an autocorrelation within the classes
 
 
@@ -29,17 +31,45 @@ def _jumps(X: np.ndarray) -> np.ndarray:
     return steps > ordered[gains.argmax()]
 
 
+def _likeness(Z: np.ndarray, lag: int = 1) -> np.ndarray:
+    """Of each row to the one so many before. It sums to the columns' mean autocorrelation."""
+    return np.mean(Z[lag:] * Z[:-lag], axis=1)
+
+
+def _carries_over(residuals: np.ndarray, steps: np.ndarray) -> bool:
+    """Whether the residuals on the two sides of these steps are clearly alike."""
+    across = _likeness(residuals)[steps]
+    return bool(across.sum() > 2 * np.linalg.norm(across))
+
+
+def outlasts(data: Data, order: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the rows are a series that goes on where their label changes."""
+    rows = glance(data, order)
+    serial = serial_parts(data, rows)
+    return serial is not None and _carries_over(serial.residuals, np.diff(labels[rows]) != 0)
+
+
 def subjects(serial: Serial) -> np.ndarray | None:
     """Each row's subject, if X jumps between many of them and nothing carries over a jump."""
-    jumps = _jumps(serial.X)
-    if jumps.sum() < _MOST_CLASSES:
+    jumps, alike = _jumps(serial.X), _likeness(serial.X)
+    if jumps.sum() < _MOST_CLASSES or alike[jumps].mean() > _CARRIED * alike[~jumps].mean():
         return None
-    of_x, of_e = (np.einsum("ij,ij->i", Z[1:], Z[:-1]) for Z in serial)
-    if of_x[jumps].mean() > _CARRIED * of_x[~jumps].mean():
-        return None
-    if of_e[jumps].sum() > 2 * np.linalg.norm(of_e[jumps]):
-        return None
-    return np.r_[0, np.cumsum(jumps)]
+    return None if _carries_over(serial.residuals, jumps) else np.r_[0, np.cumsum(jumps)]
+
+
+def to_breaks(X: np.ndarray, starts: np.ndarray, reach: int) -> np.ndarray:
+    """The runs' first rows, each moved to the largest change of X nearby, if those are breaks.
+
+    A smooth series has none, and keeps its runs: uneven ones would only cost power.
+    """
+    width, play = max(reach // 3, 1), starts[0] // 3
+    sums = np.cumsum(np.pad(X, [(width + 1, width), (0, 0)]), axis=0)
+    after, before = sums[2 * width :] - sums[width:-width], sums[width:-width] - sums[: -2 * width]
+    changes = np.sum((after - before) ** 2, axis=1)
+    nearby = starts[:, None] + np.arange(-play, play + 1)
+    moved = starts - play + changes[nearby].argmax(axis=1)
+    alike = _likeness(X)
+    return moved if alike[moved - 1].mean() < alike.mean() / 2 else starts
 
 
 def _blocks(Z: np.ndarray) -> list[np.ndarray]:
@@ -59,11 +89,14 @@ def is_in_classes(serial: Serial) -> bool:
     Z = serial.X[:, ~is_sorted(serial.X)]
     if not Z.size:
         Z = serial.residuals
+    if _likeness(Z, 4).sum() < _LASTING * _likeness(Z).sum():
+        return False
     one, two = (np.median(np.sum((Z[k:] - Z[:-k]) ** 2, axis=1)) for k in (1, 2))
     if two > _WANDERING * one:  # a few blocks would fit any short, smooth series
         return False
     blocks = _blocks(Z)
     left = unit_columns(np.vstack([block - block.mean(axis=0) for block in blocks]))
     # The columns were picked for their likeness at lag 1, which flatters that lag.
-    products = np.mean(left[2:] * left[:-2], axis=1) + len(blocks) / len(left) ** 2
-    return bool(products.sum() < max(_SLIGHT, 2.5 * np.linalg.norm(products)))
+    alike = _likeness(left, 2)
+    centring = sum(max(1 - 2 / len(block), 0) for block in blocks) / (len(Z) - len(blocks))
+    return bool(alike.sum() + centring < max(_SLIGHT, 2.5 * np.linalg.norm(alike)))

@@ -10,6 +10,8 @@ from penrrr.core.data import Data
 
 _SCREENED = 3  # columns of Y, and of X, that are enough to tell most rows apart
 _BEYOND_CHANCE = 10  # times the number of copies that rounding alone would make
+_SURPRISE = 7  # minus the log of the chance that so many repeats of X all repeat Y too
+_CELLS = 20  # distinct rows of X; no more are the cells of a design
 _BLOCK = 1_000_000  # cells that are hashed at a time
 
 
@@ -29,9 +31,9 @@ def row_hashes(M: Any) -> np.ndarray:
     return hashes
 
 
-def _any_repeat(data: Data, measured: np.ndarray) -> bool:
+def _any_repeat(data: Data) -> bool:
     """A quick test that most data fails: whether two rows agree in the first few columns."""
-    columns = [data.Y[:, k] for k in measured[:_SCREENED]]
+    columns = list(data.Y.T[:_SCREENED])
     if not sparse.issparse(data.X):
         columns += list(data.X.T[:_SCREENED])
     mixed = np.zeros(data.n)
@@ -55,28 +57,44 @@ def _pairs(hashes: np.ndarray) -> float:
     return float(counts @ (counts - 1)) / 2
 
 
+def _x_decides(x: np.ndarray, y: np.ndarray, whole: np.ndarray) -> bool:
+    """Whether rows with the same X have the same Y as well, far more often than other rows do."""
+    n, distinct = len(x), len(np.unique(x))
+    tie = _pairs(y) / (n * (n - 1) / 2)
+    mismatches = 1 - _pairs(whole) / _pairs(x)
+    surprise = -np.log(tie) * (n - distinct)
+    return distinct > _CELLS and mismatches <= (1 - tie) / _BEYOND_CHANCE and surprise > _SURPRISE
+
+
+def _measured_alike(data: Data, x: np.ndarray, y: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """`first`, for the rows whose measurements are too fine to have repeated by chance."""
+    rows, likelihood = np.arange(data.n), data.layout.likelihood
+    measured = np.arange(data.Y.shape[1])
+    if likelihood is not None:
+        measured = measured[~np.isin(likelihood.each("values"), ["binary", "classes", "count"])]
+    # Responses that other predictors gave too, as all zeros may be, are no sign of a copy.
+    values, counts = np.unique(y[first == rows], return_counts=True)
+    first = np.where(np.isin(y, values[counts > 1]), rows, first)
+    tie = np.prod([_chance_of_tie(data.Y[:, k]) for k in measured[:100]])
+    one_pair = 2 / (data.n * (data.n - 1))  # one coincidence is always possible
+    originals = len(np.unique(first[first != rows]))
+    return first if originals > _BEYOND_CHANCE * _pairs(x) * (tie + one_pair) else rows
+
+
 def first_copies(data: Data) -> np.ndarray | None:
     """For each row, the first that equals it; or None if there are no copies to speak of.
 
-    Classes, counts and coarse scales repeat by chance. To hold such rows out together would make
-    every fold's responses unlike the others'.
+    In a design, classes, counts and coarse scales repeat by chance. To hold such rows out together
+    would make every fold's responses unlike the others'.
     """
-    likelihood, q = data.layout.likelihood, data.Y.shape[1]
-    measured = np.arange(q)
-    if likelihood is not None:
-        measured = measured[~np.isin(likelihood.each("values"), ["binary", "classes", "count"])]
-    if not len(measured) or not _any_repeat(data, measured):
+    if not _any_repeat(data):
         return None
-    y = row_hashes(data.Y)
-    x = row_hashes(data.X) + 3 * row_hashes(data.U)
-    _, first, kind, counts = np.unique(x + 5 * y, True, True, True)
-    # Responses that other predictors gave too, as all zeros may be, are no sign of a copy.
-    _, same_y, y_counts = np.unique(y[first], return_inverse=True, return_counts=True)
-    copied = (counts > 1) & (y_counts[same_y] == 1)
-    if not copied.any():
+    x, y = row_hashes(data.X) + 3 * row_hashes(data.U), row_hashes(data.Y)
+    whole = x + 5 * y
+    _, firsts, kind = np.unique(whole, return_index=True, return_inverse=True)
+    if len(firsts) == data.n:
         return None
-    tie = np.prod([_chance_of_tie(data.Y[:, k]) for k in measured[:100]])
-    one_pair = 2 / (data.n * (data.n - 1))  # one coincidence is always possible
-    if copied.sum() <= _BEYOND_CHANCE * _pairs(x) * (tie + one_pair):
-        return None
-    return np.where(copied[kind], first[kind], np.arange(data.n))
+    first = firsts[kind]
+    if not _x_decides(x, y, whole):
+        first = _measured_alike(data, x, y, first)
+    return first if (first != np.arange(data.n)).any() else None

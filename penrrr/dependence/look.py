@@ -13,7 +13,7 @@ from penrrr.core.data import Data
 from penrrr.core.scaling import ROUNDING
 from penrrr.dependence.explained import explaining, is_cyclic, is_sorted, without
 
-_LEAST_ROWS = 20  # fewer say too little about their order
+LEAST_ROWS = 20  # fewer say too little about their order
 _LEVEL = 0.004  # of each test for serial columns
 _LAGS = 4  # that the test of the residuals pools
 _MATERIAL = 0.05  # Σ r_k: the variance of an estimate is then a tenth larger than it seems
@@ -81,21 +81,22 @@ def _tamed(Y: np.ndarray) -> np.ndarray:
 
 
 def _positive(products: np.ndarray) -> np.ndarray:
-    """The columns whose sum is clearly positive, the largest first.
+    """The columns whose sum is clearly positive, and those nearly as large; the largest first.
 
-    If there is none, but together they are, it is all of them. Each sum is judged against its own
+    If none is, but together they are, it is all of them. Each sum is judged against its own
     terms, which holds for skewed and uneven noise.
     """
     sums = products.sum(axis=0)
     errors = np.sqrt(np.einsum("ij,ij->j", products, products))
-    clear = np.flatnonzero(sums > -special.ndtri(_LEVEL / len(sums)) * errors + ROUNDING)
-    if len(clear):
-        return clear[np.argsort(-sums[clear], kind="stable")][:_KEPT]
+    clear = sums > -special.ndtri(_LEVEL / len(sums)) * errors + ROUNDING
+    if clear.any():
+        found = np.flatnonzero(clear | (sums > sums[clear].max() / 2))
+        return found[np.argsort(-sums[found], kind="stable")][:_KEPT]
     together = products.sum(axis=1)
     if together.sum() > -special.ndtri(_LEVEL) * np.linalg.norm(together) + ROUNDING:
         varying = np.flatnonzero(errors > 0)
         return varying[:: len(varying) // _KEPT + 1]
-    return clear
+    return np.zeros(0, int)
 
 
 def _serial_columns(Z: np.ndarray) -> np.ndarray:
@@ -106,23 +107,25 @@ def _serial_columns(Z: np.ndarray) -> np.ndarray:
     return alike if len(alike) else _positive(-products)
 
 
-def _products_like(X: np.ndarray, E: np.ndarray, Q: np.ndarray) -> np.ndarray:
-    """Each residual times its past, weighted as X's past is. A column adds up to Σ r_k.
+def _times_past(E: np.ndarray, X: np.ndarray, Q: np.ndarray) -> np.ndarray:
+    """Each residual times its last few, weighted by X's autocorrelations. A column sums to Σ r_k.
 
-    The residuals of a fit on Q are opposed to their neighbours. That much is given back.
+    E was fitted on the basis Q, which makes even independent residuals opposed to their
+    neighbours, by the hat matrix's entry for the two. That much is added back.
     """
-    past, shared = np.zeros(E.shape), np.zeros(len(E))
+    past, hat = np.zeros(E.shape), np.zeros(len(E))
     for k in range(1, _LAGS + 1):
         weight = np.vdot(X[k:], X[:-k]) / X.shape[1]
         past[k:] += weight * E[:-k]
-        shared[k:] += weight * np.einsum("ij,ij->i", Q[k:], Q[:-k])
-    free = np.maximum(1 - np.einsum("ij,ij->i", Q, Q), 0.1)
-    return E * (past + E * (shared / free)[:, None])
+        hat[k:] += weight * np.einsum("ij,ij->i", Q[k:], Q[:-k])
+    leverage = np.minimum(np.einsum("ij,ij->i", Q, Q), 0.9)
+    variances = E**2 / (1 - leverage)[:, None]
+    return E * past + variances * hat[:, None]
 
 
 def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
     """The serial columns of X and of the residuals on these rows, if both have any."""
-    if len(rows) < _LEAST_ROWS:
+    if len(rows) < LEAST_ROWS:
         return None
     X = _predictors(data, rows)
     Z = unit_columns(X)
@@ -140,15 +143,20 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
         return Serial(Z[:, serial], left[:, serial]) if len(serial) else None
     Q = explaining(X, Z, serial, U, None)
     E = without(Q, unit_columns(_tamed(Y)))
-    products = _products_like(Z[:, serial[:LEADING]], E, Q)
+    products = _times_past(E, Z[:, serial[:LEADING]], Q)
     responses = _positive(products)
     if not len(responses) or products[:, responses].sum(axis=0).mean() < _MATERIAL:
         return None
     return Serial(Z[:, serial], E[:, responses])
 
 
-def looks_serial(data: Data, order: np.ndarray) -> bool:
-    """Whether the rows, taken in this order, are a series. A few stretches of them decide."""
+def glance(data: Data, order: np.ndarray) -> np.ndarray:
+    """The few stretches of rows that decide whether they are a series."""
     width = data.X.shape[1] + data.Y.shape[1]
     size = min(np.clip(len(order) // 10, 512, 1024), max(500_000 // width, 128))
-    return serial_parts(data, some_stretches(order, 8, int(size))) is not None
+    return some_stretches(order, 8, int(size))
+
+
+def looks_serial(data: Data, order: np.ndarray) -> bool:
+    """Whether the rows, taken in this order, are a series."""
+    return serial_parts(data, glance(data, order)) is not None

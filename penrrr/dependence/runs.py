@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from penrrr.core.data import Data
-from penrrr.dependence.breaks import is_in_classes, subjects
+from penrrr.dependence.breaks import is_in_classes, subjects, to_breaks
 from penrrr.dependence.look import (
     LEADING,
     Serial,
@@ -18,7 +18,6 @@ from penrrr.dependence.look import (
 
 _FADED = 0.02  # the r_k at which rows no longer count as related
 _FEWEST_RUNS = 8
-_RUNS = 1.2  # times √(n / τ): about the most at which the tests held their level in simulations
 _CLASS_RUNS = 20  # at least; longer ones would hold out whole classes, which new rows will be of
 _STRETCHES = 4  # that are read of a long series
 _DRIFTING = 0.8  # r₁ of a series whose related rows make up a tenth of it
@@ -48,17 +47,32 @@ def effective_rows(M: np.ndarray) -> np.ndarray:
 
 
 def _products(serial: Serial) -> np.ndarray:
-    """r_k, the autocorrelation of x·e, for k from 1 until it has faded."""
-    of_x, of_e = (_autocorrelations(Z[:, :LEADING]).mean(axis=1) for Z in serial)
-    r = of_x * of_e
+    """r_k, the autocorrelation of x·e, for k from 1 until it has faded.
+
+    For independent series it is the product of theirs, which is the steadier estimate. It is more
+    where both change at the same rows, as they do between subjects.
+    """
+    X, E = (Z[:, :LEADING] for Z in serial)
+    scores = unit_columns((X[:, :, None] * E[:, None, :]).reshape(len(X), -1))
+    of_x, of_e, of_both = (_autocorrelations(Z).mean(axis=1) for Z in (X, E, scores))
+    r = np.maximum(of_x * of_e, of_both)
     return r[: max(int(np.argmax(r < _FADED)), 1)].clip(_FADED)
 
 
-def _even_runs(n: int, r: np.ndarray, fewest: int = _FEWEST_RUNS) -> np.ndarray:
-    """Runs of length L miss a share 2τ / L of an estimate's variance, but many give more power."""
+def _starts(n: int, r: np.ndarray, fewest: int = _FEWEST_RUNS) -> np.ndarray:
+    """The first row of each run after the first.
+
+    Runs of length L miss a share 2τ / L of an estimate's variance, but many give more power. The
+    count is about the most at which the tests held their level in simulations.
+    """
     tau = (np.arange(1, len(r) + 1) @ r) / (1 + 2 * r.sum())
-    count = round(min(_RUNS * np.sqrt(n / tau), n / 2))
-    return np.arange(n) * min(max(count, fewest), n) // n
+    count = round(min(2 * (n / tau) ** 0.4, n / 2))
+    count = min(max(count, fewest), n)
+    return np.arange(1, count) * n // count
+
+
+def _numbered(n: int, starts: np.ndarray) -> np.ndarray:
+    return np.searchsorted(starts, np.arange(n), "right")
 
 
 def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
@@ -69,16 +83,19 @@ def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
     rows = some_stretches(order, _STRETCHES, int(np.clip(20_000_000 // width, 1024, 16384)))
     serial = serial_parts(data, rows)
     if serial is None:
-        return Runs("series", _even_runs(n, np.array([_FADED]))) if stated else None
+        return Runs("series", _numbered(n, _starts(n, np.array([_FADED])))) if stated else None
     if len(rows) == n and (subject := subjects(serial)) is not None:
         return Runs("subjects", subject)
     r = _products(serial)
     if len(rows) < n and len(r) > len(rows) / _STRETCHES / 2:  # it reaches past what was read
         r = np.linspace(r[0], 0, n // 5)
-    if len(r) > max(len(rows) / 50, 3) and is_in_classes(serial):
-        return Runs("classes", _even_runs(n, r, _CLASS_RUNS))
+    if is_in_classes(serial):
+        return Runs("classes", _numbered(n, _starts(n, r, _CLASS_RUNS)))
+    starts = _starts(n, r)
+    if len(rows) == n:
+        starts = to_breaks(serial.X, starts, len(r))
     # A long reach is underestimated, since the series' own mean has been taken out.
     share = len(r) / n
     gap = round(len(r) * (1 + 5 * share))
     drifts = share > 0.1 and r[0] > _DRIFTING
-    return Runs("drift" if drifts else "series", _even_runs(n, r), gap)
+    return Runs("drift" if drifts else "series", _numbered(n, starts), gap)

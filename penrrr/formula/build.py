@@ -337,7 +337,7 @@ def _side_terms(
 def _terms(reader: Reader, terms: list[Term]) -> Terms:
     table, factors = reader.table, {}
     part_of = {part: label for label, parts in reader.lags.items() for part in parts}
-    terms, runs = _by_lag(reader, terms)
+    terms, spans = _by_lag(reader, terms)
     if reader.expressions or table.special:
         for label in dict.fromkeys(chain.from_iterable(terms)):
             if label in reader.expressions:
@@ -345,23 +345,23 @@ def _terms(reader: Reader, terms: list[Term]) -> Terms:
                 factors[label] = Factor(label, expression, part_of=part_of.get(label))
             elif label in table.special and table.role(label) != "number":
                 factors[label] = Factor(label, from_dot=label not in reader.named)
-    return Terms(terms, factors, runs=runs)
+    return Terms(terms, factors, lag_spans=spans)
 
 
 def _by_lag(reader: Reader, terms: list[Term]) -> tuple[list[Term], list[tuple[str, int]]]:
-    """A term for each lag, and the runs that those make; see `Terms.runs`."""
+    """A term for each lag, and the spans that those make; see `Terms.lag_spans`."""
     if not reader.lags:
         return terms, []
-    parts, runs = [], []
+    parts, spans = [], []
     for term in terms:
-        run = reader.by_lag(term)
-        parts += run
-        runs.append((":".join(term), len(run)))
+        span = reader.by_lag(term)
+        parts += span
+        spans.append((":".join(term), len(span)))
         reader.check_width(len(parts))
     for part, count in Counter(map(key, parts)).items():
         if count > 1:
             raise InputError(f"{':'.join(part)} is in two terms. Remove that lag from one of them.")
-    return parts, runs
+    return parts, spans
 
 
 def _all_columns(table: Table, taken: set[str]) -> Terms:

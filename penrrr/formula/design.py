@@ -85,14 +85,14 @@ class Design:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [label for label, _ in self.x.runs] or self.x.labels
+        return [label for label, _ in self.x.lag_spans] or self.x.labels
 
     @cached_property
     def _bounds(self) -> np.ndarray:
         """Where each term starts among those of `x`, which has one for each lag."""
-        if not self.x.runs:
+        if not self.x.lag_spans:
             return np.arange(len(self.x.terms) + 1)
-        return np.cumsum([0] + [length for _, length in self.x.runs])
+        return np.cumsum([0] + [length for _, length in self.x.lag_spans])
 
     def parts(self, terms: Sequence[int] | np.ndarray) -> list[int]:
         """The numbers in `x` of these terms."""
@@ -326,7 +326,7 @@ def _check_shown(x: Terms, formula: str) -> None:
     for label in codes:
         if not shows(formula, label):
             raise ValueError(f"its formula does not show the term {label}")
-    names = (name for name, length in x.runs for _ in range(length))
+    names = (name for name, length in x.lag_spans for _ in range(length))
     for name, term in zip(names, x.terms):
         if not all(shows(_bare(name), label) for label in term if label in codes):
             raise ValueError(f"the term {name} is not what its name shows")

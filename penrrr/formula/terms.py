@@ -31,9 +31,9 @@ class Terms:
     codings: dict[int, Coding] = field(default_factory=dict)
     origins: dict[int, tuple[str, float]] = field(default_factory=dict)  # see origins.py
     fills: dict[str, Any] = field(default_factory=dict)  # for a missing value: the mean or level
-    # A term of the formula with several lags is here a run of terms, one for each lag. If there is
-    # such a term, this has the label of each of the formula's terms, and the length of its run.
-    runs: list[tuple[str, int]] = field(default_factory=list)
+    # A term of the formula with several lags is here a span of terms, one for each lag. If there is
+    # such a term, this has the label of each of the formula's terms, and the length of its span.
+    lag_spans: list[tuple[str, int]] = field(default_factory=list)
 
     @cached_property
     def plain(self) -> list[str]:
@@ -73,7 +73,7 @@ class Terms:
         kept = self.subset(numbers)
         factors = {k: kept.factors.get(k) or each.emptied() for k, each in self.factors.items()}
         origins = {k: each for k, each in self.origins.items() if k in numbers}
-        return Terms(self.terms, factors, self.codings, origins, kept.fills, self.runs)
+        return Terms(self.terms, factors, self.codings, origins, kept.fills, self.lag_spans)
 
     def is_coded(self, label: str) -> bool:
         return label in self.factors and self.factors[label].levels is not None
@@ -229,7 +229,7 @@ class Terms:
             ],
             "origins": [[k, *each] for k, each in self.origins.items()],
             "fills": list(map(list, self.fills.items())),
-            "runs": list(map(list, self.runs)),
+            "lag_spans": list(map(list, self.lag_spans)),
         }
 
     @classmethod
@@ -240,9 +240,9 @@ class Terms:
             {k: [list(map(tuple, block)) for block in coding] for k, coding in state["codings"]},
             {k: (label, float(origin)) for k, label, origin in state.get("origins", [])},
             dict(state.get("fills", [])),
-            [(str(label), int(length)) for label, length in state.get("runs", [])],
+            [(str(label), int(length)) for label, length in state.get("lag_spans", [])],
         )
-        lengths = [length for _, length in found.runs]
+        lengths = [length for _, length in found.lag_spans]
         if lengths and (min(lengths) < 1 or sum(lengths) != len(found.terms)):
             raise ValueError("the terms and their lags differ in number")
         for k, term in enumerate(found.terms):

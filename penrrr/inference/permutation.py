@@ -167,7 +167,7 @@ def _run(study: Study, test: _Association | _Term, scheme: _Scheme) -> tuple[np.
 
 
 def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
-    clusters = units(data)[0]
+    clusters, count = units(data)
     if strata is None:
         return _Scheme(clusters, None)
     codes, labels = pd.factorize(strata)
@@ -175,7 +175,9 @@ def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
         raise InputError(f"strata has no label for {np.sum(codes < 0):,} of the rows used.")
     if len(labels) == data.n:
         raise InputError("Each of the strata has one row, so there is nothing to permute.")
-    if data.clusters is not None and len(set(zip(codes, clusters))) > len(labels):
+    # A few copies do no harm, and runs without a gap are those of a frame sorted by its classes.
+    related = count < 0.95 * data.n and (data.series is None or data.series.gap > 0)
+    if related and len(set(zip(codes, clusters))) > len(labels):
         raise InputError(
             "Permuting within these strata would mix rows of different groups, or runs. Leave "
             "strata out, and the residuals of each get a random sign. If you gave no groups, and "

@@ -137,7 +137,8 @@ def split_test(study: Study) -> SplitTest:
             "split_test() uses least-squares tests, which are valid only for complete Gaussian "
             "responses. infer() works with every family."
         )
-    if units(data)[1] < _LEAST_UNITS:
+    # A series has few runs only where each is long.
+    if (data.n if data.series else units(data)[1]) < _LEAST_UNITS:
         raise InputError(f"split_test() needs at least {_LEAST_UNITS} rows, or groups.")
     splits = study.repeat(_split, data, outcome.folds, outcome.recipe)
     seen, counts = np.unique(np.concatenate([terms for terms, _ in splits]), return_counts=True)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from penrrr.core.data import Data, Series
-from penrrr.dependence import Runs, find_runs, first_copies, looks_serial
+from penrrr.core.data import Data, TimeOrder
+from penrrr.dependence import Runs, find_runs, first_copies, looks_serial, outlasts
+from penrrr.errors import warn
 from penrrr.formula import Sample
 from penrrr.results.folds import fold_labels
 
@@ -39,15 +40,17 @@ def _as_series(
     count = runs.run[-1] + 1
     found = "The rows are a time series" if stated else "Neighbouring rows are related"
     note = (
-        f"{found}, so tests and folds keep together {count:,} runs of about "
+        f"{found}, so they are kept together in {count:,} runs of about "
         f"{data.n / count:,.0f} rows. {UNDO}"
     )
     notes = [note, _ADVICE[runs.kind]] if runs.kind in _ADVICE else [note]
-    series = None if runs.kind == "subjects" else Series(position, runs.gap)
+    series = None if runs.kind == "subjects" else TimeOrder(position, runs.gap)
     return replace(data, clusters=runs.run[position], series=series), notes
 
 
-def _as_labelled(data: Data, labels: np.ndarray) -> tuple[Data, list[str]]:
+def _as_labelled(data: Data, sample: Sample, labels: np.ndarray) -> tuple[Data, list[str]]:
+    if sample.design.order is not None:
+        warn("lag() runs on from one label of cv to the next. If they are subjects, use groups=.")
     note = f"Tests keep together the rows of each of cv's {labels.max() + 1:,} labels. {UNDO}"
     return replace(data, clusters=labels), [note]
 
@@ -61,27 +64,29 @@ def _as_copies(data: Data, first: np.ndarray) -> tuple[Data, list[str]]:
     return replace(data, clusters=first), [note]
 
 
-def with_clusters(data: Data, sample: Sample, time: Any, cv: Any) -> tuple[Data, list[str]]:
-    """The data with its clusters, and what the summary says of them.
+def _are_subjects(labels: np.ndarray, data: Data, order: np.ndarray, runs: Runs | None) -> bool:
+    """Whether the labels of `cv` name related rows, and are not just folds."""
+    count = labels.max() + 1
+    if count == data.n or count < _FEW_LABELS:
+        return False
+    if count > MANY_LABELS:  # unless they cut a series short; visits in turn pass for classes
+        return runs is None or runs.kind == "classes" or not outlasts(data, order, labels)
+    return runs is None and looks_serial(data, order[np.argsort(labels[order], kind="stable")])
 
-    What the user has said comes before what the rows show.
-    """
+
+def with_clusters(data: Data, sample: Sample, time: Any, cv: Any) -> tuple[Data, list[str]]:
+    """The data with its clusters, and what the summary says of them."""
     if data.clusters is not None or is_flag(time, False):
         return data, []
-    stated, labels = time is not None, fold_labels(cv, sample)
-    count = 0 if labels is None else labels.max() + 1
-    if labels is not None and not stated and MANY_LABELS < count < data.n:
-        return _as_labelled(data, labels)
-
     rows, copies = np.arange(data.n), first_copies(data)
     first = rows if copies is None else copies
     order = rows if sample.time is None else np.argsort(sample.time, kind="stable")
     if copies is not None:
         order = order[first[order] == order]
-    if runs := find_runs(data, order, stated):
+    stated, labels = time is not None, fold_labels(cv, sample)
+    runs = find_runs(data, order, stated)
+    if labels is not None and _are_subjects(labels, data, order, runs):
+        return _as_labelled(data, sample, labels)
+    if runs is not None:
         return _as_series(data, runs, order, first, stated)
-    if labels is not None and _FEW_LABELS <= count <= MANY_LABELS:
-        by_label = order[np.argsort(labels[order], kind="stable")]
-        if looks_serial(data, by_label):
-            return _as_labelled(data, labels)
     return (data, []) if copies is None else _as_copies(data, copies)

@@ -11,7 +11,7 @@ import pandas as pd
 from penrrr.core.data import Folds, Layout
 from penrrr.core.kernels.linalg import gather
 from penrrr.core.moments import Moments, sum_moments
-from penrrr.dependence import Runs, find_runs
+from penrrr.dependence import LEAST_ROWS, Runs, find_runs
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
@@ -23,6 +23,7 @@ from penrrr.tuning.stretches import count_stretches
 
 _Sums = tuple[dict[Any, Moments], Tally]  # the first by fold label
 _Part = tuple[Sample, Any, Tally]
+_SEARCHED = 10  # partitions, for one with enough rows to look at
 _DEALT = 200  # groups per fold, beyond which a hash shares them out evenly enough
 
 
@@ -73,13 +74,24 @@ class _Stretches(NamedTuple):
         return (share * self.stretches).astype(int)
 
 
-def _look(part: _Part, layout: Layout, stated: bool) -> Runs | None:
-    """The runs of one partition, if its rows are a series."""
+def _runs_of(part: _Part, layout: Layout, stated: bool) -> tuple[int, Runs | None]:
+    """A partition's number of rows, and their runs if they are a series."""
     sample, _, tally = part
     if tally.screen:
         tally.screen.refuse_sizes(small=False)
     data = as_data(sample, layout)
-    return find_runs(data, np.arange(data.n), stated) if data.n else None
+    return data.n, find_runs(data, np.arange(data.n), stated) if data.n else None
+
+
+def _look(parts: list[Any], layout: Any, stated: bool) -> Runs | None:
+    """The runs of the first partition that has enough rows, if they are a series."""
+    from dask import delayed
+
+    for part in parts[:_SEARCHED]:
+        rows, runs = delayed(_runs_of)(part, layout, stated).compute()
+        if rows >= LEAST_ROWS:
+            return runs
+    return Runs("series", np.zeros(1, int)) if stated else None
 
 
 def _sum_part(
@@ -140,7 +152,7 @@ def lazy_moments(
     parts = sample.parts(cv if isinstance(cv, str) else None)
     runs = None
     if not (sample.grouped or is_flag(time, False)):
-        runs = delayed(_look)(parts[0], shared, time is not None).compute()
+        runs = _look(parts, shared, time is not None)
     rule: dict[int, int] | _Stretches = {}
     if sample.grouped and cv is not None:
         rule = _deal_groups(parts, int(cv), seed)
@@ -162,6 +174,8 @@ def lazy_moments(
     labelled = isinstance(cv, str) and len(sums) > MANY_LABELS and not is_flag(time, False)
     if runs is not None:
         done = ", so the folds hold out whole stretches" if isinstance(rule, _Stretches) else ""
+        if isinstance(cv, str):
+            done = ", so the CV error is too low unless cv's labels keep them together"
         notes = [f"Neighbouring rows are related{done}. {UNDO}", *notes]
     elif labelled:
         notes = [f"The rows of each of cv's {len(sums):,} labels count as related. {UNDO}", *notes]

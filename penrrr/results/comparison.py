@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
 from penrrr.core.data import Data
 from penrrr.errors import InputError
+from penrrr.formula import Sample
 from penrrr.results.choice import penalty_name
+from penrrr.tuning import tune
 
 if TYPE_CHECKING:
     from penrrr.results.results import Results
@@ -41,7 +43,7 @@ def digest(res: "Results") -> str | None:
 def _difference(a: "Results", b: "Results", digests: Sequence[str | None]) -> str:
     """Why two fits' errors do not compare, and the remedy; or nothing."""
     rows = "were scored on different rows, responses or weights. Fit both to the same"
-    folds = "have different folds. Give both the same cv, repeats, groups and seed"
+    folds = "have different folds. Give both the same cv, repeats, groups, time and seed"
     if (a.nobs, len(a._fit.y_scale)) != (b.nobs, len(b._fit.y_scale)):
         return rows
     first, second = (sorted(map(repr, res._record.likelihood.families)) for res in (a, b))
@@ -76,13 +78,38 @@ def _check(fits: Mapping[str, "Results"]) -> None:
             )
 
 
-def _facts(res: "Results", errors: bool) -> dict[str, Any]:
+def _found_clusters(res: "Results") -> bool:
+    """Whether its folds follow clusters that the rows showed, and so depend on its terms."""
+    data = res._source
+    if not isinstance(data, Data) or res._outcome.folds is None:
+        return False
+    return data.clusters is not None and cast(Sample, res._sample).groups is None
+
+
+def _on_shared_folds(fits: Mapping[str, "Results"]) -> dict[str, "Results"]:
+    """The same calls, tuned again on the folds of the first fit that found clusters."""
+    shared, first = dict(fits), next(filter(_found_clusters, fits.values()), None)
+    if first is None:
+        return shared
+    rows, folds = str(digest(first)).split()
+    for name, res in fits.items():
+        data, outcome = res._source, res._outcome
+        if not isinstance(data, Data) or outcome.folds is None or outcome.rule is None:
+            continue
+        own_rows, own_folds = str(digest(res)).split()
+        if own_rows == rows and own_folds != folds and res.nobs == first.nobs:
+            again = tune(data, first._outcome.folds, outcome.recipe)
+            shared[name] = type(res)(res._record, again, res._sample, data)
+    return shared
+
+
+def _facts(res: "Results", scored: "Results | None") -> dict[str, Any]:
     facts: dict[str, Any] = {"rank": res.rank, "lam": res.lam}
-    if errors:
-        facts["cv_error"], facts["cv_se"] = _error(res)
+    if scored is not None:
+        facts["cv_error"], facts["cv_se"] = _error(scored)
     facts["n_selected"] = len(res.selected)
-    if errors:
-        rsquared = res._outcome.cv_rsquared
+    if scored is not None:
+        rsquared = scored._outcome.cv_rsquared
         facts["cv_rsquared"] = np.nan if rsquared is None else rsquared.value
         facts["cv_rsquared_se"] = np.nan if rsquared is None else rsquared.se
     return facts
@@ -95,13 +122,13 @@ def table(
     taken = [*names, *named]
     names = [f"{name} ({i})" if taken.count(name) > 1 else name for i, name in enumerate(names, 1)]
     fits = dict(zip(names, unnamed)) | dict(named)
-    if errors:
-        _check(fits)
+    scored = _on_shared_folds(fits) if errors else {}
+    _check(scored)
     chosen = [set(res.selected) for res in fits.values()]
     terms = list(dict.fromkeys(term for res in fits.values() for term in res.selected))
     terms.sort(key=lambda term: -sum(term in each for each in chosen))
 
-    facts = [_facts(res, errors) for res in fits.values()]
+    facts = [_facts(res, scored.get(name)) for name, res in fits.items()]
     columns = {
         name: [*own.values(), *(term in selected for term in terms)]
         for name, own, selected in zip(fits, facts, chosen)

@@ -84,7 +84,7 @@ def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Da
         folds = _from_splitter(cv, seed, sample, data)
     else:
         folds = splitting.listed_folds(_kept_pairs(cv, sample), data.n)
-    if sample.groups is not None and splitting.mixes_clusters(folds, data):
+    if sample.groups is not None and splitting.leaked_share(folds, sample.groups) > 0:
         raise InputError(
             "cv puts rows of one group on both sides of a split. Give cv a number of folds, "
             "or labels or a splitter that keep each group whole, such as GroupKFold."

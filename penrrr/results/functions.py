@@ -53,8 +53,9 @@ def compare(*results: Results, cv_error: bool = True, **named: Results) -> pd.Da
 
     CV errors can be compared only on the same rows, responses, scale and folds, so fits that
     differ in those are refused. ``cv_error=False`` leaves the errors out, and compares any fits.
-    `cv_error` favours the fit that had more candidates; `cv_rsquared` is the summary's, which
-    allows for that.
+    The runs of a series depend on the model, so there each call is scored again on the folds of
+    the first that found any. `cv_error` favours the fit that had more candidates; `cv_rsquared` is
+    the summary's, which allows for that.
 
     Examples
     --------

@@ -501,7 +501,8 @@ class Results:
         """How well the whole call predicts new rows, beside a ridge and the null model.
 
         The error in `cv_curve` chose this fit, and so flatters it. Here all the tuning is done
-        again without each outer fold, on what is left of the fit's own folds.
+        again without each outer fold, on what is left of the fit's own folds; or for a series, on
+        new stretches.
 
         Parameters
         ----------

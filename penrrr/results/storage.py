@@ -21,7 +21,7 @@ from scipy import sparse
 
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.control import Control
-from penrrr.core.data import Folds, Layout, Series
+from penrrr.core.data import Folds, Layout, TimeOrder
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import FAMILIES, Family, Likelihood, StatsmodelsFamily
 from penrrr.core.moments import Moments
@@ -160,7 +160,7 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     if "rows" not in state:
         return record, outcome, None, None, *extras
     sample = Sample.from_state(state["rows"], design)
-    series = state["series"] and Series(**state["series"])
+    series = state["series"] and TimeOrder(**state["series"])
     data = replace(as_data(sample, layout), clusters=state["clusters"]["labels"], series=series)
     return record, outcome, sample, data, *extras
 

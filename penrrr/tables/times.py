@@ -29,7 +29,7 @@ def time_ranks(values: pd.Series, option: str) -> np.ndarray:
         values = _parsed(values, option)
     try:
         return pd.factorize(values, sort=True)[0].astype(np.int64)
-    except (TypeError, NotImplementedError) as error:
+    except (TypeError, ValueError, NotImplementedError) as error:
         raise InputError(
             f"The values of {option} cannot be put in order ({error}). Make them all numbers, or "
             "all dates with pd.to_datetime."

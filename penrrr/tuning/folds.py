@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from penrrr.tuning.stretches import stretch_splits
 
 MAX_SPLITS = 5000
 _MOMENT_ENTRIES = 150_000_000  # in all the folds' moments together
+_FEW_LEAKED = 0.05  # of the held-out rows
 _FEW_ROWS = 130  # with fewer rows, or clusters, five folds choose too much by luck
 
 
@@ -51,9 +52,8 @@ def _series_folds(data: Data, count: int | None, seed: int, repeats: int | None)
     count = max(min(count or 5, count_units(data)), 2)
     check_count(count, count_units(data), "runs")
     check_count(count * (repeats or 1), MAX_SPLITS, "")
-    shifts = range(seed, seed + (repeats or 1))
-    splits = (stretch_splits(data.series, data.clusters, count, shift) for shift in shifts)
-    return listed_folds(chain.from_iterable(splits), data.n)
+    splits = stretch_splits(data.series, data.clusters, count, range(seed, seed + (repeats or 1)))
+    return listed_folds(splits, data.n)
 
 
 def random_folds(data: Data, count: int | None, seed: int, repeats: int | None = 1) -> Folds:
@@ -124,13 +124,18 @@ def leaked_share(folds: Folds, clusters: Array) -> float:
 
 
 def mixes_clusters(folds: Folds, data: Data) -> bool:
-    """Whether the user's folds part related rows more than any cut through a series must."""
+    """Whether the user's folds part related rows enough to flatter a fit."""
     if data.clusters is None:
         return False
     if data.series is None:
-        return leaked_share(folds, data.clusters) > 0
-    in_time = folds.block[np.argsort(data.series.position)]
-    return int(np.count_nonzero(np.diff(in_time))) > max(2 * count_units(data), 50)
+        return leaked_share(folds, data.clusters) > _FEW_LEAKED
+    # Any split cuts a series somewhere. What matters is how long the held-out stretches are.
+    blocks = folds.block[np.argsort(data.series.position)]
+    held = stretches = 0
+    for roles in folds.place.T:
+        test = roles[blocks] == TEST
+        held, stretches = held + test.sum(), stretches + test[0] + np.sum(test[1:] > test[:-1])
+    return bool(held / stretches < min(2 * data.series.gap, data.n / 25))
 
 
 def independent_splits(folds: Folds | None) -> float:

@@ -1,10 +1,11 @@
 """Folds for a series: whole stretches of it, dealt in rotation, with a gap beside each."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from penrrr.core.data import Series
+from penrrr.core.data import TimeOrder
 from penrrr.core.kernels.jit import Array
 
 _MOST_STRETCHES = 20
@@ -26,16 +27,21 @@ def _distances(position: Array, held: Array) -> Array:
 
 
 def stretch_splits(
-    series: Series, runs: Array, folds: int, shift: int
+    series: TimeOrder, runs: Array, folds: int, shifts: range
 ) -> Iterator[tuple[Array, Array]]:
-    """Each fold's training and held-out rows. The stretches start `shift` runs further on."""
+    """Each fold's training and held-out rows. Each shift starts the stretches so many runs on."""
     n = len(np.unique(series.position))  # copies share theirs
     labels, run = np.unique(runs, return_inverse=True)
     gap = min(series.gap, int(_WIDEST_GAP * n))
     stretches = min(count_stretches(n, gap, folds), len(labels))
-    shift %= -(-len(labels) // stretches)
-    fold = (run - shift) % len(labels) * stretches // len(labels) % folds
-    for k in range(folds):
-        held = fold == k
-        far = _distances(series.position, held) > gap
-        yield np.flatnonzero(far if far.sum() >= max(n / 10, 2) else ~held), np.flatnonzero(held)
+    # A shift by a whole stretch would only give the same folds again.
+    longest = math.ceil(len(labels) / stretches)
+    for shift in shifts[:longest]:
+        moved = (run - shift % longest) % len(labels)
+        stretch = moved * stretches // len(labels)
+        for fold in range(folds):
+            held = stretch % folds == fold
+            train = _distances(series.position, held) > gap
+            if train.sum() < max(n / 10, 2):  # the gaps have left next to nothing
+                train = ~held
+            yield np.flatnonzero(train), np.flatnonzero(held)

@@ -173,7 +173,7 @@ def test_a_long_series_gets_the_runs_that_theory_gives(phi):
     rng, n, r = np.random.default_rng(0), 40_000, phi**2
     found = runs(series(rng, n, 8, phi), series(rng, n, 8, phi))
     tau = r / (1 - r) ** 2 / ((1 + r) / (1 - r))
-    assert found.run[-1] + 1 == pytest.approx(1.2 * np.sqrt(n / tau), rel=0.2)
+    assert found.run[-1] + 1 == pytest.approx(2 * (n / tau) ** 0.4, rel=0.2)
     assert found.gap == pytest.approx(np.log(0.02) / np.log(r), rel=0.35)
     assert effective_rows(series(rng, n, 8, phi)).mean() == pytest.approx(
         n * (1 - phi) / (1 + phi), rel=0.2

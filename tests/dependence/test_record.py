@@ -12,7 +12,7 @@ from related import FIXED, RIDGES, cv_rsquared, fit, frame, said, series
 from sklearn.model_selection import TimeSeriesSplit
 
 import penrrr
-from penrrr.core.data import Series
+from penrrr.core.data import TimeOrder
 from penrrr.sklearn import PenalizedRRRegressor
 from penrrr.tuning.stretches import stretch_splits
 
@@ -36,7 +36,7 @@ def assert_same(one, other):
 def test_stretches_hold_each_run_out_once_and_keep_their_distance(n, count, gap, folds, shift):
     position = np.random.default_rng(n).permutation(n)
     runs, gap = position * count // n, gap * n // 100
-    splits = list(stretch_splits(Series(position, gap), runs, folds, shift))
+    splits = list(stretch_splits(TimeOrder(position, gap), runs, folds, range(shift, shift + 1)))
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(n))
     for train, test in splits:
         assert not set(runs[train]) & set(runs[test])
@@ -72,7 +72,7 @@ def test_groups_come_first(df):
 
 def test_more_folds_than_runs_leave_one_run_out(df):
     res = penrrr.fit(FORMULA, df, cv=len(df), **RIDGES)
-    runs = said(res).split("keep together ")[1].split()[0]
+    runs = said(res).split("kept together in ")[1].split()[0]
     assert f"{runs}-fold CV" in said(res)
 
 
