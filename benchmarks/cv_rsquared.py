@@ -9,7 +9,8 @@ from benchmarks.data import CONTINUOUS, Data, labelled, real
 
 
 def figures(data: Data, groups: np.ndarray | None = None) -> dict[str, float]:
-    res = penrrr.fit(formula(data.q), data.frame, groups=groups, n_jobs=1, progress=False)
+    options = {"groups": groups, "time": False, "n_jobs": 1, "progress": False}
+    res = penrrr.fit(formula(data.q), data.frame, **options)
     facts = penrrr.compare(res).loc["fit"].iloc[:, 0]
     nested = res.cross_validate(n_jobs=1, progress=False)
     return {

@@ -50,7 +50,8 @@ def our_scores(splits: Splits, **options: Any) -> pd.DataFrame:
     rows = []
     for train, test in splits:
         start = time.perf_counter()
-        res = default_fit(train.frame, train.q, family=train.family, **options)
+        # The test rows lie among the training rows, so neighbours may help.
+        res = default_fit(train.frame, train.q, family=train.family, time=False, **options)
         seconds = time.perf_counter() - start
         score = deviance(test.family, test.Y, res.predict(seen(test, train)).to_numpy())
         rows.append([score, len(res.selected), res.rank, seconds])

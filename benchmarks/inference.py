@@ -198,7 +198,7 @@ def vegan(args: Namespace, targets: Targets) -> None:
 def one_fold(args: Namespace, name: str, fold: int) -> np.ndarray:
     Y, X = real(name, args.data)
     test = np.isin(np.arange(len(Y)), np.random.default_rng(0).permutation(len(Y))[fold::4])
-    res = fit(Y[~test], X[~test], {})
+    res = fit(Y[~test], X[~test], {"time": False})  # the test rows lie among the others
     frame = res.get_prediction(X[test]).summary_frame().swaplevel(axis=1)
     return ((frame["obs_ci_lower"] <= Y[test]) & (Y[test] <= frame["obs_ci_upper"])).to_numpy()
 

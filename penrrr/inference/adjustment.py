@@ -1,5 +1,6 @@
 """What each term is adjusted for: the strong terms, and in wide data a background of weak ones."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -26,7 +27,10 @@ class Given:
         self.first = model.predictors.U.shape[1] * model.repeats  # of X's columns in the design
         self.settings = [model.setting(working, X)]  # as `Evidence.jackknives` explains
         if mixer is not None:
-            self.settings.insert(0, model.setting(working, X, mixer))
+            # It only counts the clusters that decide a term. What they share is in the background.
+            plain = self.settings[0]
+            plain = replace(plain, errors=replace(plain.errors, groups=None))
+            self.settings = [model.setting(working, X, mixer), plain]
 
     def inside(self, columns: np.ndarray) -> Evidence:
         """For the terms with these columns of the weighted X, terms × m."""

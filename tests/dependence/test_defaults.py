@@ -71,7 +71,7 @@ def test_the_tests_hold_on_visits(family, named):
     found, plain = [], []
     for seed in range(6):
         rng, subject = np.random.default_rng(seed), np.arange(320) // 8
-        Y, X = visits(rng, subject, 4), visits(rng, subject, 20)
+        Y, X = visits(rng, subject, 4, 0.7), visits(rng, subject, 20, 0.7)
         Y = {"gaussian": Y, "binomial": Y > 0, "poisson": rng.poisson(np.exp(Y / 2))}[family]
         df, cv = frame(Y, X), {}
         if named:  # and in any order
@@ -149,3 +149,38 @@ def test_real_series_are_not_flattered(shared, name, most):
     df = pd.read_csv(shared / "data" / "real" / f"{name}.csv.gz")
     Y = df.filter(regex="^y_")
     assert cv_rsquared(fit(Y, df.drop(columns=Y.columns), {})) < most
+
+
+@pytest.mark.parametrize("labels", [np.arange(500) % 25, np.arange(500) // 3])
+def test_labels_that_cut_through_a_series_are_no_clusters(unrelated, labels):
+    res = fit(*(each[:500] for each in unrelated), RIDGES | {"cv": labels})
+    assert discoveries(res) == 0
+    assert "put related rows on both sides" in said(res)
+
+
+def test_labels_that_are_clusters_outrank_an_empty_time_and_warn_of_lags():
+    rng = np.random.default_rng(0)
+    subject = rng.permutation(np.arange(240) % 30)
+    df = frame(visits(rng, subject, 1), visits(rng, subject, 1)).assign(subject=subject)
+    assert "30 labels" in said(penrrr.fit("y0 ~ x0", df, cv="subject", time=True, **FIXED))
+    with pytest.warns(penrrr.PenrrrWarning, match="use groups="):
+        penrrr.fit("y0 ~ lag(x0)", df, cv="subject", **FIXED)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_copies_of_coarse_responses_count_where_x_is_fine(family):
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(np.arange(120) // 3)
+    y = visits(rng, sample, 1, 0.0).round(1)
+    res = fit(y if family == "gaussian" else y > 0, visits(rng, sample, 30, 0.0), family=family)
+    assert "copies of another: 80." in said(res)
+
+
+def test_strata_serve_a_frame_sorted_by_them():
+    rng, block = np.random.default_rng(0), np.arange(150) // 50
+    Y, X = visits(rng, block, 4, 0.5), visits(rng, block, 3, 0.5)
+    res, plain = fit(Y, X), fit(Y, X, time=False)
+    assert "sorted by something" in said(res)
+    assert res.permutation_test(19, strata=block).pvalue == (
+        plain.permutation_test(19, strata=block).pvalue
+    )

@@ -12,7 +12,7 @@ from related import FIXED, RIDGES, cv_rsquared, fit, frame, said, series
 from sklearn.model_selection import TimeSeriesSplit
 
 import penrrr
-from penrrr.core.data import TimeOrder
+from penrrr.core.data import TEST, TRAIN, TimeOrder
 from penrrr.sklearn import PenalizedRRRegressor
 from penrrr.tuning.stretches import stretch_splits
 
@@ -126,3 +126,26 @@ def test_a_series_on_dask_gets_stretches_and_no_p_values(tmp_path):
     res.save(tmp_path / "fit")
     for each in res, penrrr.load(tmp_path / "fit").at(select="cv1se"):
         assert "No p-values. To allow for the groups, or a series" in said(each)
+
+
+def test_nested_models_compare_on_one_set_of_folds(df):
+    small, large = (penrrr.fit(f"y0 + y1 + y2 ~ {x}", df, **RIDGES) for x in ("x0", "."))
+    errors = penrrr.compare(small=small, large=large).loc["fit"].loc["cv_error"]
+    folds = small._outcome.folds
+    pairs = [(folds.rows(k, TRAIN), folds.rows(k, TEST)) for k in range(5)]
+    again = penrrr.fit(FORMULA, df, cv=pairs, **RIDGES)
+    assert errors["large"] != large.cv_curve["cv_error"].min()  # its own gap was another
+    assert_allclose(list(errors), [res.cv_curve["cv_error"].min() for res in (small, again)])
+
+
+def test_the_estimator_follows_an_index_of_dates(df):
+    dated = df.set_axis(pd.date_range("2020", periods=len(df))).sample(frac=1, random_state=0)
+    found = PenalizedRRRegressor(**RIDGES).fit(dated.filter(like="x"), dated.filter(like="y"))
+    assert_same(found.results_, penrrr.fit(FORMULA, df, **RIDGES))
+
+
+@pytest.mark.parametrize("time", [None, True])
+def test_dask_looks_past_an_empty_partition(df, time):
+    dd = pytest.importorskip("dask.dataframe")
+    lazy = dd.from_pandas(df.assign(day=range(len(df))), 3).query("day >= 75")
+    assert "No p-values" in said(penrrr.fit(f"{FORMULA} - day", lazy, time=time, **RIDGES))
