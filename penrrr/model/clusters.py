@@ -26,8 +26,11 @@ _ADVICE = {
 }
 
 
-def is_flag(time: Any, value: bool) -> bool:
-    return isinstance(time, bool | np.bool_) and bool(time) == value
+def says_series(time: Any) -> bool | None:
+    """Whether the option says that the rows are a series; None if it leaves that to them."""
+    if time is None:
+        return None
+    return bool(time) if isinstance(time, bool | np.bool_) else True
 
 
 def _as_series(
@@ -74,16 +77,21 @@ def _are_subjects(labels: np.ndarray, data: Data, order: np.ndarray, runs: Runs 
     return runs is None and looks_serial(data, order[np.argsort(labels[order], kind="stable")])
 
 
-def with_clusters(data: Data, sample: Sample, time: Any, cv: Any) -> tuple[Data, list[str]]:
-    """The data with its clusters, and what the summary says of them."""
-    if data.clusters is not None or is_flag(time, False):
+def with_clusters(
+    data: Data, sample: Sample, series: bool | None, cv: Any
+) -> tuple[Data, list[str]]:
+    """The data with its clusters, and what the summary says of them.
+
+    `series` is what the user has said of the rows, as `says_series` gives it.
+    """
+    if data.clusters is not None or series is False:
         return data, []
     rows, copies = np.arange(data.n), first_copies(data)
     first = rows if copies is None else copies
     order = rows if sample.time is None else np.argsort(sample.time, kind="stable")
     if copies is not None:
         order = order[first[order] == order]
-    stated, labels = time is not None, fold_labels(cv, sample)
+    stated, labels = bool(series), fold_labels(cv, sample)
     runs = find_runs(data, order, stated)
     if labels is not None and _are_subjects(labels, data, order, runs):
         return _as_labelled(data, sample, labels)

@@ -10,7 +10,7 @@ from penrrr.core.data import Layout
 from penrrr.core.threads import check_run
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
-from penrrr.model.clusters import with_clusters
+from penrrr.model.clusters import says_series, with_clusters
 from penrrr.model.offsets import check_offset
 from penrrr.model.options import FitOptions, ModelOptions, share, takes
 from penrrr.model.partitions import lazy_moments
@@ -102,7 +102,7 @@ class PenalizedRRR:
         if isinstance(sample, Sample) and likelihood is not None:
             check_offset(sample, likelihood)
         self._sample, scaled = sample, (bool(given.standardize), bool(given.standardize_y))
-        self._time = given.time
+        self._series = says_series(given.time)
         self._layout = Layout(design.starts, design.intercept, *scaled, likelihood)
 
     @property
@@ -136,9 +136,9 @@ class PenalizedRRR:
         source: Source
         if isinstance(sample, LazySample):
             cv = (_LAZY_FOLDS if given.cv is None else given.cv) if plan.needs_folds else None
-            source, folds, record = lazy_moments(sample, layout, self._time, cv, seed)
+            source, folds, record = lazy_moments(sample, layout, self._series, cv, seed)
         else:
-            source, related = with_clusters(as_data(sample, layout), sample, self._time, given.cv)
+            source, related = with_clusters(as_data(sample, layout), sample, self._series, given.cv)
             folds = None
             if plan.needs_folds:
                 folds = make_folds(given.cv, given.repeats, seed, sample, source)

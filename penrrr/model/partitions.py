@@ -15,7 +15,7 @@ from penrrr.dependence import LEAST_ROWS, Runs, find_runs
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
-from penrrr.model.clusters import MANY_LABELS, UNDO, is_flag
+from penrrr.model.clusters import MANY_LABELS, UNDO
 from penrrr.results.folds import label_codes, labelled_folds
 from penrrr.results.record import Record, as_data
 from penrrr.tuning import folds as splitting
@@ -135,7 +135,7 @@ def _merge(*parts: _Sums) -> _Sums:
 
 
 def lazy_moments(
-    sample: LazySample, layout: Layout, time: Any, cv: Any, seed: int
+    sample: LazySample, layout: Layout, series: bool | None, cv: Any, seed: int
 ) -> tuple[Moments, Folds | None, Record]:
     """One pass on the active scheduler: each fold's moments, the folds, and the record."""
     from dask import delayed
@@ -151,8 +151,8 @@ def lazy_moments(
     shared = delayed(layout, traverse=False)
     parts = sample.parts(cv if isinstance(cv, str) else None)
     runs = None
-    if not (sample.grouped or is_flag(time, False)):
-        runs = _look(parts, shared, time is not None)
+    if not sample.grouped and series is not False:
+        runs = _look(parts, shared, bool(series))
     rule: dict[int, int] | _Stretches = {}
     if sample.grouped and cv is not None:
         rule = _deal_groups(parts, int(cv), seed)
@@ -171,7 +171,7 @@ def lazy_moments(
         )
     folds = None if cv is None else labelled_folds(np.arange(len(sums)), len(sums))
     moments = Moments.stack(list(sums.values()))
-    labelled = isinstance(cv, str) and len(sums) > MANY_LABELS and not is_flag(time, False)
+    labelled = isinstance(cv, str) and len(sums) > MANY_LABELS and series is not False
     if runs is not None:
         done = ", so the folds hold out whole stretches" if isinstance(rule, _Stretches) else ""
         if isinstance(cv, str):

@@ -12,7 +12,7 @@ from related import FIXED, RIDGES, cv_rsquared, fit, frame, said, series
 from sklearn.model_selection import TimeSeriesSplit
 
 import penrrr
-from penrrr.core.data import TEST, TRAIN, TimeOrder
+from penrrr.core.data import TimeOrder
 from penrrr.sklearn import PenalizedRRRegressor
 from penrrr.tuning.stretches import stretch_splits
 
@@ -128,14 +128,11 @@ def test_a_series_on_dask_gets_stretches_and_no_p_values(tmp_path):
         assert "No p-values. To allow for the groups, or a series" in said(each)
 
 
-def test_nested_models_compare_on_one_set_of_folds(df):
-    small, large = (penrrr.fit(f"y0 + y1 + y2 ~ {x}", df, **RIDGES) for x in ("x0", "."))
-    errors = penrrr.compare(small=small, large=large).loc["fit"].loc["cv_error"]
-    folds = small._outcome.folds
-    pairs = [(folds.rows(k, TRAIN), folds.rows(k, TEST)) for k in range(5)]
-    again = penrrr.fit(FORMULA, df, cv=pairs, **RIDGES)
-    assert errors["large"] != large.cv_curve["cv_error"].min()  # its own gap was another
-    assert_allclose(list(errors), [res.cv_curve["cv_error"].min() for res in (small, again)])
+def test_fits_with_other_runs_compare_on_one_set_of_folds(df):
+    plain, found = (penrrr.fit(FORMULA, df, time=time, **RIDGES) for time in (False, None))
+    assert plain.cv_curve["cv_error"].min() < found.cv_curve["cv_error"].min()
+    errors = penrrr.compare(plain, found).loc["fit"].loc["cv_error"]
+    assert_allclose(list(errors), found.cv_curve["cv_error"].min())
 
 
 def test_the_estimator_follows_an_index_of_dates(df):
