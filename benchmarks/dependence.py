@@ -3,6 +3,7 @@
 level       false discoveries and coverage in noise, after a cheap fit, which infer() ignores
 default     the printed CV R-squared in noise, and the later rows that 95% intervals cover
 power       true terms found, beside the best `groups` that holds its level
+resampling  how often the permutation test and split_test() reject Gaussian noise at 0.05
 order       how often independent rows are taken for a series, and what that costs in error
 cost        the look's time, beside that of a rank-1 lasso
 real        wq, atp1d and haxby, against five held-out stretches
@@ -134,6 +135,24 @@ def power(args: Namespace, targets: Targets) -> None:
     targets.add("least share of the power", min(row["ratio"] for row in rows), "≥", 0.8)
 
 
+def _resampling(structure: str, shape: str, seed: int) -> dict[str, float]:
+    Y, X, n, *_ = cells.draw(structure, shape, "gaussian", 0.0, seed)
+    res = fit(Y[:n], X[:n], CHEAP | {"lam": 0.2})
+    run: dict[str, Any] = {"seed": seed, "n_jobs": 1, "progress": False}
+    return {
+        "permutation_test": 100.0 * (res.permutation_test(39, **run).pvalue <= 0.05),
+        "split_test": 100.0 * (res.split_test(10, **run).pvalues.min() <= 0.05),
+    }
+
+
+def resampling(args: Namespace, targets: Targets) -> None:
+    rows = [
+        {"cell": ", ".join(cell), **means(args, _resampling, cell, args.reps)}
+        for cell in product(args.structures, args.shapes)
+    ]
+    table("Noise rejected at 0.05, in percent", rows)
+
+
 def _left_alone(order: str, seed: int) -> dict[str, float]:
     Y, X, *_, family = cells.independent(order, seed)
     return {"left alone": 100.0 * (fit(Y, X, CHEAP, family=family)._source.clusters is None)}
@@ -237,7 +256,7 @@ def on_real_data(args: Namespace, targets: Targets) -> None:
 
 def main() -> None:
     parts = {"level": level, "default": default, "power": power, "order": order, "cost": cost}
-    parts["real"] = on_real_data
+    parts |= {"resampling": resampling, "real": on_real_data}
     cli = parser(
         __doc__,
         data=True,

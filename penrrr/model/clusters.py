@@ -9,7 +9,7 @@ from penrrr.core.data import Data, TimeOrder
 from penrrr.dependence import Runs, find_runs, first_copies, looks_serial, outlasts
 from penrrr.errors import warn
 from penrrr.formula import Sample
-from penrrr.results.folds import fold_labels
+from penrrr.results.folds import fold_labels, splits_in_time
 
 MANY_LABELS = 20  # a `cv` column with more names subjects, not folds
 _FEW_LABELS = 10  # with fewer, tests over them would have no power
@@ -91,7 +91,7 @@ def with_clusters(
     order = rows if sample.time is None else np.argsort(sample.time, kind="stable")
     if copies is not None:
         order = order[first[order] == order]
-    stated, labels = bool(series), fold_labels(cv, sample)
+    stated, labels = series or splits_in_time(cv), fold_labels(cv, sample)
     runs = find_runs(data, order, stated)
     if labels is not None and _are_subjects(labels, data, order, runs):
         return _as_labelled(data, sample, labels)

@@ -19,6 +19,11 @@ def _is_splitter(cv: Any) -> bool:
     return hasattr(cv, "split") and hasattr(cv, "get_n_splits")
 
 
+def splits_in_time(cv: Any) -> bool:
+    """Whether it is scikit-learn's TimeSeriesSplit, which penrrr need not import to tell."""
+    return hasattr(cv, "max_train_size")
+
+
 def _is_pairs(cv: Any) -> bool:
     listed = isinstance(cv, list | tuple) and len(cv) > 0 and isinstance(cv[0], list | tuple)
     return listed or isinstance(cv, Iterator)
@@ -116,7 +121,7 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             splits = cv.split(data.X, y, data.clusters)
-            if sample.time is not None and hasattr(cv, "max_train_size"):  # TimeSeriesSplit
+            if sample.time is not None and splits_in_time(cv):
                 order = np.argsort(sample.time, kind="stable")
                 splits = ((order[train], order[test]) for train, test in splits)
             return splitting.listed_folds(splits, data.n)

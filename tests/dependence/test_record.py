@@ -56,9 +56,11 @@ def test_time_puts_a_shuffled_frame_in_order(df, how, cv):
     assert_same(res, penrrr.fit(FORMULA, df, cv=cv, **RIDGES))
 
 
-def test_time_true_needs_no_evidence():
+@pytest.mark.parametrize(("time", "cv"), [(True, None), (None, TimeSeriesSplit(2))])
+def test_a_series_that_is_stated_needs_no_evidence(time, cv):
     rng = np.random.default_rng(0)
-    res = fit(rng.normal(size=(15, 2)), rng.normal(size=(15, 3)), RIDGES, time=True)
+    res = fit(rng.normal(size=(18, 2)), rng.normal(size=(18, 3)), RIDGES | {"cv": cv}, time=time)
+    assert len(res.cross_validate(TimeSeriesSplit(2)).fits) == 2
     assert "The rows are a time series" in said(res)
     assert res.infer().cov_type == "cluster"
 
