@@ -43,6 +43,8 @@ EFFECTS |= {
 
 
 def fit(Y: Any, X: Any, options: dict[str, Any], **model: Any) -> penrrr.Results:
+    if model.get("family") in cells.NOISES:
+        model["family"] = "gaussian"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", penrrr.PenrrrWarning)
         return penrrr.PenalizedRRR(Y, X, **model).fit(n_jobs=1, progress=False, **options)
@@ -263,8 +265,9 @@ def main() -> None:
         parts=parts,
         structures=[*cells.STRUCTURES, cells.WALK],
         shapes=cells.SHAPES,
-        families=cells.FAMILIES,
+        families=[*cells.FAMILIES, *cells.NOISES],
     )
+    cli.set_defaults(shapes=["narrow", "wide"], families=cells.FAMILIES)
     cli.add_argument("--reps", type=int, default=200, help="data sets for each cell")
     cli.add_argument("--fits", type=int, default=30, help="the same, where each gets the default")
     cli.add_argument("--seed", type=int, default=0, help="the first")

@@ -13,8 +13,15 @@ Columns = Callable[[int], np.ndarray]
 
 STRUCTURES = ["AR 0.5", "AR 0.8", "AR 0.9", "AR 0.98", "MA 5", "MA 20", "panel", "replicates"]
 WALK = "random walk"
-SHAPES = {"narrow": (300, 10, 6), "wide": (150, 200, 4)}
+SHAPES = {
+    "narrow": (300, 10, 6),
+    "wide": (150, 200, 4),
+    "small": (120, 4, 1),
+    "long": (1000, 20, 30),
+}
 FAMILIES = ["gaussian", "binomial", "poisson"]
+#: Noise that is not normal, though it is fitted by least squares.
+NOISES = {"skewed": np.exp, "mostly zeros": lambda noise: np.maximum(noise - 0.8, 0)}
 LATER = 100  # rows that follow the training rows
 _BURN_IN = 400
 
@@ -61,7 +68,7 @@ def respond(family: str, mean: np.ndarray, noise: np.ndarray, rng: Rng) -> np.nd
         return 1.0 * (mean + special.logit(special.ndtr(noise).clip(1e-12, 1 - 1e-12)) > 0)
     if family == "poisson":
         return rng.poisson(np.exp(1 + mean + 0.5 * noise))
-    return mean + noise
+    return mean + (NOISES[family](noise) if family in NOISES else noise)
 
 
 def draw(structure: str, shape: str, family: str, effect: float, seed: int) -> Draw:
@@ -70,7 +77,7 @@ def draw(structure: str, shape: str, family: str, effect: float, seed: int) -> D
     n, p, q = SHAPES[shape]
     columns, unit = _related(structure, n, rng)
     X, coef = columns(p), np.zeros((p, q))
-    scale = {"gaussian": 1.0, "binomial": 2.0, "poisson": 0.7}[family]
+    scale = {"binomial": 2.0, "poisson": 0.7}.get(family, 1.0)
     coef[:3] = effect * scale * rng.choice([-1, 1], q)
     return Draw(respond(family, X @ coef, columns(q), rng), X, n, coef, unit)
 

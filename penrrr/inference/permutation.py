@@ -1,7 +1,7 @@
 """Resampling tests of any association, of successive components, and of each term."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,15 @@ from penrrr.core.scaling import ROUNDING
 from penrrr.errors import InputError, check_choice
 from penrrr.inference import cells
 from penrrr.inference.clusters import Clusters
+from penrrr.inference.rearranging import Scheme, Shuffle, schemes
 from penrrr.inference.regression import Regression, dot, root_inflation
-from penrrr.inference.study import Inference, Names, Study, units
+from penrrr.inference.study import Inference, Names, Study
 from penrrr.inference.working import Predictors, basis, dense, linearize, null_fit
 from penrrr.text import listing
 
 _HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
 _TIE = 1e-9
 _LEAST_THRESHOLD = 0.1  # of a robust loss, in robust SDs; below it no null model can be reached
-
-#: Rearranges the rows of q × n × anything, in the same way at each call.
-_Shuffle = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,27 +60,10 @@ class PermutationTest(Inference):
         return f"P-values from {self.n} {self.scheme}: any association {self.pvalue:.3g}{rest}."
 
 
-@dataclass(frozen=True)
-class _Scheme:
-    """Signs for whole clusters; or, with strata, permutations within each."""
-
-    clusters: np.ndarray
-    strata: np.ndarray | None
-
-    def draw(self, rng: np.random.Generator) -> _Shuffle:
-        n = len(self.clusters)
-        if self.strata is None:
-            signs = rng.choice([-1.0, 1.0], n)[self.clusters, None]
-            return lambda M: M * signs
-        order = np.empty(n, int)
-        order[np.argsort(self.strata, kind="stable")] = np.lexsort([rng.random(n), self.strata])
-        return lambda M: M[:, order]
-
-
 class _Null:
     """The model with `design` alone, and its Pearson residuals, to be rearranged."""
 
-    def __init__(self, data: Data, fit: Estimate, design: np.ndarray, scheme: _Scheme) -> None:
+    def __init__(self, data: Data, fit: Estimate, design: np.ndarray, scheme: Scheme) -> None:
         self.n, self.working = data.n, linearize(data, fit, null_fit(data, fit, design))
         clusters = Clusters(scheme.clusters.repeat(len(self.working.contrasts)))
         Y = self.working.Y
@@ -92,7 +73,7 @@ class _Null:
         if scheme.strata is None:  # the fit shrank each residual by its leverage
             self.pool = self.fit.by_leverage(self.observed, root_inflation)
 
-    def residuals(self, shuffle: _Shuffle | None) -> np.ndarray:
+    def residuals(self, shuffle: Shuffle | None) -> np.ndarray:
         """As observed, or as the null model would leave them once rearranged."""
         if shuffle is None:
             return self.observed
@@ -115,16 +96,16 @@ class _Association:
         shifts = null.working.respond(known)
         self.known = basis(shifts * self.scale[:, None])
 
-    def _scores(self, shuffle: _Shuffle | None) -> np.ndarray:
+    def _scores(self, shuffle: Shuffle | None) -> np.ndarray:
         return self.null.working.scores(self.null.residuals(shuffle)) / self.root
 
-    def correlations(self, shuffle: _Shuffle | None) -> np.ndarray:
+    def correlations(self, shuffle: Shuffle | None) -> np.ndarray:
         scores = self._scores(shuffle) * self.scale
         scores -= scores @ self.known @ self.known.T
         squares = (scores**2).sum(axis=0)
         return self.X.T @ (scores * (squares > ROUNDING) / np.sqrt(squares + 1e-300))
 
-    def statistics(self, shuffle: _Shuffle | None) -> np.ndarray:
+    def statistics(self, shuffle: Shuffle | None) -> np.ndarray:
         """The leading singular value, the strongest column's norm, and the strongest pair."""
         r = self.correlations(shuffle)
         top = np.linalg.eigvalsh(r.T @ r if len(r) > r.shape[1] else r @ r.T)[-1]
@@ -140,7 +121,7 @@ class _Term:
         self.z, self.df = term.z, int(term.width.max())
         self.freedom = null.fit.freedom.min() - self.df
 
-    def statistics(self, shuffle: _Shuffle | None) -> np.ndarray:
+    def statistics(self, shuffle: Shuffle | None) -> np.ndarray:
         residuals = self.null.residuals(shuffle)
         explained = (dot(self.z, residuals[:, None]) ** 2).sum(axis=(1, 2))
         left = (residuals**2).sum(axis=1) - explained
@@ -152,38 +133,18 @@ class _Term:
 
 
 def _resample(
-    rng: np.random.Generator, test: _Association | _Term, scheme: _Scheme
+    rng: np.random.Generator, test: _Association | _Term, scheme: Scheme
 ) -> tuple[np.ndarray, bool]:
     return test.statistics(scheme.draw(rng)), True
 
 
-def _run(study: Study, test: _Association | _Term, scheme: _Scheme) -> tuple[np.ndarray, float]:
+def _run(study: Study, test: _Association | _Term, scheme: Scheme) -> tuple[np.ndarray, float]:
     """The statistics, with the observed ones first, and the p-value of the most unusual."""
     values = np.array([test.statistics(None), *study.repeat(_resample, test, scheme)])
     # The observed row is standardized along with the rest, which keeps them exchangeable.
     spread = values.std(axis=0) + 1e-6 * values.mean(axis=0) + 1e-300
     unusual = ((values - values.mean(axis=0)) / spread).max(axis=1)
     return values, float(np.mean(unusual >= unusual[0] - 1e-6))
-
-
-def _scheme(data: Data, strata: np.ndarray | None) -> _Scheme:
-    clusters, count = units(data)
-    if strata is None:
-        return _Scheme(clusters, None)
-    codes, labels = pd.factorize(strata)
-    if (codes < 0).any():
-        raise InputError(f"strata has no label for {np.sum(codes < 0):,} of the rows used.")
-    if len(labels) == data.n:
-        raise InputError("Each of the strata has one row, so there is nothing to permute.")
-    # A few copies do no harm, and runs without a gap are those of a frame sorted by its classes.
-    related = count < 0.95 * data.n and (data.series is None or data.series.gap > 0)
-    if related and len(set(zip(codes, clusters))) > len(labels):
-        raise InputError(
-            "Permuting within these strata would mix rows of different groups, or runs. Leave "
-            "strata out, and the residuals of each get a random sign. If you gave no groups, and "
-            "the strata are all that relates the rows, fit with time=False."
-        )
-    return _Scheme(clusters, codes)
 
 
 def _check_strata(data: Data, strata: np.ndarray, scale: np.ndarray, names: Names) -> None:
@@ -201,10 +162,9 @@ def _check_strata(data: Data, strata: np.ndarray, scale: np.ndarray, names: Name
         )
 
 
-def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> PermutationTest:
-    check_choice(by, "by", ["component", "term"])
+def _test(study: Study, by: str, scheme: Scheme, said: str) -> PermutationTest:
     data, fit, names = study.data, study.outcome.fit, study.names
-    scheme, predictors = _scheme(data, strata), Predictors.of(data, "permutation_test()")
+    predictors = Predictors.of(data, "permutation_test()")
     U, X, starts = predictors.U, predictors.X, data.layout.starts
     if scheme.strata is not None:
         _check_strata(data, scheme.strata, predictors.scale, names)
@@ -248,5 +208,19 @@ def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> Permut
             rows.append((values[0, 0], max(pvalue, rows[-1][1])))
         index = pd.Index([f"RR{h + 1}" for h in range(len(rows))], name="component")
         columns = ["statistic", "pvalue"]
-    said = "sign flips" if strata is None else "permutations within strata"
     return PermutationTest(pd.DataFrame(rows, index, columns), study.n, overall, pairs, said)
+
+
+def _more_cautious(one: PermutationTest, other: PermutationTest) -> PermutationTest:
+    """The larger of each two p-values."""
+    table, pairs = (
+        own.assign(pvalue=np.maximum(own["pvalue"], theirs["pvalue"]))
+        for own, theirs in ((one.table, other.table), (one.pairs, other.pairs))
+    )
+    return replace(one, table=table, pairs=pairs, pvalue=max(one.pvalue, other.pvalue))
+
+
+def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> PermutationTest:
+    check_choice(by, "by", ["component", "term"])
+    every, said = schemes(study.data, strata)
+    return reduce(_more_cautious, (_test(study, by, scheme, said) for scheme in every))

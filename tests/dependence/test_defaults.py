@@ -184,3 +184,14 @@ def test_strata_serve_a_frame_sorted_by_them():
     assert res.permutation_test(19, strata=block).pvalue == (
         plain.permutation_test(19, strata=block).pvalue
     )
+
+
+def test_the_permutation_test_holds_on_wide_series_and_finds_a_signal():
+    def pvalue(seed, effect):
+        rng = np.random.default_rng(seed)
+        X = series(rng, 120, 100, 0.95)
+        Y = effect * X[:, :1] + series(rng, 120, 4, 0.95)
+        return fit(Y, X, FIXED | {"lam": 10}).permutation_test(19, n_jobs=1).pvalue
+
+    assert sum(pvalue(seed, 0) <= 0.05 for seed in range(20)) <= 3
+    assert sum(pvalue(seed, 4) <= 0.05 for seed in range(5)) >= 4
