@@ -10,7 +10,7 @@ _MOST_CLASSES = 9  # more blocks are subjects, or samples
 _APART = 0.75  # the share of the steps' variance that a split in two explains, where X has breaks
 _CARRIED = 0.3  # of the neighbours' likeness in X, that may carry over a break
 _WANDERING = 1.4  # the squared distance over two rows, against one; in a random walk it is 2
-_LASTING = 0.3  # of the likeness at lag 1, that a class's rows still have at lag 4
+_LASTING = 0.4  # of the neighbours' likeness, that a class keeps over a fifteenth of the rows
 _SLIGHT = 0.03  # an autocorrelation within the classes
 
 
@@ -69,7 +69,10 @@ def to_breaks(X: np.ndarray, starts: np.ndarray, reach: int) -> np.ndarray:
     nearby = starts[:, None] + np.arange(-play, play + 1)
     moved = starts - play + changes[nearby].argmax(axis=1)
     alike = _likeness(X)
-    return moved if alike[moved - 1].mean() < alike.mean() / 2 else starts
+    if alike[moved - 1].mean() >= alike.mean() / 2:
+        return starts
+    clean = moved[alike[moved - 1] < alike.mean() / 2]  # the others lie within a subject
+    return clean if len(clean) >= _MOST_CLASSES else moved
 
 
 def _blocks(Z: np.ndarray) -> list[np.ndarray]:
@@ -89,7 +92,7 @@ def is_in_classes(serial: Serial) -> bool:
     Z = serial.X[:, ~is_sorted(serial.X)]
     if not Z.size:
         Z = serial.residuals
-    if _likeness(Z, 4).sum() < _LASTING * _likeness(Z).sum():
+    elif _likeness(Z, max(len(Z) // 15, 3)).sum() < _LASTING * _likeness(Z).sum():
         return False
     one, two = (np.median(np.sum((Z[k:] - Z[:-k]) ** 2, axis=1)) for k in (1, 2))
     if two > _WANDERING * one:  # a few blocks would fit any short, smooth series

@@ -150,6 +150,15 @@ def serial_parts(data: Data, rows: np.ndarray) -> Serial | None:
     return Serial(Z[:, serial], E[:, responses])
 
 
+def is_wide_series(data: Data, rows: np.ndarray, serial: Serial) -> bool:
+    """Whether X has more columns than rows, and most are serial."""
+    if data.X.shape[1] < data.n:
+        return False
+    Z = unit_columns(_predictors(data, rows))
+    every, leading = (np.vdot(M[1:], M[:-1]) / M.shape[1] for M in (Z, serial.X))
+    return bool(every / leading > 0.5)
+
+
 def glance(data: Data, order: np.ndarray) -> np.ndarray:
     """The few stretches of rows that decide whether they are a series."""
     width = data.X.shape[1] + data.Y.shape[1]

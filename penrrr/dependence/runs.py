@@ -10,6 +10,7 @@ from penrrr.dependence.breaks import is_in_classes, subjects, to_breaks
 from penrrr.dependence.look import (
     LEADING,
     Serial,
+    is_wide_series,
     looks_serial,
     serial_parts,
     some_stretches,
@@ -18,7 +19,6 @@ from penrrr.dependence.look import (
 
 _FADED = 0.02  # the r_k at which rows no longer count as related
 _FEWEST_RUNS = 8
-_CLASS_RUNS = 20  # at least; longer ones would hold out whole classes, which new rows will be of
 _STRETCHES = 4  # that are read of a long series
 _DRIFTING = 0.8  # r₁ of a series whose related rows make up a tenth of it
 
@@ -59,16 +59,26 @@ def _products(serial: Serial) -> np.ndarray:
     return r[: max(int(np.argmax(r < _FADED)), 1)].clip(_FADED)
 
 
-def _starts(n: int, r: np.ndarray, fewest: int = _FEWEST_RUNS) -> np.ndarray:
+def _starts(n: int, r: np.ndarray, slack: float) -> np.ndarray:
     """The first row of each run after the first.
 
     Runs of length L miss a share 2τ / L of an estimate's variance, but many give more power. The
     count is about the most at which the tests held their level in simulations.
     """
     tau = (np.arange(1, len(r) + 1) @ r) / (1 + 2 * r.sum())
-    count = round(min(2 * (n / tau) ** 0.4, n / 2))
-    count = min(max(count, fewest), n)
+    count = max(min(2 * (n / tau) ** 0.4, n / 2), _FEWEST_RUNS) * slack
+    count = min(round(count), n)
     return np.arange(1, count) * n // count
+
+
+def _slack(responses: int, wide: bool) -> float:
+    """How many runs the tests can afford, as a multiple of the usual number.
+
+    Those over several responses are cautious with few runs anyway. In wide data they allow for a
+    background of all the terms, which holds most of what the rows of a series share.
+    """
+    slack = min(0.5 + responses / 8, 1)
+    return 2 * slack if wide else slack
 
 
 def _numbered(n: int, starts: np.ndarray) -> np.ndarray:
@@ -79,21 +89,22 @@ def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
     """The runs of the rows in this order; None unless they are a series, or `stated` to be one."""
     if not stated and not looks_serial(data, order):
         return None
-    n, width = len(order), data.X.shape[1] + data.Y.shape[1]
+    n, q = len(order), data.Y.shape[1]
+    width = data.X.shape[1] + q
     rows = some_stretches(order, _STRETCHES, int(np.clip(20_000_000 // width, 1024, 16384)))
     serial = serial_parts(data, rows)
     if serial is None:
-        return Runs("series", _numbered(n, _starts(n, np.array([_FADED])))) if stated else None
+        return Runs("series", _numbered(n, _starts(n, np.array([_FADED]), 1))) if stated else None
     if len(rows) == n and (subject := subjects(serial)) is not None:
         return Runs("subjects", subject)
     r = _products(serial)
     if len(rows) < n and len(r) > len(rows) / _STRETCHES / 2:  # it reaches past what was read
         r = np.linspace(r[0], 0, n // 5)
-    if is_in_classes(serial):
-        return Runs("classes", _numbered(n, _starts(n, r, _CLASS_RUNS)))
-    starts = _starts(n, r)
+    starts = _starts(n, r, _slack(q, is_wide_series(data, rows, serial)))
     if len(rows) == n:
         starts = to_breaks(serial.X, starts, len(r))
+    if is_in_classes(serial):
+        return Runs("classes", _numbered(n, starts))
     # A long reach is underestimated, since the series' own mean has been taken out.
     share = len(r) / n
     gap = round(len(r) * (1 + 5 * share))

@@ -9,6 +9,7 @@ from penrrr.core.data import TimeOrder
 from penrrr.core.kernels.jit import Array
 
 _MOST_STRETCHES = 20
+_PIECES = 100  # of a series without a gap, from which its stretches are made
 _IN_GAPS = 0.15  # the share of the rows that a fold may lose to gaps by having more stretches
 _WIDEST_GAP = 0.3  # of the rows; a fold in the middle then still trains on both ends
 
@@ -31,6 +32,8 @@ def stretch_splits(
 ) -> Iterator[tuple[Array, Array]]:
     """Each fold's training and held-out rows. Each shift starts the stretches so many runs on."""
     n = len(np.unique(series.position))  # copies share theirs
+    if not series.gap:  # no row tells of its neighbours, and a run may be a whole class
+        runs = series.position * _PIECES // (series.position.max() + 1)
     labels, run = np.unique(runs, return_inverse=True)
     gap = min(series.gap, int(_WIDEST_GAP * n))
     stretches = min(count_stretches(n, gap, folds), len(labels))

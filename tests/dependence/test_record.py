@@ -39,7 +39,7 @@ def test_stretches_hold_each_run_out_once_and_keep_their_distance(n, count, gap,
     splits = list(stretch_splits(TimeOrder(position, gap), runs, folds, range(shift, shift + 1)))
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(n))
     for train, test in splits:
-        assert not set(runs[train]) & set(runs[test])
+        assert not gap or not set(runs[train]) & set(runs[test])
         assert np.abs(position[train, None] - position[test]).min() > gap
 
 
