@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from tqdm import tqdm
 
 import penrrr
-from benchmarks.calibration_cells import WIDTHS, Cell, draw, sample
+from benchmarks.calibration_cells import DESIGNS, WIDTHS, Cell, draw, sample
 from benchmarks.common import Targets, output, parser, table
 
 LEVELS = {"q ≤ 0.1": 0.1, "q ≤ 0.01": 0.01}
@@ -55,7 +55,7 @@ def run_all(args: Namespace, tasks: list[tuple[Cell, str]], reps: range) -> list
 
 
 def main() -> None:
-    cli = parser(__doc__, widths=WIDTHS)
+    cli = parser(__doc__, widths=WIDTHS, designs=DESIGNS)
     cli.add_argument("--rounds", type=int, default=1, help="of 140 cells")
     cli.add_argument("--seed", type=int, default=0, help="of the sample of cells")
     cli.add_argument("--reps", type=int, default=100)
@@ -69,6 +69,7 @@ def main() -> None:
     tuned = small[:: len(small) // args.defaults][: args.defaults] if args.defaults else []
     tasks = [(cell, "fixed") for cell in cells] + [(cell, "default") for cell in tuned]
     tasks = [task for task in tasks if task[0].width in args.widths]
+    tasks = [task for task in tasks if task[0].design in args.designs]
     rows = run_all(args, tasks, range(args.reps))
     flagged = [i for i, row in enumerate(rows) if row["SEs over"] > 2]
     table("Flagged cells, at first", [rows[i] for i in flagged])
