@@ -5,7 +5,7 @@ default     the printed CV R-squared in noise, and the later rows that 95% inter
 power       true terms found, beside the best `groups` that holds its level
 resampling  how often the permutation test and split_test() reject Gaussian noise at 0.05
 order       how often independent rows are taken for a series, and what that costs in error
-cost        the look's time, beside that of a rank-1 lasso
+cost        the look's time, beside that of a lasso with its rank tuned, and of rank 1
 real        wq, atp1d and haxby, against five held-out stretches
 """
 
@@ -14,6 +14,7 @@ import time
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -187,27 +188,33 @@ def _seconds(call: Callable[[], Any], times: int) -> float:
     return min(taken)
 
 
-def _share(Y: Any, X: Any, family: str) -> float:
+def _shares(Y: Any, X: Any, family: str) -> np.ndarray:
     plain = fit(Y, X, CHEAP, family=family, time=False)
     look = _seconds(lambda: with_clusters(plain._source, plain._sample, None, None), 5)
-    lasso = {"penalty": "lasso", "rank": 1}
-    return 100 * look / _seconds(lambda: fit(Y, X, lasso, family=family, time=False), 2)
+    lassos = ({"penalty": "lasso", "rank": rank} for rank in (None, 1))
+    calls = (partial(fit, Y, X, lasso, family=family, time=False) for lasso in lassos)
+    return 100 * look / np.array([_seconds(call, 2) for call in calls])
 
 
 def cost(args: Namespace, targets: Targets) -> None:
-    rows = []
+    found = {}
     for name in cells.ORDERS + cells.MISLEADING:
         sets = (cells.independent(name, seed) for seed in range(12))
-        shares = [_share(each.Y, each.X, each.family) for each in sets]
-        rows.append({"data": name, "median": np.median(shares), "worst": max(shares)})
+        found[name] = [_shares(each.Y, each.X, each.family) for each in sets]
     rng = np.random.default_rng(0)
     for n, p, q in (100_000, 60, 10), (200, 20_000, 10), (200, 50, 5000):
         X = rng.normal(size=(n, p))
         X = X[np.argsort(X[:, 0])]
-        share = _share(X[:, :3] @ rng.normal(size=(3, q)) + rng.normal(size=(n, q)), X, "gaussian")
-        rows.append({"data": f"{n:,} × {p:,} → {q:,}, by a predictor", "worst": share})
-    table("The look, in percent of a rank-1 lasso's time", rows)
-    targets.add("the look's largest share", max(row["worst"] for row in rows), "<", 5)
+        Y = X[:, :3] @ rng.normal(size=(3, q)) + rng.normal(size=(n, q))
+        found[f"{n:,} × {p:,} → {q:,}, by a predictor"] = [_shares(Y, X, "gaussian")]
+    names = "median", "at rank 1", "worst", "worst at rank 1"
+    rows = [
+        {"data": name} | dict(zip(names, [*np.median(shares, 0), *np.max(shares, 0)]))
+        for name, shares in found.items()
+    ]
+    table("The look, in percent of a lasso's time", rows)
+    for name in names[2:]:
+        targets.add(f"the look's share, {name}", max(row[name] for row in rows), "<", 5)
 
 
 def _haxby(args: Namespace) -> tuple[np.ndarray, np.ndarray]:

@@ -77,13 +77,14 @@ def to_breaks(X: np.ndarray, starts: np.ndarray, reach: int) -> np.ndarray:
 
 def _blocks(Z: np.ndarray) -> list[np.ndarray]:
     """The rows, split again and again where that explains most."""
-    blocks = [Z]
+    blocks, gains = [Z], [_split_gains(Z)]
     while len(blocks) < _MOST_CLASSES:
-        gains = [np.append(_split_gains(block), 0.0) for block in blocks]
-        k = int(np.argmax([each.max() for each in gains]))
+        k = int(np.argmax([each.max(initial=0.0) for each in gains]))
         if not gains[k].any():
             break
-        blocks[k : k + 1] = np.split(blocks[k], [gains[k].argmax() + 1])
+        halves = np.split(blocks[k], [gains[k].argmax() + 1])
+        blocks[k : k + 1] = halves
+        gains[k : k + 1] = [_split_gains(half) for half in halves]
     return blocks
 
 

@@ -24,24 +24,24 @@ def is_sorted(M: np.ndarray) -> np.ndarray:
     rises, falls = np.sum(M[1:] > M[:-1], axis=0), np.sum(M[1:] < M[:-1], axis=0)
     allowed = np.clip((rises + falls) // 10, 2, _TURNS)  # a class amid others rises and falls
     found = (np.minimum(rises, falls) <= allowed) & (rises + falls > 0)
-    for j in np.flatnonzero(found):  # a rare event also has few turns
-        values = M[~np.isnan(M[:, j]), j]
-        values = values - values.mean()
-        found[j] = values[1:] @ values[:-1] > 2 * _ALIKE * (values @ values)
+    if found.any():  # a rare event also has few turns
+        centred = np.nan_to_num(M[:, found] - np.nanmean(M[:, found], axis=0))
+        alike = np.einsum("ij,ij->j", centred[1:], centred[:-1])
+        found[found] = alike > 2 * _ALIKE * np.einsum("ij,ij->j", centred, centred)
     return found
 
 
 def is_cyclic(M: np.ndarray) -> np.ndarray:
     """The columns whose values take turns, as when each case is followed by its control."""
-    found = np.zeros(M.shape[1], bool)
-    returning = np.flatnonzero((M[1 : _LONGEST_CYCLE + 1] == M[0]).any(axis=0))
-    if not len(returning):
-        return found
-    M = M[: 5 * _LONGEST_CYCLE, returning]
+    M = M[: 5 * _LONGEST_CYCLE]
     changes = np.mean(M[1:] != M[:-1], axis=0)
-    for period in range(2, min(_LONGEST_CYCLE, len(M) // 3) + 1):
-        found[returning] |= np.mean(M[period:] != M[:-period], axis=0) < changes / 4
-    return found & (np.bincount(returning, changes, len(found)) > 0.1)  # not a rare event
+    returns = (M[1 : _LONGEST_CYCLE + 1] == M[0]).any(axis=0)
+    found = returns & (changes > 0.1)  # a rare event is no cycle
+    if found.any():
+        M, periods = M[:, found], range(2, min(_LONGEST_CYCLE, len(M) // 3) + 1)
+        breaks = [(M[k:] != M[:-k]).sum(axis=0) / (len(M) - k) for k in periods]
+        found[found] = np.min(breaks, axis=0) < changes[found] / 4
+    return found
 
 
 def _curves(key: np.ndarray) -> list[np.ndarray]:

@@ -10,8 +10,8 @@ from penrrr.dependence.breaks import is_in_classes, subjects, to_breaks
 from penrrr.dependence.look import (
     LEADING,
     Serial,
+    glance,
     is_wide_series,
-    looks_serial,
     serial_parts,
     some_stretches,
     unit_columns,
@@ -87,12 +87,13 @@ def _numbered(n: int, starts: np.ndarray) -> np.ndarray:
 
 def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
     """The runs of the rows in this order; None unless they are a series, or `stated` to be one."""
-    if not stated and not looks_serial(data, order):
-        return None
     n, q = len(order), data.Y.shape[1]
-    width = data.X.shape[1] + q
-    rows = some_stretches(order, _STRETCHES, int(np.clip(20_000_000 // width, 1024, 16384)))
+    rows = glance(data, order)
     serial = serial_parts(data, rows)
+    if len(rows) < n and (stated or serial is not None):  # how far it reaches takes more rows
+        size = np.clip(20_000_000 // (data.X.shape[1] + q), 1024, 16384)
+        rows = some_stretches(order, _STRETCHES, int(size))
+        serial = serial_parts(data, rows)
     if serial is None:
         return Runs("series", _numbered(n, _starts(n, np.array([_FADED]), 1))) if stated else None
     if len(rows) == n and (subject := subjects(serial)) is not None:

@@ -92,6 +92,7 @@ SHAPES = {
 }
 #: Arrays of positions, each with the dimension that its values must stay below.
 POSITIONS = {("fit", "constant"): "p", ("folds", "block"): "blocks", ("remains.path", "terms"): "g"}
+POSITIONS |= {("clusters", "labels"): "n", ("series", "position"): "n"}
 
 
 def _sections(state: State, path: str) -> list[State]:
@@ -130,12 +131,13 @@ def check_shapes(state: State, design: Design) -> None:
                 raise ValueError(f"{path}.{name} has the wrong shape or type")
     for (path, name), dim in POSITIONS.items():
         for section in _sections(state, path):
-            if ((section[name] < 0) | (section[name] >= sizes[dim])).any():
+            values = section[name]
+            if values is not None and ((values < 0) | (values >= sizes[dim])).any():
                 raise ValueError(f"{path}.{name} points outside the data")
     if len(state["model"]["families"] or range(q)) != q:
         raise ValueError("model.families does not suit the responses")
-    if state.get("series") and state["clusters"]["labels"] is None:
-        raise ValueError("its series has no runs")
+    if state.get("series") and (state["clusters"]["labels"] is None or state["series"]["gap"] < 0):
+        raise ValueError("its series has no runs, or a negative gap")
 
 
 def _from_version_1(state: State) -> None:

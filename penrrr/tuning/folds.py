@@ -16,7 +16,7 @@ from penrrr.core.problem import Problem
 from penrrr.core.rows import Rows, Split
 from penrrr.core.threads import Workers
 from penrrr.errors import InputError
-from penrrr.tuning.stretches import stretch_splits
+from penrrr.tuning.stretches import renumbered, stretch_splits
 
 MAX_SPLITS = 5000
 _MOMENT_ENTRIES = 150_000_000  # in all the folds' moments together
@@ -44,7 +44,7 @@ def check_count(count: int, most: int, what: str) -> None:
 
 def count_units(data: Data) -> int:
     """How many clusters there are, or else rows."""
-    return data.n if data.clusters is None else len(np.unique(data.clusters))
+    return data.n if data.clusters is None else int(np.count_nonzero(np.bincount(data.clusters)))
 
 
 def _series_folds(data: Data, count: int | None, seed: int, repeats: int | None) -> Folds:
@@ -106,7 +106,7 @@ def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
             raise InputError(
                 "Each split in cv needs training and held-out rows, with none repeated."
             )
-        kinds, block = np.unique(3 * block + role, return_inverse=True)
+        kinds, block = renumbered(3 * block + role)
         place = np.column_stack([place[kinds // 3], (kinds % 3).astype(np.int8)])
     check_count(place.shape[1], MAX_SPLITS, "")
     if not place.size:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import ndimage
 
 from penrrr.core.data import TimeOrder
 from penrrr.core.kernels.jit import Array
@@ -14,37 +15,44 @@ _IN_GAPS = 0.15  # the share of the rows that a fold may lose to gaps by having 
 _WIDEST_GAP = 0.3  # of the rows; a fold in the middle then still trains on both ends
 
 
+def renumbered(codes: Array) -> tuple[Array, Array]:
+    """The codes that occur, and each one's place among them: `np.unique` without its sort."""
+    occurs = np.bincount(codes) > 0
+    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[codes]
+
+
 def count_stretches(n: int, gap: int, folds: int) -> int:
     """As many as the gaps allow. Few would hold out whole levels of a sorted frame."""
     turns = min(_MOST_STRETCHES // folds, int(_IN_GAPS * n / max(2 * gap, 1)))
     return folds * max(turns, 1)
 
 
-def _distances(position: Array, held: Array) -> Array:
-    """From each row to the nearest of those held out."""
-    marks = np.r_[-np.inf, np.sort(position[held]), np.inf]
-    after = np.searchsorted(marks, position)
-    return np.minimum(marks[after] - position, position - marks[after - 1])
+def _is_near(position: Array, held: Array, gap: int) -> Array:
+    """Whether each row is within `gap` of one that is held out."""
+    width = 2 * gap + 1
+    marks = np.zeros(position.max() + 1, np.uint8)
+    marks[position[held]] = 1
+    return ndimage.maximum_filter1d(marks, width, mode="constant")[position] > 0
 
 
 def stretch_splits(
     series: TimeOrder, runs: Array, folds: int, shifts: range
 ) -> Iterator[tuple[Array, Array]]:
     """Each fold's training and held-out rows. Each shift starts the stretches so many runs on."""
-    n = len(np.unique(series.position))  # copies share theirs
+    n = int(np.count_nonzero(np.bincount(series.position)))  # copies share theirs
     if not series.gap:  # no row tells of its neighbours, and a run may be a whole class
         runs = series.position * _PIECES // (series.position.max() + 1)
-    labels, run = np.unique(runs, return_inverse=True)
+    labels, run = renumbered(runs)
     gap = min(series.gap, int(_WIDEST_GAP * n))
     stretches = min(count_stretches(n, gap, folds), len(labels))
     # A shift by a whole stretch would only give the same folds again.
     longest = math.ceil(len(labels) / stretches)
     for shift in shifts[:longest]:
         moved = (run - shift % longest) % len(labels)
-        stretch = moved * stretches // len(labels)
+        fold_of_row = moved * stretches // len(labels) % folds
         for fold in range(folds):
-            held = stretch % folds == fold
-            train = _distances(series.position, held) > gap
+            held = fold_of_row == fold
+            train = ~_is_near(series.position, held, gap)
             if train.sum() < max(n / 10, 2):  # the gaps have left next to nothing
                 train = ~held
             yield np.flatnonzero(train), np.flatnonzero(held)
