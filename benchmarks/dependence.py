@@ -2,7 +2,7 @@
 
 level       false discoveries and coverage in noise, after a cheap fit, which infer() ignores
 default     the printed CV R-squared in noise, and the later rows that 95% intervals cover
-power       true terms found, beside the best `groups` that holds its level
+power       true terms found, beside the finest `groups` that hold their level in noise
 resampling  how often the permutation test and split_test() reject Gaussian noise at 0.05
 order       how often independent rows are taken for a series, and what that costs in error
 cost        the look's time, beside that of a lasso with its rank tuned, and of rank 1
@@ -33,7 +33,7 @@ from benchmarks.data import real
 from penrrr.model.clusters import with_clusters
 
 CHEAP: dict[str, Any] = {"rank": 1, "penalty": "lasso", "lam": 1e6}
-#: For each structure, effects that the best groups find about half the time: narrow, and wide.
+#: For each structure, the effect in narrow and in wide data.
 EFFECTS = {"AR 0.5": (0.1, 0.4), "AR 0.8": (0.16, 0.6), "AR 0.9": (0.25, 0.8), "AR 0.98": (0.6, 2)}
 EFFECTS |= {
     "MA 5": (0.15, 0.6),
@@ -107,35 +107,38 @@ def default(args: Namespace, targets: Targets) -> None:
     targets.add("most later rows covered", frame["later rows"].max(), "≤", 99)
 
 
-def _power(structure: str, shape: str, family: str, seed: int) -> dict[str, float]:
-    effect = EFFECTS[structure][shape == "wide"]
+def _found(structure: str, shape: str, family: str, effect: float, blocks: Any, seed: int) -> dict:
+    """`blocks` is a number of even groups, "subjects", or None for the default."""
     Y, X, n, _, unit = cells.draw(structure, shape, family, effect, seed)
-    if unit is not None:
-        rivals = {"subjects": unit[:n]}
-    else:
-        rivals = {f"{count} blocks": np.arange(n) * count // n for count in (10, 15, 25, 50)}
-    row = {}
-    for name, groups in ({"default": None} | rivals).items():
-        terms = fit(Y[:n], X[:n], CHEAP, family=family, groups=groups).infer().terms
-        found = terms["qvalue"].to_numpy() <= 0.1
-        row[f"{name}: found"] = 100 * found[:3].mean()
-        row[f"{name}: FDR"] = 100 * found[3:].sum() / max(found.sum(), 1)
-    return row
+    groups = None
+    if blocks is not None:
+        groups = np.arange(n) * blocks // n if unit is None else unit[:n]
+    terms = fit(Y[:n], X[:n], CHEAP, family=family, groups=groups).infer().terms
+    found = terms["qvalue"].to_numpy() <= 0.1
+    false = found[3:] if effect else found
+    return {"found": 100 * found[:3].mean(), "FDR": 100 * false.sum() / max(found.sum(), 1)}
+
+
+def _best_groups(args: Namespace, cell: tuple[str, str, str]) -> int | str:
+    """The subjects; or else the most blocks whose FDR in noise is at most 10%."""
+    if cell[0] in ("panel", "replicates"):
+        return "subjects"
+    for blocks in 50, 25, 15:
+        if means(args, _found, (*cell, 0.0, blocks), args.reps)["FDR"] <= 10:
+            return blocks
+    return 10
 
 
 def power(args: Namespace, targets: Targets) -> None:
     rows = []
     for cell in (cell for cell in crossed(args) if cell[0] in EFFECTS):
-        found = means(args, _power, cell, args.reps)
-        rivals = [name.partition(":")[0] for name in found.index[2::2]]
-        nominal = 10 * (1 - 3 / cells.SHAPES[cell[1]][1])  # what valid p-values give
-        valid = [name for name in rivals if found[f"{name}: FDR"] <= nominal] or rivals[:1]
-        best = max(valid, key=lambda name: found[f"{name}: found"])
-        own, theirs = found["default: found"], found[f"{best}: found"]
-        row = {"cell": ", ".join(cell), "FDR": found["default: FDR"], "found": own}
-        rows.append(row | {"best groups": best, "theirs": theirs, "ratio": own / max(theirs, 1e-9)})
+        effect, best = EFFECTS[cell[0]][cell[1] == "wide"], _best_groups(args, cell)
+        own, theirs = (means(args, _found, (*cell, effect, k), args.reps) for k in (None, best))
+        ratio = own["found"] / theirs["found"] if theirs["found"] else np.nan
+        row = {"cell": ", ".join(cell), **own, "groups": best, "theirs": theirs["found"]}
+        rows.append(row | {"ratio": ratio})
     table("With a signal, in percent", rows)
-    targets.add("least share of the power", min(row["ratio"] for row in rows), "≥", 0.8)
+    targets.add("least share of the power", np.nanmin([row["ratio"] for row in rows]), "≥", 0.8)
 
 
 def _resampling(structure: str, shape: str, seed: int) -> dict[str, float]:
