@@ -110,6 +110,8 @@ def default(args: Namespace, targets: Targets) -> None:
 def _found(structure: str, shape: str, family: str, effect: float, blocks: Any, seed: int) -> dict:
     """`blocks` is a number of even groups, "subjects", or None for the default."""
     Y, X, n, _, unit = cells.draw(structure, shape, family, effect, seed)
+    if not np.ptp(Y[:n], axis=0).any():  # a strong, slow signal can leave no variation to test
+        return {}
     groups = None
     if blocks is not None:
         groups = np.arange(n) * blocks // n if unit is None else unit[:n]
