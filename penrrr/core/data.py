@@ -48,6 +48,10 @@ class TimeOrder(NamedTuple):
     position: Array  # each row's
     gap: int  # a fold does not train on rows this near to those that it holds out
 
+    def rows(self) -> Array:
+        """From the first to the last."""
+        return np.argsort(self.position, kind="stable")
+
 
 @dataclass(frozen=True)
 class Data:

@@ -4,7 +4,7 @@ import numpy as np
 
 from penrrr.core.data import Data
 from penrrr.dependence.explained import is_sorted
-from penrrr.dependence.look import Serial, glance, serial_parts, unit_columns
+from penrrr.dependence.look import Serial, autocorrelation, glance, serial_parts, unit_columns
 
 _MOST_CLASSES = 9  # more blocks are subjects, or samples
 _APART = 0.75  # the share of the steps' variance that a split in two explains, where X has breaks
@@ -93,7 +93,7 @@ def is_in_classes(serial: Serial) -> bool:
     Z = serial.X[:, ~is_sorted(serial.X)]
     if not Z.size:
         Z = serial.residuals
-    elif _likeness(Z, max(len(Z) // 15, 3)).sum() < _LASTING * _likeness(Z).sum():
+    elif autocorrelation(Z, max(len(Z) // 15, 3)) < _LASTING * autocorrelation(Z):
         return False
     one, two = (np.median(np.sum((Z[k:] - Z[:-k]) ** 2, axis=1)) for k in (1, 2))
     if two > _WANDERING * one:  # a few blocks would fit any short, smooth series

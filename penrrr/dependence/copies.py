@@ -7,12 +7,12 @@ from pandas.util import hash_array
 from scipy import sparse
 
 from penrrr.core.data import Data
+from penrrr.tables.table import spans
 
 _SCREENED = 3  # columns of Y, and of X, that are enough to tell most rows apart
 _BEYOND_CHANCE = 10  # times the number of copies that rounding alone would make
 _SURPRISE = 7  # minus the log of the chance that so many repeats of X all repeat Y too
-_CELLS = 20  # distinct rows of X; no more are the cells of a design
-_BLOCK = 1_000_000  # cells that are hashed at a time
+DESIGN_CELLS = 20  # distinct rows of X; no more are the cells of a design
 
 
 def row_hashes(M: Any) -> np.ndarray:
@@ -24,10 +24,9 @@ def row_hashes(M: Any) -> np.ndarray:
         return hash_array(mixed + 0.0)
     factors = 2 * hash_array(np.arange(M.shape[1])) + 1
     hashes = np.empty(len(M), np.uint64)
-    step = _BLOCK // (M.shape[1] + 1) + 1
-    for first in range(0, len(M), step):
-        block = M[first : first + step] + 0.0  # −0 becomes 0
-        hashes[first : first + step] = hash_array(block.ravel()).reshape(block.shape) @ factors
+    for rows in spans(len(M), M.shape[1] + 1):
+        block = M[rows] + 0.0  # −0 becomes 0
+        hashes[rows] = hash_array(block.ravel()).reshape(block.shape) @ factors
     return hashes
 
 
@@ -63,7 +62,11 @@ def _x_decides(x: np.ndarray, y: np.ndarray, whole: np.ndarray) -> bool:
     tie = _pairs(y) / (n * (n - 1) / 2)
     mismatches = 1 - _pairs(whole) / _pairs(x)
     surprise = -np.log(tie) * (n - distinct)
-    return distinct > _CELLS and mismatches <= (1 - tie) / _BEYOND_CHANCE and surprise > _SURPRISE
+    return (
+        distinct > DESIGN_CELLS
+        and mismatches <= (1 - tie) / _BEYOND_CHANCE
+        and surprise > _SURPRISE
+    )
 
 
 def _measured_alike(data: Data, x: np.ndarray, y: np.ndarray, first: np.ndarray) -> np.ndarray:

@@ -7,13 +7,12 @@ where it is narrow. A wide X would explain anything that is as smooth as it is.
 import numpy as np
 
 from penrrr.core.scaling import ROUNDING, orthonormalizer
-from penrrr.dependence.copies import row_hashes
+from penrrr.dependence.copies import DESIGN_CELLS, row_hashes
 
 _TURNS = 4  # a sorted column may start afresh so often, as age does within sex
 _LONGEST_CYCLE = 20  # rows
 _ALIKE = 0.25  # the lag-1 autocorrelation from which a factor's column shows the rows' order
 _FACTORS = 4  # a design has at most so many; more 0/1 columns than that are measurements
-_CELLS = 20  # with no more distinct rows of X, each may have a mean of its own
 _LEVELS = 5  # a column with no more values may be a factor, whatever its values are
 _CURVED = 3  # sorted columns that may act in any smooth way
 _MOST_COLUMNS = 300
@@ -66,10 +65,10 @@ def _cells(X: np.ndarray) -> np.ndarray:
     Where two columns have a value of their own in each cell, they were measured, on a few subjects.
     """
     none = np.empty((len(X), 0))
-    if len(np.unique(X[:, 0])) > _CELLS:
+    if len(np.unique(X[:, 0])) > DESIGN_CELLS:
         return none
     _, first, cell = np.unique(row_hashes(X), return_index=True, return_inverse=True)
-    if len(first) > _CELLS:
+    if len(first) > DESIGN_CELLS:
         return none
     values = 1 + np.count_nonzero(np.diff(np.sort(X[first], axis=0), axis=0), axis=0)
     measured = (values > max(0.75 * len(first), _LEVELS)) & ~is_sorted(X)

@@ -48,6 +48,11 @@ def unit_columns(M: np.ndarray) -> np.ndarray:
     return M
 
 
+def autocorrelation(Z: np.ndarray, lag: int = 1) -> float:
+    """The mean over columns of mean 0 and norm 1."""
+    return float(np.vdot(Z[lag:], Z[:-lag]) / Z.shape[1])
+
+
 def _predictors(data: Data, rows: np.ndarray) -> np.ndarray:
     if not sparse.issparse(data.X):
         return data.X[rows]
@@ -115,7 +120,7 @@ def _times_past(E: np.ndarray, X: np.ndarray, Q: np.ndarray) -> np.ndarray:
     """
     past, hat = np.zeros(E.shape), np.zeros(len(E))
     for k in range(1, _LAGS + 1):
-        weight = np.vdot(X[k:], X[:-k]) / X.shape[1]
+        weight = autocorrelation(X, k)
         past[k:] += weight * E[:-k]
         hat[k:] += weight * np.einsum("ij,ij->i", Q[k:], Q[:-k])
     leverage = np.minimum(np.einsum("ij,ij->i", Q, Q), 0.9)
@@ -155,8 +160,8 @@ def is_wide_series(data: Data, rows: np.ndarray, serial: Serial) -> bool:
     if data.X.shape[1] < data.n:
         return False
     Z = unit_columns(_predictors(data, rows))
-    every, leading = (np.vdot(M[1:], M[:-1]) / M.shape[1] for M in (Z, serial.X))
-    return bool(every / leading > 0.5)
+    leading = autocorrelation(serial.X)
+    return autocorrelation(Z) * leading > leading**2 / 2  # of the same sign, and half as large
 
 
 def glance(data: Data, order: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ def _widening(data: Data, residuals: np.ndarray) -> np.ndarray | float:
     """A series' residuals are worth few independent ones, so its quantiles widen as t's do."""
     if data.series is None:
         return 1.0
-    in_time = residuals[np.argsort(data.series.position, kind="stable")]
+    in_time = residuals[data.series.rows()]
     freedom = np.maximum(effective_rows(np.nan_to_num(in_time)) - 1, 1)
     tails = np.minimum(ALPHAS, 0.99)[:, None] / 2
     return special.stdtrit(freedom, tails) / special.ndtri(tails)

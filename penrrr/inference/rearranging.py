@@ -53,8 +53,7 @@ def schemes(data: Data, strata: np.ndarray | None) -> tuple[list[Scheme], str]:
     # Runs without a gap are those of a frame that is sorted by its classes.
     series = data.series if data.series is not None and data.series.gap > 0 else None
     if strata is None and series is not None:
-        in_time = np.argsort(series.position, kind="stable")
-        both = [Scheme(clusters), Scheme(clusters, in_time=in_time)]
+        both = [Scheme(clusters), Scheme(clusters, in_time=series.rows())]
         return both, "sign flips of runs, and as many of cosine waves"
     if strata is None:
         return [Scheme(clusters)], "sign flips"

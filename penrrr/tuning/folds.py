@@ -49,8 +49,9 @@ def count_units(data: Data) -> int:
 
 def _series_folds(data: Data, count: int | None, seed: int, repeats: int | None) -> Folds:
     assert data.series is not None and data.clusters is not None
-    count = max(min(count or 5, count_units(data)), 2)
-    check_count(count, count_units(data), "runs")
+    runs = count_units(data)
+    count = max(min(count or 5, runs), 2)
+    check_count(count, runs, "runs")
     check_count(count * (repeats or 1), MAX_SPLITS, "")
     splits = stretch_splits(data.series, data.clusters, count, range(seed, seed + (repeats or 1)))
     return listed_folds(splits, data.n)
@@ -130,7 +131,7 @@ def mixes_clusters(folds: Folds, data: Data) -> bool:
     if data.series is None:
         return leaked_share(folds, data.clusters) > _FEW_LEAKED
     # Any split cuts a series somewhere. What matters is how long the held-out stretches are.
-    blocks = folds.block[np.argsort(data.series.position)]
+    blocks = folds.block[data.series.rows()]
     held = stretches = 0
     for roles in folds.place.T:
         test = roles[blocks] == TEST
