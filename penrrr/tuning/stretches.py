@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import ndimage
 
 from penrrr.core.data import TimeOrder
 from penrrr.core.kernels.jit import Array
@@ -29,10 +28,10 @@ def count_stretches(n: int, gap: int, folds: int) -> int:
 
 def _is_near(position: Array, held: Array, gap: int) -> Array:
     """Whether each row is within `gap` of one that is held out."""
-    width = 2 * gap + 1
-    marks = np.zeros(position.max() + 1, np.uint8)
-    marks[position[held]] = 1
-    return ndimage.maximum_filter1d(marks, width, mode="constant")[position] > 0
+    marks = np.zeros(position.max() + 2 * gap + 2, np.int64)
+    marks[position[held] + gap + 1] = 1
+    so_far = np.cumsum(marks)
+    return so_far[position + 2 * gap + 1] > so_far[position]
 
 
 def stretch_splits(
