@@ -149,7 +149,7 @@ ATTRIBUTES = ["params", "B", "A", "cv_curve", "path", "objective", "llf", "aic",
 ATTRIBUTES += ["variance", "explained", "loadings", "outliers", "dispersion"]
 METHODS: dict[str, Callable[[Any], Any]] = {
     "summary": lambda res: str(res.summary()),
-    "html": lambda res: res._repr_html_(),  # noqa: SLF001
+    "html": lambda res: res._repr_html_(),
     "infer": lambda res: [res.infer().terms, res.infer().params, res.infer().bse],
     "infer, sets": lambda res: res.infer(correlation=0.35).terms,
     "proxies": lambda res: res.proxies(0.3),
@@ -168,7 +168,7 @@ RESAMPLING: dict[str, Callable[[Any], Any]] = {
     "split_test": lambda res: res.split_test(3, **QUIET).pvalues,
     "permutation": lambda res: str(res.permutation_test(19, **QUIET).summary()),
     "permutation by term": lambda res: res.permutation_test(19, by="term", **QUIET).pvalues,
-    "compare": lambda res: penrrr.compare({"a": res, "b": res.at(n_selected=2)}),
+    "compare": lambda res: penrrr.compare(a=res, b=res.at(select="cv1se")),
 }
 RESAMPLED = {"scad", "lasso, wide", "binomial", "gaps in Y", "gaps in X", "series", "sparse"}
 RESAMPLED |= {"covariates, groups", "terms and weights", "int8", "multinomial", "dask"}
@@ -193,6 +193,8 @@ def difference(old: Any, new: Any) -> float:
     if isinstance(old, list):
         return max(map(difference, old, new))
     if isinstance(old, pd.DataFrame):
+        if old.index.name == "lam":  # these labels are numbers too
+            old, new = old.reset_index(), new.reset_index()
         if not (old.columns.equals(new.columns) and old.index.equals(new.index)):
             return np.inf
         return max((difference(old[name], new[name]) for name in old), default=0.0)

@@ -14,11 +14,11 @@ def figures(data: Data, groups: np.ndarray | None = None) -> dict[str, float]:
     facts = penrrr.compare(res).loc["fit"].iloc[:, 0]
     nested = res.cross_validate(n_jobs=1, progress=False)
     return {
-        "own": 1 - facts["cv_error"] / res._outcome.null_error,
+        "own": 1 - facts["cv_error"] / res.record.outcome.null_error,
         "summary": facts["cv_rsquared"],
         "SE": facts["cv_rsquared_se"],
         "nested": nested.table.loc["model", "rsquared"],
-        "claims a gain": float(res._outcome.cv_rsquared.beats_null),
+        "claims a gain": float(res.record.outcome.cv_rsquared.beats_null),
     }
 
 

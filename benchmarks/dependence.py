@@ -163,14 +163,17 @@ def resampling(args: Namespace, targets: Targets) -> None:
 
 def _left_alone(order: str, seed: int) -> dict[str, float]:
     Y, X, *_, family = cells.independent(order, seed)
-    return {"left alone": 100.0 * (fit(Y, X, CHEAP, family=family)._source.clusters is None)}
+    return {"left alone": 100.0 * (fit(Y, X, CHEAP, family=family).record.source.clusters is None)}
 
 
 def _misled(order: str, seed: int) -> dict[str, float]:
     Y, X, fresh_Y, fresh_X, _ = cells.independent(order, seed)
     fits = fit(Y, X, {}), fit(Y, X, {}, time=False)
     own, plain = (np.mean((res.predict(fresh_X) - fresh_Y).to_numpy() ** 2) for res in fits)
-    return {"left alone": 100.0 * (fits[0]._source.clusters is None), "error ratio": own / plain}
+    return {
+        "left alone": 100.0 * (fits[0].record.source.clusters is None),
+        "error ratio": own / plain,
+    }
 
 
 def order(args: Namespace, targets: Targets) -> None:
@@ -195,7 +198,7 @@ def _seconds(call: Callable[[], Any], times: int) -> float:
 
 def _shares(Y: Any, X: Any, family: str) -> np.ndarray:
     plain = fit(Y, X, CHEAP, family=family, time=False)
-    look = _seconds(lambda: with_clusters(plain._source, plain._sample, None, None), 5)
+    look = _seconds(lambda: with_clusters(plain.record.source, plain.record.sample, None, None), 5)
     lassos = ({"penalty": "lasso", "rank": rank} for rank in (None, 1))
     calls = (partial(fit, Y, X, lasso, family=family, time=False) for lasso in lassos)
     return 100 * look / np.array([_seconds(call, 2) for call in calls])

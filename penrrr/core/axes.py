@@ -1,89 +1,120 @@
 """All of Z, turned so that G = I and the ridge is diagonal.
 
-Without selection nothing more is needed, however wide X is.
+A fit without selection needs nothing more, however wide X is.
 """
 
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.predictors import Columns, Predictors
+from penrrr.core.matrix.columns import DenseColumns
+from penrrr.core.predictors import Predictors
+from penrrr.core.principal import is_wide, principal_components
 from penrrr.core.scaling import ROUNDING
 from penrrr.core.working_set import WorkingSet
 
-_NEGLIGIBLE = 1e-6  # with a smaller factor than this, a term would drown the others in rounding
+_NEGLIGIBLE = 1e-6  # with a smaller ridge factor, a term would drown the others in rounding
 
 
 class Axes(WorkingSet):
-    """Uncorrelated unit scores, each a group of its own."""
+    """A working set whose columns are uncorrelated scores of unit variance, each a group."""
 
     def __init__(
         self, predictors: Predictors, train: Array, test: Array, ridge_weights: Array
     ) -> None:
-        self.predictors, self.split, self.whole, self.memo = predictors, predictors.split, True, {}
-        self.train, self.test = Columns(np.ascontiguousarray(train)), Columns(test)
-        self.groups = self.columns = np.arange(len(train))
-        self.starts = np.arange(len(train) + 1)
-        self.curvatures, self.ridge_weights = np.ones(len(train)), ridge_weights
+        super().__init__(predictors, np.zeros(0, int))
+        count = len(train)
+        self.groups = np.arange(count)
+        self.columns = np.arange(count)
+        self.starts = np.arange(count + 1)
+        self.has_all_groups = True
+        self.curvatures = np.ones(count)
+        self.ridge_weights = ridge_weights
+        self._train = DenseColumns(np.ascontiguousarray(train))
+        self._test = DenseColumns(test)
+
+    @property
+    def train(self) -> DenseColumns:
+        return self._train
+
+    @property
+    def test(self) -> DenseColumns:
+        return self._test
 
 
 class PrincipalAxes(Axes):
-    """The axes of a ridge, which positive `factors` may multiply for each group."""
+    """The axes of a ridge, which positive `ridge_factors` may multiply for each group."""
 
-    def __init__(self, predictors: Predictors, exact: bool, factors: Array | None = None) -> None:
-        self._factors = None if factors is None else factors.repeat(predictors.layout.widths)
-        self.variances, train, test, self._back = predictors.principal_axes(exact, self._factors)
-        super().__init__(predictors, train, test, 1 / self.variances)
+    def __init__(
+        self, predictors: Predictors, exact: bool, ridge_factors: Array | None = None
+    ) -> None:
+        self._multipliers = None
+        if ridge_factors is not None:
+            self._multipliers = ridge_factors.repeat(predictors.grouping.widths)
+        components = principal_components(predictors, exact, self._multipliers)
+        self.variances = components.variances
+        self._weights = components.weights
+        super().__init__(predictors, components.train, components.test, 1 / self.variances)
 
     def in_columns(self, B: Array) -> tuple[WorkingSet, Array]:
-        predictors, B = self.predictors, B @ self._back
-        if predictors.p > len(self.split.train.w):
-            B = predictors.scaling.standardize(predictors.transpose_times(B))
-            if self._factors is not None:
-                B /= self._factors
-        everything = WorkingSet(predictors, np.arange(len(predictors.layout.widths)))
-        return everything, B * predictors.scaling.live
+        predictors = self.predictors
+        B = B @ self._weights
+        if is_wide(predictors):
+            B = predictors.scaling.standardize(predictors.times_x(B))
+            if self._multipliers is not None:
+                B /= self._multipliers
+        everything = WorkingSet(predictors, np.arange(predictors.grouping.n_groups))
+        return everything, B * predictors.scaling.varies
 
 
 class PartlyFreeAxes(Axes):
-    """The axes of a ridge that spares the `free` groups.
+    """The axes of a ridge that does not act on the `free` groups.
 
-    The first span those groups. The rest are the principal axes of what they leave unexplained.
-    A fit is the sum of a part on the `principal` axes and a part on the free groups' own columns.
+    The first axes span those groups. The rest are the principal axes of what they leave
+    unexplained. A fit is the sum of a part on the `principal` axes and a part on the free groups'
+    own columns.
     """
 
     def __init__(self, principal: PrincipalAxes, free: WorkingSet) -> None:
-        self._principal, self._free = principal, free
-        weighted = principal.train.dense * principal.split.train.w
-        left, sizes, right = np.linalg.svd(free.train.transpose_times(weighted))
-        count = np.count_nonzero(sizes**2 > ROUNDING * np.sum(sizes**2))
-        spanned, rest = left.T[:count], left.T[count:]
+        self._principal = principal
+        self._free = free
+
+        # The new axes, as combinations of the principal ones
+        products = free.train.left_times(principal.train.transposed * principal.split.train.w)
+        left, singular_values, right = np.linalg.svd(products)
+        count = np.count_nonzero(singular_values**2 > ROUNDING * np.sum(singular_values**2))
+        spanning = left.T[:count]
+        rest = left.T[count:]
         variances, rotation = np.linalg.eigh(rest * principal.variances @ rest.T)
         rest = rotation.T @ rest
-        turn = np.vstack([spanned, rest])
+        axes = np.vstack([spanning, rest])
 
-        # Of all the ways to make an axis, the one that costs the ridge least.
+        # Of all the ways to make an axis from the two parts, the one that costs the ridge least
         cheapest = rest * principal.variances / variances[:, None]
-        self._to_principal = np.vstack([np.zeros_like(spanned), cheapest])
-        self._to_free = (turn - self._to_principal) @ spanned.T / sizes[:count] @ right[:count]
-        test = principal.test.times(self._to_principal) + free.test.times(self._to_free)
+        self._to_principal = np.vstack([np.zeros_like(spanning), cheapest])
+        left_to_free = (axes - self._to_principal) @ spanning.T
+        self._to_free = left_to_free / singular_values[:count] @ right[:count]
+
+        train = principal.train.scores(axes)
+        test = principal.test.scores(self._to_principal) + free.test.scores(self._to_free)
         ridge_weights = np.concatenate([np.zeros(count), 1 / variances])
-        super().__init__(principal.predictors, principal.train.times(turn), test, ridge_weights)
+        super().__init__(principal.predictors, train, test, ridge_weights)
 
     def in_columns(self, B: Array) -> tuple[WorkingSet, Array]:
         everything, coefficients = self._principal.in_columns(B @ self._to_principal)
         coefficients[..., self._free.columns] += B @ self._to_free
-        return everything, coefficients * self.predictors.scaling.live
+        return everything, coefficients * self.predictors.scaling.varies
 
 
-def ridge_axes(predictors: Predictors, factors: Array) -> Axes:
+def ridge_axes(predictors: Predictors, ridge_factors: Array) -> Axes:
     """The axes of a ridge that is multiplied by these factors, of which some may be 0."""
-    free = spared(factors)
-    principal = PrincipalAxes(predictors, False, np.where(free, factors[~free].min(), factors))
+    free = free_of_ridge(ridge_factors)
+    positive = np.where(free, ridge_factors[~free].min(), ridge_factors)
+    principal = PrincipalAxes(predictors, exact=False, ridge_factors=positive)
     if not free.any():
         return principal
     return PartlyFreeAxes(principal, WorkingSet(predictors, np.flatnonzero(free)))
 
 
-def spared(factors: Array) -> Array:
-    """The groups on which a ridge with these factors does not act."""
-    return factors < _NEGLIGIBLE * min(factors.max(), 1.0)
+def free_of_ridge(ridge_factors: Array) -> Array:
+    """Which groups a ridge with these factors does not act on."""
+    return ridge_factors < _NEGLIGIBLE * min(ridge_factors.max(), 1.0)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from penrrr.core.control import Control
 from penrrr.core.kernels.jit import Array
-from penrrr.core.penalties import Penalty
+from penrrr.core.penalties import Lasso, Penalty
 
 Refit = Penalty | Literal["ols"] | None
 
@@ -28,24 +28,36 @@ class Candidate:
     def refit_lam(self) -> float:
         return self.ratio * self.lam
 
+    @property
+    def refit_penalty(self) -> Penalty | None:
+        """The second stage's penalty, if there is one. "ols" is the lasso at λ = 0."""
+        return Lasso() if isinstance(self.refit, str) else self.refit
+
 
 @dataclass(frozen=True)
 class Settings:
     """What all the fits of one call share."""
 
     control: Control = field(default_factory=Control)
-    factors: Array | None = None  # a multiplier of each group's w_j
+    penalty_factors: Array | None = None  # a multiplier of each group's w_j
     summed_rows: int | None = None  # the full data's n under loss="sum"
-    ridge_factors: Array | None = None  # `factors` again; None in files of versions 1 and 2
+    ridge_factors: Array | None = None  # `penalty_factors` again; None in files of versions 1 and 2
 
-    def units(self, penalty: Penalty) -> float:
-        """What the loss is multiplied by, against this penalty."""
-        return 1.0 if self.summed_rows is None else 2 * self.summed_rows / penalty.printed
+    def loss_multiplier(self, penalty: Penalty) -> float:
+        """What the mean loss is multiplied by, in the objective with this penalty."""
+        if self.summed_rows is None:
+            return 1.0
+        return 2 * self.summed_rows / penalty.printed
 
-    def level(self, penalty: Penalty, lam: Array) -> Array:
-        """The λ of the lasso that has the same entry threshold, on the mean loss."""
-        return (lam / self.units(penalty)) ** (1 / (2 - min(penalty.power, 1)))
+    def to_lasso_lam(self, penalty: Penalty, lam: Array) -> Array:
+        """The λ of the lasso on the mean loss that has the same entry threshold as this penalty."""
+        return (lam / self.loss_multiplier(penalty)) ** (1 / _entry_exponent(penalty))
 
-    def lam(self, penalty: Penalty, level: Array) -> Array:
-        """The inverse of `level`."""
-        return self.units(penalty) * level ** (2 - min(penalty.power, 1))
+    def from_lasso_lam(self, penalty: Penalty, lasso_lam: Array) -> Array:
+        """The inverse of `to_lasso_lam`."""
+        return self.loss_multiplier(penalty) * lasso_lam ** _entry_exponent(penalty)
+
+
+def _entry_exponent(penalty: Penalty) -> float:
+    """λ is proportional to this power of the entry threshold. Only a bridge below 1 is not 1."""
+    return 2 - min(penalty.power, 1)

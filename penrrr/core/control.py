@@ -35,5 +35,6 @@ class Control:
         if not (isinstance(self.tol, Real) and math.isfinite(self.tol) and 0 < self.tol < 1):
             raise InputError(f"tol must lie between 0 and 1; got {self.tol!r}.")
         object.__setattr__(self, "tol", float(self.tol))
-        for name, most in ("max_iter", 10**9), ("per_decade", 1000):
-            object.__setattr__(self, name, check_integer(getattr(self, name), name, 1, most))
+        object.__setattr__(self, "max_iter", check_integer(self.max_iter, "max_iter", 1, 10**9))
+        per_decade = check_integer(self.per_decade, "per_decade", 1, 1000)
+        object.__setattr__(self, "per_decade", per_decade)

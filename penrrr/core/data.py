@@ -2,71 +2,49 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from penrrr.core.families import Likelihood
 from penrrr.core.imputation import Gaps, refill
 from penrrr.core.kernels.jit import Array
+from penrrr.core.layout import Layout
+from penrrr.core.matrix import Matrix, as_matrix
 
+#: A row's role in one split.
 UNUSED, TRAIN, TEST = range(3)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What is known of a model without its rows."""
-
-    starts: Array  # group g holds X's columns starts[g] to starts[g + 1]
-    intercept: bool  # whether U's first column is all ones
-    standardize: bool = True
-    standardize_y: bool = False
-    likelihood: Likelihood | None = None  # None for least squares on complete responses
-
-    @cached_property
-    def widths(self) -> Array:
-        return np.diff(self.starts)
-
-    @cached_property
-    def wide(self) -> Array:
-        """The groups of more than one column."""
-        return np.flatnonzero(self.widths > 1)
-
-    def columns(self, groups: Array) -> tuple[Array, Array]:
-        """The columns of these groups, and where each group starts among them."""
-        if not len(self.wide):
-            return groups, np.arange(len(groups) + 1)
-        widths = self.widths[groups]
-        starts = np.concatenate([[0], np.cumsum(widths)]).astype(np.int64)
-        return np.arange(starts[-1]) + np.repeat(self.starts[groups] - starts[:-1], widths), starts
 
 
 class TimeOrder(NamedTuple):
     """The rows' order in time. Their clusters are then runs of rows, numbered in that order."""
 
-    position: Array  # each row's
+    position: Array  # each row's place in time
     gap: int  # a fold does not train on rows this near to those that it holds out
 
+    @property
+    def is_sorted_by_class(self) -> bool:
+        """Whether the order only follows some classes, so that no row tells of its neighbours."""
+        return self.gap == 0
+
     def rows(self) -> Array:
-        """From the first to the last."""
+        """The rows' numbers, from the earliest to the latest."""
         return np.argsort(self.position, kind="stable")
 
 
 @dataclass(frozen=True)
 class Data:
-    """Checked rows: responses Y, predictors X (dense or CSC) and covariates U."""
+    """Checked rows: n × q responses Y, n × p predictors X and n × c covariates U."""
 
     Y: Array
-    X: Any
+    X: Matrix
     U: Array
     layout: Layout
     weights: Array | None = None
-    offset: Array | None = None
+    offset: Array | None = None  # n × 1 or n × q
     clusters: Array | None = None  # rows with one label are related, and share a fold
     trials: Array | None = None  # n × q, behind each proportion in Y
     gaps: Gaps | None = None  # where X was filled in
-    shifted_already: bool = False
+    shifted_already: bool = False  # true of rows that stand in for moments
     series: TimeOrder | None = None
 
     @property
@@ -78,18 +56,21 @@ class Data:
         """What least squares fits: Y less the offset."""
         return self.Y if self.offset is None else self.Y - self.offset
 
-    def shift(self, M: Any) -> Array:
-        """A typical value of each column. Summing about it keeps a timestamp's digits."""
+    # Sums are taken about a typical value of each column, which keeps the digits of a column that
+    # lies far from zero. The intercept makes up for it.
+
+    def _shift(self, matrix: Matrix) -> Array:
         if self.shifted_already or not self.layout.intercept:
-            return np.zeros(M.shape[1])
-        rows = M[np.linspace(0, self.n - 1, 7).astype(int)]
-        if sparse.issparse(M):  # only a column without gaps can be shifted and stay sparse
-            return np.sort(rows.toarray(), axis=0)[3] * (np.diff(M.indptr) == self.n)
-        return np.sort(rows, axis=0)[3]
+            return np.zeros(matrix.shape[1])
+        return matrix.typical_row()
+
+    def shift(self, values: Array) -> Array:
+        """The shift of any other columns on these rows."""
+        return self._shift(as_matrix(values))
 
     @cached_property
     def x_shift(self) -> Array:
-        return self.shift(self.X)
+        return self._shift(self.X)
 
     @cached_property
     def y_shift(self) -> Array:
@@ -98,46 +79,60 @@ class Data:
     @cached_property
     def u_shift(self) -> Array:
         shift = self.shift(self.U)
-        shift[:1] = 0.0
+        shift[:1] = 0.0  # the intercept stays all ones
         return shift
 
-    def shifted(self, rows: Array | slice, columns: Array | slice) -> Any:
-        """A copy of part of X, less its shift."""
-        shift = self.x_shift[columns]
-        if not sparse.issparse(self.X):
-            part = self.X.T[columns]
-            part = part[:, rows].copy() if isinstance(rows, slice) else part.take(rows, 1)
-            part -= shift[:, None]
-            return part.T
-        part = self.X[:, columns]
-        values = part.data - np.repeat(shift, np.diff(part.indptr))
-        return sparse.csc_array((values, part.indices, part.indptr), shape=part.shape)[rows]
+    def filled_from(self, train: Array) -> "Data":
+        """The same rows, with X's gaps filled from the rows `train` alone, so nothing leaks."""
+        if self.gaps is None:
+            return self
+        return replace(self, X=refill(self.X, self.gaps, train, self.weights))
 
     def take(self, rows: Array, counts: Array | None = None) -> "Data":
-        """These rows, each counted `counts` times."""
-        names = "Y", "X", "U", "weights", "offset", "clusters", "trials"
-        taken = {name: M[rows] for name in names if (M := getattr(self, name)) is not None}
+        """These rows as data of their own, each counted `counts` times."""
+
+        def part(values: Array | None) -> Array | None:
+            return None if values is None else values[rows]
+
+        weights = part(self.weights)
         if counts is not None:
-            taken["weights"] = counts * taken.get("weights", 1.0)
-        if self.series is not None:
-            taken["series"] = TimeOrder(self.series.position[rows], self.series.gap)
-        if self.gaps is not None:  # what is filled in must come from these rows alone
-            taken["gaps"] = gaps = self.gaps.take(rows)
-            taken["X"] = refill(taken["X"], gaps, np.arange(len(taken["Y"])), taken.get("weights"))
-        return replace(self, **taken)
+            weights = counts * (1.0 if weights is None else weights)
+        series = self.series
+        if series is not None:
+            series = series._replace(position=series.position[rows])
+        taken = replace(
+            self,
+            Y=self.Y[rows],
+            X=self.X.take_rows(rows),
+            U=self.U[rows],
+            weights=weights,
+            offset=part(self.offset),
+            clusters=part(self.clusters),
+            trials=part(self.trials),
+            gaps=None if self.gaps is None else self.gaps.take(rows),
+            series=series,
+        )
+        return taken.filled_from(np.arange(taken.n))
 
 
 @dataclass(frozen=True)
 class Folds:
-    """Splits of the rows. Rows that share their place in every split form a block."""
+    """Splits of the rows. Rows that have the same role in every split form a block."""
 
     block: Array  # each row's block
-    place: Array  # blocks × splits: UNUSED, TRAIN or TEST
+    place: Array  # blocks × splits: the role, which is UNUSED, TRAIN or TEST
 
     @classmethod
     def from_labels(cls, block: Array, count: int) -> "Folds":
         """Each of `count` blocks is held out once."""
-        return cls(block, TRAIN + np.eye(count, dtype=np.int8))
+        place = np.full((count, count), TRAIN, np.int8)
+        np.fill_diagonal(place, TEST)
+        return cls(block, place)
+
+    @property
+    def n_splits(self) -> int:
+        return self.place.shape[1]
 
     def rows(self, split: int, role: int) -> Array:
+        """The numbers of the rows that have this role in this split."""
         return np.flatnonzero((self.place[:, split] == role)[self.block])

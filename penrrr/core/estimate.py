@@ -1,19 +1,40 @@
 """A returned fit: solved as the folds' are, polished, and put into the data's own units."""
 
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core import shrinkage, solver
+from penrrr.core import shrinkage
 from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.fitting import stages
+from penrrr.core.fitting.responses import prepare
 from penrrr.core.freedom import degrees_of_freedom, effective_df
 from penrrr.core.kernels.jit import Array
+from penrrr.core.matrix import ALL, Index, Matrix
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 
 _MATTERS = 1e-7  # a component counts if it has this share of any one response's fit
+_ROUNDING = 1e-14  # and if it has more than this share of the first component's size
+
+
+class LinearModel(NamedTuple):
+    """A fit's arithmetic on any rows. The fields are those of `Estimate`."""
+
+    B: Array
+    At: Array  # r × q: Aᵀ in the responses' own units, so that the coefficients are B·At
+    gamma: Array
+    origin: Array
+    ceiling: Array
+
+    def scores(self, X: Matrix, U: Array) -> Array:
+        """rows × r: the components' scores."""
+        return X.times(self.B) - U @ self.origin
+
+    def linear_predictor(self, X: Matrix, U: Array) -> Array:
+        """rows × q, without any offset."""
+        return np.minimum(X.times(self.B) @ self.At + U @ self.gamma, self.ceiling)
 
 
 @dataclass(frozen=True)
@@ -44,103 +65,162 @@ class Estimate:
     constant: Array  # columns of X that do not vary
     degenerate: Array  # responses that never leave the edge of their range
     separated: Array  # responses with no finite optimum
-    unique: bool
+    unique: bool  # whether no other coefficients fit as well
+
+    def linear_model(self, columns: Index = ALL) -> LinearModel:
+        """What predicts new rows from these columns of X, which include all that are selected."""
+        At = self.A.T * self.y_scale
+        return LinearModel(self.B[columns], At, self.gamma, self.origin, self.ceiling)
 
 
 def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estimate:
-    (problem, rank), penalty = solver.prepare(whole, candidate), candidate.penalty
-    loss, lams, ridges = problem.loss, np.array([candidate.lam]), np.array([candidate.ridge])
+    """Fit one candidate to all the rows."""
+    single = _SingleFit(whole, candidate, settings)
+    problem = single.problem
+    solved = single.solve(polish=True)
+    shrunk, multipliers = _shrink(problem, solved, candidate)
+    fit = _in_canonical_form(problem, shrunk)
+    on_groups = fit.in_columns()
 
-    def solve(polish: bool) -> Solutions:
-        if penalty is None or candidate.lam == 0:
-            return solver.unpenalized(problem, rank, ridges, settings, polish)
-        (start,) = path().starts(settings.level(penalty, lams))
-        return solver.solve(path(), start, candidate, lams, polish)[0][1]
+    df_model = int(degrees_of_freedom(problem, on_groups, candidate.n_responses)[0])
+    statistics = problem.reporter.statistics(fit, df_model)
+    B, importance = _in_original_columns(on_groups)
+    A = problem.loss.to_responses(fit.A[0])
+    origin = problem.predictors.on_covariates() @ B
+    loadings = _loadings(problem, fit.train_scores()[0])
+    objective = float(problem.loss.objective(solved)[0])
+    if settings.summed_rows:
+        objective *= 2.0 * settings.summed_rows
 
-    path = cache(lambda: solver.path_of(whole, candidate, settings))
-    fit = solved = solve(polish=True)
-    multipliers = np.ones((1, fit.B.shape[1]))
-    if candidate.shrink:
-        fit, shares = shrinkage.by_strength(loss, fit)
-        limits = np.array([candidate.rank]), np.array([candidate.shrink])
-        multipliers = shrinkage.multipliers(shares, *limits)[:, 0]
-        fit = loss.scaled(fit, multipliers)
-    described = _describe(problem, _components(problem, fit), candidate.n_responses)
-    reached = multipliers[0, : described["A"].shape[1]]
-    scale = 2.0 * settings.summed_rows if settings.summed_rows else 1.0
-    scaling = problem.predictors.scaling
-    independent = len(solved.working_set.columns) == scaling.live.sum()
-    every_column = bool(independent and scaling.freedom.sum() == len(scaling.sd))
+    order = np.argsort(-statistics.shares, kind="stable")
     return Estimate(
         candidate,
-        objective=max(float(loss.objective(solved)[0] * scale), 0.0),
-        converged=bool(solved.converged[0]),
-        separated=loss.separated(lambda: solve(polish=False), solved),
-        unique=candidate.lam > 0 or candidate.ridge > 0 or every_column,
-        df_effective=effective_df(problem, solved, reached, candidate, settings),
-        **described,
-    )
-
-
-def _components(problem: Problem, fit: Solutions) -> Solutions:
-    """The same fit with orthonormal A, no idle component, and uncorrelated scores."""
-    on, A, B = fit.working_set, fit.A[0], fit.B[0]
-    if problem.loss.free_responses < len(problem.loss.y_scale) and A.any(axis=0).all():
-        A = A - A.mean(axis=1, keepdims=True)  # the classes' linear predictors sum to zero
-    basis, R = np.linalg.qr(A.T)
-    B, spread = R @ B, np.sqrt(on.curvatures).repeat(np.diff(on.starts))
-    U, sizes, _ = np.linalg.svd(B * spread, full_matrices=False)
-    # A component counts if it matters to any response, however small that one's units are.
-    moves, A = A.any(axis=0) & problem.loss.null_gradient.any(axis=1), basis @ U
-    parts = np.abs(A * sizes)
-    matters = parts > _MATTERS * parts.max(axis=1, keepdims=True, initial=0.0)
-    keep = matters[moves].any(axis=0) & (sizes > 1e-14 * sizes.max(initial=0.0))
-    A, B = A[:, keep].T * moves, U[:, keep].T @ B
-    scores = on.train.times(B / sizes.max(initial=1e-300))
-    turn = np.linalg.eigh(scores * problem.split.train.w @ scores.T)[1].T
-    shown = problem.loss.to_responses(turn @ A)
-    turn *= np.sign(shown[np.arange(len(A)), np.abs(shown).argmax(axis=1)])[:, None]
-    fit = replace(fit.copy(), B=(turn @ B)[None], A=(turn @ A)[None])
-    fit.rank[:] = len(A)
-    return fit
-
-
-def _describe(problem: Problem, fit: Solutions, n_responses: int) -> dict[str, Any]:
-    loss, predictors, split = problem.loss, problem.predictors, problem.split
-    df_model = int(degrees_of_freedom(problem, fit.in_columns(), n_responses)[0][0])
-    summary, A = loss.summary(fit, df_model), loss.to_responses(fit.A[0])
-    scores, fit = fit.working_set.train.times(fit.B[0]), fit.in_columns()
-    on, scaling, q = fit.working_set, predictors.scaling, len(loss.y_scale)
-    B, importance = np.zeros((len(scaling.sd), len(A))), np.zeros(len(split.layout.widths))
-    columns = split.layout.columns(on.groups)[0]
-    B[columns], importance[on.groups] = scaling.to_original(fit.B[0], on.groups).T, fit.norms[0]
-    origin = predictors.on_covariates() @ B
-
-    weighted = scores * split.train.w
-    Y, y_sd = loss.centred_responses()
-    spreads = np.outer(np.concatenate([scaling.sd, y_sd]), np.sqrt((weighted * scores).sum(axis=1)))
-    products = np.hstack([predictors.transpose_times(weighted), weighted @ Y.T]).T
-    loadings = np.divide(products, spreads, out=np.zeros_like(spreads), where=spreads > 0)
-    x_shares = (loadings[:-q] ** 2).sum(axis=0) / max(np.count_nonzero(scaling.sd), 1)
-    order = np.argsort(-summary.shares, kind="stable")
-    return dict(
         B=B[:, order],
         A=A.T[:, order],
-        y_scale=loss.y_scale,
-        gamma=summary.gamma - origin @ A * loss.y_scale,
+        y_scale=problem.loss.y_scale,
+        gamma=statistics.gamma - origin @ A * problem.loss.y_scale,
         origin=origin[:, order],
         importance=importance,
-        theta=summary.theta,
-        ceiling=np.full(q, np.inf),
-        nobs=split.n,
-        llf=float(summary.llf),
+        theta=statistics.theta,
+        ceiling=np.full(len(statistics.theta), np.inf),
+        objective=max(objective, 0.0),
+        converged=bool(solved.converged[0]),
+        nobs=problem.split.n,
+        llf=float(statistics.llf),
         df_model=df_model,
-        df_fixed=split.u_rank * loss.free_responses + summary.nuisances,
-        deviance=summary.deviance,
-        covariate_deviance=summary.covariate_deviance,
-        null_deviance=summary.null_deviance,
-        explained=np.column_stack([summary.shares, x_shares])[order],
-        loadings=loadings[:, order],
-        constant=np.flatnonzero(scaling.sd == 0),
-        degenerate=loss.degenerate,
+        df_effective=effective_df(problem, solved, multipliers[: fit.r], candidate, settings),
+        df_fixed=problem.split.u_rank * problem.loss.free_responses + statistics.n_thetas,
+        deviance=statistics.deviance,
+        covariate_deviance=statistics.covariate_deviance,
+        null_deviance=statistics.null_deviance,
+        explained=np.column_stack([statistics.shares, loadings.x_shares])[order],
+        loadings=loadings.correlations[:, order],
+        constant=np.flatnonzero(problem.predictors.scaling.sd == 0),
+        degenerate=problem.loss.degenerate,
+        separated=problem.reporter.separated(lambda: single.solve(polish=False), solved),
+        unique=candidate.lam > 0 or candidate.ridge > 0 or _has_independent_columns(solved),
     )
+
+
+class _SingleFit:
+    """One candidate, which can be solved both to the tolerance and beyond it from one path."""
+
+    def __init__(self, whole: Problem, candidate: Candidate, settings: Settings) -> None:
+        self.candidate = candidate
+        self.settings = settings
+        self.problem, self.rank = prepare(whole, candidate)
+        self.path = None
+        if candidate.penalty is not None and candidate.lam > 0:
+            self.path = stages.path_of(whole, candidate, settings)
+
+    def solve(self, polish: bool) -> Solutions:
+        candidate = self.candidate
+        if self.path is None or candidate.penalty is None:
+            ridges = np.array([candidate.ridge])
+            return stages.solve_unpenalized(self.problem, self.rank, ridges, self.settings, polish)
+        lams = np.array([candidate.lam])
+        (start,) = self.path.starts(self.settings.to_lasso_lam(candidate.penalty, lams))
+        (batch,) = stages.solve(self.path, start, candidate, lams, polish)
+        return batch.fits
+
+
+def _shrink(problem: Problem, fit: Solutions, candidate: Candidate) -> tuple[Solutions, Array]:
+    """The fit with its components shrunk as the candidate asks, and their multipliers."""
+    if not candidate.shrink:
+        return fit, np.ones(fit.r)
+    fit, shares = shrinkage.by_strength(problem.loss, fit)
+    variants = shrinkage.multipliers(
+        shares, np.array([candidate.rank]), np.array([candidate.shrink])
+    )
+    multipliers = variants[:, 0]
+    return problem.loss.scaled(fit, multipliers), multipliers[0]
+
+
+def _has_independent_columns(fit: Solutions) -> bool:
+    """Whether an unpenalized fit has as many principal axes as X has columns."""
+    scaling = fit.working_set.predictors.scaling
+    no_repeats = len(fit.working_set.columns) == scaling.varies.sum()
+    return bool(no_repeats and scaling.group_ranks.sum() == len(scaling.sd))
+
+
+def _in_canonical_form(problem: Problem, fit: Solutions) -> Solutions:
+    """The same fit with orthonormal A, no idle component, uncorrelated scores and fixed signs."""
+    working_set = fit.working_set
+    A = fit.A[0]
+    if problem.split.layout.likelihood.is_multinomial and A.any(axis=0).all():
+        A = A - A.mean(axis=1, keepdims=True)  # the classes' linear predictors sum to zero
+    has_slopes = A.any(axis=0) & problem.loss.null_gradient.any(axis=1)
+
+    # The SVD of the coefficients, with each column at unit variance
+    basis, R = np.linalg.qr(A.T)
+    B = R @ fit.B[0]
+    sds = np.sqrt(working_set.curvatures).repeat(np.diff(working_set.starts))
+    U, sizes, _ = np.linalg.svd(B * sds, full_matrices=False)
+    directions = basis @ U
+
+    # A component counts if it matters to any response, however small that one's units are.
+    parts = np.abs(directions * sizes)
+    matters = parts > _MATTERS * parts.max(axis=1, keepdims=True, initial=0.0)
+    keep = matters[has_slopes].any(axis=0) & (sizes > _ROUNDING * sizes.max(initial=0.0))
+    A = np.where(has_slopes, directions[:, keep].T, 0.0)
+    B = U[:, keep].T @ B
+
+    # Rotate to uncorrelated scores, and make the largest entry in each row of A positive.
+    scores = working_set.train.scores(B / sizes.max(initial=1e-300))
+    _, vectors = np.linalg.eigh(scores * problem.split.train.w @ scores.T)
+    rotation = vectors.T
+    shown = problem.loss.to_responses(rotation @ A)
+    rotation *= np.sign(shown[np.arange(len(A)), np.abs(shown).argmax(axis=1)])[:, None]
+
+    canonical = replace(fit.copy(), B=(rotation @ B)[None], A=(rotation @ A)[None])
+    canonical.rank[:] = len(A)
+    return canonical
+
+
+def _in_original_columns(fit: Solutions) -> tuple[Array, Array]:
+    """B for all of X's own columns, p × r, and the importance of every group."""
+    groups = fit.working_set.groups
+    layout = fit.working_set.split.layout
+    scaling = fit.working_set.predictors.scaling
+    B = np.zeros((layout.starts[-1], fit.r))
+    B[layout.columns(groups)] = scaling.to_original(fit.B[0], groups).T
+    importance = np.zeros(layout.n_groups)
+    importance[groups] = fit.norms[0]
+    return B, importance
+
+
+class _Loadings(NamedTuple):
+    correlations: Array  # (p + q) × r: of X's and Y's columns with the scores, net of covariates
+    x_shares: Array  # of the standardized X's variance that each component explains
+
+
+def _loadings(problem: Problem, scores: Array) -> _Loadings:
+    weighted = scores * problem.split.train.w
+    Y, y_sds = problem.reporter.net_responses()
+    x_sds = problem.predictors.scaling.sd
+    covariances = np.hstack([problem.predictors.times_x(weighted), weighted @ Y.T]).T
+    score_sds = np.sqrt((weighted * scores).sum(axis=1))
+    sds = np.outer(np.concatenate([x_sds, y_sds]), score_sds)
+    correlations = np.divide(covariances, sds, out=np.zeros_like(sds), where=sds > 0)
+    x_shares = (correlations[: len(x_sds)] ** 2).sum(axis=0) / max(np.count_nonzero(x_sds), 1)
+    return _Loadings(correlations, x_shares)

@@ -1,245 +1,222 @@
-"""One pass over tall data: the cross-products of [U X Y], block by block.
+"""The cross-products of [U X Y] over blocks of rows, and the stand-in rows that they give.
 
-Least squares needs nothing else. A few stand-in rows with the same cross-products then take the
-place of each fold's real ones. Squaring loses half of the digits, so where a column is nearly a
-combination of the others, a second pass takes those rows from a QR factorization instead.
+Least squares needs nothing else of tall data. A few stand-in rows with the same cross-products take
+the place of each fold's real ones. Squaring loses half of the digits, so where a column is nearly a
+combination of the others, the stand-ins come from a QR factorization of the real rows instead.
+
+[U X Y] has d columns. The first m of them, those of U and X, are called the regressors.
 """
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
-from penrrr.core.data import Data, Layout
+from penrrr.core.data import Data
 from penrrr.core.kernels.jit import Array
-from penrrr.core.kernels.linalg import gather
-from penrrr.core.rows import Rows, Split
+from penrrr.core.layout import Layout
+from penrrr.core.matrix import as_matrix
+from penrrr.core.split import Rows, Shifts, Split
 
 #: Beyond so many responses, only the diagonal of YᵀY is kept.
 MANY_RESPONSES = 500
-_CHUNK = 2048  # rows shifted at a time, so that they stay in cache for their product
-_CHUNK_ENTRIES = 2_000_000  # and at most this many entries
-_TASK = 1e9  # multiplications given to a thread at a time
 _DEPENDENT = 1e-13  # a column with less of its variance left is a combination of the others
-_NEARLY = 1e-10  # and with less than this, the products keep too few digits of what is left
+_NEARLY_DEPENDENT = 1e-10  # and with less than this, the products keep too few digits of the rest
+
+
+class _StandIns(NamedTuple):
+    """Rows of [U X Y] whose products with the regressors are the mean products of real rows."""
+
+    rows: Array
+    y_rest: Array  # what they lack of Y's own products: q × q, or its diagonal
+    totals: Array  # of the real rows, as in `Moments`
 
 
 @dataclass(frozen=True)
 class Moments:
     """Weighted sums over each block of rows, taken about `shift`."""
 
-    products: Array  # blocks × d × d; with many responses, only the rows of U and X
+    products: Array  # blocks × d × d; or blocks × m × d, with many responses
     squares: Array  # blocks × d: the whole diagonal
-    totals: Array  # blocks × 3: rows, Σw and Σ log w
+    totals: Array  # blocks × 3: the number of rows, Σ w and Σ log w
     shift: Array  # d
     layout: Layout
     c: int  # U's width
-    roots: Array | None = None  # blocks × (c + p) × d: R with RᵀR as the products, if from QR
+    triangles: Array | None = None  # blocks × m × d: each block's R from QR, where it was needed
 
     @property
     def n(self) -> int:
         return round(self.totals[:, 0].sum())
 
     @property
+    def total_weight(self) -> float:
+        return self.totals[:, 1].sum()
+
+    @property
     def weighted(self) -> bool:
         return bool(self.totals[:, 2].any())
 
-    def _about(self, shift: Array) -> tuple[Array, Array]:
-        """The sums about another shift. Column 0 is the intercept, so row 0 has plain sums."""
-        gap, m = self.shift - shift, self.products.shape[1]
-        if not gap.any():
-            return self.products, self.squares
-        half = self.products[:, 0] + 0.5 * self.products[:, 0, :1] * gap
-        products = self.products + half[:, :m, None] * gap + gap[:m, None] * half[:, None, :]
-        return products, self.squares + 2 * half * gap
+    @property
+    def n_regressors(self) -> int:
+        return self.c + self.layout.starts[-1]
 
-    def _roots_about(self, shift: Array) -> Array:
-        roots = self.roots
-        if roots is None:  # these rows lost nothing by squaring
-            m = self.c + self.layout.starts[-1]
-            roots = np.array([_triangle(_cholesky(M, m), m) for M in self.products])
-        return roots + roots[:, :, :1] * (self.shift - shift)
+    def block(self, i: int) -> "Moments":
+        """The moments of one block alone."""
+        one = slice(i, i + 1)
+        return replace(
+            self,
+            products=self.products[one],
+            squares=self.squares[one],
+            totals=self.totals[one],
+            triangles=None if self.triangles is None else self.triangles[one],
+        )
+
+    # Joining the moments of several parts of the data, each taken about its own shift
+
+    def sums_about(self, shift: Array) -> tuple[Array, Array]:
+        """`products` and `squares` about another shift."""
+        move = self.shift - shift
+        if not move.any():
+            return self.products, self.squares
+        # Σ w (a + s)(b + t) = Σ w a b + (Σ w a + s Σ w / 2) t + s (Σ w b + t Σ w / 2).
+        # Column 0 is the intercept, so row 0 of the products has the plain sums, and Σ w first.
+        sums = self.products[:, 0]
+        half = sums + 0.5 * sums[:, :1] * move
+        kept = self.products.shape[1]
+        products = self.products + half[:, :kept, None] * move + move[:kept, None] * half[:, None]
+        return products, self.squares + 2 * half * move
+
+    def triangles_about(self, shift: Array) -> Array:
+        """`triangles` about another shift."""
+        m = self.n_regressors
+        triangles = self.triangles
+        if triangles is None:  # these rows lost nothing by squaring
+            triangles = np.array([triangle(_cholesky_rows(M, m), m) for M in self.products])
+        return triangles + triangles[:, :, :1] * (self.shift - shift)
 
     def __add__(self, other: "Moments") -> "Moments":
         """The same blocks over both sets of rows."""
-        products, squares = other._about(self.shift)
-        sums = self.products + products, self.squares + squares, self.totals + other.totals
-        roots = None
-        if _need_roots([self, other], sums[0]):
-            both = np.hstack([each._roots_about(self.shift) for each in (self, other)])
-            roots = np.array([_triangle(rows, len(rows) // 2) for rows in both])
-        return Moments(*sums, self.shift, self.layout, self.c, roots)
-
-    def block(self, i: int) -> "Moments":
-        at = slice(i, i + 1)
-        sums = self.products[at], self.squares[at], self.totals[at]
-        roots = None if self.roots is None else self.roots[at]
-        return Moments(*sums, self.shift, self.layout, self.c, roots)
+        other_products, other_squares = other.sums_about(self.shift)
+        products = self.products + other_products
+        triangles = None
+        if _need_triangles([self, other], products):
+            both = np.hstack([self.triangles_about(self.shift), other.triangles_about(self.shift)])
+            triangles = np.array([triangle(rows, self.n_regressors) for rows in both])
+        return replace(
+            self,
+            products=products,
+            squares=self.squares + other_squares,
+            totals=self.totals + other.totals,
+            triangles=triangles,
+        )
 
     @staticmethod
     def stack(parts: list["Moments"]) -> "Moments":
-        """The blocks of all the parts."""
-        first, roots = parts[0], None
-        products, squares = map(np.concatenate, zip(*(p._about(first.shift) for p in parts)))
+        """The blocks of all the parts, one after another."""
+        first = parts[0]
+        sums = [part.sums_about(first.shift) for part in parts]
+        products = np.concatenate([own_products for own_products, _ in sums])
+        squares = np.concatenate([own_squares for _, own_squares in sums])
         totals = np.vstack([part.totals for part in parts])
-        if _need_roots(parts, products):
-            roots = np.concatenate([part._roots_about(first.shift) for part in parts])
-        return replace(first, products=products, squares=squares, totals=totals, roots=roots)
+        triangles = None
+        if _need_triangles(parts, products):
+            triangles = np.concatenate([part.triangles_about(first.shift) for part in parts])
+        return replace(
+            first, products=products, squares=squares, totals=totals, triangles=triangles
+        )
 
-    def over(self, blocks: Array) -> tuple[Array, Array]:
-        """The mean products and the totals over these blocks: added, never subtracted."""
+    # Stand-in rows. `blocks` marks the blocks that count. They are added, and never subtracted
+    # from a total, which would lose digits.
+
+    def mean_products(self, blocks: Array) -> Array:
+        """The weighted mean of the products over these blocks' rows."""
+        shares = blocks / self.totals[blocks, 1].sum()
+        mean = shares @ self.products.reshape(len(blocks), -1)
+        return mean.reshape(self.products.shape[1:])
+
+    def _stand_ins(self, blocks: Array) -> _StandIns:
+        m = self.n_regressors
         totals = self.totals[blocks].sum(axis=0)
-        flat = blocks / totals[1] @ self.products.reshape(len(blocks), -1)
-        return flat.reshape(self.products.shape[1:]), totals
-
-    def _stand_ins(self, blocks: Array) -> tuple[Array, Array, Array]:
-        """R with RᵀR as the mean products; Y's rest; the totals."""
-        (M, totals), m = self.over(blocks), self.c + self.layout.starts[-1]
-        if self.roots is None:
-            rows = _cholesky(M, m)
+        weight = totals[1]
+        products = self.mean_products(blocks)
+        if self.triangles is None:
+            rows = _cholesky_rows(products, m)
         else:
-            rows = _triangle(self.roots[blocks].reshape(-1, M.shape[1]), m) / np.sqrt(totals[1])
+            stacked = self.triangles[blocks].reshape(-1, products.shape[1])
+            rows = triangle(stacked, m) / np.sqrt(weight)
         Y = rows[:, m:]
-        if len(M) > m:
-            return rows, M[m:, m:] - Y.T @ Y, totals
-        return rows, blocks / totals[1] @ self.squares[:, m:] - (Y**2).sum(axis=0), totals
+        if len(products) > m:
+            y_rest = products[m:, m:] - Y.T @ Y
+        else:
+            y_rest = blocks / weight @ self.squares[:, m:] - (Y**2).sum(axis=0)
+        return _StandIns(rows, y_rest, totals)
 
     def split(self, train: Array, test: Array | None = None) -> Split:
-        """Stand-ins for the rows of these blocks."""
-        parts = [self._stand_ins(blocks) for blocks in (train, test) if blocks is not None]
-        block = np.asfortranarray(np.vstack([part[0] for part in parts]))
-        c, m = self.c, self.c + self.layout.starts[-1]
-        data = Data(block[:, m:], block[:, c:m], block[:, :c], self.layout, shifted_already=True)
-        found, at = [], 0
-        for rows, rest, (n, weight, logs) in parts:
-            index, logs = np.arange(at, at := at + len(rows)), logs - n * np.log(weight / n)
-            found.append(Rows(data, index, np.ones(len(index)), round(n), weight, n, logs, rest))
-        return Split(found[0], None if test is None else found[1], self.shift)
+        """A split whose rows stand in for those of the blocks that `train` and `test` mark."""
+        parts = [self._stand_ins(train)]
+        if test is not None:
+            parts.append(self._stand_ins(test))
+        edges = [self.c, self.n_regressors]
+        stacked = np.asfortranarray(np.vstack([part.rows for part in parts]))
+        U, X, Y = np.split(stacked, edges, axis=1)
+        data = Data(Y, as_matrix(X), U, self.layout, shifted_already=True)
+        train_rows = _as_rows(data, parts[0], first=0)
+        test_rows = None if test is None else _as_rows(data, parts[1], first=len(parts[0].rows))
+        return Split(train_rows, test_rows, Shifts(*np.split(self.shift, edges)))
 
 
-def _cholesky(M: Array, m: int) -> Array:
-    """Rows whose products are M's first m rows, by a pivoted Cholesky factor."""
-    size = np.sqrt(np.diag(M)[:m])
+def _as_rows(data: Data, stand_ins: _StandIns, first: int) -> Rows:
+    """The stand-ins, which are the rows of `data` from `first` on."""
+    n, weight, log_weights = stand_ins.totals
+    count = len(stand_ins.rows)
+    return Rows(
+        data,
+        index=np.arange(first, first + count),
+        w=np.ones(count),  # their products are means already
+        n=round(n),
+        weight=weight,
+        observations=n,
+        log_weights=log_weights - n * np.log(weight / n),
+        y_rest=stand_ins.y_rest,
+    )
+
+
+def _cholesky_rows(products: Array, m: int) -> Array:
+    """Rows whose cross-products agree with the first m rows of `products`, by pivoted Cholesky."""
+    size = np.sqrt(np.diag(products)[:m])
     size[size == 0] = 1.0
-    R, order, rank, _ = lapack.dpstrf(M[:m, :m] / size / size[:, None], _DEPENDENT)
+    R, pivots, rank, _ = lapack.dpstrf(products[:m, :m] / size / size[:, None], _DEPENDENT)
     if not rank:
-        return np.zeros((1, M.shape[1]))
-    R, order, rows = np.triu(R[:rank]), order - 1, np.empty((rank, M.shape[1]))
+        return np.zeros((1, products.shape[1]))
+    R = np.triu(R[:rank])
+    order = pivots - 1  # LAPACK counts from 1
+    independent = order[:rank]
+    rows = np.empty((rank, products.shape[1]))
     rows[:, order] = R * size[order]
-    leading = M[order[:rank], m:] / size[order[:rank], None]
-    rows[:, m:] = lapack.dtrtrs(R[:, :rank], leading, trans=1)[0]
+    with_y = products[independent, m:] / size[independent, None]
+    rows[:, m:], _ = lapack.dtrtrs(R[:, :rank], with_y, trans=1)
     return rows
 
 
-def _triangle(rows: Array, m: int) -> Array:
+def triangle(rows: Array, m: int) -> Array:
     """m rows whose first m columns have the same products, with all columns, as these rows'."""
     R = np.linalg.qr(rows, "r")[:m]
     return np.pad(R, [(0, m - len(R)), (0, 0)])
 
 
-def _nearly_dependent(products: Array, m: int) -> bool:
+def is_nearly_dependent(products: Array, m: int) -> bool:
     """Whether any of the first m columns has little left, once the earlier ones are taken out."""
-    M = products[:, :m, :m].sum(axis=0)
-    size = np.diag(M)
-    R, failed = lapack.dpotrf(M + np.diag(size == 0), clean=False)  # zeros lose nothing
-    return bool(failed or (np.diag(R) ** 2 < _NEARLY * size).any())
+    gram = products[:, :m, :m].sum(axis=0)
+    size = np.diag(gram)
+    R, failed = lapack.dpotrf(gram + np.diag(size == 0), clean=False)  # zeros lose nothing
+    return bool(failed or (np.diag(R) ** 2 < _NEARLY_DEPENDENT * size).any())
 
 
-def _need_roots(parts: list[Moments], products: Array) -> bool:
+def _need_triangles(parts: list[Moments], products: Array) -> bool:
     """Parts that are sound about their own shifts may be nearly dependent about a common one."""
-    first = parts[0]
-    if any(part.roots is not None for part in parts):
+    if any(part.triangles is not None for part in parts):
         return True
+    first = parts[0]
     moved = any((part.shift != first.shift).any() for part in parts)
-    return moved and _nearly_dependent(products, first.c + first.layout.starts[-1])
-
-
-def stored_size(data: Data) -> tuple[int, int]:
-    """The shape of one block's products."""
-    q, m = data.Y.shape[1], data.U.shape[1] + data.X.shape[1]
-    return m if q > MANY_RESPONSES else m + q, m + q
-
-
-def sum_moments(
-    data: Data,
-    block: Array,
-    blocks: int,
-    run: Callable[[Callable[[int], Moments], Iterable[int]], Iterator[Moments]] = map,
-) -> Moments:
-    """The moments of each block. The order of the sums is fixed, whatever `run` is."""
-    shift = np.concatenate([data.u_shift, data.x_shift, data.y_shift])
-    m, d = stored_size(data)
-    size = max(_CHUNK, int(_TASK / (m * d)) // _CHUNK * _CHUNK)
-    add = _add_sparse if sparse.issparse(data.X) else _add_dense
-    size = data.n if add is _add_sparse else size
-
-    k, firsts = data.U.shape[1] + data.X.shape[1], range(0, data.n, size)
-
-    def part(first: int) -> tuple[slice, Array, Array]:
-        labels = block[rows := slice(first, first + size)]
-        return rows, labels, np.ones(len(labels)) if data.weights is None else data.weights[rows]
-
-    def task(first: int) -> Moments:
-        rows, labels, w = part(first)
-        totals = np.array([np.bincount(labels, each, blocks) for each in (None, w, np.log(w))])
-        sums = np.zeros((blocks, m, d)), np.zeros((blocks, d))
-        moments = Moments(*sums, totals.T, shift, data.layout, data.U.shape[1])
-        add(moments, data, rows, labels, np.sqrt(w))
-        moments.squares[:, :m] = np.diagonal(moments.products, 0, 1, 2)
-        return moments
-
-    moments = reduce(Moments.__add__, run(task, firsts))
-    if add is _add_sparse or data.n <= k or not _nearly_dependent(moments.products, k):
-        return moments
-    roots = np.zeros((blocks, k, d))
-    for first in firsts:
-        rows, labels, w = part(first)
-        for label, chunk in _chunks(data, shift, rows, labels, np.sqrt(w)):
-            roots[label] = _triangle(np.vstack([roots[label], chunk.T]), k)
-    return replace(moments, roots=roots)
-
-
-def _chunks(
-    data: Data, shift: Array, rows: slice, labels: Array, root: Array
-) -> Iterator[tuple[int, Array]]:
-    """A block's number and some of its rows, shifted and weighted, as columns."""
-    d = len(shift)
-    step = min(_CHUNK, max(_CHUNK_ENTRIES // d, 256))
-    for first in range(0, len(labels), step):
-        here = labels[first : first + step]
-        order = np.argsort(here, kind="stable")
-        chunk, at = np.empty((d, len(order))), 0
-        for M in data.U, data.X, data.targets:
-            columns = slice(at, at := at + M.shape[1])
-            picked = order + (rows.start + first)
-            gather(M, picked, shift[columns], root[order + first], chunk[columns])
-        ends = np.cumsum(np.bincount(here))
-        for label, (start, end) in enumerate(zip([0, *ends], ends)):
-            if end > start:
-                yield label, chunk[:, start:end]
-
-
-def _add_dense(moments: Moments, data: Data, rows: slice, labels: Array, root: Array) -> None:
-    m = moments.products.shape[1]
-    for label, part in _chunks(data, moments.shift, rows, labels, root):
-        moments.products[label] += part[:m] @ part.T
-        moments.squares[label, m:] += np.einsum("qn,qn->q", part[m:], part[m:])
-
-
-def _add_sparse(moments: Moments, data: Data, _: slice, labels: Array, root: Array) -> None:
-    (m, d), c, p = moments.products.shape[1:], data.U.shape[1], data.X.shape[1]
-    x, rest = slice(c, c + p), np.r_[:c, c + p : d]
-    kept = rest < m
-    X = sparse.csr_array(data.shifted(slice(None), slice(None)).multiply(root[:, None]))
-    D = (np.hstack([data.U, data.targets]) - moments.shift[rest]) * root[:, None]
-    for label, out in enumerate(moments.products):
-        rows = np.flatnonzero(labels == label)
-        part, dense = X[rows], D[rows]
-        out[x, x] = (part.T @ part).toarray()
-        out[x, rest] = part.T @ dense
-        out[rest[kept], x] = out[x, rest[kept]].T
-        out[np.ix_(rest[kept], rest)] = dense[:, kept].T @ dense
-        moments.squares[label, rest] = np.einsum("nq,nq->q", dense, dense)
+    return moved and is_nearly_dependent(products, first.n_regressors)

@@ -1,4 +1,8 @@
-"""The penalties as users name them. Their formulas are in `kernels.thresholds`."""
+"""The penalties as users name them.
+
+A penalty is a subclass of `Penalty` that states its shape, and is listed in `PENALTIES`. What a
+shape means, and its formulas, are in `kernels.thresholds`.
+"""
 
 import math
 from collections.abc import Callable
@@ -31,22 +35,36 @@ class Penalty:
         return start * stretch, end * stretch, power
 
     def _shape(self) -> Shape:
+        """Where P′ starts to fall and where it reaches zero, in units of λ; and the power of t."""
         return _NEVER, 2 * _NEVER, 1.0
 
     @property
     def power(self) -> float:
         """The power of t with which the penalty leaves zero."""
-        return self._shape()[2]
+        _, _, power = self._shape()
+        return power
+
+    @property
+    def selects(self) -> bool:
+        """Whether the penalty can make a term exactly zero."""
+        return self.power <= 1
 
     @property
     def convex(self) -> bool:
         """Whether the penalty is convex."""
-        return self._shape()[0] == _NEVER and self.power >= 1
+        return not self.flat and self.power >= 1
 
     @property
     def flat(self) -> bool:
         """Whether the penalty stops growing, and so leaves large terms unshrunk."""
-        return self._shape()[0] != _NEVER
+        start, _, _ = self._shape()
+        return start != _NEVER
+
+    @property
+    def flat_from(self) -> float:
+        """The t / λ beyond which the penalty no longer grows."""
+        _, end, _ = self._shape()
+        return end
 
     def value(self, t: ArrayLike, lam: float = 1.0) -> Array:
         """The penalty at the absolute value of t.
@@ -85,6 +103,7 @@ class Penalty:
         return self._apply(thresholds.ENTRY, 0.0, lam, curvature)
 
     def _apply(self, which: int, t: ArrayLike, lam: ArrayLike, v: ArrayLike = 1.0) -> Array:
+        """One of the kernel's formulas, at the curvature v."""
         arguments = np.array(np.broadcast_arrays(t, lam, v), dtype=float, order="C")
         if (arguments[1] < 0).any():
             raise InputError("lam must not be negative.")
@@ -92,6 +111,7 @@ class Penalty:
         return arguments[0]
 
     def _check(self, bound: str, holds: Callable[[Any], bool]) -> None:
+        """Refuse the one parameter unless it `holds`, and store it as a float."""
         field = fields(self)[0].name
         number = getattr(self, field)
         if not (isinstance(number, Real) and math.isfinite(number) and holds(number)):
@@ -232,6 +252,7 @@ class AdaptiveLasso(Penalty):
         self._check("gamma > 0", lambda gamma: gamma > 0)
 
 
+#: The penalties that the options, and a saved file, can name.
 PENALTIES: dict[str, type[Penalty]] = {
     kind.name: kind for kind in (Lasso, SCAD, Hard, MCP, Bridge, AdaptiveLasso)
 }

@@ -1,37 +1,76 @@
-"""The predictors and a loss, on one split's rows."""
+"""The predictors and a loss on one split's rows, with the solver and the reporter of that loss."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from penrrr.core.axes import Axes, PrincipalAxes, ridge_axes
-from penrrr.core.cell_loss import CellLoss
 from penrrr.core.kernels.jit import Array
-from penrrr.core.loss import Loss
+from penrrr.core.losses.base import Loss
+from penrrr.core.losses.cells import CellLoss
+from penrrr.core.losses.squares import NetResponses, SquaredLoss
 from penrrr.core.predictors import Predictors
-from penrrr.core.rows import Split
+from penrrr.core.reports.base import Reporter
+from penrrr.core.reports.cells import CellReporter
+from penrrr.core.reports.squares import SquaresReporter
 from penrrr.core.solutions import Solutions
-from penrrr.core.squares import Squares, ridge_fit
+from penrrr.core.solvers.base import Solver
+from penrrr.core.solvers.reweighted import ReweightedSolver
+from penrrr.core.solvers.squares import SquaresSolver
+from penrrr.core.split import Split
 from penrrr.core.working_set import WorkingSet
 
-_ENTRIES = 2_000_000  # in the gradients that are computed at a time
+T = TypeVar("T")
+
+# This file alone knows which losses there are.
+_SOLVERS: dict[type[Loss], Callable[[Any], Solver]] = {
+    SquaredLoss: SquaresSolver,
+    CellLoss: ReweightedSolver,
+}
+_REPORTERS: dict[type[Loss], Callable[[Any], Reporter]] = {
+    SquaredLoss: SquaresReporter,
+    CellLoss: CellReporter,
+}
+_BATCH_ENTRIES = 2_000_000  # in the gradients that are computed at a time
+
+
+def _loss_for(split: Split, whole: Loss | None) -> Loss:
+    if split.layout.is_least_squares:
+        return SquaredLoss(split, NetResponses.of(split), whole)
+    return CellLoss(split, whole)
 
 
 class Problem:
-    """What a penalty is added to."""
+    """What a penalty is added to. Problems with the same predictors may share their `axes`."""
 
-    def __init__(self, predictors: Predictors, loss: Loss) -> None:
-        self.predictors, self.loss, self.split = predictors, loss, predictors.split
-        self._axes: dict[bool | bytes, Axes] = {}
-        self.memo: dict[Any, Any] = {}  # for what pilot fits find
+    def __init__(
+        self, predictors: Predictors, loss: Loss, axes: dict[Hashable, Axes] | None = None
+    ) -> None:
+        self.split = predictors.split
+        self.predictors = predictors
+        self.loss = loss
+        self.solver = _SOLVERS[type(loss)](loss)
+        self.reporter = _REPORTERS[type(loss)](loss)
+        self._axes = {} if axes is None else axes
+        self._cache: dict[Hashable, Any] = {}
 
     @classmethod
     def of(cls, split: Split, whole: "Problem | None" = None) -> "Problem":
-        """`whole` is the problem on all rows, where these are a fold's."""
-        kind = Squares if split.layout.likelihood is None else CellLoss
-        predictors, loss = (whole.predictors, whole.loss) if whole else (None, None)
-        return cls(Predictors(split, predictors), kind(split, loss))
+        """`whole` is the problem on all the rows, where these are a fold's."""
+        if whole is None:
+            return cls(Predictors(split), _loss_for(split, None))
+        return cls(Predictors(split, whole.predictors), _loss_for(split, whole.loss))
+
+    def with_loss(self, loss: Loss) -> "Problem":
+        return Problem(self.predictors, loss, self._axes)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something that a pilot finds for this problem, computed once."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
 
     @property
     def full_rank(self) -> int:
@@ -44,46 +83,36 @@ class Problem:
             self._axes[exact] = PrincipalAxes(self.predictors, exact)
         return self._axes[exact]
 
-    def ridge_axes(self, factors: Array | None) -> Axes:
+    def ridge_axes(self, ridge_factors: Array | None) -> Axes:
         """The axes on which a ridge with these factors is diagonal."""
-        if factors is None:
+        if ridge_factors is None:
             return self.axes()
-        key = factors.tobytes()
+        key = ridge_factors.tobytes()
         if key not in self._axes:
-            self._axes[key] = ridge_axes(self.predictors, factors)
+            self._axes[key] = ridge_axes(self.predictors, ridge_factors)
         return self._axes[key]
-
-    def with_loss(self, loss: Loss) -> "Problem":
-        other = Problem(self.predictors, loss)
-        other._axes = self._axes
-        return other
 
     @cached_property
     def null_squares(self) -> Array:
         """Each group's squared gradient norm at the null model, ‖S_j‖²."""
-        R, step = self.loss.null_gradient, max(_ENTRIES // self.split.data.X.shape[1], 1)
-        parts = (R[first : first + step] for first in range(0, len(R), step))
-        return sum(map(self.predictors.gradient_squares, parts))  # type: ignore[return-value]
-
-    def pilot_importance(self, rank: int) -> Array:
-        """Of the least-squares fit to the null model's gradient, at this rank with ridge p / n."""
-        axes, predictors = self.axes(), self.predictors
-        ridge = predictors.scaling.curvature.mean() * self.split.data.X.shape[1] / self.split.n
-        S = axes.train.transpose_times(self.loss.null_gradient)
-        everything, B = axes.in_columns(ridge_fit(S, axes, np.array([ridge]), rank)[1][0])
-        return everything.norms(B)
+        gradient = self.loss.null_gradient
+        step = max(_BATCH_ENTRIES // self.split.data.X.shape[1], 1)
+        squares = np.zeros(self.split.layout.n_groups)
+        for first in range(0, len(gradient), step):
+            squares += self.predictors.gradient_squares(gradient[first : first + step])
+        return squares
 
     def gradient_norms(self, fits: Solutions) -> Array:
-        """Each fit's gradient norm for every group, L × groups."""
+        """L × groups: each fit's gradient norm for every group of X."""
         squares = self.predictors.gradient_squares
         return np.sqrt(self.loss.gradient_squares(fits, squares, self.null_squares))
 
     def null_error(self) -> float:
         """The held-out error of the model without terms."""
-        nothing = WorkingSet(self.predictors, np.zeros(0, int))
-        return float(self.loss.held_out(self.loss.null_fit(nothing, 1))[0])
+        no_terms = WorkingSet(self.predictors, np.zeros(0, int))
+        return float(self.loss.held_out(self.solver.null_fit(no_terms, 1))[0])
 
     def batch_size(self, rank: int) -> int:
         """How many fits to handle at a time, so that their gradients stay small in memory."""
-        size = max(rank * self.split.data.X.shape[1], self.loss.q * len(self.split.train.w))
-        return max(_ENTRIES // size, 2)
+        entries = max(rank * self.split.data.X.shape[1], self.loss.q * len(self.split.train.w))
+        return max(_BATCH_ENTRIES // entries, 2)

@@ -1,12 +1,12 @@
-"""The change of basis from X's columns to the solver's standardized groups."""
+"""The change of basis from X's columns to Z's, which are the standardized groups of the solver."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.data import Layout
 from penrrr.core.kernels.jit import Array
+from penrrr.core.layout import Grouping, Layout
 
 #: A variance below this share of the sums it came from is rounding error.
 ROUNDING = 1e-12
@@ -21,7 +21,8 @@ def orthonormalizer(gram: Array, size: Array | None = None) -> Array:
     """
     if not len(gram):
         return gram
-    size = np.diag(gram) if size is None else size
+    if size is None:
+        size = np.diag(gram)
     scale = np.divide(1.0, np.sqrt(size), out=np.zeros(len(size)), where=size > 0)
     values, vectors = np.linalg.eigh(gram * scale * scale[:, None])
     keep = values > ROUNDING * len(values)
@@ -29,96 +30,139 @@ def orthonormalizer(gram: Array, size: Array | None = None) -> Array:
 
 
 def covariate_basis(U: Array, w: Array, intercept: bool) -> Array:
-    """T such that Tᵀ·U has orthonormal rows under the weights w; the intercept stays as it is."""
-    first, T = int(intercept), np.eye(len(U))
+    """T such that Tᵀ·U has orthonormal rows under the weights w. U is c × n.
+
+    The intercept stays as it is. Covariates that repeat the others get no column of T.
+    """
+    first = int(intercept)  # the first covariate that is not the intercept
+    T = np.eye(len(U))
     if len(U) == first:
         return T
-    size = np.sqrt(U**2 @ w)[first:]
+    # Centre the others, and divide each by its size.
     T[:first, first:] = -(U[:first] * w) @ U[first:].T
-    rest = T[:, first:] / np.where(size > 0, size, np.inf)
-    _, sizes, V = np.linalg.svd(np.linalg.qr((rest.T @ U * np.sqrt(w)).T, "r"), full_matrices=False)
-    keep = sizes**2 > ROW_ROUNDING * len(U)
-    return np.hstack([T[:, :first], rest @ V[keep].T / sizes[keep]])
+    size = np.sqrt(U**2 @ w)[first:]
+    others = T[:, first:] / np.where(size > 0, size, np.inf)
+    # An SVD of the rows themselves keeps twice the digits that their covariance would.
+    R = np.linalg.qr((others.T @ U * np.sqrt(w)).T, "r")
+    _, singular_values, V = np.linalg.svd(R, full_matrices=False)
+    keep = singular_values**2 > ROW_ROUNDING * len(U)
+    return np.hstack([T[:, :first], others @ V[keep].T / singular_values[keep]])
+
+
+class ReducedGroup(NamedTuple):
+    """A wide group of which Z keeps only a few directions. See `wide_factor`."""
+
+    group: int
+    directions: Array  # the group's columns × the few
+    rank: int  # of the whole group
 
 
 class Scaling:
-    """A block-diagonal T: XT has unit columns, orthonormal within each group.
+    """A block-diagonal T such that Z = XT has unit columns, orthonormal within each group.
 
-    Directions without variance keep a place, as zero columns.
+    Z has a column for each of X's, except in a `reduced` group. A direction without variance keeps
+    its place, as a column of zeros.
 
     Parameters
     ----------
-    variance : of each column; zero if it has none.
-    block : gives the covariance of one group's columns.
-    whole : the scaling of all rows, where these are a fold's.
-    cut : the thin blocks of groups that are cut down, each with the group's own rank.
+    variance : each column's, net of the covariates; exactly zero if it has none.
+    covariance : gives the covariance matrix of one group's columns.
+    whole : the scaling of all the rows, where these rows are a fold's.
     """
 
     def __init__(
         self,
         layout: Layout,
         variance: Array,
-        block: Callable[[slice], Array],
+        covariance: Callable[[slice], Array],
         whole: "Scaling | None",
-        cut: dict[int, tuple[Array, int]],
+        reduced: ReducedGroup | None,
     ) -> None:
-        self.layout, self.live, self.sd = layout, variance > 0, np.sqrt(np.abs(variance))
-        self.scale = self.live / np.where(self.live & layout.standardize, self.sd, 1.0)
-        #: Each group's block of G is this times the identity.
-        self.curvature = np.where(self.live, (self.sd * self.scale) ** 2, 1.0)[layout.starts[:-1]]
-        self.blocks: dict[int, Array] = {}
-        self._kept = np.ones(len(variance), bool)  # the places of Z's columns among X's
-        for g in layout.wide.tolist():
-            columns, self.curvature[g] = slice(layout.starts[g], layout.starts[g + 1]), 1.0
-            if g in cut:
-                (self.blocks[g], rank), places = cut[g], np.arange(layout.widths[g])
-                self.live[columns] = places < rank
-                self._kept[columns] = places < self.blocks[g].shape[1]
-                continue
-            gram, m = block(columns), layout.widths[g]
-            T = orthonormalizer(gram, variance[columns])
-            if whole is not None and T.shape[1] < m:
-                # A level is missing from the fold. In the whole data's basis, what the fold
-                # predicts for it does not depend on the reference level.
-                basis = whole.blocks[g]
-                T = basis @ orthonormalizer(basis.T @ gram @ basis, np.ones(m))
-            self.blocks[g] = np.pad(T, [(0, 0), (0, m - T.shape[1])])
-            self.live[columns] = np.arange(m) < T.shape[1]
-        #: Z's groups.
-        self.narrow = replace(layout, starts=np.append(0, self._kept.cumsum())[layout.starts])
-        #: Each group's number of independent columns.
-        self.freedom = np.add.reduceat(self.live.astype(float), layout.starts[:-1])
-        self.live = self.live[self._kept]
+        self.layout = layout
+        self.reduced = reduced
+        self.sd = np.sqrt(variance)
+        varies = variance > 0
+        #: T's entry for each group of one column.
+        self.scale = np.where(varies, 1.0, 0.0)
+        if layout.standardize:
+            self.scale[varies] /= self.sd[varies]
+        #: Each group's block of G = ZᵀZ / n is this times the identity.
+        self.curvature = np.where(varies, (self.sd * self.scale) ** 2, 1.0)[layout.starts[:-1]]
+        self.curvature[layout.wide_groups] = 1.0
 
-    def group_sums(self, values: Array) -> Array:
-        if not self.blocks:
-            return values
-        return np.add.reduceat(values, self.narrow.starts[:-1], axis=-1)
+        #: T's block for each group of several columns.
+        self.blocks: dict[int, Array] = {}
+        self._in_z = np.ones(len(variance), bool)  # the places of Z's columns among X's
+        for group in layout.wide_groups.tolist():
+            columns = layout.span(group)
+            places = np.arange(layout.widths[group])
+            if reduced is not None and group == reduced.group:
+                self.blocks[group] = reduced.directions
+                self._in_z[columns] = places < reduced.directions.shape[1]
+                rank = reduced.rank
+            else:
+                basis = None if whole is None else whole.blocks[group]
+                T = _orthonormal_block(covariance(columns), variance[columns], basis)
+                rank = T.shape[1]
+                self.blocks[group] = np.pad(T, [(0, 0), (0, len(places) - rank)])
+            varies[columns] = places < rank
+
+        #: Each group's number of independent columns.
+        self.group_ranks = np.add.reduceat(varies.astype(float), layout.starts[:-1])
+        #: Which of Z's columns are not zero.
+        self.varies = varies[self._in_z]
+        #: How Z's columns form the groups.
+        self.z_grouping = Grouping(np.append(0, self._in_z.cumsum())[layout.starts])
 
     def group_squares(self, gradients: Array) -> Array:
-        """Each group's sum of squares, from any × r × p gradients in X's own columns."""
+        """Each group's sum of squares in Z's basis, from any × r × p gradients in X's columns."""
         gradients = self.standardize(gradients)
-        return self.group_sums(np.einsum("...rp,...rp->...p", gradients, gradients))
+        squares = np.einsum("...rp,...rp->...p", gradients, gradients)
+        if not self.blocks:
+            return squares
+        return np.add.reduceat(squares, self.z_grouping.starts[:-1], axis=-1)
 
     def standardize(self, M: Array, groups: Array | None = None) -> Array:
-        """M·T, for data or gradients whose last axis runs over the columns of `groups`."""
-        return self._times(M, groups, False)
-
-    def to_original(self, B: Array, groups: Array) -> Array:
-        """B·Tᵀ: the coefficients of X's own columns."""
-        return self._times(B, groups, True)
-
-    def _times(self, M: Array, groups: Array | None, back: bool) -> Array:
+        """M·T, for data or gradients whose last axis runs over X's columns of `groups`, or all."""
         if not self.blocks:
             return M * (self.scale if groups is None else self.scale[groups])
-        groups = np.arange(len(self.layout.widths)) if groups is None else groups
-        columns, starts = self.layout.columns(groups)
-        kept = self._kept[columns]
-        if back and not kept.all():
-            M, narrow = np.zeros((*M.shape[:-1], len(columns))), M
-            M[..., kept] = narrow
+        if groups is None:
+            groups = np.arange(self.layout.n_groups)
+        out = self._times_blocks(M, groups, transpose=False)
+        if self.reduced is None:
+            return out
+        return out[..., self._in_z[self.layout.columns(groups)]]
+
+    def to_original(self, B: Array, groups: Array) -> Array:
+        """B·Tᵀ: coefficients of X's own columns, from those of Z's columns of `groups`."""
+        if not self.blocks:
+            return B * self.scale[groups]
+        if self.reduced is not None:
+            in_z = self._in_z[self.layout.columns(groups)]
+            padded = np.zeros((*B.shape[:-1], len(in_z)))
+            padded[..., in_z] = B
+            B = padded
+        return self._times_blocks(B, groups, transpose=True)
+
+    def _times_blocks(self, M: Array, groups: Array, transpose: bool) -> Array:
+        """M·T or M·Tᵀ, where both M and the product have a place for each of X's columns."""
+        columns, starts = self.layout.locate(groups)
         out = M * self.scale[columns]
         for i in np.flatnonzero(self.layout.widths[groups] > 1):
-            T, at = self.blocks[groups[i]].T if back else self.blocks[groups[i]], starts[i]
-            out[..., at : at + T.shape[1]] = M[..., at : at + len(T)] @ T
-        return out if back or kept.all() else out[..., kept]
+            T = self.blocks[groups[i]]
+            if transpose:
+                T = T.T
+            first = starts[i]
+            out[..., first : first + T.shape[1]] = M[..., first : first + len(T)] @ T
+        return out
+
+
+def _orthonormal_block(covariance: Array, variance: Array, whole_block: Array | None) -> Array:
+    """One group's block of T, with a column for each direction that has variance."""
+    T = orthonormalizer(covariance, variance)
+    width = len(covariance)
+    if whole_block is None or T.shape[1] == width:
+        return T
+    # A level is missing from the fold. In the basis of all the rows, what the fold predicts for
+    # that level does not depend on which level is the reference.
+    return whole_block @ orthonormalizer(whole_block.T @ covariance @ whole_block, np.ones(width))

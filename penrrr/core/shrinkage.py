@@ -5,22 +5,27 @@ from dataclasses import replace
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.loss import Loss
+from penrrr.core.losses.base import Loss
 from penrrr.core.solutions import Solutions
 
-_IDLE = 1e-12  # a component with less than this share of the first one's strength is rounding
+_ROUNDING = 1e-12  # a component with less than this share of the first one's strength has none
 
 
 def by_strength(loss: Loss, fits: Solutions) -> tuple[Solutions, Array]:
-    """The same fits in their principal components, and their strengths d as shares of the first."""
-    M = loss.strengths(fits)
-    d, V = np.linalg.eigh(M + M.swapaxes(1, 2))
-    d, V = d[:, ::-1], np.ascontiguousarray(V.swapaxes(1, 2)[:, ::-1])
-    shares = d / np.maximum(d[:, :1], 1e-300)
-    return replace(fits, A=V @ fits.A, B=V @ fits.B), np.maximum(shares, _IDLE)
+    """The same fits in their principal components, and L × r strengths as shares of the first."""
+    strengths = loss.strengths(fits)
+    values, vectors = np.linalg.eigh(strengths + strengths.swapaxes(1, 2))
+    decreasing = values[:, ::-1]
+    rotation = np.ascontiguousarray(vectors.swapaxes(1, 2)[:, ::-1])
+    shares = decreasing / np.maximum(decreasing[:, :1], 1e-300)
+    return replace(fits, A=rotation @ fits.A, B=rotation @ fits.B), np.maximum(shares, _ROUNDING)
 
 
 def multipliers(shares: Array, ranks: Array, shrinks: Array) -> Array:
-    """L × any × r: (1 − shrink·d₁ / d_k)₊ for the first `rank` components, and then 0."""
-    factors = np.maximum(1 - shrinks[:, None] / shares[:, None], 0.0)
-    return factors * (np.arange(shares.shape[1]) < ranks[..., None])
+    """L × S × r, for S variants: (1 − shrink / share)₊ for the first `rank` components, then 0.
+
+    `shrinks` has a value for each variant. So has `ranks`, or else it is L × S.
+    """
+    shrunk = np.maximum(1 - shrinks[:, None] / shares[:, None], 0.0)
+    within_rank = np.arange(shares.shape[1]) < ranks[..., None]
+    return np.where(within_rank, shrunk, 0.0)

@@ -1,97 +1,110 @@
-"""What a loss is asked to minimize, and what it answers."""
+"""The coefficients that a solver finds."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, REPORT, RESIDUAL, Run
+from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, REPORT, RESIDUAL
 from penrrr.core.kernels.jit import Array
-from penrrr.core.kernels.thresholds import Shape
-from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
-
-
-class Subproblem(NamedTuple):
-    """A penalty at L strengths on one working set, and how closely to solve each."""
-
-    levels: Array  # L × groups: w_j λ
-    shape: Shape
-    ridge: float
-    tols: Array
-    max_iter: int
-    stride: float = 0.0  # see `kernels.alternation.Run`
-    curvature: Any = None  # from the loss's `local_curvature`, if one is at hand
-
-    @property
-    def solved(self) -> slice:
-        """The problems that are solved, and do not only lend their coefficients."""
-        return slice(2 if self.stride else 0, None)
-
-    def run(self, levels: Array, tols: Array) -> Run:
-        return Run(levels, self.shape, tols, 0.0, self.max_iter, self.stride, stop_flag())
 
 
 @dataclass(frozen=True)
 class Solutions:
-    """L fits on one working set, in the solver's basis. Each has coefficients C = AᵀB."""
+    """L fits on one working set, in Z's basis. Each has the coefficients C = AᵀB.
+
+    It is indexed like an array of fits. The properties that give a column of `status` are views,
+    which solvers write to.
+    """
 
     working_set: WorkingSet
     B: Array  # L × r × k
     A: Array  # L × r × q
-    nuisance: Array  # L × (c + 1) × q: a likelihood's covariate coefficients, then log theta
-    status: Array  # the kernel's report, with half a row's mean deviance as the loss
+    #: L × (c + 1) × q: the covariates' coefficients and then log theta. Least squares has none.
+    nuisance: Array
+    status: Array  # L rows of what the kernel reports
 
     @classmethod
-    def zero(cls, on: WorkingSet, r: int, q: int, nuisance: Array, loss: float) -> "Solutions":
-        status = np.zeros((1, REPORT))
-        status[0, LOSS] = loss
-        return cls(on, np.zeros((1, r, len(on.columns))), np.zeros((1, r, q)), nuisance, status)
+    def zero(
+        cls, working_set: WorkingSet, r: int, q: int, nuisance: Array, loss: float
+    ) -> "Solutions":
+        """One fit without terms, which has this loss."""
+        B = np.zeros((1, r, len(working_set.columns)))
+        fit = cls(working_set, B, np.zeros((1, r, q)), nuisance, np.zeros((1, REPORT)))
+        fit.loss[:] = loss
+        return fit
 
-    def _arrays(self) -> tuple[Array, ...]:
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
         return self.B, self.A, self.nuisance, self.status
 
     def __len__(self) -> int:
         return len(self.B)
 
     def __getitem__(self, which: Any) -> "Solutions":
-        return Solutions(self.working_set, *[each[which] for each in self._arrays()])
+        return Solutions(self.working_set, *[array[which] for array in self.arrays()])
 
     def __setitem__(self, which: Any, other: "Solutions") -> None:
-        for mine, theirs in zip(self._arrays(), other._arrays()):
+        for mine, theirs in zip(self.arrays(), other.arrays()):
             mine[which] = theirs
 
     def copy(self) -> "Solutions":
-        return Solutions(self.working_set, *[each.copy() for each in self._arrays()])
+        return Solutions(self.working_set, *[array.copy() for array in self.arrays()])
+
+    def repeated(self, count: int) -> "Solutions":
+        """So many copies of the first fit."""
+        return self[np.zeros(count, int)]
 
     def between(self, first: Array, share: Array) -> "Solutions":
-        """The points at these shares of the way from the entries `first` to the next ones."""
-        out, share = self[first + 1], share[:, None, None]
-        for mine, earlier in (out.B, self.B), (out.A, self.A), (out.nuisance, self.nuisance):
-            mine *= share
-            mine += (1 - share) * earlier[first]
-        return out
+        """The points at these shares of the way from the fits `first` to the ones after them."""
+        points = self[first + 1]
+        share = share[:, None, None]
+        pairs = (points.B, self.B), (points.A, self.A), (points.nuisance, self.nuisance)
+        for point, every in pairs:
+            point *= share
+            point += (1 - share) * every[first]
+        return points
 
     def on(self, working_set: WorkingSet) -> "Solutions":
         """The same fits on a working set that extends this one."""
         if working_set is self.working_set:
             return self
-        B = np.zeros((*self.B.shape[:2], len(working_set.columns)))
-        B[:, :, : self.B.shape[2]] = self.B
+        L, r, k = self.B.shape
+        B = np.zeros((L, r, len(working_set.columns)))
+        B[:, :, :k] = self.B
         return replace(self, working_set=working_set, B=B)
 
     def in_columns(self) -> "Solutions":
-        """The same fits on X's own groups."""
+        """The same fits on X's own groups, where they were on principal axes."""
         working_set, B = self.working_set.in_columns(self.B)
         return replace(self, working_set=working_set, B=B)
 
+    def train_scores(self) -> Array:
+        """L × r × n: the components' scores on the training rows."""
+        return self.working_set.train.scores(self.B)
+
+    def test_scores(self) -> Array:
+        """L × r × n: the components' scores on the held-out rows."""
+        return self.working_set.test.scores(self.B)
+
+    @property
+    def r(self) -> int:
+        """The number of components that there is room for."""
+        return self.A.shape[1]
+
     @property
     def loss(self) -> Array:
+        """Half a row's mean deviance."""
         return self.status[:, LOSS]
 
     @property
+    def penalty(self) -> Array:
+        """The value of the penalty, with the ridge's."""
+        return self.status[:, PENALTY]
+
+    @property
     def objective(self) -> Array:
-        return self.status[:, LOSS] + self.status[:, PENALTY]
+        return self.loss + self.penalty
 
     @property
     def rank(self) -> Array:
@@ -99,10 +112,20 @@ class Solutions:
         return self.status[:, RANK]
 
     @property
+    def residual(self) -> Array:
+        """The optimality residual, as a multiple of the tolerance."""
+        return self.status[:, RESIDUAL]
+
+    @property
     def converged(self) -> Array:
-        return self.status[:, RESIDUAL] <= 1
+        return self.residual <= 1
 
     @property
     def norms(self) -> Array:
-        """Each working group's importance, L × groups."""
+        """L × groups: the importance of each group of the working set."""
         return self.working_set.norms(self.B)
+
+    def groups_by_importance(self) -> Array:
+        """The groups that the first fit selects, the most important first."""
+        norms = self.norms[0]
+        return self.working_set.groups[np.argsort(-norms)[: np.count_nonzero(norms)]]

@@ -24,12 +24,12 @@ R = TypeVar("R")
 def check_run(seed: int, n_jobs: int | None, progress: bool | None) -> tuple[int, int]:
     """The seed and the number of threads, which counts back from all cores as in joblib."""
     check_choice(progress, "progress", [None, True, False])
-    count = -1 if n_jobs is None else check_integer(n_jobs, "n_jobs", -4096, 4096)
-    if count == 0:
+    threads = -1 if n_jobs is None else check_integer(n_jobs, "n_jobs", -4096, 4096)
+    if threads == 0:
         raise InputError("n_jobs must not be 0. Use 1 for one thread, or None for all cores.")
-    return check_integer(seed, "seed", 0, 2**32 - 1), count if count > 0 else max(
-        _cores() + 1 + count, 1
-    )
+    if threads < 0:
+        threads = max(_cores() + 1 + threads, 1)
+    return check_integer(seed, "seed", 0, 2**32 - 1), threads
 
 
 class Interrupted(Exception):
@@ -40,21 +40,26 @@ _local = threading.local()
 
 
 def stop_flag() -> Array:
-    """The flag that kernels poll; `Interrupted` if it is already set."""
-    flag = getattr(_local, "flag", np.zeros(1, np.uint8))
-    if flag[0]:
+    """This thread's flag, which kernels poll. It is set when the caller stops waiting."""
+    return getattr(_local, "flag", np.zeros(1, np.uint8))
+
+
+def raise_if_stopped() -> None:
+    """End this thread's task if the caller has stopped waiting for it, as after Ctrl-C."""
+    if stop_flag()[0]:
         raise Interrupted
-    return flag
 
 
 class Workers:
     """Threads for folds. Even one job runs off the main thread, which stays free for Ctrl-C."""
 
     def __init__(self, count: int, bar: Any) -> None:
-        self.flag, self.bar = np.zeros(1, np.uint8), bar
+        self.flag = np.zeros(1, np.uint8)
+        self.bar = bar
         self.pool = ThreadPoolExecutor(count, initializer=_start_worker, initargs=(self.flag,))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Each item's answer, in order, as soon as it is ready."""
         futures = deque(self.pool.submit(function, item) for item in items)
         while futures:
             while not wait([futures[0]], timeout=0.2).done:
@@ -62,7 +67,7 @@ class Workers:
             yield futures.popleft().result()
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """The same as a list. The caller wakes only once, and so does not hold the workers up."""
+        """All the answers. The caller wakes only once, and so does not hold the workers up."""
 
         def counted(item: T) -> R:
             answer = function(item)
@@ -79,6 +84,7 @@ class Workers:
         return [future.result() for future in futures]
 
     def run(self, function: Callable[[], R]) -> R:
+        """One call, on a worker."""
         return self.each(lambda _: function(), [None])[0]
 
 
@@ -103,7 +109,9 @@ class _ProcessLimit:
     """
 
     def __init__(self) -> None:
-        self.lock, self.users, self.held = threading.Lock(), 0, ExitStack()
+        self.lock = threading.Lock()
+        self.users = 0
+        self.held = ExitStack()
 
     def __enter__(self) -> None:
         with self.lock:
@@ -142,8 +150,12 @@ def progress_bar(progress: bool | None, **options: Any) -> Any:
 
     By default it appears after two seconds, and only on a terminal or in a notebook.
     """
-    notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    disable = not progress if progress is not None else False if notebook else None
+    if progress is not None:
+        disable = not progress
+    elif type(sys.stderr).__module__.startswith("ipykernel"):
+        disable = False
+    else:
+        disable = None  # which tqdm takes for "unless it is a terminal"
     return tqdm(disable=disable, delay=0 if progress else 2, leave=False, miniters=0, **options)
 
 

@@ -1,88 +1,115 @@
 """The columns that the solver sees, and the matrices that it needs of them."""
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.predictors import Columns, Predictors, SparseColumns, check_size
+from penrrr.core.matrix.columns import Columns, DenseColumns, check_size
+from penrrr.core.predictors import Predictors
 
-# Beyond this many columns a row, and this many in all, a sweep is cheaper on Z than on G.
-_ROOT_RATIO, _ROOT_COLUMNS = 1.5, 256
+T = TypeVar("T")
+
+# With more columns than both of these, a sweep is cheaper on Z than on its Gram matrix.
+_WIDE_COLUMNS_A_ROW = 1.5
+_WIDE_COLUMNS = 256
 
 
 class WorkingSet:
-    """Some groups, in the order in which they are swept. Nothing is computed until it is needed.
+    """Some groups with k columns in all, in the order in which they are swept.
 
+    Its matrices are computed when they are first needed, and kept until `release`.
     `ridge_factors` multiply the ridge, and are given for all of X's groups.
     """
 
     def __init__(
         self, predictors: Predictors, groups: Array, ridge_factors: Array | None = None
     ) -> None:
-        self.predictors, self.split, self.groups = predictors, predictors.split, groups
-        self.columns, self.starts = predictors.layout.columns(groups)
-        self.whole = len(groups) == len(predictors.layout.widths)
+        self.predictors = predictors
+        self.split = predictors.split
+        self.groups = groups
+        self.columns, self.starts = predictors.grouping.locate(groups)
+        self.has_all_groups = len(groups) == predictors.grouping.n_groups
+        #: Each group's block of G is its curvature times the identity.
         self.curvatures = predictors.scaling.curvature[groups]
+        #: What the ridge is multiplied by, for each of these groups.
+        self.ridge_weights = np.ones(len(groups))
+        if ridge_factors is not None:
+            self.ridge_weights = ridge_factors[groups]
         self._ridge_factors = ridge_factors
-        self.ridge_weights = (
-            np.ones(len(groups)) if ridge_factors is None else ridge_factors[groups]
-        )
-        self.memo: dict[Any, Any] = {}  # for what a loss computes of these columns
+        self._cache: dict[Hashable, Any] = {}
 
-    @cached_property
-    def train(self) -> Columns | SparseColumns:
-        return self.predictors.columns(self.groups, self.split.train)
-
-    @cached_property
-    def test(self) -> Columns | SparseColumns:
-        return self.predictors.columns(self.groups, self.split.test)
-
-    @property
-    def root(self) -> bool:
-        """Whether `factor` is a root of G, and not G itself."""
-        return len(self.columns) > max(_ROOT_RATIO * self.split.n, _ROOT_COLUMNS)
-
-    @cached_property
-    def factor(self) -> Array:
-        if self.root:
-            return self.train.dense * np.sqrt(self.split.train.w)
-        check_size(len(self.columns), len(self.columns))
-        return self.train.gram(self.split.train.w)
-
-    def extended(self, groups: Array) -> "WorkingSet":
-        """The set with these groups at its end. It keeps what is already computed."""
-        grown = WorkingSet(
-            self.predictors, np.concatenate([self.groups, groups]), self._ridge_factors
-        )
-        if self.predictors.sparse or "train" not in vars(self):
-            return grown
-        new, old, size = WorkingSet(self.predictors, groups), len(self.columns), len(grown.columns)
-        check_size(size, len(self.split.train.w) if grown.root else size)
-        grown.train = Columns(np.concatenate([self.train.dense, new.train.dense]))
-        if "factor" in vars(self) and not grown.root:
-            grown.factor = G = np.empty((size, size))
-            np.matmul(new.train.dense * self.split.train.w, grown.train.dense.T, out=G[old:])
-            G[:old, :old], G[:old, old:] = self.factor, G[old:, :old].T
-        return grown
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something that depends on these columns, computed once. Losses keep theirs here too."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
-        for name in "train", "test", "factor":
-            vars(self).pop(name, None)
-        self.memo.clear()
+        self._cache.clear()
+
+    @property
+    def train(self) -> Columns:
+        return self.cached("train", lambda: self.predictors.columns(self.groups, self.split.train))
+
+    @property
+    def test(self) -> Columns:
+        return self.cached("test", lambda: self.predictors.columns(self.groups, self.split.test))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the solver should work on `gram_root`, and not on `gram`."""
+        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * self.split.n, _WIDE_COLUMNS)
+
+    @property
+    def gram(self) -> Array:
+        """G = ZᵀZ / n on the training rows, k × k."""
+        check_size(len(self.columns), len(self.columns))
+        return self.cached("gram", lambda: self.train.gram(self.split.train.w))
+
+    @property
+    def gram_root(self) -> Array:
+        """L such that G = L·Lᵀ, k × n."""
+        return self.cached("root", lambda: self.train.transposed * np.sqrt(self.split.train.w))
+
+    def extended(self, groups: Array) -> "WorkingSet":
+        """The set with these groups at its end. It keeps what is already computed."""
+        grown = WorkingSet(self.predictors, np.append(self.groups, groups), self._ridge_factors)
+        old = self._cache.get("train")
+        if not isinstance(old, DenseColumns):  # nothing is computed, or it is cheap to do again
+            return grown
+        w = self.split.train.w
+        size = len(grown.columns)
+        check_size(size, len(w) if grown.is_wide else size)
+        new = self.predictors.columns(groups, self.split.train).transposed
+        both = np.concatenate([old.transposed, new])
+        grown.cached("train", lambda: DenseColumns(both))
+        if "gram" in self._cache and not grown.is_wide:
+            grown.cached("gram", lambda: _extended_gram(self.gram, new * w, both))
+        return grown
 
     def norms(self, B: Array) -> Array:
         """Each group's importance, from any × r × k coefficients."""
-        return self.group_roots(np.einsum("...rk,...rk->...k", B, B))
+        return self.norms_from_squares(np.einsum("...rk,...rk->...k", B, B))
 
-    def group_roots(self, squares: Array) -> Array:
-        """The root of each group's sum, along the last axis."""
+    def norms_from_squares(self, squares: Array) -> Array:
+        """The square root of each group's sum, from any × k squares."""
         if len(self.groups) < len(self.columns):
             squares = np.add.reduceat(squares, self.starts[:-1], axis=-1)
         return np.sqrt(squares)
 
     def in_columns(self, B: Array) -> tuple["WorkingSet", Array]:
-        """A set of X's own groups, and B on that."""
+        """A set of X's own groups, and B on that. Only `axes` have anything to change."""
         return self, B
+
+
+def _extended_gram(old_gram: Array, weighted_new: Array, both: Array) -> Array:
+    """The Gram matrix of the old columns and the new ones, which are the rows of `both`."""
+    k = len(old_gram)
+    gram = np.empty((len(both), len(both)))
+    gram[:k, :k] = old_gram
+    np.matmul(weighted_new, both.T, out=gram[k:])
+    gram[:k, k:] = gram[k:, :k].T
+    return gram

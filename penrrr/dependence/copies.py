@@ -1,13 +1,10 @@
 """Rows that repeat another in every column, more often than chance would have it."""
 
-from typing import Any
-
 import numpy as np
 from pandas.util import hash_array
-from scipy import sparse
 
 from penrrr.core.data import Data
-from penrrr.tables.table import spans
+from penrrr.core.matrix import ALL, Matrix, as_matrix
 
 _SCREENED = 3  # columns of Y, and of X, that are enough to tell most rows apart
 _BEYOND_CHANCE = 10  # times the number of copies that rounding alone would make
@@ -15,26 +12,19 @@ _SURPRISE = 7  # minus the log of the chance that so many repeats of X all repea
 DESIGN_CELLS = 20  # distinct rows of X; no more are the cells of a design
 
 
-def row_hashes(M: Any) -> np.ndarray:
+def row_hashes(matrix: Matrix) -> np.ndarray:
     """A number for each row, which equal rows share."""
-    if sparse.issparse(M):
-        # A sparse product adds up every row in the same order, so it rounds them alike.
-        largest = abs(M).max(axis=0).toarray().ravel()
-        mixed = M @ (np.random.default_rng(0).random(M.shape[1]) / np.maximum(largest, 1e-300))
-        return hash_array(mixed + 0.0)
-    factors = 2 * hash_array(np.arange(M.shape[1])) + 1
-    hashes = np.empty(len(M), np.uint64)
-    for rows in spans(len(M), M.shape[1] + 1):
-        block = M[rows] + 0.0  # −0 becomes 0
-        hashes[rows] = hash_array(block.ravel()).reshape(block.shape) @ factors
-    return hashes
+    parts = []
+    for keys in matrix.row_keys():
+        hashes = hash_array((keys + 0.0).ravel()).reshape(keys.shape)  # adding 0 makes −0 into 0
+        odd_multipliers = 2 * hash_array(np.arange(keys.shape[1])) + 1
+        parts.append(hashes @ odd_multipliers)
+    return np.concatenate(parts)
 
 
 def _any_repeat(data: Data) -> bool:
     """A quick test that most data fails: whether two rows agree in the first few columns."""
-    columns = list(data.Y.T[:_SCREENED])
-    if not sparse.issparse(data.X):
-        columns += list(data.X.T[:_SCREENED])
+    columns = [*data.Y.T[:_SCREENED], *data.X.dense(ALL, slice(_SCREENED)).T]
     mixed = np.zeros(data.n)
     for k, column in enumerate(columns):
         mixed += np.where(np.isnan(column), 0.0, column) / np.sqrt(k + 2)
@@ -71,10 +61,8 @@ def _x_decides(x: np.ndarray, y: np.ndarray, whole: np.ndarray) -> bool:
 
 def _measured_alike(data: Data, x: np.ndarray, y: np.ndarray, first: np.ndarray) -> np.ndarray:
     """`first`, for the rows whose measurements are too fine to have repeated by chance."""
-    rows, likelihood = np.arange(data.n), data.layout.likelihood
-    measured = np.arange(data.Y.shape[1])
-    if likelihood is not None:
-        measured = measured[~np.isin(likelihood.each("values"), ["binary", "classes", "count"])]
+    rows = np.arange(data.n)
+    measured = np.flatnonzero(~data.layout.likelihood.is_discrete)
     # Responses that other predictors gave too, as all zeros may be, are no sign of a copy.
     values, counts = np.unique(y[first == rows], return_counts=True)
     first = np.where(np.isin(y, values[counts > 1]), rows, first)
@@ -92,7 +80,7 @@ def first_copies(data: Data) -> np.ndarray | None:
     """
     if not _any_repeat(data):
         return None
-    x, y = row_hashes(data.X) + 3 * row_hashes(data.U), row_hashes(data.Y)
+    x, y = row_hashes(data.X) + 3 * row_hashes(as_matrix(data.U)), row_hashes(as_matrix(data.Y))
     whole = x + 5 * y
     _, firsts, kind = np.unique(whole, return_index=True, return_inverse=True)
     if len(firsts) == data.n:

@@ -6,6 +6,7 @@ where it is narrow. A wide X would explain anything that is as smooth as it is.
 
 import numpy as np
 
+from penrrr.core.matrix import as_matrix
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.dependence.copies import DESIGN_CELLS, row_hashes
 
@@ -67,7 +68,7 @@ def _cells(X: np.ndarray) -> np.ndarray:
     none = np.empty((len(X), 0))
     if len(np.unique(X[:, 0])) > DESIGN_CELLS:
         return none
-    _, first, cell = np.unique(row_hashes(X), return_index=True, return_inverse=True)
+    _, first, cell = np.unique(row_hashes(as_matrix(X)), return_index=True, return_inverse=True)
     if len(first) > DESIGN_CELLS:
         return none
     values = 1 + np.count_nonzero(np.diff(np.sort(X[first], axis=0), axis=0), axis=0)

@@ -7,7 +7,7 @@ Only the two together make a term look precise, or a held-out row look predictab
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from penrrr.core.data import Data
 from penrrr.core.scaling import ROUNDING
@@ -54,24 +54,21 @@ def autocorrelation(Z: np.ndarray, lag: int = 1) -> float:
 
 
 def _predictors(data: Data, rows: np.ndarray) -> np.ndarray:
-    if not sparse.issparse(data.X):
-        return data.X[rows]
-    fullest = np.argsort(-np.diff(data.X.indptr), kind="stable")[:_SPARSE_COLUMNS]
-    return data.X[:, fullest][rows].toarray()
+    return data.X.dense_sample(rows, _SPARSE_COLUMNS)
 
 
 def _responses(data: Data, rows: np.ndarray) -> np.ndarray:
     """On the scale where the terms add up, with NaN where they are missing."""
     Y, likelihood = data.Y[rows], data.layout.likelihood
-    if likelihood is None:
+    if data.layout.is_least_squares:
         return Y
-    low, high = likelihood.each("limits").T
+    low, high = likelihood.limits
     # A link is infinite at the ends of its range, so values there move a third of the way in.
     lowest = np.min(Y, axis=0, where=low < Y, initial=1e300)
     highest = np.max(Y, axis=0, where=high > Y, initial=0.0)
     Y = np.where(low >= Y, lowest / 3, Y)
     Y = np.where(high <= Y, (highest + 2) / 3, Y)
-    return likelihood("link", np.where(low + ROUNDING**2 > Y, ROUNDING**2, Y).T).T
+    return likelihood.link(np.where(low + ROUNDING**2 > Y, ROUNDING**2, Y).T).T
 
 
 def _tamed(Y: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.matrix import Matrix, as_matrix
 from penrrr.errors import InputError, suggest
 from penrrr.formula.factor import FEW_LEVELS
 from penrrr.formula.labels import (
@@ -28,8 +29,8 @@ from penrrr.formula.terms import Terms
 from penrrr.formula.vocabulary import LAG
 from penrrr.tables import checks
 from penrrr.tables.containers import (
+    as_2d,
     as_frame,
-    as_matrix,
     by_label,
     cell_table,
     matrix_table,
@@ -42,7 +43,7 @@ from penrrr.tables.table import Table
 class NewRows(NamedTuple):
     """The arrays for new rows, with NaN where a value cannot be computed."""
 
-    X: Any
+    X: Matrix
     U: np.ndarray
     offset: np.ndarray | None
     index: pd.Index
@@ -58,7 +59,7 @@ class Design:
     >>> design = from_formula("y ~ .", {"y": [1, 2, 4], "site": ["a", "b", "a"]}).design
     >>> design.terms, list(design.columns)
     (['site'], ['site[T.b]'])
-    >>> design.new_rows({"site": "b"}, [0]).X
+    >>> design.new_rows({"site": "b"}, [0]).X.values
     array([[1.]])
     """
 
@@ -208,7 +209,7 @@ class Design:
         for values in (X.data if sparse.issparse(X) else X, U, shift):
             if values is not None:
                 values[np.isinf(values)] = np.nan
-        return NewRows(X, U, shift, table.index)
+        return NewRows(as_matrix(X), U, shift, table.index)
 
     def _new_offset(self, new: Any, table: Table, offset: Any) -> np.ndarray | None:
         if self.offset is None:
@@ -415,7 +416,7 @@ def _new_table(new: Any, names: list[str], unnamed: bool, option: str) -> Table:
         if unnamed and len(table.names) == len(names) and table.where.keys().isdisjoint(names):
             return Table(frame.set_axis(names, axis=1))
         return table
-    matrix = as_matrix(new, option)
+    matrix = as_2d(new, option)
     if np.ndim(new) == 1 and len(names) > 1:
         matrix = matrix.T
     if matrix.shape[1] != len(names):

@@ -252,7 +252,8 @@ def lazy_new_rows(
     >>> from penrrr.formula import from_arrays
     >>> design = from_arrays([1, 2], [[1, 0], [0, 3]]).design
     >>> meta = pd.DataFrame({"X2": []})
-    >>> lazy_new_rows(design, da.ones((1, 2)), [1], lambda r: pd.DataFrame(r.X), meta).compute()
+    >>> as_frame = lambda rows: pd.DataFrame(rows.X.values)
+    >>> lazy_new_rows(design, da.ones((1, 2)), [1], as_frame, meta).compute()
     array([[1.]])
     """
     arrays = {k: v for k, v in options.items() if k != "linear" and np.ndim(v)}

@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.matrix import as_matrix
 from penrrr.errors import InputError
 from penrrr.formula.factor import Value
 from penrrr.formula.rows import Selection
 from penrrr.formula.terms import Terms
 from penrrr.tables.checks import written
-from penrrr.tables.screening import extremes
 from penrrr.tables.table import Table, spans
 
 FAR = 1e4  # times its range from zero, at which a variable's squares keep half of its digits
@@ -45,7 +45,7 @@ def find_ranges(lists: dict[str, Terms], intercept: bool, found: Selection) -> R
             ((plain[span], table.floats(plain[span])) for span in spans(len(plain), table.n)),
             (([label], values[label].data) for label in numbers),
         ):
-            low, high = extremes(block[found.keep])
+            low, high = as_matrix(block[found.keep]).extremes()
             ranges.update(zip(names, zip(low.tolist(), high.tolist())))
     return ranges
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penrrr.core.matrix import as_matrix
 from penrrr.errors import InputError, suggest
 from penrrr.formula import origins
 from penrrr.formula.design import Design, arrange
@@ -134,6 +135,8 @@ class Plan:
                 notes.append(f"Missing values filled in: {count:,}, in {listing(holes)}.")
         for part, terms in self.lists.items():
             table = source.tables[part]
+            if part == "x" and found.matrix is not None:
+                continue
             if part in found.blocks and not terms.origins:
                 arrays[part] = compact(found.blocks[part], keep)
                 continue
@@ -149,10 +152,15 @@ class Plan:
         for part in arrays.keys() & {"offset", "trials"}:
             names = self.lists[part].labels if part in design.given else None
             arrays[part] = arrange(arrays[part], design.responses, part, names)
+        X = (
+            as_matrix(arrays["x"])
+            if found.matrix is None
+            else found.matrix.take_rows(np.flatnonzero(keep))
+        )
         return Sample(
             design,
             arrays["y"],
-            arrays["x"],
+            X,
             design.with_intercept(arrays["u"]),
             weights,
             arrays.get("offset"),
@@ -173,13 +181,15 @@ class Plan:
         design, y = self.design, self.lists["y"]
         parts = [
             (sample.X, design.x.names(), design.x.measured()),
-            (sample.Y, y.names(), self.responses.measured()),
-            (sample.U[:, design.intercept :], design.u.names(), design.u.measured()),
+            (as_matrix(sample.Y), y.names(), self.responses.measured()),
+            (as_matrix(sample.U[:, design.intercept :]), design.u.names(), design.u.measured()),
         ]
         for name, values in ("offset", sample.offset), ("weights", sample.weights):
             if values is not None:
                 values = values.reshape(len(values), -1)
-                parts.append((values, [name] * values.shape[1], np.zeros(values.shape[1], bool)))
+                parts.append(
+                    (as_matrix(values), [name] * values.shape[1], np.zeros(values.shape[1], bool))
+                )
         return screen(parts, sample.index)
 
 

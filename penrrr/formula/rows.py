@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from penrrr.core.matrix import Matrix, as_matrix
 from penrrr.errors import InputError, warn
 from penrrr.formula.factor import Value, refuse_infinite
 from penrrr.formula.past import lacks_past
@@ -39,6 +40,7 @@ class Selection:
     source: Source
     keep: np.ndarray
     values: dict[str, dict[str, Value]]
+    matrix: Matrix | None = None  # X with every row, if it is all of one container; not copied
     blocks: dict[str, np.ndarray] = field(default_factory=dict)  # finished, but with every row
     holes: Counter = field(default_factory=Counter)  # missing cells by column
     dropped: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # for a missing value
@@ -81,13 +83,15 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
         by_row[rows] = cells.sum(1)
         return by_row
 
-    def scan(block: np.ndarray, names: list[str]) -> Any:
+    def scan(values: Any, names: list[str]) -> Any:
+        block = as_matrix(values)
         # A row's sum is finite unless the row needs a closer look.
         with np.errstate(all="ignore"):
-            suspects = np.flatnonzero(~np.isfinite(block @ np.ones(len(names))) & wanted)
+            sums = block.times(np.ones((len(names), 1)))[:, 0]
+        suspects = np.flatnonzero(~np.isfinite(sums) & wanted)
         count: Any = 0
         for span in spans(len(suspects), len(names)):
-            cells = block[suspects[span]]
+            cells = block.dense(suspects[span])
             refuse_infinite(cells, names, index[suspects[span]])
             count = count + holes(names, suspects[span], np.isnan(cells))
         return count
@@ -104,6 +108,9 @@ def select(lists: dict[str, Terms], source: Source, missing: str) -> Selection:
             odd = np.flatnonzero(~np.isfinite(stored.data))
             for j in np.unique(np.searchsorted(stored.indptr, odd, side="right") - 1):
                 lacking = lacking + scan(stored[:, [j]].toarray(), [names[j]])
+        elif part == "x" and terms.simple and not filled and table.is_all_of(names):
+            found.matrix = as_matrix(table.container)
+            lacking = scan(table.container, names)
         elif terms.simple and names and not filled:
             found.blocks[part] = table.floats(names, copy=True)
             lacking = scan(found.blocks[part], names)

@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.data import Data
 from penrrr.core.imputation import Gaps
+from penrrr.core.layout import Layout
+from penrrr.core.matrix import Matrix, as_matrix
 from penrrr.errors import InputError, suggest
 from penrrr.formula.design import Design
 from penrrr.formula.labels import decode_labels, decode_sparse, encode_labels, encode_sparse
@@ -27,13 +30,13 @@ class Sample:
     >>> from penrrr.formula import from_formula
     >>> data = {"y": [1, 2, 4], "x": [0.5, 0.1, 0.2], "w": [1, 0, 2], "fold": ["a", "b", "c"]}
     >>> sample = from_formula("y ~ x", data, weights="w")
-    >>> sample.X.ravel(), sample.align("fold", "cv")
+    >>> sample.X.values.ravel(), sample.align("fold", "cv")
     (array([0.5, 0.2]), array(['a', 'c'], dtype=object))
     """
 
     design: Design
     Y: np.ndarray
-    X: Any
+    X: Matrix
     U: np.ndarray
     weights: np.ndarray | None
     offset: np.ndarray | None
@@ -49,6 +52,20 @@ class Sample:
     trials: np.ndarray | None = None  # n × q: behind each proportion in Y, and 1 for other families
     gaps: Gaps | None = None  # for `core.imputation.refill`
     time: np.ndarray | None = None  # each row's rank in time; None for the rows' own order
+
+    def as_data(self, layout: Layout) -> Data:
+        """The same rows without their names, as the core takes them."""
+        return Data(
+            self.Y,
+            self.X,
+            self.U,
+            layout,
+            weights=self.weights,
+            offset=self.offset,
+            clusters=self.groups,
+            trials=self.trials,
+            gaps=self.gaps,
+        )
 
     def reserved_ok(self, name: Any) -> bool:
         """Whether a column is neither a predictor nor a response."""
@@ -78,11 +95,10 @@ class Sample:
         if name in table.where:
             return table.column(name).to_numpy()[self.keep]
         design = self.design
-        held = (design.columns, self.X), (design.responses, self.Y)
-        for names, matrix in (*held, (design.covariate_columns, self.U)):
+        held = (design.columns, self.X), (design.responses, as_matrix(self.Y))
+        for names, matrix in (*held, (design.covariate_columns, as_matrix(self.U))):
             if name in (texts := list(map(str, names))):
-                column: Any = matrix[:, [texts.index(name)]]
-                return (column.toarray() if sparse.issparse(column) else column)[:, 0]
+                return matrix.dense(columns=np.array([texts.index(name)]))[:, 0]
         hint = suggest(name, [*table.names, *design.columns]) or " Pass its values instead."
         raise InputError(f"{option}={name!r} is not a column that the model holds.{hint}")
 
@@ -102,7 +118,7 @@ class Sample:
                 name: encode_sparse(getattr(self.gaps, name)) for name in ("filled", "missing")
             }
         return {name: getattr(self, name) for name in _ARRAYS} | {
-            "X": encode_sparse(self.X) if sparse.issparse(self.X) else self.X,
+            "X": encode_sparse(self.X.values) if sparse.issparse(self.X.values) else self.X.values,
             "gaps": gaps,
             "index": encode_labels(self.full_index),
             "n_dropped": self.n_dropped,
@@ -125,4 +141,4 @@ class Sample:
             gaps = Gaps(**masks, **{name: gaps[name] for name in _GAP_ARRAYS})
         kept = index if state["keep"].all() else index[state["keep"]]
         rest = {name: state[name] for name in (*_ARRAYS, "n_dropped", "notes", "response_reads")}
-        return cls(design=design, X=X, index=kept, full_index=index, gaps=gaps, **rest)
+        return cls(design=design, X=as_matrix(X), index=kept, full_index=index, gaps=gaps, **rest)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from penrrr.core.data import Layout
+from penrrr.core.layout import Grouping
 from penrrr.inference.evidence import Evidence
 from penrrr.inference.jackknife import Jackknife
 from penrrr.inference.linear import Linear
@@ -52,7 +52,7 @@ class Given:
 class Adjustment:
     """For the terms of X, whose columns span the model's standardized predictors."""
 
-    def __init__(self, model: Linear, X: np.ndarray, layout: Layout) -> None:
+    def __init__(self, model: Linear, X: np.ndarray, layout: Grouping) -> None:
         self.model, self.X, self.layout = model, X, layout
         self.ranked = model.ranked()
         self.background = model.search(self.ranked.pooled(), X, layout)
@@ -63,7 +63,7 @@ class Adjustment:
         self.eta = model.fit_on(self.columns(self.strong), None if model.wide else X)
 
     def columns(self, terms: list[int] | np.ndarray) -> np.ndarray:
-        return self.X[:, self.layout.columns(np.array(terms, int))[0]]
+        return self.X[:, self.layout.columns(np.array(terms, int))]
 
     def others(self, term: int) -> list[int]:
         """The strong terms that this one is adjusted for."""
@@ -100,9 +100,9 @@ class Adjustment:
         pooled = self.ranked.pooled()
         while terms:
             given = Given(self.model, pooled, self.columns(terms), self.background.mixer)
-            starts = self.search.layout.columns(np.array(terms))[1]
+            starts = self.search.layout.locate(np.array(terms))[1]
             pvalues = np.empty(len(terms))
-            for at, columns in by_width(Layout(starts, False), np.arange(len(terms))):
+            for at, columns in by_width(Grouping(starts), np.arange(len(terms))):
                 directions = self.directions([terms[:i] + terms[i + 1 :] for i in at])
                 pvalues[at] = term_test(given.inside(columns), directions).pvalue
             borne_out = pvalues * len(self.layout.widths) < _CONFIRMED

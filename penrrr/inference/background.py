@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from penrrr.core.data import Layout
+from penrrr.core.layout import Grouping
 from penrrr.inference.search import Search
 
 _SIZES = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]  # the weak terms' variance over the errors'
@@ -35,7 +35,7 @@ class Background:
 
     @classmethod
     def estimate(
-        cls, X: np.ndarray, Y: np.ndarray, layout: Layout, freedom: int, axes: np.ndarray
+        cls, X: np.ndarray, Y: np.ndarray, layout: Grouping, freedom: int, axes: np.ndarray
     ) -> "Background":
         """Alternate between the variance, by restricted likelihood, and the strong terms."""
         values, vectors = np.linalg.eigh(X @ X.T)
@@ -43,7 +43,7 @@ class Background:
         unit = len(X) / max(values.sum(), 1e-300)
 
         def likeliest(strong: list[int], count: int, sizes: np.ndarray) -> float:
-            fixed = vectors.T @ X[:, layout.columns(np.array(strong, int))[0]]
+            fixed = vectors.T @ X[:, layout.columns(np.array(strong, int))]
             leading = vectors.T @ (Y @ axes[:, :count])
             losses = [_restricted(fixed, leading, 1 + s * unit * values, freedom) for s in sizes]
             return float(unit * sizes[np.argmin(np.array(losses) + _WORTH * (sizes > 0))])

@@ -77,7 +77,7 @@ def bootstrap(study: Study) -> Bootstrap:
     columns[seen, 0], columns[:, 1] = (values > 0).mean(axis=0), outcome.fit.importance
     columns[seen, 2:] = np.quantile(values, [0.05, 0.5, 0.95], axis=0).T.reshape(-1, 3)
     table = pd.DataFrame(columns, terms, ["frequency", "importance", "5%", "50%", "95%"])
-    rows, names = study.data.layout.columns(seen)[0], study.names
+    rows, names = study.data.layout.columns(seen), study.names
     if names.moved is not None:
         fits = [(importance, B + names.moved @ B, At) for importance, B, At in fits]
         rows = np.union1d(rows, names.moved[:, rows].nonzero()[0])  # selected or not

@@ -129,7 +129,7 @@ def from_residuals(
         sizes, own = outside[seen, k], inside[seen, k]
         if not seen.any():
             floor = 0.0
-        elif data.trials is not None and family.values == "binary":
+        elif data.trials is not None and family.is_binary:
             floor = _floor_of_trials(sizes, own, data.trials[seen, k])
         else:
             floor = _floor_of_weights(sizes, own, weights[seen])

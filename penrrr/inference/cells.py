@@ -11,7 +11,7 @@ _STEP = 0.1  # of a robust loss's threshold, over which its score's slope is ave
 
 
 def linear_predictor(data: Data, fit: Estimate) -> np.ndarray:
-    return (data.X @ fit.B) @ (fit.A.T * fit.y_scale) + data.U @ fit.gamma
+    return fit.linear_model().linear_predictor(data.X, data.U)
 
 
 def _theta(fit: Estimate) -> np.ndarray:
@@ -37,9 +37,8 @@ def cell_weights(data: Data) -> np.ndarray:
 
 
 def _loss(data: Data, fit: Estimate, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    assert data.layout.likelihood is not None
     Y, full = np.nan_to_num(data.Y).T, _full(data, eta).T
-    loss, slope = data.layout.likelihood("loss", Y, full, _theta(fit))
+    loss, slope, _ = data.layout.likelihood.derivatives(Y, full, _theta(fit))
     return loss.T * cell_weights(data), slope.T * cell_weights(data)
 
 
@@ -50,10 +49,7 @@ def loss(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
 
 def deviance(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     """Of each cell, weighted."""
-    assert data.layout.likelihood is not None
-    each = data.layout.likelihood(
-        "deviance", np.nan_to_num(data.Y).T, _full(data, eta).T, _theta(fit)
-    )
+    each = data.layout.likelihood.deviance(np.nan_to_num(data.Y).T, _full(data, eta).T, _theta(fit))
     return np.maximum(each.T, 0.0) * cell_weights(data)
 
 
@@ -65,14 +61,13 @@ def score(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
 def curvature(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
     """Minus the expected derivative of `score`; n × q × q where the responses are classes."""
     likelihood = data.layout.likelihood
-    assert likelihood is not None
     mu, weights = mean(likelihood, _full(data, eta)), cell_weights(data)
-    if likelihood.multinomial:
+    if likelihood.is_multinomial:
         return (weights * mu)[:, :, None] * (np.eye(mu.shape[1]) - mu[:, None, :])
     mu = np.minimum(mu, limits(likelihood)[1] - ROUNDING)  # a probability can round to 1
-    expected = weights * likelihood("curvature", mu.T, _theta(fit)).T
+    expected = weights * likelihood.expected_curvature(mu.T, _theta(fit)).T
     # A robust loss has no model to take an expectation in, so its score's slope is measured.
-    robust = likelihood.each("has_units") & ~likelihood.gaussian
+    robust = likelihood.is_robust
     if robust.any():
         step = _STEP * _theta(fit).T
         slopes = (score(data, fit, eta - step) - score(data, fit, eta + step)) / (2 * step)
@@ -82,38 +77,36 @@ def curvature(data: Data, fit: Estimate, eta: np.ndarray) -> np.ndarray:
 
 def null_predictor(data: Data) -> np.ndarray:
     """A constant for each response from which Newton's method can start."""
-    assert data.layout.likelihood is not None
     weights, (low, high) = cell_weights(data), limits(data.layout.likelihood)
     typical = (weights * np.nan_to_num(data.Y)).sum(axis=0) / weights.sum(axis=0)
     inside = np.clip(typical, low + 1e-10, high - 1e-10)
-    eta = data.layout.likelihood("link", inside[:, None]).T
+    eta = data.layout.likelihood.link(inside[:, None]).T
     return (eta - _full(data, 0 * weights).mean(axis=0)) * np.ones((data.n, 1))
 
 
 def mean(likelihood: Likelihood, full: np.ndarray) -> np.ndarray:
-    return likelihood("mean", full.T).T
+    return likelihood.mean(full.T).T
 
 
 def spread(likelihood: Likelihood, fit: Estimate, full: np.ndarray) -> np.ndarray:
     """The SD of a cell, up to a factor for each response."""
-    weight = likelihood("curvature", mean(likelihood, full).T, _theta(fit)).T
+    weight = likelihood.expected_curvature(mean(likelihood, full).T, _theta(fit)).T
     slope = np.abs(mean(likelihood, full + 1e-4) - mean(likelihood, full - 1e-4)) / 2e-4
     sd = np.maximum(slope, 1e-150) / np.sqrt(np.maximum(weight, 1e-150))
-    return np.where(likelihood.each("has_units"), 1.0, sd)
+    return np.where(likelihood.has_units, 1.0, sd)
 
 
 def limits(likelihood: Likelihood) -> np.ndarray:
     """The least and the greatest mean of each response."""
-    return likelihood.each("limits").T
+    return likelihood.limits
 
 
 def known_dispersion(likelihood: Likelihood) -> np.ndarray:
     """The responses whose variance follows from their mean, with no scale to estimate."""
-    return np.isin(likelihood.each("values"), ["binary", "count", "classes"])
+    return likelihood.is_discrete
 
 
 def one_trial(data: Data) -> np.ndarray:
     """The responses that are one draw of a class each, and so cannot be overdispersed."""
-    assert data.layout.likelihood is not None
-    classes = np.isin(data.layout.likelihood.each("values"), ["binary", "classes"])
+    classes = data.layout.likelihood.is_categorical
     return classes & (data.trials is None)

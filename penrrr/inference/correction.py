@@ -72,7 +72,7 @@ class Correction:
         for term in adjustment.strong:
             others, rest = adjustment.others(term), np.delete(self.terms, term)
             without = model.fit_on(adjustment.columns(others), adjustment.columns(rest))
-            self._retest(term, others, without, ranked, self.layout.columns(np.array([term]))[0])
+            self._retest(term, others, without, ranked, self.layout.columns(np.array([term])))
 
     def _given_the_strong(self) -> None:
         """Each term is adjusted for the background, and for terms that were chosen without it."""
@@ -108,7 +108,7 @@ class Correction:
 
     def _record(self, terms: np.ndarray, evidence: Evidence, directions: Directions) -> None:
         self.tests[terms] = np.transpose(term_test(evidence, directions))
-        rows = self.adjustment.layout.columns(terms)[0]
+        rows = self.adjustment.layout.columns(terms)
         self.pairs[np.ix_(np.arange(6), rows, self.model.usable)] = self._coefficients(evidence)
 
     def _coefficients(self, evidence: Evidence) -> np.ndarray:
@@ -147,7 +147,7 @@ class Correction:
         )
         ratios[~(rank_tests < doubt)] = 1.0
         found = sidak(np.array([scores, ratios]), 1 / _SHARES[..., None]).min(axis=0)
-        rows = adjustment.layout.columns(np.array([term]))[0]
+        rows = adjustment.layout.columns(np.array([term]))
         self.pairs[5][np.ix_(rows, model.usable)] = found
 
     def _by_ratio(self, ranked: Given, z: np.ndarray, without: np.ndarray) -> np.ndarray:

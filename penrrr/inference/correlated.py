@@ -10,7 +10,8 @@ from scipy.cluster import hierarchy
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
-from penrrr.core.data import Data, Layout
+from penrrr.core.data import Data
+from penrrr.core.layout import Grouping
 from penrrr.errors import InputError
 from penrrr.inference import cells
 from penrrr.inference.working import Predictors, basis, check_size
@@ -43,10 +44,10 @@ class Correlations:
 
     def between(self, terms: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
         """terms × others, by default all. Only a pair of single columns has a sign."""
-        layout, (columns, starts) = self.layout, self.layout.columns(terms)
+        layout, (columns, starts) = self.layout, self.layout.locate(terms)
         X, ends = self.X, layout.starts
         if others is not None:
-            theirs, ends = layout.columns(others)
+            theirs, ends = layout.locate(others)
             X = X[:, theirs]
         products = self.X[:, columns].T @ X
         if products.shape == (len(starts) - 1, len(ends) - 1):
@@ -89,7 +90,7 @@ def _members(labels: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
-def regroup(X: np.ndarray, layout: Layout, sets: list[np.ndarray]) -> tuple[np.ndarray, Layout]:
+def regroup(X: np.ndarray, layout: Grouping, sets: list[np.ndarray]) -> tuple[np.ndarray, Grouping]:
     """X with a group for each set, and those groups.
 
     A set's group has its leading principal components, so that near twins cost one degree of
@@ -97,7 +98,7 @@ def regroup(X: np.ndarray, layout: Layout, sets: list[np.ndarray]) -> tuple[np.n
     """
     tested, rest = [], []
     for terms in sets:
-        own = X[:, layout.columns(terms)[0]]
+        own = X[:, layout.columns(terms)]
         if len(terms) > 1:
             left, sizes, _ = np.linalg.svd(own, full_matrices=False)
             enough = 1 + np.searchsorted(np.cumsum(sizes**2), _TESTED_VARIANCE * np.sum(sizes**2))
@@ -107,7 +108,7 @@ def regroup(X: np.ndarray, layout: Layout, sets: list[np.ndarray]) -> tuple[np.n
             rest += list(minor.T[:, :, None])
         tested.append(own)
     starts = np.cumsum([0, *(part.shape[1] for part in tested + rest)])
-    return np.hstack(tested + rest), Layout(starts, False)
+    return np.hstack(tested + rest), Grouping(starts)
 
 
 def proxies(data: Data, importance: np.ndarray, names: list[Any], least: float) -> pd.DataFrame:

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import special
 
-from penrrr.core.data import Data, Layout
+from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
+from penrrr.core.layout import Grouping
 from penrrr.core.moments import MANY_RESPONSES, Moments
 from penrrr.errors import InputError
 from penrrr.inference import cells
@@ -51,8 +52,9 @@ def cost(source: Data | Moments, fit: Estimate) -> float:
     """About how many multiplications the tests of all the terms take."""
     p, q, likelihood = len(fit.B), len(fit.A), source.layout.likelihood
     n = source.n if isinstance(source, Data) else p + q
-    blocks = 1 if likelihood is None else (q - 1) ** 3 if likelihood.multinomial else q
-    if likelihood is not None and not is_wide(source, fit):
+    squares = source.layout.is_least_squares
+    blocks = 1 if squares else (q - 1) ** 3 if likelihood.is_multinomial else q
+    if not squares and not is_wide(source, fit):
         blocks *= min(p, _TYPICAL_STRONG)  # each strong term has a fit of its own
     return float(n) * (p * (blocks * min(n, p) + min(q, MAX_DIRECTIONS) ** 2) + q * min(n, q))
 
@@ -64,11 +66,11 @@ class Linear:
         self.data = data = as_rows(source)
         self.fit, self.robust, self.wide = fit, robust, is_wide(source, fit)
         likelihood = data.layout.likelihood
-        self.squares = likelihood is None
+        self.squares = data.layout.is_least_squares
         #: Whether to give the textbook's tests, at the maximum of the likelihood.
         self.textbook = not (robust or self.wide or is_penalized(fit))
         self.usable = (fit.null_deviance > 0) & ~fit.degenerate & ~(fit.separated & self.textbook)
-        self.classes = likelihood is not None and likelihood.multinomial
+        self.classes = likelihood.is_multinomial
         self.repeats = a = len(self.usable) - 1 if self.classes else 1  # as `Working` explains
         self.n = source.n * a
         grouped = robust and data.clusters is not None
@@ -83,11 +85,11 @@ class Linear:
         if robust and data.weights is not None:
             self._weights = cells.row_weights(data).repeat(a)
         self._known = self._fixed = self._normal = np.zeros(self.usable.sum(), bool)
-        if likelihood is not None:
+        if not self.squares:
             own = [0] if self.classes else self.usable
             self._known = cells.known_dispersion(likelihood)[own]
             self._fixed = cells.one_trial(data)[own] if robust else self._known
-            self._normal = ~likelihood.gaussian[own]
+            self._normal = ~likelihood.is_gaussian[own]
         self.null_eta = null_fit(data, fit, self.predictors.U)
 
     def _check(self, source: Data | Moments) -> None:
@@ -143,14 +145,14 @@ class Linear:
         scores *= np.sqrt(len(scores.T) / (np.sum(scores**2, axis=1, keepdims=True) + 1e-300))
         return Working(null.root, scores, scores, null.contrasts)
 
-    def search(self, pooled: Working, X: np.ndarray, layout: Layout) -> Background:
+    def search(self, pooled: Working, X: np.ndarray, layout: Grouping) -> Background:
         """The strong terms among X's, and for wide data the background of the others."""
         Q = basis(pooled.weigh(self.predictors.U)[0].T)
         X, Y = pooled.weigh(X)[0].T, pooled.Y.T
         if not self.squares:  # X has lost its fit on the covariates under other weights
             X = X - Q @ (Q.T @ X)
         Y, freedom = Y - Q @ (Q.T @ Y), self.n - Q.shape[1]
-        layout = Layout(layout.starts * self.repeats, False)
+        layout = Grouping(layout.starts * self.repeats)
         if self.wide:
             return Background.estimate(X, Y, layout, freedom, components(Y, freedom))
         if len(X) > 2 * (X.shape[1] + Y.shape[1]):  # the search needs only their cross-products

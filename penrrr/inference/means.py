@@ -6,6 +6,7 @@ import numpy as np
 
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
+from penrrr.core.matrix import ALL, Matrix
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.inference.adjustment import Adjustment
@@ -13,12 +14,9 @@ from penrrr.inference.evidence import Setting, Variance, least_share, unbiased
 from penrrr.inference.jackknife import Jackknife
 from penrrr.inference.linear import Linear
 from penrrr.inference.regression import transpose
-from penrrr.inference.working import dense
 
 
-def corrected_means(
-    source: Data | Moments, fit: Estimate, U: np.ndarray, X: np.ndarray
-) -> np.ndarray:
+def corrected_means(source: Data | Moments, fit: Estimate, U: np.ndarray, X: Matrix) -> np.ndarray:
     """3 × rows × q: the linear predictor without offset, its standard error, and their freedom."""
     with workers(1):
         model = Linear(source, fit, isinstance(source, Data))
@@ -30,7 +28,7 @@ def corrected_means(
         else:
             about = source.targets if model.squares else eta
             shifts = [source.u_shift, source.x_shift, source.shift(about)]
-        design = model.predictors.design(U - shifts[0], dense(X) - shifts[1])
+        design = model.predictors.design(U - shifts[0], X.shifted(ALL, ALL, shifts[1]))
         setting = model.setting(model.about(eta), model.predictors.X)
         found = np.full((3, len(U), len(model.usable)), np.nan)
         found[:, :, model.usable] = transpose(_predict(setting, design))

@@ -15,7 +15,7 @@ from penrrr.inference.clusters import Clusters
 from penrrr.inference.rearranging import Scheme, Shuffle, schemes
 from penrrr.inference.regression import Regression, dot, root_inflation
 from penrrr.inference.study import Inference, Names, Study
-from penrrr.inference.working import Predictors, basis, dense, linearize, null_fit
+from penrrr.inference.working import Predictors, basis, linearize, null_fit
 from penrrr.text import listing
 
 _HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
@@ -149,7 +149,7 @@ def _run(study: Study, test: _Association | _Term, scheme: Scheme) -> tuple[np.n
 
 def _check_strata(data: Data, strata: np.ndarray, scale: np.ndarray, names: Names) -> None:
     """Refuse terms that no permutation moves. `scale` is 0 for what the covariates explain."""
-    X, first = dense(data.X), np.unique(strata, return_index=True)[1]
+    X, first = data.X.dense(), np.unique(strata, return_index=True)[1]
     within = np.abs(X - X[first[strata]]).max(axis=0) * scale
     starts = data.layout.starts[:-1]
     fixed = (np.maximum.reduceat(scale, starts) > 0) & (np.maximum.reduceat(within, starts) < _TIE)
@@ -173,10 +173,10 @@ def _test(study: Study, by: str, scheme: Scheme, said: str) -> PermutationTest:
             "by='term' tests each term given all the others, which needs more rows than columns. "
             "infer() tests the terms of wider data."
         )
-    if (likelihood := data.layout.likelihood) is not None:  # a close fit leaves a tiny threshold
-        least = np.where(likelihood.each("has_units"), _LEAST_THRESHOLD, 0.0)
+    if not data.layout.is_least_squares:  # a close fit leaves a tiny threshold
+        least = np.where(data.layout.likelihood.has_units, _LEAST_THRESHOLD, 0.0)
         fit = replace(fit, theta=np.maximum(fit.theta, least))
-    scores = data.X @ fit.B - data.U @ fit.origin
+    scores = fit.linear_model().scores(data.X, data.U)
 
     def association(h: int) -> _Association:
         design, known = np.hstack([U, scores[:, :h]]), fit.A[:, :h] * fit.y_scale[:, None]

@@ -8,7 +8,6 @@ from scipy import special
 
 from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.families import Likelihood
-from penrrr.core.imputation import refill
 from penrrr.inference import cells
 from penrrr.inference.calibration import Calibration, at_level, proportion_variance
 from penrrr.inference.coefficients import check_alpha, critical
@@ -22,16 +21,15 @@ _FOLDS = 10  # where the fit had none, or had more than twice as many
 def held_out(data: Data, outcome: Outcome) -> np.ndarray:
     """Each row's linear predictor, with its offset, from the chosen model fitted without it."""
     folds, plan = outcome.folds, replace(outcome.plan, given=outcome.fit.candidate)
-    if folds is None or folds.place.shape[1] > 2 * _FOLDS or mixes_clusters(folds, data):
+    if folds is None or folds.n_splits > 2 * _FOLDS or mixes_clusters(folds, data):
         folds = random_folds(data, min(_FOLDS, units(data)[1]), 0)
     eta = np.full(data.Y.shape, np.nan)
-    for split in range(folds.place.shape[1]):
+    for split in range(folds.n_splits):
         rows = folds.rows(split, TEST)
         if np.isnan(eta[rows, 0]).any():
             train = folds.rows(split, TRAIN)
-            X = data.X if data.gaps is None else refill(data.X, data.gaps, train, data.weights)
             fit = retune(data, None, plan, train)
-            eta[rows] = cells.linear_predictor(replace(data, X=X), fit)[rows]
+            eta[rows] = cells.linear_predictor(data.filled_from(train), fit)[rows]
     return eta if data.offset is None else eta + data.offset
 
 

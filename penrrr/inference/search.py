@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from penrrr.core.data import Layout
+from penrrr.core.layout import Grouping
 from penrrr.core.scaling import orthonormalizer
 from penrrr.inference.regression import power
 
@@ -21,7 +21,7 @@ _LAPSE = 0.3  # each such step is another try, so the next term must be this muc
 _RIVALS = 2  # terms that may take the place of the one under test
 
 
-def by_width(layout: Layout, terms: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def by_width(layout: Grouping, terms: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """The terms of each width m, with their columns as terms × m."""
     widths = layout.widths[terms]
     kinds = [(terms[widths == m], m) for m in np.unique(widths)]
@@ -44,7 +44,7 @@ class Search:
     """Stepwise regression of Y on X, both net of the covariates, with `freedom` left by those."""
 
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, layout: Layout, freedom: int, axes: np.ndarray
+        self, X: np.ndarray, Y: np.ndarray, layout: Grouping, freedom: int, axes: np.ndarray
     ) -> None:
         self.X, self.layout, self.freedom, self.axes = X, layout, freedom, axes
         self.XY, self.squares = X.T @ Y, (Y**2).sum(axis=0)
@@ -61,7 +61,7 @@ class Search:
         for term in set(terms) - set(self._rows):
             self._rows[term] = self.X[:, starts[term] : starts[term + 1]].T @ self.X
         rows = np.concatenate([self.X[:0], *(self._rows[term] for term in terms)])
-        return self.layout.columns(np.array(terms, int))[0], rows
+        return self.layout.columns(np.array(terms, int)), rows
 
     def _signal(self, effects: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
         """Canonical directions among the axes, how many stand out, and the residual products."""

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from penrrr.core.data import Data, Folds
+from penrrr.core.matrix import ALL
 from penrrr.core.scaling import orthonormalizer
 from penrrr.errors import InputError
 from penrrr.inference.study import Inference, Study, retune, units
@@ -72,10 +73,10 @@ def _hotelling(effect: np.ndarray, changes: np.ndarray) -> float:
 
 def term_pvalues(data: Data, Y: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """Test each of `terms` in the least-squares fit of Y on them and the covariates."""
-    columns, starts = data.layout.columns(terms)
-    X = data.shifted(slice(None), columns)
+    columns, starts = data.layout.locate(terms)
+    X = data.X.shifted(ALL, columns, data.x_shift)
     root = np.sqrt(np.ones(data.n) if data.weights is None else data.weights)[:, None]
-    D = np.hstack([X.toarray() if sparse.issparse(X) else X, data.U - data.u_shift]) * root
+    D = np.hstack([X, data.U - data.u_shift]) * root
     T = orthonormalizer(D.T @ D)
     Q, Y = D @ T, Y * root
     effects = Q.T @ Y
@@ -132,7 +133,7 @@ def aggregate(pvalues: np.ndarray) -> np.ndarray:
 
 def split_test(study: Study) -> SplitTest:
     data, outcome = study.data, study.outcome
-    if data.layout.likelihood is not None:
+    if not data.layout.is_least_squares:
         raise InputError(
             "split_test() uses least-squares tests, which are valid only for complete Gaussian "
             "responses. infer() works with every family."

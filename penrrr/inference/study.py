@@ -9,8 +9,9 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from penrrr import text
-from penrrr.core.data import TEST, TRAIN, Data, Folds, Layout
+from penrrr.core.data import TEST, TRAIN, Data, Folds
 from penrrr.core.estimate import Estimate
+from penrrr.core.layout import Grouping
 from penrrr.core.threads import check_run, one_blas_thread, progress_bar
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.tuning import Outcome, Plan, tune
@@ -42,11 +43,11 @@ class Names(NamedTuple):
             return np.zeros(len(self.columns), bool)
         return abs(self.moved).sum(axis=1) > 0
 
-    def moved_terms(self, layout: Layout) -> np.ndarray:
+    def moved_terms(self, layout: Grouping) -> np.ndarray:
         """The terms with such a column. A test of X's columns is not the test that they name."""
         return np.logical_or.reduceat(self.moved_columns, layout.starts[:-1])
 
-    def pairs(self, layout: Layout) -> pd.DataFrame:
+    def pairs(self, layout: Grouping) -> pd.DataFrame:
         """A row for each column and response."""
         p, q = len(self.columns), len(self.responses)
         return pd.DataFrame(

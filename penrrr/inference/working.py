@@ -1,14 +1,13 @@
 """A model of any family as weighted least squares, about a given linear predictor."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import helmert
 
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
+from penrrr.core.matrix import ALL, as_matrix
 from penrrr.core.moments import Moments
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError
@@ -88,7 +87,7 @@ class Working:
 
 def linearize(data: Data, fit: Estimate, eta: np.ndarray) -> Working:
     """The model about the linear predictor `eta`. Least squares is the same about every one."""
-    if data.layout.likelihood is None:
+    if data.layout.is_least_squares:
         root = np.sqrt(cells.row_weights(data))
         Y = np.multiply(root.T, (data.targets - data.shift(data.targets)).T, order="C")
         return Working(root[None, :, None], Y, Y, np.eye(1))
@@ -105,10 +104,6 @@ def linearize(data: Data, fit: Estimate, eta: np.ndarray) -> Working:
     residuals = np.divide(score.T, root, out=np.zeros_like(root), where=root > 0)
     Y = root * (eta - data.shift(eta)).T + residuals
     return Working(root[..., None, None], Y, residuals, np.eye(1))
-
-
-def dense(M: Any) -> np.ndarray:
-    return M.toarray() if sparse.issparse(M) else M
 
 
 def basis(M: np.ndarray) -> np.ndarray:
@@ -167,7 +162,7 @@ def _newton_step(
 
 def null_fit(data: Data, fit: Estimate, design: np.ndarray) -> np.ndarray:
     """The linear predictor of the maximum likelihood fit on `design` alone."""
-    if data.layout.likelihood is None:
+    if data.layout.is_least_squares:
         return np.zeros((1, data.Y.shape[1]))
     Q = basis(design)
     return improve(data, fit, design, Q @ (Q.T @ cells.null_predictor(data)))
@@ -193,11 +188,11 @@ def as_rows(source: Data | Moments) -> Data:
     """The data; or for moments, a few rows that have the same cross-products."""
     if isinstance(source, Data):
         return source
-    products = source.over(np.ones(len(source.totals), bool))[0]
+    products = source.mean_products(np.ones(len(source.totals), bool))
     products = products[:, : len(products)]  # with very many responses, Y is then left out
     rows = square_root(products) * np.sqrt(len(products))
     U, X, Y = np.split(rows, [source.c, source.c + source.layout.starts[-1]], axis=1)
-    return Data(Y, X, U, source.layout, shifted_already=True)
+    return Data(Y, as_matrix(X), U, source.layout, shifted_already=True)
 
 
 @dataclass(frozen=True)
@@ -219,7 +214,7 @@ class Predictors:
     def of(cls, data: Data, what: str) -> "Predictors":
         check_size(data.n * data.X.shape[1], what)
         weights = cells.row_weights(data)[:, 0] / data.n
-        X = np.subtract(dense(data.X), data.x_shift, order="F")
+        X = data.X.shifted(ALL, ALL, data.x_shift)
         U = data.U - data.u_shift
         U = U @ (u_scale := orthonormalizer(U.T * weights @ U))
         on_u = U.T * weights @ X

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from penrrr.core.data import Layout
+from penrrr.core.layout import Layout
 from penrrr.core.threads import check_run
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
 from penrrr.model.clusters import says_series, with_clusters
 from penrrr.model.offsets import check_offset
 from penrrr.model.options import FitOptions, ModelOptions, share, takes
-from penrrr.model.partitions import lazy_moments
+from penrrr.model.partitions import TrainingRows, lazy_moments
 from penrrr.model.planning import make_plan, max_rank
 from penrrr.model.responses import Responses
+from penrrr.record import FitRecord
 from penrrr.results import Results
 from penrrr.results.folds import about_folds, check_cv, make_folds
 from penrrr.results.notes import about_trials, warn_about
-from penrrr.results.record import Record, as_data
-from penrrr.tuning import Source, tune
+from penrrr.tuning import tune
 
 _LAZY_FOLDS = 5  # the rows of Dask data are not counted beforehand, and are never few
 
@@ -93,17 +93,20 @@ class PenalizedRRR:
         check_choice(given.standardize_y, "standardize_y", [True, False])
         design, lazy = sample.design, isinstance(sample, LazySample)
         holes = given.missing in ("observed", "impute") and (lazy or bool(np.isnan(sample.Y).any()))  # type: ignore[union-attr]
-        likelihood = responses.likelihood(design, holes)
-        if lazy and likelihood is not None:
+        likelihood = responses.likelihood(design)
+        scaled = bool(given.standardize), bool(given.standardize_y)
+        squares = not holes and bool(likelihood.is_gaussian.all())
+        layout = Layout(design.starts, design.intercept, likelihood, squares, *scaled)
+        if lazy and not layout.is_least_squares:
             raise InputError(
                 "Dask data is fitted from one pass of sums, which only Gaussian responses without "
                 "missing='observed' allow. Call .compute() on it, or on a sample of it."
             )
-        if isinstance(sample, Sample) and likelihood is not None:
+        if isinstance(sample, Sample):
             check_offset(sample, likelihood)
-        self._sample, scaled = sample, (bool(given.standardize), bool(given.standardize_y))
+        self._sample = sample
         self._series = says_series(given.time)
-        self._layout = Layout(design.starts, design.intercept, *scaled, likelihood)
+        self._layout = layout
 
     @property
     def max_rank(self) -> int:
@@ -133,21 +136,31 @@ class PenalizedRRR:
         plan = make_plan(sample.design, layout, given)
         seed, threads = check_run(given.seed, given.n_jobs, given.progress)
         check_cv(given.cv, given.repeats, sample)
-        source: Source
         if isinstance(sample, LazySample):
             cv = (_LAZY_FOLDS if given.cv is None else given.cv) if plan.needs_folds else None
-            source, folds, record = lazy_moments(sample, layout, self._series, cv, seed)
+            rows = lazy_moments(sample, layout, self._series, cv, seed)
         else:
-            source, related = with_clusters(as_data(sample, layout), sample, self._series, given.cv)
+            source, related = with_clusters(sample.as_data(layout), sample, self._series, given.cv)
             folds = None
             if plan.needs_folds:
                 folds = make_folds(given.cv, given.repeats, seed, sample, source)
             notes = related + about_folds(given.cv, folds, source)
             notes += sample.notes + about_trials(source)
             weighted = sample.weights is not None
-            record = Record(sample.design, layout, sample.n_dropped, notes, weighted)
+            rows = TrainingRows(source, folds, notes, sample.n_dropped, weighted)
         if given.loss == "sum":
-            plan = replace(plan, settings=replace(plan.settings, summed_rows=source.n))
-        outcome = tune(source, folds, plan, threads, given.progress)
+            plan = replace(plan, settings=replace(plan.settings, summed_rows=rows.source.n))
+        outcome = tune(rows.source, rows.folds, plan, threads, given.progress)
+        record = FitRecord(
+            sample.design,
+            layout,
+            outcome,
+            rows.n_dropped,
+            rows.notes,
+            rows.weighted,
+            related=rows.related,
+            sample=sample,
+            source=rows.source,
+        )
         warn_about(record, outcome)
-        return Results(record, outcome, sample, source)
+        return Results(record)

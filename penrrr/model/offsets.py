@@ -17,11 +17,11 @@ _EVENTS = 5  # rows off the edge of a response's range, below which it says too 
 def check_offset(sample: Sample, likelihood: Likelihood) -> None:
     """Raise or warn if the responses follow a positive offset far more weakly than it claims."""
     offset = sample.offset
-    if offset is None or likelihood.multinomial:
+    if offset is None or likelihood.is_multinomial:
         return
     if offset.min() < 0 or np.ptp(offset) <= _DOUBTFUL:  # no exposure, or too even to tell
         return
-    linked = np.flatnonzero(~likelihood.each("has_units"))
+    linked = np.flatnonzero(~likelihood.has_units)
     mismatches = []
     for k in linked[:: len(linked) // _RESPONSES + 1]:
         y, family = sample.Y[:, k], likelihood.families[k]

@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penrrr.core.data import Folds, Layout
+from penrrr.core.data import Folds
 from penrrr.core.kernels.linalg import gather
-from penrrr.core.moments import Moments, sum_moments
+from penrrr.core.layout import Layout
+from penrrr.core.moments import Moments
+from penrrr.core.summing import sum_moments
 from penrrr.dependence import LEAST_ROWS, Runs, find_runs
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
 from penrrr.model.clusters import MANY_LABELS, UNDO
 from penrrr.results.folds import label_codes, labelled_folds
-from penrrr.results.record import Record, as_data
+from penrrr.tuning import Source
 from penrrr.tuning import folds as splitting
 from penrrr.tuning.stretches import count_stretches
 
@@ -79,7 +81,7 @@ def _runs_of(part: _Part, layout: Layout, stated: bool) -> tuple[int, Runs | Non
     sample, _, tally = part
     if tally.screen:
         tally.screen.refuse_sizes(small=False)
-    data = as_data(sample, layout)
+    data = sample.as_data(layout)
     return data.n, find_runs(data, np.arange(data.n), stated) if data.n else None
 
 
@@ -103,7 +105,7 @@ def _sum_part(
     number: int,
 ) -> _Sums:
     sample, labels, tally = part
-    data = as_data(sample, layout)
+    data = sample.as_data(layout)
     if not data.n:
         return {}, tally
     if tally.screen:
@@ -134,9 +136,18 @@ def _merge(*parts: _Sums) -> _Sums:
     return total, sum((part[1] for part in parts), Tally(Counter()))
 
 
+class TrainingRows(NamedTuple):
+    source: Source
+    folds: Folds | None
+    notes: list[str]
+    n_dropped: int
+    weighted: bool
+    related: bool = False
+
+
 def lazy_moments(
     sample: LazySample, layout: Layout, series: bool | None, cv: Any, seed: int
-) -> tuple[Moments, Folds | None, Record]:
+) -> TrainingRows:
     """One pass on the active scheduler: each fold's moments, the folds, and the record."""
     from dask import delayed
 
@@ -180,5 +191,4 @@ def lazy_moments(
     elif labelled:
         notes = [f"The rows of each of cv's {len(sums):,} labels count as related. {UNDO}", *notes]
     related = sample.grouped or labelled or runs is not None
-    record = Record(sample.design, layout, tally.dropped, notes, moments.weighted, related=related)
-    return moments, folds, record
+    return TrainingRows(moments, folds, notes, tally.dropped, moments.weighted, related)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from penrrr.core.candidate import Refit, Settings
 from penrrr.core.control import Control
-from penrrr.core.data import Layout
+from penrrr.core.layout import Layout
 from penrrr.core.moments import MANY_RESPONSES
 from penrrr.core.penalties import PENALTIES, SCAD, Penalty
 from penrrr.errors import InputError, check_amount, check_choice, check_integer
@@ -44,15 +44,14 @@ def _penalty(value: Any, option: str, *others: str) -> Any:
 
 
 def max_rank(design: Design, layout: Layout) -> int:
-    classes = layout.likelihood is not None and layout.likelihood.multinomial
-    return min(len(design.columns), len(design.responses) - classes)
+    return min(len(design.columns), layout.likelihood.free_responses)
 
 
 def _ranks(rank: Any, design: Design, layout: Layout) -> tuple[int, ...] | None:
     if rank is None:
         return None
     p, q = len(design.columns), len(design.responses)
-    classes = layout.likelihood is not None and layout.likelihood.multinomial
+    classes = layout.likelihood.is_multinomial
     most = max_rank(design, layout)
 
     def check(value: Any) -> int:
@@ -102,7 +101,7 @@ def _whitens(options: FitOptions, q: int, layout: Layout) -> tuple[bool, ...] | 
     whitens = None if options.whiten is None else _listed(options.whiten, "whiten", check)
     for applies, cause in (
         (
-            layout.likelihood and not layout.likelihood.has_units,
+            not layout.likelihood.has_units.all(),
             "needs Gaussian or Huber responses",
         ),
         (options.select_responses is not False, "mixes the responses, so none can be selected"),
@@ -132,7 +131,7 @@ def _responses(value: Any, q: int) -> tuple[int, ...] | None:
 def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     check_choice(options.select, "select", ["cv", "cv1se", *CRITERIA])
     check_choice(options.loss, "loss", ["mean", "sum"])
-    if options.loss == "sum" and layout.likelihood is not None:
+    if options.loss == "sum" and not layout.is_least_squares:
         raise InputError("loss='sum' is a sum of squares: it needs complete Gaussian responses.")
     if not isinstance(options.control, Control | None):
         raise InputError(f"control must be a penrrr.Control; got {options.control!r}.")
@@ -153,7 +152,7 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     sparse = options.select in CRITERIA or any(refits) or options.loss == "sum"
     stand_ins = (SCAD(),) if lams or responses != (0,) else SPARSE if sparse else ()
     named = [each for one in penalties for each in (stand_ins if one == "auto" else [one])]
-    separable = layout.likelihood is not None and layout.likelihood.separable
+    separable = layout.likelihood.can_separate
 
     def own_ridge(penalty: Penalty | None) -> float:
         last = [refit or penalty for refit in refits] if penalty else []

@@ -56,7 +56,7 @@ class Responses:
         self.each = None
         if isinstance(family, Mapping):
             self.each = {str(name): _family(value) for name, value in family.items()}
-            self.kinds: Any = {name: one.values for name, one in self.each.items()}
+            self.kinds: Any = {name: one.support for name, one in self.each.items()}
             if "classes" in self.kinds.values():
                 raise InputError(
                     "A multinomial response cannot be mixed with others. Fit it alone, with "
@@ -64,10 +64,8 @@ class Responses:
                 )
         else:
             self.all = _family(family)
-            self.kinds = self.all.values
+            self.kinds = self.all.support
 
-    def likelihood(self, design: Design, holes: bool) -> Likelihood | None:
-        """None where least squares will do."""
+    def likelihood(self, design: Design) -> Likelihood:
         families = [self.each[str(name)] if self.each else self.all for name in design.responses]
-        likelihood = Likelihood(tuple(families))
-        return None if likelihood.gaussian.all() and not holes else likelihood
+        return Likelihood(tuple(families))

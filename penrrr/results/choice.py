@@ -33,9 +33,12 @@ def chosen_by(outcome: Outcome) -> str:
 
 def lowest(curve: Curve) -> int:
     """The entry of least score that could have won, had simpler fits no head start."""
-    chosen, free = curve.choose("cv"), np.where(curve.standing < INTERPOLATING, curve.score, np.inf)
+    chosen, free = (
+        curve.choose("cv"),
+        np.where(curve.eligibility < INTERPOLATING, curve.score, np.inf),
+    )
     least = int(free.argmin())
-    return least if curve.standing[least] == UNPROVEN else chosen
+    return least if curve.eligibility[least] == UNPROVEN else chosen
 
 
 def _described(curve: Curve, entry: int) -> str:
@@ -55,7 +58,7 @@ def plain_ridge(curve: Curve) -> int | None:
     ridges = [
         (one.shrink, -one.rank, curve.score[i], i)
         for i, one in enumerate(curve.candidates)
-        if not one.lam and curve.standing[i] == ELIGIBLE
+        if not one.lam and curve.eligibility[i] == ELIGIBLE
     ]
     return min(ridges)[-1] if ridges else None
 

@@ -1,6 +1,7 @@
 """Fits side by side, and whether their CV errors may be."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, cast
@@ -28,14 +29,16 @@ def _hash(columns: Any) -> str:
 
 def digest(res: "Results") -> str | None:
     """One word for what was scored, and one for the folds; or None, if they are not at hand."""
-    data, folds = res._source, res._outcome.folds
+    data, folds = res.record.source, res.record.outcome.folds
     if not isinstance(data, Data) or folds is None:
-        saved = res._remains.digest if res._remains else None  # longer in format version 2
+        saved = (
+            res.record.row_summary.digest if res.record.row_summary else None
+        )  # longer in format version 2
         return saved and " ".join(word[:_DIGITS] for word in saved.split())
     scored = [*data.Y.T, *([] if data.trials is None else data.trials.T)]
     if data.weights is not None and np.ptp(data.weights):
         scored.append((data.weights / data.weights.mean()).astype(np.float32))
-    if len(res._record.likelihood.estimated):  # the null model's theta sets the error's scale
+    if res.record.likelihood.estimates_theta.any():  # the null model's theta sets the error's scale
         scored += [*data.U.T, *([] if data.offset is None else data.offset.T)]
     return f"{_hash(scored)} {_hash(roles[folds.block] for roles in folds.place.T)}"
 
@@ -46,7 +49,7 @@ def _difference(a: "Results", b: "Results", digests: Sequence[str | None]) -> st
     folds = "have different folds. Give both the same cv, repeats, groups, time and seed"
     if (a.nobs, len(a._fit.y_scale)) != (b.nobs, len(b._fit.y_scale)):
         return rows
-    first, second = (sorted(map(repr, res._record.likelihood.families)) for res in (a, b))
+    first, second = (sorted(map(repr, res.record.likelihood.families)) for res in (a, b))
     if first != second:
         return "are of different families, whose errors are on different scales"
     if None not in digests and str(digests[0]).split()[0] != str(digests[1]).split()[0]:
@@ -57,13 +60,16 @@ def _difference(a: "Results", b: "Results", digests: Sequence[str | None]) -> st
         return folds * (digests[0] != digests[1])
     # Without the rows, as on Dask: one null model has one error on the same folds.
     one_null = a._design.covariate_columns.equals(b._design.covariate_columns)
-    gap = abs(a._outcome.null_error - b._outcome.null_error) > 1e-8 * a._outcome.null_error
-    return folds * bool(a._outcome.splits != b._outcome.splits or (one_null and gap))
+    gap = (
+        abs(a.record.outcome.null_error - b.record.outcome.null_error)
+        > 1e-8 * a.record.outcome.null_error
+    )
+    return folds * bool(a.record.outcome.splits != b.record.outcome.splits or (one_null and gap))
 
 
 def _error(res: "Results") -> list[float]:
-    curve, entry = res._outcome.curve, res._outcome.entry
-    if curve is None or entry is None or not res._outcome.splits:
+    curve, entry = res.record.outcome.curve, res.record.outcome.entry
+    if curve is None or entry is None or not res.record.outcome.splits:
         return [np.nan, np.nan]
     return [curve.score[entry], curve.se[entry]]
 
@@ -80,10 +86,10 @@ def _check(fits: Mapping[str, "Results"]) -> None:
 
 def _found_clusters(res: "Results") -> bool:
     """Whether its folds follow clusters that the rows showed, and so depend on its terms."""
-    data = res._source
-    if not isinstance(data, Data) or res._outcome.folds is None:
+    data = res.record.source
+    if not isinstance(data, Data) or res.record.outcome.folds is None:
         return False
-    return data.clusters is not None and cast(Sample, res._sample).groups is None
+    return data.clusters is not None and cast(Sample, res.record.sample).groups is None
 
 
 def _on_shared_folds(fits: Mapping[str, "Results"]) -> dict[str, "Results"]:
@@ -93,13 +99,13 @@ def _on_shared_folds(fits: Mapping[str, "Results"]) -> dict[str, "Results"]:
         return shared
     rows, folds = str(digest(first)).split()
     for name, res in fits.items():
-        data, outcome = res._source, res._outcome
+        data, outcome = res.record.source, res.record.outcome
         if not isinstance(data, Data) or outcome.folds is None or outcome.rule is None:
             continue
         own_rows, own_folds = str(digest(res)).split()
         if own_rows == rows and own_folds != folds and res.nobs == first.nobs:
-            again = tune(data, first._outcome.folds, outcome.recipe)
-            shared[name] = type(res)(res._record, again, res._sample, data)
+            again = tune(data, first.record.outcome.folds, outcome.recipe)
+            shared[name] = type(res)(replace(res.record, outcome=again, saved_inference=None))
     return shared
 
 
@@ -109,7 +115,7 @@ def _facts(res: "Results", scored: "Results | None") -> dict[str, Any]:
         facts["cv_error"], facts["cv_se"] = _error(scored)
     facts["n_selected"] = len(res.selected)
     if scored is not None:
-        rsquared = scored._outcome.cv_rsquared
+        rsquared = scored.record.outcome.cv_rsquared
         facts["cv_rsquared"] = np.nan if rsquared is None else rsquared.value
         facts["cv_rsquared_se"] = np.nan if rsquared is None else rsquared.se
     return facts

@@ -13,9 +13,8 @@ from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.inference import cells
 from penrrr.inference.study import retune
-from penrrr.inference.working import dense
+from penrrr.record import FitRecord
 from penrrr.results.influence import outlier_counts
-from penrrr.results.record import Record
 from penrrr.results.rows import row_terms
 from penrrr.tables.checks import row_label
 from penrrr.text import listing
@@ -51,13 +50,13 @@ def check_reproduction(res: "Results") -> None:
     fit = res._fit
     varies = (fit.null_deviance > 0) & ~fit.degenerate
     close = varies & (fit.deviance < _CLOSE**2 * fit.null_deviance)
-    if isinstance(res._source, Data):
-        _check_rows(res, res._source, varies, close)
+    if isinstance(res.record.source, Data):
+        _check_rows(res, res.record.source, varies, close)
         return
     if close.any() and _has_many_columns(res):
         _refuse(listing(res._design.responses[close]), _TOO_CLOSE)
-    if isinstance(res._source, Moments) and isinstance(res._sample, LazySample):
-        _check_partitions(res, res._source, res._sample)
+    if isinstance(res.record.source, Moments) and isinstance(res.record.sample, LazySample):
+        _check_partitions(res, res.record.source, res.record.sample)
 
 
 def _has_many_columns(res: "Results") -> bool:
@@ -66,25 +65,25 @@ def _has_many_columns(res: "Results") -> bool:
 
 
 def _check_rows(res: "Results", data: Data, varies: np.ndarray, close: np.ndarray) -> None:
-    likelihood, names = res._record.likelihood, res._design.responses
+    likelihood, names = res.record.likelihood, res._design.responses
     fitted = res.predict().to_numpy()
     try:
         foretold = cells.mean(likelihood, res._uncertainty.held_out)
     except InputError:  # too few rows or groups to hold any out
         foretold = np.broadcast_to(np.nanmean(data.Y, axis=0), data.Y.shape)
-    labelled = np.isin(likelihood.each("values"), ["binary", "classes"])
+    labelled = likelihood.is_categorical
     labelled &= ~((data.Y > 0) & (data.Y < 1)).any(axis=0)
     close = close | (varies & _typically_close(data.Y, fitted))
     if not _has_many_columns(res):
         close &= _overfitted(data.Y, fitted, foretold)
     whole = np.where(labelled, _memorized_labels(res, data, fitted, foretold), close)
     if whole.any():
-        _refuse("the classes" if likelihood.multinomial else listing(names[whole]), _TOO_CLOSE)
+        _refuse("the classes" if likelihood.is_multinomial else listing(names[whole]), _TOO_CLOSE)
     memorized = _memorized_cells(res, data, fitted, np.where(varies, foretold, np.nan))
     if (rows := np.flatnonzero(memorized.any(axis=1))).size:
-        index = cast(Sample, res._sample).index
+        index = cast(Sample, res.record.sample).index
         where = listing(row_label(index, row) for row in rows)
-        what = "the class" if likelihood.multinomial else listing(names[memorized.any(axis=0)])
+        what = "the class" if likelihood.is_multinomial else listing(names[memorized.any(axis=0)])
         _refuse(f"{what} in row {where}", _ALONE)
 
 
@@ -114,10 +113,10 @@ def _memorized_labels(
     res: "Results", data: Data, fitted: np.ndarray, foretold: np.ndarray
 ) -> np.ndarray:
     """The responses whose labels the fit gets right, though it misses many held-out ones."""
-    likelihood = res._record.likelihood
+    likelihood = res.record.likelihood
 
     def misses(means: np.ndarray) -> np.ndarray:
-        if likelihood.multinomial:
+        if likelihood.is_multinomial:
             wrong = means.argmax(axis=1) != data.Y.argmax(axis=1)
             return np.full(means.shape[1], np.sum(wrong & ~np.isnan(means[:, 0])))
         return np.sum(np.abs(means - data.Y) >= 0.5, axis=0)
@@ -135,15 +134,15 @@ def _memorized_cells(
     Some residuals are small by chance. So those cells are moved to their held-out predictions, and
     the model is fitted again: a chance cell is left behind, and a memorized one is followed.
     """
-    likelihood, surprise = res._record.likelihood, np.nan_to_num(np.abs(data.Y - foretold))
+    likelihood, surprise = res.record.likelihood, np.nan_to_num(np.abs(data.Y - foretold))
     least = _SURPRISE * np.median(surprise, axis=0) + _ROUNDING * np.nanstd(data.Y, axis=0)
     errors, distances = np.abs(data.Y - fitted), _distances(data.Y)
     suspects = (errors < _LEFT * surprise) & (surprise > least)
     # Beside a wild held-out prediction, even a useless fitted value seems close.
     suspects &= errors < _CLOSE * np.fmax(distances, _medians(distances))
-    plan = replace(res._outcome.plan, given=res._fit.candidate)
+    plan = replace(res.record.outcome.plan, given=res._fit.candidate)
     while True:  # moving one cell also moves the others' fits, so those that are left go again
-        if likelihood.multinomial:  # a row's classes must still sum to one
+        if likelihood.is_multinomial:  # a row's classes must still sum to one
             suspects &= suspects.all(axis=1, keepdims=True)
         if not suspects.any():
             return suspects
@@ -160,18 +159,18 @@ def _check_partitions(res: "Results", moments: Moments, sample: LazySample) -> N
     """Dask data cannot be fitted again cheaply, so one pass finds each row's leverage instead."""
     predictor, fit, c = res._predictor, res._fit, moments.c
     columns = np.r_[:c, c + predictor.columns]
-    products, totals = moments.over(np.ones(len(moments.totals), bool))
+    products = moments.mean_products(np.ones(len(moments.totals), bool))
     gram = products[np.ix_(columns, columns)]
     variances = np.diag(gram) - gram[0] ** 2 if moments.layout.intercept else np.diag(gram)
     ridges = fit.candidate.ridge * np.where(moments.layout.standardize, variances, 1.0)
     ridges[:c] = 0.0
-    if (factors := res._outcome.plan.settings.ridge_factors) is not None:
+    if (factors := res.record.outcome.plan.settings.ridge_factors) is not None:
         ridges[c:] *= factors[row_terms(res)]
-    root = orthonormalizer(totals[1] * (gram + np.diag(ridges)))
+    root = orthonormalizer(moments.total_weight * (gram + np.diag(ridges)))
     shift, close = moments.shift[columns], _LEFT * np.sqrt(fit.null_deviance / fit.nobs)
 
     def memorized(rows: Any) -> pd.DataFrame:
-        design = np.hstack([rows.U, dense(rows.X[:, predictor.columns])]) - shift
+        design = np.hstack([rows.U, rows.X.dense(columns=predictor.columns)]) - shift
         weights = 1.0 if rows.weights is None else rows.weights
         alone = weights * np.sum((design @ root) ** 2, axis=1) > 1 - _LEFT
         exact = np.abs(predictor.on_sample(predictor.resid, rows)) < close
@@ -184,13 +183,13 @@ def _check_partitions(res: "Results", moments: Moments, sample: LazySample) -> N
         _refuse(f"{names} in {counts.max():,} of the rows", _ALONE)
 
 
-def without_wild_sums(res: "Results") -> tuple[Record, Outcome]:
+def without_wild_sums(res: "Results") -> tuple[FitRecord, Outcome]:
     """The fit, less the sums that are mostly one outlier, and so would give away its value.
 
     A robust fit's coefficients do not show that value. Any other fit's do, whatever is left out.
     """
-    record, outcome, fit = res._record, res._outcome, res._fit
-    if not isinstance(res._source, Data) or (outliers := outlier_counts(res)) is None:
+    record, outcome, fit = res.record, res.record.outcome, res._fit
+    if not isinstance(res.record.source, Data) or (outliers := outlier_counts(res)) is None:
         return record, outcome
     sizes = np.nan_to_num(np.abs(res.resid.to_numpy()))
     wild = (outliers > 0) & (sizes.max(axis=0) > _WILD * sizes.sum(axis=0))

@@ -120,7 +120,7 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            splits = cv.split(data.X, y, data.clusters)
+            splits = cv.split(data.X.values, y, data.clusters)
             if sample.time is not None and splits_in_time(cv):
                 order = np.argsort(sample.time, kind="stable")
                 splits = ((order[train], order[test]) for train, test in splits)

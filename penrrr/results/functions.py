@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from penrrr import storage
 from penrrr.errors import InputError, check_choice
-from penrrr.results import comparison, storage
+from penrrr.results import comparison
 from penrrr.results.results import Results
 
 
@@ -43,7 +44,7 @@ def load(
         raise InputError(
             f"eval_env must map names to your functions, as in {{'half': half}}; got {eval_env!r}."
         )
-    return Results(*storage.read(path, eval_env or {}, trusted))
+    return Results(storage.read(path, eval_env or {}, trusted))
 
 
 def compare(*results: Results, cv_error: bool = True, **named: Results) -> pd.DataFrame:

@@ -33,33 +33,37 @@ class _Cells(NamedTuple):
 
 
 def _cells(res: "Results", what: str) -> _Cells:
-    Y, likelihood, scale = res._data(what).Y.T, res._record.likelihood, res._fit.y_scale[:, None]
+    Y, likelihood, scale = (
+        res.record.require_data(what).Y.T,
+        res.record.likelihood,
+        res._fit.y_scale[:, None],
+    )
     eta, seen = res.predict(which="linear").to_numpy().T / scale, ~np.isnan(Y)
-    mu = likelihood("mean", eta)
+    mu = likelihood.mean(eta)
     y = np.where(seen, Y / scale, mu)
-    return _Cells(y, eta, mu, seen, likelihood("outlying", y, eta, res._fit.theta[:, None]))
+    return _Cells(y, eta, mu, seen, likelihood.outlying(y, eta, res._fit.theta[:, None]))
 
 
 def _robust_sds(res: "Results", cells: _Cells) -> np.ndarray:
     """Of each response's residuals, as its family measures a spread."""
-    weights = cells.seen * (1.0 if (w := res._data("").weights) is None else w)
+    weights = cells.seen * (1.0 if (w := res.record.require_data("").weights) is None else w)
     weights = weights / weights.sum(axis=1, keepdims=True).clip(_TINY)
     theta = res._fit.theta[:, None]
-    sds = res._record.likelihood("residual_spread", cells.y - cells.mu, weights, theta)
+    sds = res.record.likelihood.residual_spread(cells.y - cells.mu, weights, theta)
     return np.where(sds > 0, sds, 1.0)
 
 
 def outliers(res: "Results") -> pd.DataFrame:
     columns = ["row", "response", "observed", "fitted", "z", "weight"]
-    if not res._record.robust.any():
+    if not res.record.likelihood.is_robust.any():
         return pd.DataFrame(columns=columns)
     cells, fit = _cells(res, "outliers"), res._fit
     k, i = at = np.nonzero(cells.outlying)
-    weights = res._record.likelihood("derivatives", cells.y, cells.eta, fit.theta[:, None])[2]
+    weights = res.record.likelihood.derivatives(cells.y, cells.eta, fit.theta[:, None])[2]
     values = [
-        cast("Sample", res._sample).index.to_flat_index()[i],
+        cast("Sample", res.record.sample).index.to_flat_index()[i],
         res._design.responses.to_flat_index()[k],
-        res._data("outliers").Y[i, k],
+        res.record.require_data("outliers").Y[i, k],
         cells.mu[at] * fit.y_scale[k],
         (cells.y - cells.mu)[at] / _robust_sds(res, cells)[k],
         weights[at],
@@ -69,9 +73,13 @@ def outliers(res: "Results") -> pd.DataFrame:
 
 def outlier_counts(res: "Results") -> np.ndarray | None:
     """For each response; None if the fit is not robust, or its file does not say."""
-    if res._source is None:
-        return res._remains.outliers if res._remains else None
-    return _cells(res, "outliers").outlying.sum(axis=1) if res._record.robust.any() else None
+    if res.record.source is None:
+        return res.record.row_summary.outliers if res.record.row_summary else None
+    return (
+        _cells(res, "outliers").outlying.sum(axis=1)
+        if res.record.likelihood.is_robust.any()
+        else None
+    )
 
 
 def _shrinkage(curvature: np.ndarray, shrink: float) -> np.ndarray:
@@ -98,8 +106,8 @@ def _regressors(
     norms[norms == 0] = 1.0
     basis = linalg.orth(M / norms) if M.size else M
     on_scores = (np.linalg.pinv(M / norms) @ basis / norms[:, None])[U.shape[1] :]
-    B = as_penalized(res, res._predictor.B)
-    if (factors := res._outcome.plan.settings.ridge_factors) is not None:
+    B = as_penalized(res, res._predictor.model.B)
+    if (factors := res.record.outcome.plan.settings.ridge_factors) is not None:
         B = B * np.sqrt(factors[row_terms(res), None])
     ridge = total * res.ridge * B.T @ B
     if res.shrink and len(ridge):
@@ -114,18 +122,18 @@ def _leverage(basis: np.ndarray, ridge: np.ndarray, weights: np.ndarray) -> np.n
 
 
 def diagnose(res: "Results", what: str) -> Diagnosis:
-    data, fit, likelihood = res._data(what), res._fit, res._record.likelihood
+    data, fit, likelihood = res.record.require_data(what), res._fit, res.record.likelihood
     y, eta, mu, seen, outlying = cells = _cells(res, what)
-    scores, theta, robust = res.transform(), fit.theta[:, None], res._record.robust
+    scores, theta, robust = res.transform(), fit.theta[:, None], res.record.likelihood.is_robust
     weights = np.ones(data.n) if data.weights is None else data.weights / data.weights.mean()
     counts = np.broadcast_to(weights if data.trials is None else weights * data.trials.T, y.shape)
-    loss, slope, observed = likelihood("derivatives", y, eta, theta)
+    loss, slope, observed = likelihood.derivatives(y, eta, theta)
     # A robust fit is the least-squares fit in which each cell has the weight that it was left.
-    curvature = np.where(robust[:, None], observed, likelihood("curvature", mu, theta))
-    if likelihood.multinomial:  # each class against the rest
+    curvature = np.where(robust[:, None], observed, likelihood.expected_curvature(mu, theta))
+    if likelihood.is_multinomial:  # each class against the rest
         excess = special.rel_entr(y, mu.clip(_TINY)) + special.rel_entr(1 - y, (1 - mu).clip(_TINY))
     else:
-        excess = loss - likelihood("least_loss", y, theta)
+        excess = loss - likelihood.saturated_loss(y, theta)
     excess[robust] = 0.5 * (y - mu)[robust] ** 2
     # Only rounding is left of a constant response.
     counted = counts * seen * (fit.null_deviance > 0)[:, None]
@@ -139,12 +147,12 @@ def diagnose(res: "Results", what: str) -> Diagnosis:
     common = _leverage(basis, ridge, weights)
     sums = np.zeros((3, data.n))
     for k, family in enumerate(likelihood.families):
-        plain = likelihood.gaussian[k] and seen[k].all()
+        plain = likelihood.is_gaussian[k] and seen[k].all()
         hat = common if plain else _leverage(basis, ridge, curvature[k])
         used, scale = hat.sum(), 1.0
         if robust[k]:
             scale = sds[k] ** 2
-        elif family.values not in ("binary", "classes", "count"):
+        elif not family.is_discrete:
             scale = pearson[k].sum() / max(seen[k].sum() - used, 1) or 1.0
         resid[k] /= np.sqrt(scale)
         # A row that has a parameter to itself is fitted exactly, and its distance is 0 / 0.

@@ -6,7 +6,7 @@ import numpy as np
 
 from penrrr.core.data import Data
 from penrrr.errors import ConvergenceWarning, warn
-from penrrr.results.record import Record
+from penrrr.record import FitRecord
 from penrrr.text import listing, span
 from penrrr.tuning import Outcome
 
@@ -29,10 +29,10 @@ def _convergence(outcome: Outcome) -> str:
     return " ".join([*parts, f"Raise max_iter={control.max_iter} in penrrr.Control."])
 
 
-def _extremes(record: Record, outcome: Outcome) -> str:
+def _extremes(record: FitRecord, outcome: Outcome) -> str:
     """One message for all the responses that push a linear predictor toward infinity."""
     fit, names = outcome.fit, record.design.responses
-    noun = "class" if record.likelihood.multinomial else "response"
+    noun = "class" if record.likelihood.is_multinomial else "response"
     parts = []
     if fit.degenerate.any():
         parts.append(
@@ -62,7 +62,7 @@ def _uniqueness(outcome: Outcome) -> str:
     )
 
 
-def warn_about(record: Record, outcome: Outcome, again: bool = False) -> None:
+def warn_about(record: FitRecord, outcome: Outcome, again: bool = False) -> None:
     """Warn of what the notes will also say; `again` leaves out what was said of the search."""
     if again:
         outcome = replace(
@@ -74,13 +74,13 @@ def warn_about(record: Record, outcome: Outcome, again: bool = False) -> None:
         warn(message)
 
 
-def _edges(record: Record, outcome: Outcome) -> list[str]:
+def _edges(record: FitRecord, outcome: Outcome) -> list[str]:
     """Where the choice lies at the end of a list that the user gave, and a longer one exists."""
     plan, fit, notes = outcome.plan, outcome.fit, []
     if outcome.rule is None:
         return []
     one, design = fit.candidate, record.design
-    most = min(len(design.columns), len(design.responses) - record.likelihood.multinomial)
+    most = min(len(design.columns), len(design.responses) - record.likelihood.is_multinomial)
     ridges = sorted({ridge for _, ridge in plan.pairs})
     grids = [
         (
@@ -106,7 +106,7 @@ def _edges(record: Record, outcome: Outcome) -> list[str]:
     return notes
 
 
-def _overdispersion(record: Record, outcome: Outcome) -> str:
+def _overdispersion(record: FitRecord, outcome: Outcome) -> str:
     dispersions, names = outcome.dispersions, record.design.responses
     if dispersions is None or (dispersions == 1).all():
         return ""
@@ -120,7 +120,7 @@ def _overdispersion(record: Record, outcome: Outcome) -> str:
 
 def _even_ridge(outcome: Outcome) -> str:
     settings = outcome.plan.settings
-    scaled = settings.factors is None or settings.ridge_factors is not None
+    scaled = settings.penalty_factors is None or settings.ridge_factors is not None
     if scaled or not outcome.fit.candidate.ridge:
         return ""
     return (
@@ -130,14 +130,14 @@ def _even_ridge(outcome: Outcome) -> str:
 
 
 def about_trials(data: Data) -> list[str]:
-    if data.trials is None or data.layout.likelihood is None:
+    if data.trials is None:
         return []
-    trials = data.trials[:, data.layout.likelihood.each("values") == "binary"]
+    trials = data.trials[:, data.layout.likelihood.is_binary]
     each = span(trials.min(), trials.max())
     return [f"Trials: {each} a cell. Predictions and residuals are proportions."]
 
 
-def notes(record: Record, outcome: Outcome) -> list[str]:
+def notes(record: FitRecord, outcome: Outcome) -> list[str]:
     fit, design = outcome.fit, record.design
     found = [_convergence(outcome), _extremes(record, outcome), _uniqueness(outcome)]
     found += _edges(record, outcome) + record.notes
@@ -162,7 +162,7 @@ def notes(record: Record, outcome: Outcome) -> list[str]:
         coded = (f"{name} is 1 for {levels[1]!r}" for name, levels in design.levels.items())
         found.append(f"Binary responses: {listing(coded, 20)}.")
     likelihood = record.likelihood
-    if rows := [k for k in likelihood.estimated if likelihood.families[k].theta_is_dispersion]:
+    if rows := np.flatnonzero(likelihood.estimates_theta & likelihood.reports_dispersion).tolist():
         alphas = (f"{design.responses[k]} {1 / fit.theta[k]:.3g}" for k in rows)
         found.append(f"Dispersion alpha (variance mu + alpha mu^2): {listing(alphas, 8)}.")
     found += [_overdispersion(record, outcome), _even_ridge(outcome)]

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from penrrr.core.matrix import Matrix
 from penrrr.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -64,18 +64,18 @@ class Ordination:
 def ordinate(res: "Results", scaling: int | None, sites: str) -> Ordination:
     check_choice(scaling, "scaling", [*_SITE_POWER, None])
     check_choice(sites, "sites", ["predictors", "responses"])
-    gaussian = res._record.likelihood.gaussian
+    gaussian = res.record.likelihood.is_gaussian
     if sites == "responses" and not gaussian.all():
         raise InputError(
             "sites='responses' needs Gaussian responses, since the axes of other families lie on "
             "the link's scale. Use sites='predictors'."
         )
-    res._data("ordination()")
-    sample, columns = cast("Sample", res._sample), res._predictor.columns
+    res.record.require_data("ordination()")
+    sample, columns = cast("Sample", res.record.sample), res._predictor.columns
     weights = np.ones(len(sample.Y)) if sample.weights is None else sample.weights
     weights = weights / weights.mean()
     Y, resid, units = _responses(res, sample, weights)
-    scores, A = res.transform().to_numpy(), res._predictor.At.T / units[:, None]
+    scores, A = res.transform().to_numpy(), res._predictor.model.At.T / units[:, None]
 
     if scaling is None:
         axes, shares = res._components, res.explained["Y"].to_numpy()
@@ -113,10 +113,10 @@ def _responses(res: "Results", sample: "Sample", weights: np.ndarray) -> tuple[n
 
     The linear predictor stands in for a response that is not Gaussian, and for a missing cell.
     """
-    gaussian, linear = res._record.likelihood.gaussian, res.predict(which="linear").to_numpy()
+    gaussian, linear = res.record.likelihood.is_gaussian, res.predict(which="linear").to_numpy()
     Y = np.where(gaussian & ~np.isnan(sample.Y), sample.Y, linear)
     resid, Y = Y - linear, Y if sample.offset is None else Y - sample.offset
-    scaled = gaussian & (np.ptp(Y, axis=0) > 0) & res._record.layout.standardize_y
+    scaled = gaussian & (np.ptp(Y, axis=0) > 0) & res.record.layout.standardize_y
     Y = _centre(Y, weights)
     units = np.where(scaled, np.sqrt(weights @ Y**2 / (len(Y) - 1)), 1.0)
     return Y / units, resid / units, units
@@ -132,15 +132,13 @@ def _principal_axes(scores: np.ndarray, A: np.ndarray) -> tuple[np.ndarray, ...]
     return A.T @ V / sizes, sizes, V
 
 
-def _dense(X: Any, columns: Any) -> np.ndarray:
-    return X[:, columns].toarray() if sparse.issparse(X) else X[:, columns]
-
-
-def _correlations(X: Any, columns: np.ndarray, unit: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _correlations(
+    X: Matrix, columns: np.ndarray, unit: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """Of X's columns with centred scores whose weighted sums of squares are 1."""
     parts = []
     for some in np.array_split(columns, 1 + len(unit) * len(columns) // _DENSE_CELLS):
-        part = _centre(_dense(X, some), weights)
+        part = _centre(X.dense(columns=some), weights)
         norms = np.sqrt(weights @ part**2)
         parts.append((part.T * weights) @ unit / np.where(norms > 0, norms, np.inf)[:, None])
     return np.vstack(parts)
@@ -169,7 +167,7 @@ def _centroids(
     terms, levels, means, counts = [], [], [], []
     for term in res._predictor.terms:
         if coding := _coding(design, term):
-            keys = _keys(_dense(sample.X, slice(*design.starts[term : term + 2])))
+            keys = _keys(sample.X.dense(columns=slice(*design.starts[term : term + 2])))
             number = {key: i for i, key in enumerate(coding)}
             codes, names = np.array([number[key] for key in keys]), list(coding.values())
             for code in np.unique(codes):

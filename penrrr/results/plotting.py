@@ -30,13 +30,13 @@ def cv(res: "Results", by: str | None, ax: Any) -> Any:
     from penrrr.plots.tuning import FIELDS, KEPT, draw_cv
 
     check_choice(by, "by", [None, *FIELDS])
-    curve, plan = res._outcome.curve, res._outcome.plan
+    curve, plan = res.record.outcome.curve, res.record.outcome.plan
     if curve is None:
         raise InputError(
             "Nothing was chosen in this fit, so it has no curve. Leave out lam or rank, or "
             "give a list."
         )
-    outcome, count = res._outcome, len(res._design.responses)
+    outcome, count = res.record.outcome, len(res._design.responses)
     rows = [
         (
             one.rank,
@@ -57,7 +57,7 @@ def cv(res: "Results", by: str | None, ax: Any) -> Any:
     marks = {"Minimum": least} | ({KEPT: chosen} if chosen != least else {})
     if not np.isnan(curve.se[chosen]):
         marks["One-SE rule"] = curve.choose("cv1se")
-    what = f"Held-out mean {res._record.error_name}" if outcome.splits else plan.select.upper()
+    what = f"Held-out mean {res.record.error_name}" if outcome.splits else plan.select.upper()
     # at() can leave every curve, as from the ridge to a λ above 0.
     entry = outcome.entry
     own = [*curve.along(res._fit.candidate), chosen][0] if entry is None else entry
@@ -139,7 +139,7 @@ def biplot(
     from penrrr.plots.biplot import Layer, Sites, draw_biplot
 
     check_choice(side_by_side, "side_by_side", [True, False])
-    res._data("plot_biplot()")
+    res.record.require_data("plot_biplot()")
     tables, names = ordinate(res, scaling, sites), _names(res, labels)
     which = _axes(components, len(tables.shares))
     species = tables.species.iloc[:, which]
@@ -150,7 +150,7 @@ def biplot(
     layers = _term_layers(res, tables, which, check_integer(max_terms, "max_terms", 0), names)
     layers.append(Layer("Responses", species.iloc[longest], len(species), scaling is None))
 
-    gaussian = res._record.likelihood.gaussian.all()
+    gaussian = res.record.likelihood.is_gaussian.all()
     if scaling is None:
         title = "{} score in SDs ({:.1%} of Y's " + ("variance)" if gaussian else "deviance)")
         top = "Correlation (arrows)"
@@ -178,7 +178,9 @@ def _by_row(res: "Results", values: Any, option: str) -> pd.Series | None:
     if values is None:
         return None
     name = values if isinstance(values, str) else getattr(values, "name", None)
-    return pd.Series(cast("Sample", res._sample).align(values, option), name=name).infer_objects()
+    return pd.Series(
+        cast("Sample", res.record.sample).align(values, option), name=name
+    ).infer_objects()
 
 
 def _term_layers(
@@ -208,7 +210,7 @@ def diagnostics(res: "Results", max_labels: int, ax: Any) -> Any:
     from penrrr.plots.diagnostics import draw_diagnostics
 
     most = check_integer(max_labels, "max_labels", 0)
-    measured = bool(res._record.likelihood.each("has_units").all())
+    measured = bool(res.record.likelihood.has_units.all())
     return draw_diagnostics(*diagnose(res, "plot_diagnostics()"), measured, most, ax)
 
 

@@ -33,7 +33,7 @@ def apply(
     **options: Any,
 ) -> Any:
     """`function` of the new rows, or of the training rows, as a labelled frame."""
-    predictor, sample = res._predictor, res._sample
+    predictor, sample = res._predictor, res.record.sample
     function = partial(_labelled, function, frame, columns)
     meta = partial(frame, np.empty((0, len(columns))), pd.RangeIndex(0), columns)
     if new is None:
@@ -57,7 +57,7 @@ def predict(res: "Results", new: Any, which: str, **options: Any) -> Any:
     check_choice(which, "which", ["mean", "linear", "class"])
     if which != "class":
         return apply(res, getattr(res._predictor, which), res._design.responses, new, **options)
-    if any(f.values not in ("binary", "classes") for f in res._record.likelihood.families):
+    if not res.record.likelihood.is_categorical.all():
         raise InputError("which='class' needs binomial or multinomial responses.")
     name = res._design.response_name
     columns = res._design.responses if name is None else pd.Index([name], tupleize_cols=False)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penrrr.core.estimate import Estimate
+from penrrr.core.estimate import Estimate, LinearModel
 from penrrr.core.families import Likelihood
 from penrrr.formula import Sample
-from penrrr.results.record import Record
+from penrrr.record import FitRecord
 
 
 class _Known(NamedTuple):
@@ -32,60 +32,48 @@ class Predictor:
 
     terms: np.ndarray
     columns: np.ndarray
-    B: np.ndarray
-    At: np.ndarray  # Aᵀ in the responses' own units
-    gamma: np.ndarray
-    origin: np.ndarray
-    ceiling: np.ndarray
+    model: LinearModel
     likelihood: Likelihood
     levels: np.ndarray  # the classes; or q × 2, each binary response's labels
     dtypes: list[Any]  # of the columns of labels
 
     @classmethod
-    def of(cls, record: Record, fit: Estimate) -> "Predictor":
+    def of(cls, record: FitRecord, fit: Estimate) -> "Predictor":
         terms, design = np.flatnonzero(fit.importance), record.design
-        columns, levels = record.layout.columns(terms)[0], design.responses.to_numpy(object)
-        if not record.likelihood.multinomial:
+        columns, levels = record.layout.columns(terms), design.responses.to_numpy(object)
+        if not record.likelihood.is_multinomial:
             levels = np.array([design.levels.get(str(name), (0, 1)) for name in levels], object)
         names = design.responses if design.response_name is None else [design.response_name]
         dtypes = [
             _dtype(design.dtypes.get(str(name)), labels)
             for name, labels in zip(names, np.atleast_2d(levels))
         ]
-        At = fit.A.T * fit.y_scale
-        return cls(
-            terms,
-            columns,
-            fit.B[columns],
-            At,
-            fit.gamma,
-            fit.origin,
-            fit.ceiling,
-            record.likelihood,
-            levels,
-            dtypes,
-        )
+        return cls(terms, columns, fit.linear_model(columns), record.likelihood, levels, dtypes)
 
     def on_sample(self, method: Callable[[Any], Any], sample: Sample) -> Any:
-        X = sample.X if len(self.columns) == sample.X.shape[1] else sample.X[:, self.columns]
+        X = (
+            sample.X
+            if len(self.columns) == sample.X.shape[1]
+            else sample.X.take_columns(self.columns)
+        )
         return method(_Known(X, sample.U, sample.offset, sample.Y, sample.index))
 
     def scores(self, rows: Any) -> np.ndarray:
-        return rows.X @ self.B - rows.U @ self.origin
+        return self.model.scores(rows.X, rows.U)
 
     def linear(self, rows: Any) -> np.ndarray:
-        eta = np.minimum((rows.X @ self.B) @ self.At + rows.U @ self.gamma, self.ceiling)
+        eta = self.model.linear_predictor(rows.X, rows.U)
         return eta if rows.offset is None else eta + rows.offset
 
     def mean(self, rows: Any) -> np.ndarray:
-        return self.likelihood("mean", self.linear(rows).T).T
+        return self.likelihood.mean(self.linear(rows).T).T
 
     def resid(self, rows: Any) -> np.ndarray:
         return rows.Y - self.mean(rows)
 
     def labels(self, rows: Any) -> np.ndarray:
         mean = self.mean(rows)
-        if self.likelihood.multinomial:
+        if self.likelihood.is_multinomial:
             labels = self.levels[mean.argmax(axis=1, keepdims=True)]
         else:
             labels = np.where(mean > 0.5, self.levels[:, 1], self.levels[:, 0])

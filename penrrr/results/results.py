@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from penrrr import inference, text
-from penrrr.core.data import Data
+from penrrr import inference, storage, text
 from penrrr.core.penalties import Penalty
 from penrrr.errors import InputError, check_amount, check_choice, check_integer
 from penrrr.formula import LazySample, Sample
 from penrrr.plots.names import Labels
+from penrrr.record import FitRecord, ImportancePath, RowSummary
 from penrrr.results import (
     comparison,
     disclosure,
@@ -22,19 +22,15 @@ from penrrr.results import (
     plotting,
     predictions,
     spread,
-    storage,
     summary,
     tables,
     validation,
 )
-from penrrr.results.findings import Findings
 from penrrr.results.notes import warn_about
 from penrrr.results.ordination import Ordination, ordinate
 from penrrr.results.predictor import Predictor
-from penrrr.results.record import Record
-from penrrr.results.remains import Remains, Trace
 from penrrr.results.uncertainty import Known, Uncertainty
-from penrrr.tuning import Outcome, Source, neighbours
+from penrrr.tuning import neighbours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,42 +51,22 @@ class Results:
     ((20, 6), (20, 2), (6, 2))
     """
 
-    def __init__(
-        self,
-        record: Record,
-        outcome: Outcome,
-        sample: Sample | LazySample | None,
-        source: Source | None,
-        findings: Findings | None = None,
-        remains: Remains | None = None,
-    ) -> None:
-        self._record, self._outcome, self._sample, self._source = record, outcome, sample, source
-        self._design, self._fit, self._remains = record.design, outcome.fit, remains
-        self._predictor = Predictor.of(record, outcome.fit)
-        self._known = Known.of(source, findings)
+    def __init__(self, record: FitRecord) -> None:
+        self.record = record
+        self._design, self._fit = record.design, record.fit
+        self._predictor = Predictor.of(record, record.fit)
+        self._known = Known.of(record.source, record.saved_inference)
 
     def __getstate__(self) -> dict[str, Any]:
         # A Dask graph may hold the whole frame, with columns that the model never read.
-        return vars(self) | ({"_sample": None} if isinstance(self._sample, LazySample) else {})
-
-    def _sums(self, what: str) -> Source:
-        if self._source is None:
-            raise InputError(f"{what} needs the training rows, which were not saved with this fit.")
-        return self._source
-
-    def _data(self, what: str) -> Data:
-        """The training rows, in memory."""
-        source = self._sums(what)
-        if not isinstance(source, Data):
-            raise InputError(
-                f"{what} needs the rows in memory, but this fit was made on Dask data."
-            )
-        return source
+        if isinstance(self.record.sample, LazySample):
+            return vars(self) | {"record": replace(self.record, sample=None)}
+        return vars(self)
 
     @cached_property
     def _spread(self) -> spread.Spread | None:
-        if self._source is not None:
-            return spread.measure(self._source, self._predictor.columns)
+        if self.record.source is not None:
+            return spread.measure(self.record.source, self._predictor.columns)
         return None if self._design.spread is None else spread.Spread(*self._design.spread)
 
     # What was chosen and reached
@@ -172,7 +148,7 @@ class Results:
         return pd.DataFrame(values, pd.Index(lams, name="lam"), self._terms(terms), copy=True)
 
     @cached_property
-    def _trace(self) -> Trace:
+    def _trace(self) -> ImportancePath:
         return tables.trace(self)
 
     # Coefficients
@@ -215,12 +191,12 @@ class Results:
     @property
     def coef(self) -> pd.DataFrame:
         """The p × q coefficients. The rows of dropped terms are exactly zero."""
-        return self._table(self._weights @ self._predictor.At, self._design.columns)
+        return self._table(self._weights @ self._predictor.model.At, self._design.columns)
 
     @property
     def selected_rows(self) -> pd.DataFrame:
         """The selected terms' rows of `coef`."""
-        columns, At = self._predictor.columns, self._predictor.At
+        columns, At = self._predictor.columns, self._predictor.model.At
         return self._table(self._weights[columns] @ At, self._design.columns[columns])
 
     @property
@@ -229,7 +205,9 @@ class Results:
         rows = pd.Index(
             [*self._design.covariate_columns, *self._design.columns], tupleize_cols=False
         )
-        return self._table(self._original(self._fit.B @ self._predictor.At, self._fit.gamma), rows)
+        return self._table(
+            self._original(self._fit.B @ self._predictor.model.At, self._fit.gamma), rows
+        )
 
     @property
     def B(self) -> pd.DataFrame:
@@ -239,7 +217,7 @@ class Results:
     @property
     def A(self) -> pd.DataFrame:
         """The responses' weights, in their own units. They are orthonormal in the fit's metric."""
-        A = self._predictor.At.T if self._record.scaled_a else self._fit.A
+        A = self._predictor.model.At.T if self.record.scaled_a else self._fit.A
         return pd.DataFrame(A + 0.0, self._design.responses, self._components)
 
     @property
@@ -305,7 +283,7 @@ class Results:
     @property
     def dispersion(self) -> pd.Series:
         """α of each negative binomial response, whose variance is μ + α·μ²."""
-        rows = np.flatnonzero(self._record.likelihood.each("theta_is_dispersion"))
+        rows = np.flatnonzero(self.record.likelihood.reports_dispersion)
         return pd.Series(1 / self._fit.theta[rows], self._design.responses[rows], name="alpha")
 
     @property
@@ -417,20 +395,23 @@ class Results:
         """
         if sum(each is not None for each in (lam, n_selected, rank, select)) != 1:
             raise InputError("at() takes exactly one of lam, n_selected, rank and select.")
-        source = self._sums("at()")
+        source = self.record.require_source("at()")
         if select is not None:
-            outcome = neighbours.choose_again(source, self._outcome, select)
+            outcome = neighbours.choose_again(source, self.record.outcome, select)
         elif rank is not None:
-            outcome = neighbours.move_to_rank(source, self._outcome, check_integer(rank, "rank", 1))
+            outcome = neighbours.move_to_rank(
+                source, self.record.outcome, check_integer(rank, "rank", 1)
+            )
         elif self.penalty is None:
             raise InputError("A fit with penalty=None has no path.")
         elif lam is not None:
-            outcome = neighbours.move_to_lam(source, self._outcome, check_amount(lam, "lam"))
+            outcome = neighbours.move_to_lam(source, self.record.outcome, check_amount(lam, "lam"))
         else:
             size = check_integer(n_selected, "n_selected", 0, len(self._design.terms))
-            outcome = neighbours.move_to_size(source, self._outcome, size)
-        warn_about(self._record, outcome, again=True)
-        return Results(self._record, outcome, self._sample, source)
+            outcome = neighbours.move_to_size(source, self.record.outcome, size)
+        record = replace(self.record, outcome=outcome, saved_inference=None, row_summary=None)
+        warn_about(record, outcome, again=True)
+        return Results(record)
 
     def summary(self, inference: Any = None, max_terms: int = 15) -> "Summary":
         """A statsmodels `Summary`, with ``as_text``, ``as_html`` and ``as_latex``.
@@ -463,23 +444,30 @@ class Results:
         The rows of Dask data are never stored. See `penrrr.load` for an example.
         """
         check_choice(remove_data, "remove_data", [True, False])
-        record, outcome, kept = self._record, self._outcome, (self._sample, self._source)
+        record = self.record
         if remove_data:
             disclosure.check_reproduction(self)
-            (record, outcome), kept = disclosure.without_wild_sums(self), (None, None)
+            record, outcome = disclosure.without_wild_sums(self)
+            record = replace(record, outcome=outcome, sample=None, source=None)
         findings = self._uncertainty.to_save(remove_data)
-        left = self._leaves() if remove_data or self._source is None else None
+        left = self._leaves() if remove_data or self.record.source is None else None
         if remove_data and self._spread is not None:
             record = replace(record, design=replace(record.design, spread=self._spread.rounded()))
-        storage.write(path, record, outcome, *kept, findings, left)
+        storage.write(path, replace(record, saved_inference=findings, row_summary=left))
 
-    def _leaves(self) -> Remains:
+    def _leaves(self) -> RowSummary:
         """What a file needs in place of the rows."""
-        if self._source is None:
-            return (self._remains or Remains())._replace(digest=comparison.digest(self))
-        tuned = self._outcome.plan.auto and self._outcome.rule and not tables.on_a_tuned_path(self)
+        if self.record.source is None:
+            return (self.record.row_summary or RowSummary())._replace(
+                digest=comparison.digest(self)
+            )
+        tuned = (
+            self.record.outcome.plan.auto
+            and self.record.outcome.rule
+            and not tables.on_a_tuned_path(self)
+        )
         path = self._trace if tuned and self.penalty else None
-        return Remains(comparison.digest(self), influence.outlier_counts(self), path)
+        return RowSummary(comparison.digest(self), influence.outlier_counts(self), path)
 
     def __repr__(self) -> str:
         return summary.one_line(self)
@@ -520,16 +508,18 @@ class Results:
         >>> list(table.sort_values("cv_error").index)
         ['model', 'ridge', 'null']
         """
-        rows = self._data("cross_validate()"), cast(Sample, self._sample)
+        rows = self.record.require_data("cross_validate()"), cast(Sample, self.record.sample)
         run = seed, n_jobs, progress
-        return validation.cross_validate(self._record, self._outcome, *rows, cv, repeats, run)
+        return validation.cross_validate(self.record, self.record.outcome, *rows, cv, repeats, run)
 
     @property
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self)
 
     def _study(self, what: str, *run: Any) -> inference.Study:
-        return inference.Study(self._data(what), self._outcome, self._uncertainty.names, *run)
+        return inference.Study(
+            self.record.require_data(what), self.record.outcome, self._uncertainty.names, *run
+        )
 
     def infer(
         self, cov_type: str | None = None, *, correlation: float | None = None
@@ -671,7 +661,7 @@ class Results:
         0.05
         """
         study = self._study("permutation_test()", n, seed, n_jobs, progress)
-        labels = None if strata is None else self._sample.align(strata, "strata")  # type: ignore[union-attr]
+        labels = None if strata is None else self.record.sample.align(strata, "strata")  # type: ignore[union-attr]
         return inference.permutation_test(study, by, labels)
 
     def plot_intervals(

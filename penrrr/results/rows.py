@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 def row_terms(res: "Results") -> np.ndarray:
     """The term of each of `selected_rows`."""
     terms = res._predictor.terms
-    return terms.repeat(res._record.layout.widths[terms])
+    return terms.repeat(res.record.layout.widths[terms])
 
 
 def as_penalized(res: "Results", rows: Any) -> Any:

@@ -1,18 +1,15 @@
 """Where the training rows lie in each column, and the warning for new rows far from there."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from penrrr.core.matrix import Matrix, as_matrix
 from penrrr.core.moments import Moments
 from penrrr.errors import warn
 from penrrr.formula import NewRows
-from penrrr.inference.working import dense
 from penrrr.tables.checks import row_label
-from penrrr.tables.screening import extremes
-from penrrr.tables.table import spans
 from penrrr.text import listing
 from penrrr.tuning import Source
 
@@ -44,24 +41,16 @@ def measure(source: Source, columns: np.ndarray) -> Spread:
     else:
         c = source.U.shape[1]
         found = np.zeros((3, c + p))
-        found[:, :c] = _from_rows(source.U)
-        cells = source.X.nnz // p if sparse.issparse(source.X) else source.n
-        for span in spans(len(columns), cells):
-            found[:, c + columns[span]] = _from_rows(source.X[:, columns[span]])
+        found[:, :c] = _from_rows(as_matrix(source.U), np.arange(c))
+        found[:, c + columns] = _from_rows(source.X, columns)
     mean, sd, farthest = found
     least = np.maximum(2 * _in_sds(farthest, sd), FAR)
     return Spread(mean, sd, 2 ** np.ceil(np.log2(least)))  # rounded, as one row decides it
 
 
-def _from_rows(matrix: Any) -> np.ndarray:
-    """Each column's mean, its SD, and how far from the mean its farthest value lies."""
-    low, high = extremes(matrix)
-    mean = np.asarray(matrix.mean(axis=0)).ravel()
-    if sparse.issparse(matrix):
-        squares = np.asarray(matrix.power(2).mean(axis=0)).ravel()
-        sd = np.sqrt(np.maximum(squares - mean**2, 0.0))
-    else:
-        sd = matrix.std(axis=0)
+def _from_rows(matrix: Matrix, columns: np.ndarray) -> np.ndarray:
+    """These columns' means, their SDs, and how far from the mean their farthest values lie."""
+    mean, sd, low, high = matrix.describe(columns)
     return np.array([mean, np.where(high > low, sd, 0.0), np.maximum(high - mean, mean - low)])
 
 
@@ -98,14 +87,16 @@ class RangeCheck:
         if not len(rows.index):
             return
         mean, sd, limit = self.spread
-        low, high = np.hstack([extremes(rows.U), extremes(rows.X)])
+        low, high = np.hstack([as_matrix(rows.U).extremes(), rows.X.extremes()])
         distance = _in_sds(np.maximum(np.maximum(high - mean, mean - low), 0.0), sd)
         far = np.flatnonzero(distance > limit)
         if not len(far):
             return
         worst, *others = far[np.argsort(-distance[far], kind="stable")]
         c = rows.U.shape[1]
-        values = rows.U[:, worst] if worst < c else dense(rows.X[:, [worst - c]]).ravel()
+        values = (
+            rows.U[:, worst] if worst < c else rows.X.dense(columns=np.array([worst - c])).ravel()
+        )
         row = row_label(rows.index, np.nanargmax(np.abs(values - mean[worst])))
         also = ""
         if others:

@@ -51,16 +51,16 @@ def one_line(res: "Results") -> str:
 
 
 def _fit_facts(res: "Results") -> list[tuple[str, str]]:
-    record, outcome = res._record, res._outcome
+    record, outcome = res.record, res.record.outcome
     design, families = record.design, [str(family) for family, _ in record.likelihood.parts]
     rows = f"{res.nobs:,}" + (", weighted" if record.weighted else "")
     remarks = ["chosen"] * (outcome.curve is not None and len(outcome.plan.ranks or ()) != 1)
     remarks += [f"{res.rank_reached} reached"] * (res.rank_reached != res.rank)
-    noun = "Classes" if record.likelihood.multinomial else "Responses"
+    noun = "Classes" if record.likelihood.is_multinomial else "Responses"
     responses = f"{noun}:", f"{len(design.responses):,}"
     if outcome.plan.responses != (0,):
         responses = f"{noun} selected:", f"{len(res.selected_responses):,} of {responses[1]}"
-    what = "R-squared" if record.likelihood.gaussian.all() else "Deviance explained"
+    what = "R-squared" if record.likelihood.is_gaussian.all() else "Deviance explained"
     explained = [(f"{what}:", f"{res.deviance_explained:.3f}")]
     if _has_covariates(res):
         shares = res.variance["share"].fillna(0.0)
@@ -77,7 +77,7 @@ def _fit_facts(res: "Results") -> list[tuple[str, str]]:
 
 
 def _tuning_facts(res: "Results") -> list[tuple[str, str]]:
-    outcome, one = res._outcome, res._fit.candidate
+    outcome, one = res.record.outcome, res._fit.candidate
     name = choice.penalty_name(one)
     facts = [("Penalty:", name + ", whitened" * one.whiten)]
     facts += [("Lambda:", number(one.lam))] * (name not in ("none", "ridge"))
@@ -100,9 +100,9 @@ def _tuning_facts(res: "Results") -> list[tuple[str, str]]:
 
 def _facts(res: "Results") -> Block:
     loss = {"squared error": "mean squares", "deviance": "mean deviance"}.get(
-        res._record.error_name, "Huber's"
+        res.record.error_name, "Huber's"
     )
-    loss = "sum of squares" if res._outcome.plan.settings.summed_rows else loss
+    loss = "sum of squares" if res.record.outcome.plan.settings.summed_rows else loss
     left, right = _fit_facts(res), _tuning_facts(res)
     for fact in ("Loss:", loss), ("Converged:", "yes" if res.converged else "no"):
         min(left, right, key=len).append(fact)
@@ -113,10 +113,10 @@ def _responses(res: "Results") -> Block:
     """Each response's R²; or where they do not fit on a line, the best and the worst."""
     fit, null = res._fit, np.where(res._fit.null_deviance > 0, res._fit.null_deviance, np.inf)
     gains = (fit.covariate_deviance - fit.deviance) / null
-    what = "R-squared" if res._record.likelihood.gaussian.all() else "Explained"
+    what = "R-squared" if res.record.likelihood.is_gaussian.all() else "Explained"
     names = _clip(list(res._design.responses), 20)
     cells = [(name, f"{round(gain, 2) + 0.0:.2f}") for name, gain in zip(names, gains)]
-    label = "Class" if res._record.likelihood.multinomial else "Response"
+    label = "Class" if res.record.likelihood.is_multinomial else "Response"
 
     def table(shown: list[tuple[str, str]]) -> list[tuple[str, str]]:
         return [(label, what + " by terms" * _has_covariates(res)), *shown]
@@ -133,14 +133,14 @@ def _responses(res: "Results") -> Block:
 def _remarks(res: "Results") -> list[str]:
     """The notes on the choice, and on the responses and cells that were set aside."""
     null = "the covariates alone" if _has_covariates(res) else "the mean"
-    said, names = choice.explain(res._outcome, null), res._design.responses
+    said, names = choice.explain(res.record.outcome, null), res._design.responses
     if res._fit.candidate.n_responses and (kept := res.selected_responses):
         said.append(f"Selected responses: {listing(kept, 10)}. The others have no slopes.")
     if (counts := influence.outlier_counts(res)) is None:
         return said
     if not counts.any():
         return [*said, "No cell is an outlier."]
-    if res._source is None:
+    if res.record.source is None:
         worst = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         where = listing(f"{counts[k]:,} in {names[k]}" for k in worst)
     else:
@@ -151,7 +151,7 @@ def _remarks(res: "Results") -> list[str]:
 
 
 def _model_line(res: "Results") -> str:
-    design = res._record.design
+    design = res.record.design
     formula = design.formula or f"{listing(design.responses, 3)} on {listing(design.terms, 3)}"
     formula = " ".join(formula.split())
     return formula if len(formula) <= 200 else f"{formula[:155]} [...] {formula[-38:]}"
@@ -159,7 +159,7 @@ def _model_line(res: "Results") -> str:
 
 def _components(res: "Results") -> Block:
     shares = res.explained.iloc[:_COMPONENTS]
-    what = "Y's variance" if res._record.likelihood.gaussian.all() else "deviance"
+    what = "Y's variance" if res.record.likelihood.is_gaussian.all() else "deviance"
     rows = [
         [f"Share of {what}", *map("{:.1%}".format, shares["Y"])],
         ["Cumulative", *map("{:.1%}".format, shares["Y"].cumsum())],
@@ -211,7 +211,7 @@ def brief(res: "Results") -> tuple[str, list[Block], list[str]]:
     leading = listing(dict.fromkeys(res.tidy()["term"]), 10)
     said = f"Selected, by importance: {leading}." if res.selected else "No term was selected."
     said = f"All terms are kept. By importance: {leading}." if _dense(res) else said
-    remarks = [said, *_remarks(res), *notes(res._record, res._outcome)]
+    remarks = [said, *_remarks(res), *notes(res.record, res.record.outcome)]
     return _model_line(res), [_facts(res)], remarks
 
 
@@ -252,10 +252,10 @@ def content(res: "Results", inference: Any, most: int) -> tuple[list[Block], lis
         columns += [each.summary_columns for each in inference if each.summary_columns.size]
         terms, said = _terms(res, pd.concat(columns, axis=1) if columns else pd.DataFrame(), most)
         blocks += [_responses(res)] * (len(res._design.responses) > 1) + [_components(res), terms]
-        scale = "standardized " * res._record.layout.standardize
+        scale = "standardized " * res.record.layout.standardize
         said.append(
             f"Importance is the norm of a term's {scale}coefficients. Under each RR is its row "
             "of B, where coef = B A' in the data's own units."
         )
     said += tested + [each.note for each in inference if not isinstance(each, CoefTest)]
-    return blocks, _remarks(res) + said + notes(res._record, res._outcome)
+    return blocks, _remarks(res) + said + notes(res.record, res.record.outcome)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.results.remains import Trace
+from penrrr.record import ImportancePath
 from penrrr.tuning import neighbours
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def cv_curve(res: "Results") -> pd.DataFrame | None:
-    curve, plan = res._outcome.curve, res._outcome.plan
+    curve, plan = res.record.outcome.curve, res.record.outcome.plan
     if curve is None:
         return None
     fields = ["rank", "penalty", "lam", "ridge", "whiten", "shrink"]
@@ -27,7 +27,7 @@ def cv_curve(res: "Results") -> pd.DataFrame | None:
     if "n_responses" in table:
         table["n_responses"] = [count or len(res._fit.A) for count in table["n_responses"]]
     table["n_selected"] = curve.n_selected
-    if res._outcome.splits:
+    if res.record.outcome.splits:
         table |= {"cv_error": curve.score, "cv_se": curve.se}
     else:
         table[plan.select] = curve.score
@@ -35,25 +35,27 @@ def cv_curve(res: "Results") -> pd.DataFrame | None:
 
 
 def on_a_tuned_path(res: "Results") -> bool:
-    curve = res._outcome.curve
+    curve = res.record.outcome.curve
     return curve is not None and len(curve.along(res._fit.candidate)) > 1
 
 
-def trace(res: "Results") -> Trace:
+def trace(res: "Results") -> ImportancePath:
     """The fit's path: from its curve, or else from its file, or else solved now."""
-    curve, one = res._outcome.curve, res._fit.candidate
+    curve, one = res.record.outcome.curve, res._fit.candidate
     if one.penalty is None:
         raise InputError("A fit with penalty=None has no path.")
-    if res._remains and res._remains.path:
-        return res._remains.path
+    if res.record.row_summary and res.record.row_summary.path:
+        return res.record.row_summary.path
     if curve is None or not on_a_tuned_path(res):
-        curve = neighbours.trace(res._sums("The path of a given lam"), res._outcome)
+        curve = neighbours.trace(
+            res.record.require_source("The path of a given lam"), res.record.outcome
+        )
     line = curve.along(one)
     line = line[np.diff(curve.importance.indptr)[line] == curve.n_selected[line]]
     importance = curve.importance[line]
     terms = np.unique(importance.indices)
     lams = np.array([curve.candidates[i].lam for i in line])
-    return Trace(lams, terms, importance[:, terms].toarray())
+    return ImportancePath(lams, terms, importance[:, terms].toarray())
 
 
 def loadings(res: "Results") -> pd.DataFrame:
@@ -66,7 +68,7 @@ def loadings(res: "Results") -> pd.DataFrame:
 def tidy(res: "Results") -> pd.DataFrame:
     terms = res._predictor.terms
     terms = terms[np.argsort(-res._fit.importance[terms], kind="stable")]
-    columns, starts = res._record.layout.columns(terms)
+    columns, starts = res.record.layout.locate(terms)
     terms = terms.repeat(np.diff(starts))
     labels = {
         "term": res._terms(terms),
@@ -77,16 +79,16 @@ def tidy(res: "Results") -> pd.DataFrame:
 
 
 def variance(res: "Results") -> pd.DataFrame:
-    fit, record, n = res._fit, res._record, res.nobs
+    fit, record, n = res._fit, res.record, res.nobs
     # A standardized response has variance 1, whichever divisor it was standardized with.
-    as_given = record.likelihood.gaussian.all() and not record.layout.standardize_y
+    as_given = record.likelihood.is_gaussian.all() and not record.layout.standardize_y
     rows = n - record.design.intercept
     divisors = fit.y_scale**2 * (max(rows, 1) if as_given else n)
     left = [fit.null_deviance, fit.covariate_deviance, fit.deviance] @ (1 / divisors)
     parts = np.array([left[0] - left[1], left[1] - left[2], left[2], left[0]]).clip(0)
     # Ezekiel's adjustment, with each model's effective degrees of freedom per response.
-    q = len(divisors) - record.likelihood.multinomial
-    fixed = fit.df_fixed - len(record.likelihood.estimated)
+    q = len(divisors) - record.likelihood.is_multinomial
+    fixed = fit.df_fixed - int(record.likelihood.estimates_theta.sum())
     free = n - np.array([fixed, fixed + fit.df_effective]) / q
     unexplained = left[1:] / (left[0] or np.nan) * rows / np.where(free > 0, free, np.nan)
     adjusted = [*-np.diff([1.0, *unexplained]) + 0.0, unexplained[1], 1.0]

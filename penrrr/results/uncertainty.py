@@ -18,7 +18,7 @@ from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.inference.correlated import proxies
 from penrrr.inference.means import corrected_means
 from penrrr.inference.working import as_rows
-from penrrr.results.findings import Findings
+from penrrr.record import SavedInference
 from penrrr.tuning import Source
 
 if TYPE_CHECKING:
@@ -33,13 +33,13 @@ _PANELS = 4  # responses that a plot shows by default
 class Known:
     """What a fit's file held, if it came from one, and what has been worked out since."""
 
-    saved: Findings | None
+    saved: SavedInference | None
     tests: inference.CoefTest | None = None
     held_out: np.ndarray | None = None
     calibration: Calibration | None = None
 
     @classmethod
-    def of(cls, source: Source | None, saved: Findings | None) -> "Known":
+    def of(cls, source: Source | None, saved: SavedInference | None) -> "Known":
         if saved is not None and saved.outdated and source is not None:  # to be worked out anew
             return cls(None)
         return cls(saved)
@@ -58,19 +58,21 @@ class Uncertainty:
         res, known, default = self.res, self.known, cov_type is None and correlation is None
         if default and known.tests is not None:
             return known.tests.copy()
-        if cov_type is None and res._record.related:
+        if cov_type is None and res.record.related:
             raise InputError(
                 "To allow for the groups, or a series, infer() needs the rows in memory, but this "
                 "fit was made on Dask data. cov_type='nonrobust' treats the rows as independent."
             )
-        found = inference.infer(res._sums("infer()"), res._fit, self.names, cov_type, correlation)
+        found = inference.infer(
+            res.record.require_source("infer()"), res._fit, self.names, cov_type, correlation
+        )
         if default:
             known.tests = found.copy()
         return found
 
-    def tests(self) -> Findings:
+    def tests(self) -> SavedInference:
         """The default tests of the terms, or the reason that there are none."""
-        source, known = self.res._source, self.known
+        source, known = self.res.record.source, self.known
         if known.tests is None and known.saved is not None:
             return known.saved
         if (
@@ -78,20 +80,22 @@ class Uncertainty:
             and source is not None
             and linear.cost(source, self.res._fit) > _UNASKED
         ):
-            return Findings(None, "They take a while on data this large. Call infer() first.")
+            return SavedInference(None, "They take a while on data this large. Call infer() first.")
         try:
             found = known.tests or self.infer(None, None)
         except InputError as error:
-            return Findings(None, str(error))
-        return Findings(found.table[TERM_COLUMNS].to_numpy(), found.note)
+            return SavedInference(None, str(error))
+        return SavedInference(found.table[TERM_COLUMNS].to_numpy(), found.note)
 
-    def to_save(self, remove_data: bool) -> Findings:
+    def to_save(self, remove_data: bool) -> SavedInference:
         """The tests, and the quantiles if the file will not hold the rows that they come from."""
-        if remove_data and self.res._source is not None:  # however long it takes: later is too late
+        if (
+            remove_data and self.res.record.source is not None
+        ):  # however long it takes: later is too late
             with suppress(InputError):
                 self.infer(None, None)
         found = self.tests()
-        if remove_data and not self.res._record.likelihood.multinomial:
+        if remove_data and not self.res.record.likelihood.is_multinomial:
             with suppress(InputError):  # too few rows or groups to hold any out
                 return replace(found, calibration=self.calibration.blurred(self._counts))
         return found
@@ -99,20 +103,20 @@ class Uncertainty:
     @property
     def _counts(self) -> np.ndarray:
         """Each response's number of held-out residuals, or else of rows."""
-        source = self.res._source
+        source = self.res.record.source
         if isinstance(source, Data):
             return np.sum(~np.isnan(source.Y + self.held_out), axis=0)
         return np.full(len(self.names.responses), self.res.nobs)
 
     def proxies(self, correlation: float) -> pd.DataFrame:
-        data = as_rows(self.res._sums("proxies()"))
+        data = as_rows(self.res.record.require_source("proxies()"))
         return proxies(data, self.res._fit.importance, self.names.terms, correlation)
 
     @property
     def held_out(self) -> np.ndarray:
         if self.known.held_out is None:
-            data = self.res._data("Predicting held-out rows")
-            self.known.held_out = prediction.held_out(data, self.res._outcome)
+            data = self.res.record.require_data("Predicting held-out rows")
+            self.known.held_out = prediction.held_out(data, self.res.record.outcome)
         return self.known.held_out
 
     @property
@@ -120,19 +124,19 @@ class Uncertainty:
         res, known = self.res, self.known
         if known.saved is not None and known.saved.calibration is not None:
             return known.saved.calibration
-        source = res._sums("get_prediction()")
+        source = res.record.require_source("get_prediction()")
         if isinstance(source, Moments):
             return calibration.from_sums(res._fit, source.totals[:, 1].sum() / source.n)
         if known.calibration is None:
             fitted = res.predict(which="linear").to_numpy()
             known.calibration = calibration.from_residuals(
-                source, self.held_out, fitted, res._record.likelihood, res._fit
+                source, self.held_out, fitted, res.record.likelihood, res._fit
             )
         return known.calibration
 
     @property
     def _has_trials(self) -> bool:
-        source, design = self.res._source, self.res._design
+        source, design = self.res.record.source, self.res._design
         if isinstance(source, Data):
             return source.trials is not None
         return "trials" in design.given or "trials" in design.precision_columns
@@ -147,14 +151,14 @@ class Uncertainty:
         elif given is not None:
             raise InputError(f"{option}= goes with new data; pass that too.")
         else:
-            values = getattr(self.res._data("get_prediction()"), option)
+            values = getattr(self.res.record.require_data("get_prediction()"), option)
         return None if values is None else np.column_stack([np.where(values > 0, values, np.nan)])
 
     def _weights_and_trials(
         self, new: Any, weights: Any, trials: Any, n: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `Prediction` holds them."""
-        counted = (self.res._record.likelihood.each("values") == "binary") & self._has_trials
+        counted = (self.res.record.likelihood.is_binary) & self._has_trials
         if self.calibration.floor is None and (weights is not None or trials is not None):
             raise InputError(
                 "An older penrrr saved this fit without its rows, and its intervals cannot allow "
@@ -177,13 +181,13 @@ class Uncertainty:
         return np.where(counted, np.nan, weights), np.where(counted, trials, np.nan)
 
     def prediction(self, new: Any, weights: Any, trials: Any, **given: Any) -> inference.Prediction:
-        res, likelihood = self.res, self.res._record.likelihood
-        if likelihood.multinomial:
+        res, likelihood = self.res, self.res.record.likelihood
+        if likelihood.is_multinomial:
             raise InputError("A class has no interval. predict() gives each class's probability.")
-        if is_lazy(new) or (new is None and isinstance(res._source, Moments)):
+        if is_lazy(new) or (new is None and isinstance(res.record.source, Moments)):
             raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
         eta, corrected = res.predict(new, which="linear", **given), None
-        source = None if res._record.related else res._source
+        source = None if res.record.related else res.record.source
         if source is not None and not linear.is_wide(source, res._fit):
             # The means' intervals are left out where infer() refuses, or a dropped term is absent.
             with suppress(InputError):
@@ -219,12 +223,12 @@ class Uncertainty:
             ours.equals(theirs) for ours, theirs in zip(coef.axes, found.params.axes)
         ):
             raise InputError("inference must be what this fit's infer() returned.")
-        layout, pvalues = self.res._record.layout, found.pvalues.fillna(1.0).to_numpy()
+        layout, pvalues = self.res.record.layout, found.pvalues.fillna(1.0).to_numpy()
         by_term = found.table["pvalue"].to_numpy()
         if "members" in found.table:
             by_term = np.minimum.reduceat(pvalues.min(axis=1), layout.starts[:-1])
         terms = np.argsort(by_term, kind="stable")
-        rows = layout.columns(terms)[0][:most]
+        rows = layout.columns(terms)[:most]
         which = self._responses(responses, np.argsort(pvalues[rows].min(axis=0), kind="stable"))
         names = Names(labels, [*self.names.terms, *coef.index, *coef.columns])
         owners = [self.names.terms[g] for g in terms.repeat(layout.widths[terms])[:most]]
@@ -243,8 +247,8 @@ class Uncertainty:
         from penrrr.plots.intervals import draw_predictions
         from penrrr.plots.names import Names
 
-        Y, known = self.res._data("plot_predictions()").Y, self.names.responses
+        Y, known = self.res.record.require_data("plot_predictions()").Y, self.names.responses
         which, names = self._responses(responses, np.arange(len(known))), Names(labels, known)
-        mean = cells.mean(self.res._record.likelihood, self.held_out)
+        mean = cells.mean(self.res.record.likelihood, self.held_out)
         titles = [names(name) for name in known[which]]
         return draw_predictions(Y[:, which], mean[:, which], titles, len(known), ax)

@@ -11,14 +11,13 @@ from penrrr import text
 from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
-from penrrr.core.imputation import refill
 from penrrr.core.threads import check_run, one_blas_thread, progress_bar, workers
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.formula import Sample
 from penrrr.inference.study import retune
+from penrrr.record import FitRecord
 from penrrr.results.choice import scheme
 from penrrr.results.folds import about_folds, check_cv, make_folds
-from penrrr.results.record import Record
 from penrrr.tuning import Outcome
 from penrrr.tuning.baselines import baselines
 from penrrr.tuning.folds import independent_splits, random_folds
@@ -114,28 +113,27 @@ def _fold(
         ) from error
     ridge, null = baselines(own, random_folds(own, None, seed, None), plan.settings.control)
 
-    X = data.X if data.gaps is None else refill(data.X, data.gaps, train, data.weights)
-    X, U, Y = X[test], data.U[test], data.Y[test].T
+    X, U, Y = data.filled_from(train).X.take_rows(test), data.U[test], data.Y[test].T
     offset = 0.0 if data.offset is None else data.offset[test]
     weights = ~np.isnan(Y) * (1.0 if data.weights is None else data.weights[test])
     weights = weights * (1.0 if data.trials is None else data.trials[test].T)
 
     def linear(one: Estimate) -> np.ndarray:
-        return ((X @ one.B) @ (one.A.T * one.y_scale) + U @ one.gamma + offset).T
+        return (one.linear_model().linear_predictor(X, U) + offset).T
 
     # As in the fit's own folds: the null model's theta for all, and the units of all the rows.
     scale, theta = null.y_scale[:, None], null.theta[:, None]
-    y, errors = np.where(np.isnan(Y), family("mean", linear(null)), Y), np.full((3, len(Y)), np.nan)
+    y, errors = np.where(np.isnan(Y), family.mean(linear(null)), Y), np.full((3, len(Y)), np.nan)
     for row, one in enumerate([fit, ridge, null]):
         if one is not None:
-            cells = family("error", y / scale, linear(one) / scale, theta)
+            cells = family.error(y / scale, linear(one) / scale, theta)
             errors[row] = (cells * weights).sum(axis=1) * (null.y_scale / outcome.fit.y_scale) ** 2
-    weight = weights.sum() / (len(Y) if family.multinomial else 1)
-    return _Fold(fit, family("mean", linear(fit)).T, errors, weight)
+    weight = weights.sum() / (len(Y) if family.is_multinomial else 1)
+    return _Fold(fit, family.mean(linear(fit)).T, errors, weight)
 
 
 def cross_validate(
-    record: Record,
+    record: FitRecord,
     outcome: Outcome,
     data: Data,
     sample: Sample,
@@ -149,7 +147,7 @@ def cross_validate(
     # With the fit's own seed, the outer folds would be the inner ones.
     seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
     folds = make_folds(cv, repeats, seed, sample, data)
-    pairs = [(folds.rows(s, TRAIN), folds.rows(s, TEST)) for s in range(folds.place.shape[1])]
+    pairs = [(folds.rows(s, TRAIN), folds.rows(s, TEST)) for s in range(folds.n_splits)]
     calls = (delayed(_fold)(data, outcome, record.likelihood, *pair, seed) for pair in pairs)
     with workers(1):
         done = Parallel(threads, prefer="threads", return_as="generator")(calls)
@@ -193,7 +191,7 @@ def _chosen(fit: Estimate) -> dict[str, Any]:
     return first | values | {"n_selected": np.count_nonzero(fit.importance)}
 
 
-def _notes(record: Record, outcome: Outcome, folds: str) -> list[str]:
+def _notes(record: FitRecord, outcome: Outcome, folds: str) -> list[str]:
     design, scaled = record.design, " of standardized responses" * any(outcome.fit.y_scale != 1)
     covariates = len(design.covariate_columns) > design.intercept
     notes = [

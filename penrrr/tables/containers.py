@@ -160,7 +160,7 @@ def as_frame(data: Any, option: str) -> pd.DataFrame | None:
     return None
 
 
-def as_matrix(data: Any, option: str) -> Any:
+def as_2d(data: Any, option: str) -> Any:
     """Unlabelled values as a 2-D array, dense or sparse."""
     if not sparse.issparse(data):
         if np.ma.isMaskedArray(data):
@@ -180,7 +180,7 @@ def matrix_table(matrix: Any, names: list[str], index: pd.Index) -> Table:
     columns = pd.Index(names, dtype=object)
     if sparse.issparse(matrix):
         return SparseTable(matrix, columns, index)
-    return Table(pd.DataFrame(matrix, index, columns, copy=False))
+    return Table(pd.DataFrame(matrix, index, columns, copy=False), matrix)
 
 
 def row_labels(data: Any) -> pd.Index | None:
@@ -202,7 +202,7 @@ def as_table(data: Any, option: str, stem: str, index: pd.Index | None = None) -
     if isinstance(data, pd.DataFrame):
         return Table(data if index is None else by_label(data, index, option))
     frame = as_frame(data, option)
-    values = as_matrix(data, option) if frame is None else frame
+    values = as_2d(data, option) if frame is None else frame
     index = pd.RangeIndex(values.shape[0]) if index is None else index
     if values.shape[0] != len(index):
         raise InputError(f"{option} has {values.shape[0]} rows, but the data has {len(index)}.")

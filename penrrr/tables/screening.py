@@ -1,12 +1,12 @@
 """Numbers that would wreck a fit: too large or small to square, one wild cell, a row of totals."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from penrrr.core.matrix import ALL, Matrix, SparseMatrix
 from penrrr.errors import InputError, warn
 from penrrr.tables.checks import row_label
 from penrrr.tables.table import spans
@@ -17,7 +17,6 @@ _FEW = 3
 _CODED = 0.15  # the largest share of rows in which one far value still counts as a single cell
 _VARYING = 12  # rows off the median, below which nothing can be called unusual
 _PILOT = 8  # so many runs of so many rows tell which columns need a closer look
-_RUN = 4096  # values in a row from which numpy compares rows at full speed
 
 
 class WildCell(NamedTuple):
@@ -75,30 +74,12 @@ class Screen:
                 warn(cell.message)
 
 
-def extremes(matrix: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's smallest and largest value, NaN aside."""
-    if sparse.issparse(matrix):
-        return matrix.nanmin(axis=0).toarray().ravel(), matrix.nanmax(axis=0).toarray().ravel()
-    n, p = matrix.shape
-    fold = _RUN // max(p, 1)
-    if p and matrix.flags.c_contiguous and 1 < fold <= n:
-        whole = n - n % fold
-        wide = matrix[:whole].reshape(-1, fold * p)
-        ends = [pick.reduce(wide).reshape(fold, p) for pick in (np.fmin, np.fmax)]
-        matrix = np.vstack([*ends, matrix[whole:]])
-    return np.fmin.reduce(matrix, 0, initial=np.inf), np.fmax.reduce(matrix, 0, initial=-np.inf)
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def _far_out(matrix: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _far_out(matrix: Matrix, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The columns that may hold a wild cell: their range dwarfs that of some few rows."""
     n, found = matrix.shape[0], np.empty(len(low), bool)
     rows = np.linspace(0, n - 1, min(_PILOT**2, n - n % _PILOT)).astype(int)
     for span in spans(len(low), 4 * len(rows)):
-        runs = np.ascontiguousarray(_dense(matrix[:, span][rows]))
+        runs = np.ascontiguousarray(matrix.dense(rows, span))
         runs = runs.reshape(_PILOT, len(rows) // _PILOT, -1)
         ranges = np.fmax.reduce(runs) - np.fmin.reduce(runs)
         spread = np.fmin.reduce(np.where(ranges > 0, ranges, np.nan))
@@ -109,11 +90,11 @@ def _far_out(matrix: Any, low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def _wild_cells(
-    matrix: Any, suspects: np.ndarray, names: list[str], index: pd.Index
+    matrix: Matrix, suspects: np.ndarray, names: list[str], index: pd.Index
 ) -> list[tuple[WildCell, int]]:
     found = []
     for span in spans(len(suspects), 8 * len(index)):
-        block = _dense(matrix[:, suspects[span]])
+        block = matrix.dense(ALL, suspects[span])
         middle = np.minimum((~np.isnan(block)).sum(0) // 2, len(block) - 1)
         far = np.nan_to_num(np.abs(block - np.sort(block, axis=0)[middle, range(len(middle))]))
         ranked = np.sort(far, axis=0)
@@ -135,25 +116,27 @@ def _wild_cells(
     return found
 
 
-def screen(parts: list[tuple[Any, list[str], np.ndarray]], index: pd.Index) -> Screen:
+def screen(parts: list[tuple[Matrix, list[str], np.ndarray]], index: pd.Index) -> Screen:
     """Look over matrices, each with its columns' names and which of those are measurements."""
     n, lows, highs, cells = len(index), [], [], []
     with np.errstate(all="ignore"):
         for matrix, names, measured in parts:
-            low, high = extremes(matrix)
+            low, high = matrix.extremes()
             lows.append(low)
             highs.append(high)
             if n <= _VARYING or not measured.any():
                 continue
             suspect = measured & _far_out(matrix, low, high)
-            if sparse.issparse(matrix):
-                squares = np.asarray(matrix.power(2).sum(axis=0)).ravel()
-                suspect &= np.diff(matrix.indptr) >= _VARYING
+            if isinstance(matrix, SparseMatrix):  # spare most columns from being made dense
+                squares = matrix.sums_of_squares()
+                suspect &= matrix.entry_counts() >= _VARYING
                 suspect &= np.fmax(high, -low) ** 2 > squares / (2 * _FEW)
             cells += _wild_cells(matrix, np.flatnonzero(suspect), names, index)
-        sums = [(np.ones(n) @ matrix)[measured] for matrix, _, measured in parts]
+        sums = [matrix.left_times(np.ones((1, n)))[0, measured] for matrix, _, measured in parts]
     ends = {
-        row_label(index, i): np.hstack([_dense(m[[i]])[0, measured] for m, _, measured in parts])
+        row_label(index, i): np.hstack(
+            [m.dense(slice(i, i + 1))[0, measured] for m, _, measured in parts]
+        )
         for i in [0, *(row for _, row in cells[:1]), n - 1]
     }
     names = [name for _, each, _ in parts for name in each]

@@ -34,8 +34,10 @@ class Table:
 
     _joined = False
 
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, container: Any = None) -> None:
         self.frame = frame
+        #: The array that the frame is a view of, if the user gave one.
+        self.container = container
         self._name(frame.columns, frame.index)
         self.dtypes = frame.dtypes.tolist()
         # Columns that numpy cannot cast by itself: text, categories, nullable and sparse ones.
@@ -187,6 +189,10 @@ class Table:
         row, stops = self.frame.iloc[:1], (min(run.start + 2, run.stop), run.stop)
         return all(self._holds(row.iloc[:, run.start : k].to_numpy(), run.start) for k in stops)
 
+    def is_all_of(self, names: Sequence[str]) -> bool:
+        """Whether these columns are the whole `container`, in order, and all are numbers."""
+        return self.container is not None and not self.special and names == self.names
+
     def is_sparse(self, names: Sequence[str]) -> bool:
         return bool(self.sparse) and not self.sparse.isdisjoint(names)
 
@@ -212,6 +218,7 @@ class SparseTable(Table):
 
     def __init__(self, matrix: Any, labels: pd.Index, index: pd.Index) -> None:
         self.matrix = sparse.csc_array(matrix)
+        self.container = None
         self._name(labels, index)
         self.dtypes = [self.matrix.dtype] * len(labels)
         self.special, self.sparse, self.has_integers = set(), set(self.names), False

@@ -11,12 +11,11 @@ from itertools import product
 
 import numpy as np
 
-from penrrr.core.axes import spared
+from penrrr.core.axes import free_of_ridge
 from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import MCP, SCAD, Hard, Lasso, Penalty
 from penrrr.core.problem import Problem
-from penrrr.core.squares import Squares
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN, Curve
 from penrrr.tuning.integers import search_integer
 from penrrr.tuning.plan import WEAK_RIDGE, Auto
@@ -63,18 +62,17 @@ def _has_axes(whole: Problem) -> bool:
 
 
 def _least_ridge(whole: Problem) -> float:
-    likelihood = whole.split.layout.likelihood
-    return WEAK_RIDGE * bool(likelihood and likelihood.separable)
+    return WEAK_RIDGE if whole.split.layout.likelihood.can_separate else 0.0
 
 
 def _ridge_batches(whole: Problem, factors: Array | None) -> list[Array]:
     """Decreasing ridges, from one that leaves nothing of any term to one that shrinks none."""
     strongest = 1 / whole.axes().ridge_weights.min(initial=np.inf)
     unit = whole.loss.curvature * (strongest or 1.0)
-    shifts = np.zeros(1) if factors is None else np.log10(factors[~spared(factors)])
+    shifts = np.zeros(1) if factors is None else np.log10(factors[~free_of_ridge(factors)])
     decades = np.arange(_TOP - shifts.min(), _BOTTOM - shifts.max(), -_STEP)
     ridges = np.unique(np.maximum(unit * 10**decades, _least_ridge(whole)))[::-1]
-    if isinstance(whole.loss, Squares):  # which has a closed form
+    if whole.solver.has_closed_form:
         return [ridges]
     # A likelihood is dear where its ridge is too small, so those come one at a time.
     first = np.count_nonzero(decades > _SURELY - np.median(shifts))
@@ -119,7 +117,7 @@ class _Search:
     def __init__(self, scorer: Scorer, independent: float) -> None:
         self.scorer, self.independent, self.whole = scorer, independent, scorer.whole
         self.fixed, self.ranks = scorer.plan.auto or Auto(), scorer.plan.ranks
-        self.full, self.squares = self.whole.full_rank, isinstance(self.whole.loss, Squares)
+        self.full, self.squares = self.whole.full_rank, self.whole.solver.has_closed_form
         self.has_ridge = False
         self.tried: dict[tuple[int, Penalty], list[Scores]] = {}
         shrinks = self.fixed.shrinks or (0.0, *_SHRINKS)
@@ -204,10 +202,8 @@ class _Search:
         if (rank, penalty) not in self.tried:
             loss, least = self.whole.loss, _least_ridge(self.whole)
             ridge = max(min(_SPARSE_SHARE * best, _MOST_SPARSE_RIDGE * loss.curvature), least)
-            likelihood = self.whole.split.layout.likelihood
-            white = (likelihood is None or likelihood.has_units) and 1 < len(
-                loss.y_scale
-            ) <= _MOST_WHITENED
+            has_units = self.whole.split.layout.likelihood.has_units.all()
+            white = bool(has_units) and 1 < len(loss.y_scale) <= _MOST_WHITENED
             lists = (
                 self.fixed.ridges or [ridge],
                 self.fixed.whitens or [white],
@@ -264,7 +260,7 @@ def demand_proof(curve: Curve, errors: Array, independent: float) -> Curve:
     Among so many, some are lucky. So each must beat the plain ridge, and a nonconvex fit must also
     beat those of lower rank.
     """
-    eligible, score = curve.standing == ELIGIBLE, curve.score
+    eligible, score = curve.eligibility == ELIGIBLE, curve.score
     ranks, lams, shrinks, sparse = np.array(
         [(c.rank, c.lam, c.shrink, c.penalty in _NONCONVEX) for c in curve.candidates]
     ).T
@@ -285,4 +281,4 @@ def demand_proof(curve: Curve, errors: Array, independent: float) -> Curve:
         proven &= ~nonconvex | (
             ranks <= ranks[nonconvex & (score <= score[best] + _PROOF * se)].min()
         )
-    return replace(curve, standing=np.where(eligible & ~proven, UNPROVEN, curve.standing))
+    return replace(curve, eligibility=np.where(eligible & ~proven, UNPROVEN, curve.eligibility))

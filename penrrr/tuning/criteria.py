@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaln
 
-from penrrr.core.freedom import degrees_of_freedom
+from penrrr.core.freedom import degrees_of_freedom, selected_columns
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
@@ -31,14 +31,15 @@ class Criterion:
 
     def score(self, problem: Problem, fits: Solutions, n_responses: int) -> Array:
         """Each fit's score, or inf where it is too close to saturated to be judged."""
-        loss, (df, s) = problem.loss, degrees_of_freedom(problem, fits.in_columns(), n_responses)
-        N, p = loss.residual_cells, problem.predictors.scaling.freedom.sum()
+        loss, on_groups = problem.loss, fits.in_columns()
+        df, s = degrees_of_freedom(problem, on_groups, n_responses), selected_columns(on_groups)
+        N, p = problem.reporter.residual_cells, problem.predictors.scaling.group_ranks.sum()
         if self.name == "gcv":
-            deviance = 2 * problem.split.train.total * loss.comparable_loss(fits)
+            deviance = 2 * problem.split.train.observations * loss.comparable_loss(fits)
             score = deviance / N / np.maximum(1 - df / N, 1e-9) ** 2
         else:
             per_df = 2.0 if self.name == "aic" else np.log(N)
-            score = loss.misfit(fits, self.dispersions) + per_df * df
+            score = problem.reporter.misfit(fits, self.dispersions) + per_df * df
         if self.name == "ebic":
             score += 2 * (_log_choose(p, s) + _log_choose(len(loss.y_scale), n_responses))
         most = NEARLY_ALL * problem.split.free_rows

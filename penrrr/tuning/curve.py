@@ -11,7 +11,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.kernels.jit import Array
 from penrrr.errors import InputError
 
-#: A candidate's standing: free to win; not clearly better than "auto"'s ridge; or interpolating.
+#: A candidate's eligibility: free to win; not clearly better than "auto"'s ridge; or interpolating.
 ELIGIBLE, UNPROVEN, INTERPOLATING = range(3)
 
 
@@ -29,7 +29,7 @@ class Curve:
     se: Array  # NaN without at least two splits
     n_selected: Array
     converged: Array  # on all rows and in every fold
-    standing: Array
+    eligibility: Array
     importance: Any  # sparse, candidates × groups, on all rows; empty for a ridge not chosen
 
     def choose(self, select: str, rank: int | None = None) -> int:
@@ -42,8 +42,8 @@ class Curve:
                 f"Every candidate is too close to the saturated fit for select={select!r}. "
                 "Use select='cv', or a stronger penalty."
             )
-        least = self.standing[scored].min()
-        contest = np.where(self.standing == least, score, np.inf)
+        least = self.eligibility[scored].min()
+        contest = np.where(self.eligibility == least, score, np.inf)
         # On a plateau rounding must not decide, so the first of the equals wins.
         best = int(np.argmax(contest <= contest.min() + 1e-10 * abs(contest.min())))
         if select != "cv1se":
@@ -55,7 +55,7 @@ class Curve:
             one = self.candidates[i]
             return one.rank, self.n_selected[i], one.n_responses or np.inf, -one.lam, score[i]
 
-        near = (score <= score[best] + self.se[best]) & (self.standing <= max(least, UNPROVEN))
+        near = (score <= score[best] + self.se[best]) & (self.eligibility <= max(least, UNPROVEN))
         return min(np.flatnonzero(near).tolist(), key=simplicity)
 
     def along(self, candidate: Candidate) -> Array:

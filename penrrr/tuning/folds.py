@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from penrrr.core.data import TEST, TRAIN, Data, Folds
-from penrrr.core.imputation import refill
 from penrrr.core.kernels.jit import Array
-from penrrr.core.levels import wide_factor
-from penrrr.core.moments import Moments, stored_size, sum_moments
+from penrrr.core.moments import Moments
 from penrrr.core.problem import Problem
-from penrrr.core.rows import Rows, Split
+from penrrr.core.split import Rows, Split
+from penrrr.core.summing import products_shape, sum_moments
 from penrrr.core.threads import Workers
+from penrrr.core.wide_factor import find_wide_factor
 from penrrr.errors import InputError
 from penrrr.tuning.stretches import renumbered, stretch_splits
 
@@ -26,8 +25,7 @@ _FEW_ROWS = 130  # with fewer rows, or clusters, five folds choose too much by l
 
 def strata(data: Data) -> Array | None:
     """Each row's class, or its pattern of binary responses with the rarest leading."""
-    families = data.layout.likelihood.families if data.layout.likelihood else ()
-    Y = data.Y[:, np.flatnonzero([f.values in ("binary", "classes") for f in families])] > 0.5
+    Y = data.Y[:, data.layout.likelihood.is_categorical] > 0.5
     if not Y.size:
         return None
     rarity = np.argsort(-np.abs(Y.mean(axis=0) - 0.5), kind="stable")[:50]
@@ -118,7 +116,7 @@ def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
 def leaked_share(folds: Folds, clusters: Array) -> float:
     """The share of held-out rows whose cluster has rows on the training side too."""
     leaked = held = 0
-    for split in range(folds.place.shape[1]):
+    for split in range(folds.n_splits):
         test, train = clusters[folds.rows(split, TEST)], clusters[folds.rows(split, TRAIN)]
         leaked, held = leaked + int(np.isin(test, train).sum()), held + len(test)
     return leaked / held
@@ -147,11 +145,11 @@ def independent_splits(folds: Folds | None) -> float:
         (folds.place == TEST).sum(axis=1),
         np.bincount(folds.block, None, len(folds.place)),
     )
-    return float(folds.place.shape[1] * sizes[times > 0].sum() / (sizes @ times))
+    return float(folds.n_splits * sizes[times > 0].sum() / (sizes @ times))
 
 
 def _moments_fit(data: Data, splits: int) -> bool:
-    return math.prod(stored_size(data)) * max(splits + 1, 6) <= _MOMENT_ENTRIES
+    return math.prod(products_shape(data)) * max(splits + 1, 6) <= _MOMENT_ENTRIES
 
 
 def check_gram(data: Data, splits: int) -> None:
@@ -169,10 +167,10 @@ def _is_tall(data: Data, splits: int) -> bool:
     fewer = data.n > 2 * (data.U.shape[1] + data.X.shape[1]) + 100
     return (
         fewer
-        and data.layout.likelihood is None
+        and data.layout.is_least_squares
         and data.gaps is None
         and _moments_fit(data, splits)
-        and wide_factor(data) is None
+        and find_wide_factor(data) is None
     )
 
 
@@ -194,9 +192,8 @@ def problems(source: Data | Moments, folds: Folds | None, team: Workers) -> list
         assert data is not None
         if tall:  # as when repeated: nearly every row is a block, so each split gets its own pass
             return sum_moments(data, roles[block], 3).split(*(np.arange(3) == r for r in parts))
-        rows, own = [np.flatnonzero((roles == role)[block]) for role in parts], data
-        if data.gaps is not None:
-            own = replace(data, X=refill(data.X, data.gaps, rows[0], data.weights))
+        rows = [np.flatnonzero((roles == role)[block]) for role in parts]
+        own = data.filled_from(rows[0])
         return Split(*(Rows.of(own, each) for each in rows))  # type: ignore[arg-type]
 
     every = np.full(len(place if moments is None else moments.totals), TRAIN)

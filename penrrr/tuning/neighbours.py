@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from penrrr.core import solver
 from penrrr.core.candidate import Candidate
 from penrrr.core.estimate import estimate
+from penrrr.core.fitting import stages
 from penrrr.core.penalties import Penalty
 from penrrr.core.threads import workers
 from penrrr.errors import InputError
@@ -64,9 +64,12 @@ def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
     if curve is not None and len(line := curve.along(here)):
         nearest = np.lexsort([curve.score[line], np.abs(curve.n_selected[line] - size)])[0]
         lam = curve.candidates[line[nearest]].lam or lam
-    drops = any(isinstance(one, Penalty) and one.power <= 1 for one in (here.penalty, here.refit))
+    drops = any(isinstance(one, Penalty) and one.selects for one in (here.penalty, here.refit))
     kept = 0 if drops else len(outcome.fit.importance)
-    if size < (least := kept or (0 if settings.factors is None else np.sum(settings.factors == 0))):
+    if size < (
+        least := kept
+        or (0 if settings.penalty_factors is None else np.sum(settings.penalty_factors == 0))
+    ):
         raise InputError(f"n_selected must be at least {least}: so many terms are never dropped.")
     low, high, best = 0.0, np.inf, None
     with workers(1, None) as team:
@@ -91,8 +94,8 @@ def trace(source: Source, outcome: Outcome) -> Curve:
     assert one.penalty is not None
     with workers(1, None) as team:
         every = problems(source, None, team)
-        level = np.array(solver.path_of(every[0], one, settings).lam_max)
-        top = float(settings.lam(one.penalty, level))
+        level = np.array(stages.path_of(every[0], one, settings).lam_max)
+        top = float(settings.from_lasso_lam(one.penalty, level))
         lams = np.geomspace(max(top, 1.1 * one.lam), one.lam or _TRACE_DEPTH * top, _TRACE).tolist()
         plan = replace(outcome.plan, select="cv", lams=(*lams, *[0.0] * (one.lam == 0)))
         found = Scorer(every, plan, team).score([one])

@@ -47,7 +47,7 @@ def _choose_on(splits: Array, errors: SplitErrors, curve: Curve, select: str) ->
         curve,
         score=weights @ table / (weights.sum() or 1.0),
         se=np.nan_to_num(standard_errors(table, len(splits))),
-        standing=np.where(curve.standing == UNPROVEN, ELIGIBLE, curve.standing),
+        eligibility=np.where(curve.eligibility == UNPROVEN, ELIGIBLE, curve.eligibility),
     )
     return again.choose(select)
 

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from penrrr.core import solver
 from penrrr.core.candidate import Candidate
+from penrrr.core.fitting import stages
+from penrrr.core.fitting.path import Path, starting_penalty
+from penrrr.core.fitting.responses import prepare
 from penrrr.core.kernels.jit import Array
-from penrrr.core.path import Path, starting_penalty
-from penrrr.core.penalties import Lasso, Penalty
+from penrrr.core.penalties import Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.threads import Workers
@@ -57,7 +57,10 @@ class Scorer:
         for scores in grouped(templates, self.whole.full_rank):
             one, first, units = scores.solved, None, None
             if one.penalty is not None:  # a given λ must mean one level
-                first, units = starting_penalty(one.penalty), self.plan.settings.units(one.penalty)
+                first, units = (
+                    starting_penalty(one.penalty),
+                    self.plan.settings.loss_multiplier(one.penalty),
+                )
             shared[
                 one.rank, first, one.ridge, one.whiten, one.n_responses, self.plan.lams and units
             ].append(scores)
@@ -90,15 +93,16 @@ class Scorer:
     def _interpolates(self, ridge: Array | float, unshrunk: Array) -> Array:
         """Such a fit can be wild where the folds' fits, with fewer rows than columns, are tame."""
         limit = NEARLY_ALL * self.whole.split.free_rows
-        return (ridge <= WEAK_RIDGE * (self.whole.loss.curvature != 1)) & (unshrunk > limit)
+        negligible = 0.0 if self.whole.split.layout.likelihood.has_units.all() else WEAK_RIDGE
+        return (ridge <= negligible) & (unshrunk > limit)
 
     def unpenalized(self, scores: Scores, ridges: Array, brief: bool = False) -> None:
         """Add the fits at λ = 0 with these ridges."""
         one, settings = scores.solved, self.plan.settings
 
         def assess(i: int, ranks: list | None) -> list[Assessment]:
-            problem, rank = solver.prepare(self.problems[i], one)
-            fits = solver.unpenalized(problem, rank, ridges, settings)
+            problem, rank = prepare(self.problems[i], one)
+            fits = stages.solve_unpenalized(problem, rank, ridges, settings)
             if i:
                 return [scores.in_fold(problem, fits, ranks[0] if ranks else None)]
             wild = self._interpolates(ridges, np.full(len(ridges), len(fits.working_set.columns)))
@@ -119,22 +123,24 @@ class Scorer:
 
         def path(i: int) -> Path:
             if i not in paths:
-                paths[i] = solver.path_of(self.problems[i], first, settings)
+                paths[i] = stages.path_of(self.problems[i], first, settings)
             return paths[i]
 
         if self.plan.lams is not None:
             lams = np.array([lam for lam in self.plan.lams if lam > 0])
-            self._advance(path, together, settings.level(cast(Penalty, first.penalty), lams), lams)
+            self._advance(
+                path, together, settings.to_lasso_lam(cast(Penalty, first.penalty), lams), lams
+            )
             return
         per_decade = per_decade or settings.control.per_decade
         levels = 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
         levels *= self.team.run(lambda: path(0).lam_max)
         most = min(
-            int(np.count_nonzero(self.whole.predictors.scaling.freedom)), self.whole.split.n / 2
+            int(np.count_nonzero(self.whole.predictors.scaling.group_ranks)), self.whole.split.n / 2
         )
         lowest = np.inf
         # Past the best λ fits are dear, unless the problem is so small that the calls cost more.
-        small = self.whole.predictors.p <= min(self.whole.loss.few_columns, self.whole.split.n)
+        small = self.whole.predictors.p <= min(self.whole.solver.few_columns, self.whole.split.n)
         steps = [max(int(per_decade * size), 1) for size in (_SMALL_STEPS if small else _STEPS)]
         for batch in np.split(levels, range(steps[0], len(levels), steps[1])):
             lasso = self._advance(path, together, batch)
@@ -163,7 +169,7 @@ class Scorer:
         """Score these levels, whose λ may be `given`. Returns the score of the last one's start."""
         settings, criterion = self.plan.settings, self.criterion
         penalties = [cast(Penalty, scores.solved.penalty) for scores in together]
-        lams = [settings.lam(p, levels) if given is None else given for p in penalties]
+        lams = [settings.from_lasso_lam(p, levels) if given is None else given for p in penalties]
         guided = given is None and any(
             not p.convex or s.solved.refit for p, s in zip(penalties, together)
         )
@@ -175,7 +181,7 @@ class Scorer:
             for start in own.starts(levels):
                 for k, scores in enumerate(together):
                     one, here = scores.solved, lams[k][start.which]
-                    for at, fits in solver.solve(own, start, one, here):
+                    for at, fits in stages.solve(own, start, one, here):
                         if i:
                             limits = ranks[k][start.which][at] if ranks else None
                             parts[k].append(scores.in_fold(problem, fits, limits))
@@ -201,12 +207,10 @@ class Scorer:
 
 def _unshrunk(path: Path, one: Candidate, lams: Array, fits: Solutions) -> Array:
     """How many columns lie where the last stage's penalty is flat."""
-    if one.refit is not None:
-        lams, one = (
-            lams * one.ratio,
-            replace(one, penalty=Lasso() if one.refit == "ols" else one.refit),
-        )  # type: ignore[arg-type]
-    penalty, groups = cast(Penalty, one.penalty), fits.working_set.groups
-    flat = np.outer(lams, path.weights(penalty)[groups]) * penalty.shape()[1]
-    freedom = path.problem.predictors.scaling.freedom[groups]
+    penalty = cast(Penalty, one.penalty)
+    if one.refit_penalty is not None:
+        penalty, lams = one.refit_penalty, lams * one.ratio
+    groups = fits.working_set.groups
+    flat = np.outer(lams, path.penalized.weights(penalty)[groups]) * penalty.flat_from
+    freedom = path.problem.predictors.scaling.group_ranks[groups]
     return (fits.norms > flat / path.problem.loss.curvature) @ freedom

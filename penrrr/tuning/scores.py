@@ -97,8 +97,9 @@ class Scores:
     def in_fold(self, problem: Problem, fits: Solutions, ranks: Array | None) -> Assessment:
         """`ranks` are those found on all rows, where a variant leaves its rank open."""
         fits, factors, _ = self._varied(problem, fits, ranks)
-        errors = problem.loss.held_out(fits, factors).reshape(len(fits), -1)
-        return Assessment(errors, fits.converged)
+        if factors is None:
+            return Assessment(problem.loss.held_out(fits)[:, None], fits.converged)
+        return Assessment(problem.loss.held_out_scaled(fits, factors), fits.converged)
 
     def on_all_rows(
         self,
@@ -120,14 +121,18 @@ class Scores:
             kept = self.solved.n_responses
             errors = np.column_stack([criterion.score(problem, one, kept) for one in each])
         if brief:
-            selected = np.full(len(fits), np.count_nonzero(problem.predictors.scaling.freedom))
+            selected = np.full(len(fits), np.count_nonzero(problem.predictors.scaling.group_ranks))
             nothing = np.zeros(ranks.shape, int), np.zeros(0, int), np.zeros(0)
             return Assessment(
                 errors, fits.converged, Selection(ranks, selected, interpolates, *nothing)
             )
         fits = fits.in_columns()
         on = fits.working_set
-        norms = fits.norms[:, None] if factors is None else on.group_roots(factors**2 @ fits.B**2)
+        norms = (
+            fits.norms[:, None]
+            if factors is None
+            else on.norms_from_squares(factors**2 @ fits.B**2)
+        )
         found = np.nonzero(norms)
         counts = np.count_nonzero(norms, axis=2)
         selection = Selection(
@@ -153,11 +158,11 @@ def as_curve(found: list[Scores], groups: int, independent: float) -> tuple[Curv
         order, own = np.arange(L * S).reshape(L, S).T.ravel(), scores.candidates()
         candidates += [own[i] for i in order.tolist()]
         converged = np.all([part.converged[:L] for part in scores.parts], axis=0)
-        standing = np.where(selection.interpolates[:L], INTERPOLATING, ELIGIBLE)
+        eligibility = np.where(selection.interpolates[:L], INTERPOLATING, ELIGIBLE)
         counts = selection.counts.ravel()
         starts, counts = (counts.cumsum() - counts)[order], counts[order]
         at = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
-        per_fit = [np.tile(each, S) for each in (selection.n_selected[:L], converged, standing)]
+        per_fit = [np.tile(each, S) for each in (selection.n_selected[:L], converged, eligibility)]
         errors = scores.errors.reshape(-1, L * S).T[order]
         stored = counts, selection.groups[at], selection.importances[at]
         columns.append((scores.score.T.ravel(), errors, *per_fit, *stored))

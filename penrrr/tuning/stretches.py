@@ -39,7 +39,7 @@ def stretch_splits(
 ) -> Iterator[tuple[Array, Array]]:
     """Each fold's training and held-out rows. Each shift starts the stretches so many runs on."""
     n = int(np.count_nonzero(np.bincount(series.position)))  # copies share theirs
-    if not series.gap:  # no row tells of its neighbours, and a run may be a whole class
+    if series.is_sorted_by_class:  # no row tells of its neighbours, and a run may be a whole class
         runs = series.position * _PIECES // (series.position.max() + 1)
     labels, run = renumbered(runs)
     gap = min(series.gap, int(_WIDEST_GAP * n))

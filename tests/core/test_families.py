@@ -22,10 +22,10 @@ def derivative(function, at):
 @pytest.mark.parametrize("family", EVERY, ids=str)
 def test_the_derivatives_are_those_of_the_loss(family):
     y, mu = family.mean(ETA[:, ::-1]), family.mean(ETA)
-    slope = derivative(lambda eta: family.loss(y, eta, THETA)[0], ETA)
-    np.testing.assert_allclose(family.loss(y, ETA, THETA)[1], slope, rtol=1e-6, atol=1e-8)
-    bend = derivative(lambda eta: family.loss(mu, eta, THETA)[1], ETA)
-    np.testing.assert_allclose(family.curvature(mu, THETA), bend, rtol=1e-6)
+    slope = derivative(lambda eta: family.derivatives(y, eta, THETA)[0], ETA)
+    np.testing.assert_allclose(family.derivatives(y, ETA, THETA)[1], slope, rtol=1e-6, atol=1e-8)
+    bend = derivative(lambda eta: family.derivatives(mu, eta, THETA)[1], ETA)
+    np.testing.assert_allclose(family.expected_curvature(mu, THETA), bend, rtol=1e-6)
     np.testing.assert_allclose(family.deviance(mu, ETA, THETA), 0, atol=1e-10)
     assert (family.deviance(y, ETA, THETA) > 0).all()
 

@@ -94,13 +94,13 @@ def test_a_damaged_cache_is_replaced(run, tmp_path, files, damage):
 def test_the_hash_covers_every_file_that_is_compiled():
     declares = re.compile(r"^\s*@(\w+\.)?(entry|inner|allocating|formula|njit)\b", re.MULTILINE)
     compiled = {path for path in PACKAGE.rglob("*.py") if declares.search(path.read_text("utf-8"))}
-    assert PACKAGE / "core" / "families.py" in compiled
+    assert PACKAGE / "core" / "families" / "counts.py" in compiled
     assert compiled <= set(cache.SOURCES)
     for path in PACKAGE.glob("core/kernels/*.py"):  # an imported constant would be compiled in
         assert not re.search(r"(from|import) penrrr(?!\.core\.kernels)", path.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", ["kernels/steps.py", "families.py"])
+@pytest.mark.parametrize("name", ["kernels/steps.py", "families/counts.py"])
 def test_the_hash_follows_the_files(name, tmp_path):
     core = shutil.copytree(PACKAGE / "core", tmp_path / "core", ignore=lambda *_: ["__pycache__"])
 

@@ -8,12 +8,16 @@ from hypothesis import strategies as st
 from related import RIDGES, fit, said, series, visits
 from scipy import sparse
 
-from penrrr.core.data import Data, Layout
+from penrrr.core.data import Data
+from penrrr.core.families import Gaussian, Likelihood
+from penrrr.core.layout import Layout
+from penrrr.core.matrix import as_matrix
 from penrrr.dependence import effective_rows, find_runs, first_copies
 
 
 def as_data(Y, X):
-    return Data(Y, X, np.ones((len(Y), 1)), Layout(np.arange(X.shape[1] + 1), True))
+    layout = Layout(np.arange(X.shape[1] + 1), True, Likelihood((Gaussian(),) * Y.shape[1]), True)
+    return Data(Y, as_matrix(X), np.ones((len(Y), 1)), layout)
 
 
 def runs(Y, X):

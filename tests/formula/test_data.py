@@ -120,7 +120,7 @@ def test_one_mask_for_all(df):
     kept = df.drop(["r0", "r1", "r2", "r4"])
     rows = np.r_[3, 5:40]
     assert sample.index.equals(kept.index) and sample.n_dropped == 3
-    assert_allclose(sample.X[:, 0], kept.a - kept.a.mean())
+    assert_allclose(sample.X.values[:, 0], kept.a - kept.a.mean())
     assert_array_equal(sample.weights, rows)
     assert_array_equal(sample.groups, rows // 2 - 1)
     for labels in (np.arange(40), rows, pd.Series(range(40), df.index)[::-1]):
@@ -136,7 +136,7 @@ def test_one_mask_for_all(df):
 def test_one_nan_drops_one_row(df, term):
     df.loc["r9", ["a", "b"]] = np.nan, -1
     assert_same(from_formula(f"Y1 ~ {term}", df), from_formula(f"Y1 ~ {term}", df.drop("r9")))
-    assert from_formula("Y1 ~ a.fillna(0)", df).X[9, 0] == 0
+    assert from_formula("Y1 ~ a.fillna(0)", df).X.values[9, 0] == 0
 
 
 def test_many_dropped_rows_warn(df):
@@ -166,8 +166,8 @@ def test_dropping_rows_in_place(holes, order):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(table, "CHUNK", 10)
         sample = from_arrays(np.arange(9), X)
-    assert_array_equal(sample.X, X[~holes.any(1)])
-    assert sample.X.flags[order] and not np.shares_memory(sample.X, X)
+    assert_array_equal(sample.X.values, X[~holes.any(1)])
+    assert sample.X.values.flags[order] and not np.shares_memory(sample.X.values, X)
 
 
 def test_rows_are_matched_by_label(df):
@@ -238,12 +238,12 @@ def test_sparse_stays_sparse():
     y, kept = np.arange(30.0), np.delete(dense, 3, 0)
     for X in (sparse.csr_matrix(dense), sparse.coo_array(dense), frame):
         sample = from_arrays(y, X)
-        assert isinstance(sample.X, sparse.csc_array)
-        assert_array_equal(sample.X.toarray(), kept)
-        assert_array_equal(sample.design.new_rows(X, [1, 4]).X.toarray(), dense[:, [1, 4]])
+        assert isinstance(sample.X.values, sparse.csc_array)
+        assert_array_equal(sample.X.values.toarray(), kept)
+        assert_array_equal(sample.design.new_rows(X, [1, 4]).X.values.toarray(), dense[:, [1, 4]])
     sample = from_formula("y ~ a + a:b + np.exp(c)", frame.assign(y=y))
     a, b, c = kept.T[:3]
-    assert_allclose(sample.X.toarray(), np.c_[a, a * b, np.exp(c)])
+    assert_allclose(sample.X.values.toarray(), np.c_[a, a * b, np.exp(c)])
 
 
 @pytest.mark.parametrize("shape", [(100, 40_000), (40_000, 100)])
@@ -277,7 +277,7 @@ def test_series_from_the_scope_are_matched_by_label(df):
     env = {"z": df.b, "score": pd.Series({"f": 1.0, "m": 5.0})}
     part = df[:5:-1]
     sample = from_formula("Y1 ~ I(a * z) + sex.map(score)", part, env=env)
-    assert_array_equal(sample.X, np.c_[part.a * part.b, np.where(part.sex == "f", 1, 5)])
+    assert_array_equal(sample.X.values, np.c_[part.a * part.b, np.where(part.sex == "f", 1, 5)])
     with refused("z has no row labelled 'r0'"):
         from_formula("Y1 ~ I(a * z)", df, env={"z": part.b})
 
@@ -294,6 +294,10 @@ def test_every_layout_gives_a_private_copy(monkeypatch, chunk, shape, layout, ri
     held = dict(zip(names, data.T)) if layout == "columns" else data
     frame = pd.DataFrame(held, columns=names, copy=False)
     sample = from_formula(f"x0 ~ {right}", frame)
-    assert_array_equal(sample.X, frame[sample.design.terms])
-    assert sample.X.flags.forc and sample.X.flags.writeable and sample.X.dtype == float
-    assert not np.shares_memory(sample.X, data) and not np.shares_memory(sample.Y, data)
+    assert_array_equal(sample.X.values, frame[sample.design.terms])
+    assert (
+        sample.X.values.flags.forc
+        and sample.X.values.flags.writeable
+        and sample.X.values.dtype == float
+    )
+    assert not np.shares_memory(sample.X.values, data) and not np.shares_memory(sample.Y, data)

@@ -56,20 +56,20 @@ def test_new_rows_repeat_the_training_rows(df, rich):
             assert_allclose(getattr(rows, name), getattr(rich, name)[[7, 3, 3]], atol=1e-13)
     assert every(rich.design, new).index.equals(new.index)
     for one in (df.iloc[7], df.iloc[7].to_dict(), df.iloc[[7]]):
-        assert_allclose(every(rich.design, one).X, rich.X[[7]], atol=1e-13)
+        assert_allclose(every(rich.design, one).X.values, rich.X.values[[7]], atol=1e-13)
     assert every(rich.design, df[:0]).X.shape == (0, rich.X.shape[1])
 
 
 @pytest.mark.parametrize("name", ["a", "b", "c", "site"])
 def test_a_nan_spoils_only_its_row(df, rich, name):
     df.loc["r2", name] = np.nan
-    assert list(np.flatnonzero(np.isnan(every(rich.design, df).X).any(1))) == [2]
-    assert np.isnan(every(rich.design, df.iloc[2]).X).any()
+    assert list(np.flatnonzero(np.isnan(every(rich.design, df).X.values).any(1))) == [2]
+    assert np.isnan(every(rich.design, df.iloc[2]).X.values).any()
 
 
 def test_dropped_terms_are_not_read(df):
     design = from_formula("Y1 ~ .", df).design
-    assert_array_equal(design.new_rows(df[["c", "a"]], [1, 3]).X, df[["a", "c"]])
+    assert_array_equal(design.new_rows(df[["c", "a"]], [1, 3]).X.values, df[["a", "c"]])
     assert design.new_rows(df[[]], []).X.shape == (40, 0)
     with pytest.raises(InputError, match="no column 'b'"):
         design.new_rows(df[["c", "a"]], [2])
@@ -91,7 +91,7 @@ def test_array_models(df):
     for new, covariates in [(X, U), (df[["a", "b"]], df.c[::-1]), (X, df[["c"]])]:
         rows = design.new_rows(new, [1], offset=U, covariates=covariates)
         assert_array_equal(np.hstack(rows[:3]), np.c_[df.b, np.ones(40), U, U])
-    assert_array_equal(every(design, X[0], covariates=U[:1], linear=False).X, X[:1])
+    assert_array_equal(every(design, X[0], covariates=U[:1], linear=False).X.values, X[:1])
     for new, options, message in [
         (X, {"covariates": U}, "as offset="),
         (X, {"offset": U}, "as covariates="),
@@ -107,7 +107,9 @@ def test_design_survives_json_and_pickle(df, rich):
     loaded = Design.from_state(state, {"double": double})
     for design in (loaded, pickle.loads(pickle.dumps(rich.design))):
         assert design.columns.equals(rich.design.columns)
-        assert_array_equal(np.hstack(every(design, df)[:3]), np.c_[rich.X, rich.U, rich.offset])
+        assert_array_equal(
+            np.hstack(every(design, df)[:3]), np.c_[rich.X.values, rich.U, rich.offset]
+        )
     with pytest.raises(InputError, match="function 'double', which is not defined"):
         Design.from_state(state, {})
 
@@ -125,7 +127,7 @@ def test_what_cannot_be_saved(df):
 def test_vectors_from_the_scope_are_not_stored(df):
     design = from_formula("Y1 ~ I(a * z)", df, env={"z": df.b.to_numpy()}).design
     assert through_json(design.to_state())[1] == []
-    assert every(design, {"a": 2, "z": 3}).X == 6
+    assert every(design, {"a": 2, "z": 3}).X.values == 6
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
@@ -133,7 +135,7 @@ def test_sample_survives_json(df, kind):
     df.loc["r1", "Y1"] = np.nan
     sample = from_arrays(df.Y1, kind(df[["a", "b"]].to_numpy()), groups=df.site, weights=df.c)
     back = Sample.from_state(through_json(sample.to_state())[0], sample.design)
-    assert back.index.equals(sample.index) and abs(back.X - sample.X).sum() == 0
+    assert back.index.equals(sample.index) and abs(back.X.values - sample.X.values).sum() == 0
     assert_array_equal(back.align(df.c[::-1], "cv"), sample.weights)
     assert_array_equal(back.align("X2", "color"), df.b.drop("r1"))
 
@@ -142,7 +144,7 @@ def test_pickle_carries_x_once():
     frame = pd.DataFrame(np.ones((2000, 50))).add_prefix("x").assign(fold=7)
     sample = from_formula("x0 ~ .", frame, reserved=["fold"])
     data = pickle.dumps(sample)
-    assert len(data) < 1.2 * sample.X.nbytes
+    assert len(data) < 1.2 * sample.X.values.nbytes
     assert set(pickle.loads(data).align("fold", "cv")) == {7}
 
 
@@ -178,6 +180,6 @@ def test_large_blocks_beside_a_factor(shape, order):
     values[7, 5] = np.nan
     frame = pd.DataFrame(values, copy=False).add_prefix("v")
     frame["site"] = np.resize(["a", "b"], len(frame))
-    X = from_formula("v0 ~ .", frame).X
+    X = from_formula("v0 ~ .", frame).X.values
     expected = np.column_stack([values[:, 1:], frame["site"] == "b"])
     assert np.array_equal(X, np.delete(expected, 7, axis=0))

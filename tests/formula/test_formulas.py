@@ -20,7 +20,7 @@ def numbers(names, n=12):
 def assert_as_patsy(right, df):
     sample = from_formula(f"Y1 ~ {right}", df)
     ours = pd.DataFrame(
-        np.hstack([sample.U, sample.X]),
+        np.hstack([sample.U, sample.X.values]),
         columns=[*sample.design.covariate_columns, *sample.design.columns],
     )
     theirs = patsy.dmatrix(right, df, return_type="dataframe")
@@ -110,11 +110,13 @@ def test_thousands_of_terms():
     ys, xs = [f"y{k}" for k in range(600)], [f"x{k}" for k in range(20_000)]
     frame = numbers(ys + xs)
     sample = from_formula(f"{'+'.join(ys)} ~ .", frame)
-    assert_array_equal(np.hstack([sample.Y, sample.X]), frame)
-    assert_array_equal(from_formula(f"y0 ~ {' + '.join(xs[:2000])} - 1", frame).X, frame[xs[:2000]])
+    assert_array_equal(np.hstack([sample.Y, sample.X.values]), frame)
+    assert_array_equal(
+        from_formula(f"y0 ~ {' + '.join(xs[:2000])} - 1", frame).X.values, frame[xs[:2000]]
+    )
     sample = from_formula("y0 ~ (x0 + ... + x199)**2", frame)
     assert sample.X.shape[1] == 200 + 199 * 100
-    assert_array_equal(sample.X[:, -1], frame.x198 * frame.x199)
+    assert_array_equal(sample.X.values[:, -1], frame.x198 * frame.x199)
 
 
 def test_too_large_a_design_is_refused_at_once():
@@ -143,7 +145,7 @@ def test_odd_names(name):
     for written in (f"`{name}`", f"Q({name!r})"):
         sample = from_formula(f"y ~ {written} + I({written} * 2)", frame)
         assert sample.design.terms == [str(name), f"I({name} * 2)"]
-        assert_array_equal(sample.X, np.outer(frame[name], [1, 2]))
+        assert_array_equal(sample.X.values, np.outer(frame[name], [1, 2]))
         assert sample.design.find_term(f"I( {written}*2 )") == 1
 
 
@@ -151,7 +153,7 @@ def test_columns_and_variables_called_c_q_i(df):
     frame = df.assign(C=df.a, I=df.b)
     formula = "Y1 ~ C(site) + C + I(I * Q) + Q('c') + center(b)"
     sample = from_formula(formula, frame, env={"C": 1, "Q": 2, "I": print, "center": 0})
-    assert_allclose(sample.X[:, 3:], np.c_[df.a, 2 * df.b, df.c, df.b - df.b.mean()])
+    assert_allclose(sample.X.values[:, 3:], np.c_[df.a, 2 * df.b, df.c, df.b - df.b.mean()])
 
 
 def test_callers_scope(df):
@@ -163,9 +165,9 @@ def test_callers_scope(df):
 
     z = df.b[::-1]
     df.loc["r3", "a"] = np.nan
-    assert_array_equal(library().X, np.c_[twice(df.a), z[::-1]][df.a.notna()])
-    assert_array_equal(library({"twice": abs, "z": z}).X[:, 0], df.a.dropna())
-    assert_array_equal((lambda: library(1))().X, library().X)
+    assert_array_equal(library().X.values, np.c_[twice(df.a), z[::-1]][df.a.notna()])
+    assert_array_equal(library({"twice": abs, "z": z}).X.values[:, 0], df.a.dropna())
+    assert_array_equal((lambda: library(1))().X.values, library().X.values)
 
 
 @pytest.mark.parametrize(
@@ -205,12 +207,12 @@ def test_two_columns_with_one_name():
     frame = numbers(["y", "a", "a", "b"])
     with pytest.raises(InputError, match="Two columns are named 'a'"):
         from_formula("y ~ .", frame)
-    assert_array_equal(from_formula("y ~ b", frame).X[:, 0], frame.b)
+    assert_array_equal(from_formula("y ~ b", frame).X.values[:, 0], frame.b)
 
 
 def test_covariates(df):
     sample = from_formula("Y1 ~ site:sex + a", df, covariates=["site", "np.log(b)"])
-    both = np.hstack([sample.U, sample.X])
+    both = np.hstack([sample.U, sample.X.values])
     assert np.linalg.matrix_rank(both) == both.shape[1] == 10
     with pytest.raises(InputError, match="'a:b' is both a covariate and a predictor"):
         from_formula("Y1 ~ a:b", df, covariates="b:a")

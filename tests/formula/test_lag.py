@@ -42,7 +42,7 @@ def earlier(frame, column, lag=1):
 
 
 def matrix(sample):
-    X = sample.X.toarray() if sparse.issparse(sample.X) else sample.X
+    X = sample.X.values.toarray() if sparse.issparse(sample.X.values) else sample.X.values
     return pd.DataFrame(X, sample.index, sample.design.columns)
 
 
@@ -88,7 +88,7 @@ def test_lags_in_expressions(panel, term, answer):
     sample = from_formula(f"a ~ {term}", panel, missing="raise", **ORDER)
     assert_columns(sample, {term: answer(panel)})
     new = sample.design.new_rows(panel, [0])
-    assert_allclose(new.X[:, 0], answer(panel).astype(float))
+    assert_allclose(new.X.values[:, 0], answer(panel).astype(float))
 
 
 @pytest.mark.parametrize(
@@ -123,11 +123,11 @@ def test_a_misspelt_level_is_counted_once_for_all_lags():
 def test_many_levels_stay_sparse():
     frame = pd.DataFrame({"y": np.arange(800.0), "k": np.arange(800) % 400})
     sample = from_formula("y ~ lag(C(k), [1, 2])", frame)
-    assert sparse.issparse(sample.X)
+    assert sparse.issparse(sample.X.values)
     assert_array_equal(matrix(sample)["lag(C(k), 2)[T.7]"], frame.k.shift(2)[2:] == 7)
-    new = sample.design.new_rows(frame, [0]).X.toarray()
+    new = sample.design.new_rows(frame, [0]).X.values.toarray()
     assert np.isnan(new[:2]).all()
-    assert_array_equal(new[2:], sample.X.toarray())
+    assert_array_equal(new[2:], sample.X.values.toarray())
 
 
 def test_interactions_covariates_offsets_and_the_left_side(panel):
@@ -156,7 +156,7 @@ def test_a_users_own_lag_wins(panel, tmp_path):
         return values * by
 
     res = penrrr.fit("a + b ~ lag(x, by=-2) + z", panel, time=False, **FULL)
-    assert_allclose(res._sample.X[:, 0], -2 * panel.x)
+    assert_allclose(res.record.sample.X.values[:, 0], -2 * panel.x)
     res.save(tmp_path / "fit")
     again = penrrr.load(tmp_path / "fit", eval_env={"lag": lag})
     assert_allclose(again.predict(panel), res.fittedvalues)
@@ -199,7 +199,7 @@ def test_a_gap_in_the_past_is_imputed_but_a_lack_of_past_is_not(panel):
     panel.loc[first[5], ["x", "cue"]] = np.nan
     formula = "a + b ~ lag(x, [1, 2]) + lag(cue, [1, 2])"
     res = penrrr.fit(formula, panel, missing="impute", **ORDER, **FULL)
-    X = matrix(res._sample)
+    X = matrix(res.record.sample)
     assert X.loc[first[7], "lag(x, 2)"] == pytest.approx(earlier(panel, "x", 2).mean())
     predicted = res.predict(panel)
     assert predicted.loc[first[:2]].isna().all(axis=None)
@@ -317,7 +317,9 @@ def test_lags_warn_if_they_go_against_a_date_index_with_ties(panel):
     with pytest.warns(DataWarning, match=r"dates of the index repeat.*groups="):
         from_formula("a ~ lag(x)", stacked)
     for frame, time in (stacked, False), (stacked.sort_index(), None):
-        assert_array_equal(from_formula("a ~ lag(x)", frame, time=time).X[:, 0], frame.x[:-1])
+        assert_array_equal(
+            from_formula("a ~ lag(x)", frame, time=time).X.values[:, 0], frame.x[:-1]
+        )
 
 
 # New rows
@@ -394,7 +396,7 @@ def test_new_rows_must_have_what_the_lags_need(res, panel):
 
 def test_time_and_groups_as_values(panel):
     def new_lags(frame, new, **options):
-        return from_formula("a ~ lag(x)", frame, **options).design.new_rows(new, [0]).X[:, 0]
+        return from_formula("a ~ lag(x)", frame, **options).design.new_rows(new, [0]).X.values[:, 0]
 
     expected = earlier(panel, "x")
     assert_allclose(new_lags(panel, panel, time=panel.day, groups=panel.who), expected)

@@ -32,7 +32,7 @@ def assert_parts_match(frame):
     lazy = from_formula(FORMULA, dd.from_pandas(frame, npartitions=5), **OPTIONS)
     samples, groups, _ = zip(*dask.compute(*lazy.parts()))
     assert lazy.design.columns.equals(whole.design.columns)
-    assert len(samples[0].X) == 0 and sum(sample.n_dropped for sample in samples) == 1
+    assert len(samples[0].X.values) == 0 and sum(sample.n_dropped for sample in samples) == 1
     for name in ("Y", "X", "U", "weights", "offset"):
         stacked = np.concatenate([getattr(sample, name) for sample in samples])
         assert_allclose(stacked, getattr(whole, name), atol=1e-12)
@@ -48,7 +48,9 @@ def test_partitions_equal_the_whole(frame):
     assert is_lazy(mapped)
     pd.testing.assert_frame_equal(mapped.compute(), pd.DataFrame(whole.Y, whole.index, ["u", "v"]))
     new = dd.from_pandas(frame, npartitions=3)
-    rows = lazy_new_rows(lazy.design, new, [4], *labelled(lambda rows: rows.X + rows.offset, "s"))
+    rows = lazy_new_rows(
+        lazy.design, new, [4], *labelled(lambda rows: rows.X.values + rows.offset, "s")
+    )
     assert_allclose(rows.compute().s, frame.c + np.log(frame.c))
 
 
@@ -72,10 +74,10 @@ def test_arrays(frame):
     Y, X = frame[["Y1", "Y2"]].to_numpy(), frame[["a", "b"]].to_numpy()
     blocks, w = da.from_array(X, chunks=(15, 1)), frame.w.to_numpy()
     lazy = from_arrays(da.from_array(Y, chunks=7), blocks, weights=w)
-    mapped = lazy.map(*labelled(lambda sample: np.c_[sample.Y, sample.X], "uvab"))
+    mapped = lazy.map(*labelled(lambda sample: np.c_[sample.Y, sample.X.values], "uvab"))
     assert_array_equal(mapped.compute(), np.c_[Y, X][(w > 0) & frame.a.notna()])
     assert_array_equal(
-        lazy_new_rows(lazy.design, blocks, [0, 1], *labelled(lambda r: r.X, "ab")), X
+        lazy_new_rows(lazy.design, blocks, [0, 1], *labelled(lambda r: r.X.values, "ab")), X
     )
     with pytest.raises(InputError, match="needs 40 rows"):
         from_arrays(Y[1:], blocks)

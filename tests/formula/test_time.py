@@ -139,7 +139,7 @@ def test_a_bad_time_is_refused_with_its_remedy(frame, options, message):
 def test_times_are_saved_with_the_rows(frame, tmp_path):
     model = penrrr.PenalizedRRR(frame["y"], frame[["x"]], time=DATES)
     model.fit(rank=1, penalty=None).save(tmp_path / "fit")
-    assert_array_equal(penrrr.load(tmp_path / "fit")._sample.time, RANKS)
+    assert_array_equal(penrrr.load(tmp_path / "fit").record.sample.time, RANKS)
 
 
 def test_dask_rows_must_be_in_order_already(frame):

@@ -6,7 +6,10 @@ from plain import draw, fit
 from scipy import stats
 
 import penrrr
-from penrrr.core.data import Data, Layout
+from penrrr.core.data import Data
+from penrrr.core.families import Gaussian, Likelihood
+from penrrr.core.layout import Layout
+from penrrr.core.matrix import as_matrix
 from penrrr.inference import splitting, study
 
 TRUE = ["X1", "X2", "X3", "X4"]
@@ -54,14 +57,15 @@ def test_bootstrap_retunes_on_whole_groups_with_no_copy_in_another_fold(monkeypa
     res.bootstrap(4, n_jobs=1)
     assert len({outcome.fit.candidate.lam for *_, outcome in seen}) == 4
     for data, folds, _ in seen:
-        assert len(np.unique(data.X, axis=0)) == data.n < 60
+        assert len(np.unique(data.X.values, axis=0)) == data.n < 60
         assert data.weights.sum() == 120
         rows = pd.DataFrame({"group": data.clusters, "copies": data.weights, "fold": folds.block})
         assert (rows.value_counts() == 3).all()
 
 
 def data_of(Y, X, starts, **extras):
-    return Data(Y, X, np.ones((len(Y), 1)), Layout(np.array(starts), True), **extras)
+    layout = Layout(np.array(starts), True, Likelihood((Gaussian(),) * Y.shape[1]), True)
+    return Data(Y, as_matrix(X), np.ones((len(Y), 1)), layout, **extras)
 
 
 def test_the_second_halfs_test_is_manova():

@@ -7,7 +7,7 @@ from scipy import special
 
 import penrrr
 from penrrr.datasets import simulate
-from penrrr.results.findings import Findings
+from penrrr.storage.inference import inference_from_state, inference_state
 
 GIVEN = {"rank": 2, "penalty": "lasso", "lam": 0.1}
 FORMULA = "Y1 + ... + Y5 ~ ."
@@ -94,7 +94,7 @@ def test_the_findings_outlive_the_rows(tmp_path):
         ratio = width(bare.get_prediction(new)) / width(res.get_prediction(new))
         assert ((ratio >= 1) & (ratio < 1.045)).all(axis=None)
     with pytest.raises(ValueError, match="its tests are not 13 × 4"):
-        Findings.from_state(res._uncertainty.to_save(True).to_state(), 13, 5)
+        inference_from_state(inference_state(res._uncertainty.to_save(True)), 13, 5)
 
 
 def weighted(rng, w, power=1):

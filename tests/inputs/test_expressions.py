@@ -91,14 +91,14 @@ def test_a_lag_is_a_column_to_what_surrounds_it(holed, outer):
     frame = beforehand("X1.diff()", holed)
     plain = from_formula(f"Y1 ~ {outer.format('z')} + X2", frame, weights="w")
     assert holed.index[0] not in ours.index
-    assert_allclose(ours.X, plain.X)
+    assert_allclose(ours.X.values, plain.X.values)
 
 
 def test_lags_of_transforms_responses_and_dated_rows(df):
     df.index = pd.date_range("2020-01-01", periods=100)
     sample = from_formula("Y1.diff() ~ standardize(X1).shift(1) + X2.rolling('3D').sum()", df)
     X = np.c_[stats.zscore(df.X1)[:-1], df.X2.rolling(3, 1).sum()[1:]]
-    assert_allclose(np.c_[sample.Y, sample.X], np.c_[np.diff(df.Y1), X])
+    assert_allclose(np.c_[sample.Y, sample.X.values], np.c_[np.diff(df.Y1), X])
 
 
 @pytest.mark.parametrize(
@@ -303,7 +303,9 @@ def test_what_counts_from_the_first_row_is_no_lag(df, ols, term):
 def test_whole_numbers_as_text_have_no_decimal_point(df, text, dtype):
     df["k"] = pd.array(np.resize([0, 1, 2], 100), dtype)
     sample = from_formula(f"Y1 ~ np.where({text} == '1', 1.0, 0.0) + C({text})", df)
-    assert_allclose(sample.X, np.column_stack([df.k == 1, df.k == 1, df.k == 2]).astype(float))
+    assert_allclose(
+        sample.X.values, np.column_stack([df.k == 1, df.k == 1, df.k == 2]).astype(float)
+    )
     assert sample.design.columns[1].endswith("[T.1]")
 
 
@@ -326,7 +328,7 @@ def test_a_huge_spline_is_refused_at_once(df, term):
 def test_a_factor_of_4999_levels_costs_little_more_than_its_columns():
     frame = pd.DataFrame({"y": 1.0, "g": [f"level {k % 4999}" for k in range(6000)]})
     sample = from_formula("y ~ g", frame)
-    assert sample.X.shape == (6000, 4998) and sample.X.sum() == 5998
+    assert sample.X.shape == (6000, 4998) and sample.X.values.sum() == 5998
     assert len(pickle.dumps(sample.design)) < 1e6
 
 

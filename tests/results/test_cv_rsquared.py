@@ -23,7 +23,7 @@ def figure(res):
 
 
 def own_figure(res):
-    return 1 - penrrr.compare(res).loc["fit"].loc["cv_error"].item() / res._outcome.null_error
+    return 1 - penrrr.compare(res).loc["fit"].loc["cv_error"].item() / res.record.outcome.null_error
 
 
 def noise(seed, n=20, p=50, q=2):
@@ -131,7 +131,7 @@ def test_dask():
 
 def test_a_stripped_file_keeps_the_figure_but_no_rows_error(tmp_path):
     res, path = fit(*draw(n=30), rank=1, lam=[1, 0.1], cv=LeaveOneOut()), tmp_path / "fit"
-    one_row = res._outcome.split_errors.null[7].tobytes()
+    one_row = res.record.outcome.split_errors.null[7].tobytes()
     for remove_data in False, True:
         res.save(path, remove_data)
         assert figure(penrrr.load(path)) == figure(res)

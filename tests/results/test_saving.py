@@ -234,7 +234,7 @@ def test_files_of_the_first_release_open_whole(name, path):
         pd.testing.assert_frame_equal(each.cv_curve[curve.columns], curve)
         assert "3-fold CV" in str(each.summary())
         if name != "dask":
-            assert each._outcome.folds.block.tolist() == expected["folds"]
+            assert each.record.outcome.folds.block.tolist() == expected["folds"]
             assert_allclose(each.fittedvalues.head(6), expected["predictions"], rtol=1e-10)
     assert_allclose(res.at(lam=res.lam).coef, res.coef, atol=1e-4)
 

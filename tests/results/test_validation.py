@@ -87,7 +87,7 @@ def test_outer_folds_keep_groups_whole_and_are_not_the_fits_own():
     assert leaky.cross_validate().rsquared.min() > 0.5
     assert whole.cross_validate(repeats=2).rsquared.mean() < 0
     fixed = whole.at(rank=3).cross_validate().table.loc["null", "cv_error"]
-    assert fixed != pytest.approx(whole._outcome.null_error, rel=1e-4)
+    assert fixed != pytest.approx(whole.record.outcome.null_error, rel=1e-4)
     with pytest.raises(penrrr.InputError, match="keep each group whole"):
         whole.cross_validate(np.arange(60) % 3)
 

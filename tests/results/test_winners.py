@@ -30,10 +30,10 @@ def tuned():
 def won_by(kind):
     """The default fit, as if the best of this kind had been the only one to prove itself."""
     res = tuned()[1]
-    curve = res._outcome.curve
-    standing = np.where(res.cv_curve.eval(KINDS[kind]), ELIGIBLE, UNPROVEN)
-    outcome = replace(res._outcome, curve=replace(curve, standing=standing))
-    return penrrr.Results(res._record, outcome, res._sample, res._source).at(select="cv")
+    curve = res.record.outcome.curve
+    eligibility = np.where(res.cv_curve.eval(KINDS[kind]), ELIGIBLE, UNPROVEN)
+    outcome = replace(res.record.outcome, curve=replace(curve, eligibility=eligibility))
+    return penrrr.Results(replace(res.record, outcome=outcome)).at(select="cv")
 
 
 def words(res):
@@ -87,7 +87,7 @@ def test_the_summary_says_what_won_and_offers_a_smaller_model():
     assert float(said.split("Null CV error: ")[1].split()[0]) == pytest.approx(null, rel=0.05)
     own = penrrr.compare(res).loc["fit"].loc["cv_error"].item()
     printed = float(said.split("CV R-squared: ")[1].split()[0])
-    assert 0.95 * (1 - own / null) < printed <= round(1 - own / res._outcome.null_error, 3)
+    assert 0.95 * (1 - own / null) < printed <= round(1 - own / res.record.outcome.null_error, 3)
     assert "R-squared " + " ".join(f"{each:.2f}" for each in res.rsquared) in said
     lasso = tuned()[0].fit(penalty="lasso", rank=[2, 3], cv=5)
     small = lasso.at(select="cv1se")

@@ -115,7 +115,7 @@ def test_an_unpenalized_term_stays_in_and_sparse_input_gives_the_same():
 
 @pytest.mark.parametrize(("n", "splits"), [(129, 20), (130, 5)])
 def test_the_folds_suit_n(n, splits):
-    assert default_fit(*draw(n=n), rank=2, penalty="lasso")._outcome.splits == splits
+    assert default_fit(*draw(n=n), rank=2, penalty="lasso").record.outcome.splits == splits
 
 
 def test_repeats_do_not_shrink_the_standard_error():

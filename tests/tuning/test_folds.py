@@ -5,8 +5,10 @@ from plain import draw, fit
 from sklearn import model_selection as ms
 
 import penrrr
-from penrrr.core.data import Data, Layout
+from penrrr.core.data import Data
 from penrrr.core.families import Likelihood, Multinomial
+from penrrr.core.layout import Layout
+from penrrr.core.matrix import as_matrix
 from penrrr.tuning.folds import random_folds
 
 TIGHT = penrrr.Control(tol=1e-11)
@@ -103,8 +105,8 @@ def test_folds_of_the_summed_loss_use_the_full_n():
 
 def test_random_folds_keep_groups_whole_and_share_out_classes():
     classes = np.repeat([0, 1, 2], [45, 10, 5])
-    layout = Layout(np.arange(2), True, likelihood=Likelihood((Multinomial(),) * 3))
-    arrays = np.eye(3)[classes], np.zeros((60, 1)), np.ones((60, 1)), layout
+    layout = Layout(np.arange(2), True, Likelihood((Multinomial(),) * 3), False)
+    arrays = np.eye(3)[classes], as_matrix(np.zeros((60, 1))), np.ones((60, 1)), layout
     block = random_folds(Data(*arrays), 5, 0).block
     assert [np.bincount(classes[block == k]).tolist() for k in range(5)] == [[9, 2, 1]] * 5
     assert not np.array_equal(block, random_folds(Data(*arrays), 5, 1).block)

@@ -15,7 +15,7 @@ from numba.core import caching, serialize
 
 _CORE = Path(__file__).parents[1]
 #: Every file with code or constants that are compiled.
-SOURCES = sorted([*_CORE.glob("kernels/*.py"), *_CORE.glob("families.py")])
+SOURCES = sorted([*_CORE.glob("kernels/*.py"), *_CORE.glob("families/*.py")])
 # Read at import, so that an upgrade under a running process cannot relabel its old code.
 _SOURCE_HASH = hashlib.sha256(b"\0".join(path.read_bytes() for path in SOURCES)).digest()
 

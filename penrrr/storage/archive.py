@@ -21,18 +21,18 @@ from scipy import sparse
 
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.control import Control
-from penrrr.core.data import Folds, Layout, TimeOrder
+from penrrr.core.data import Folds, TimeOrder
 from penrrr.core.estimate import Estimate
-from penrrr.core.families import FAMILIES, Family, Likelihood, StatsmodelsFamily
+from penrrr.core.families import FAMILIES, Family, Gaussian, Likelihood, StatsmodelsFamily
+from penrrr.core.layout import Layout
 from penrrr.core.moments import Moments
 from penrrr.core.penalties import PENALTIES, Penalty
 from penrrr.errors import InputError
-from penrrr.formula import Design, LazySample, Sample
+from penrrr.formula import Design, Sample
 from penrrr.formula.labels import decode_sparse
-from penrrr.results.findings import Findings
-from penrrr.results.record import Record, as_data
-from penrrr.results.remains import Remains, Trace
-from penrrr.results.schema import VERSION, check_shapes, upgrade
+from penrrr.record import FitRecord, ImportancePath, RowSummary, SavedInference
+from penrrr.storage.inference import inference_from_state, inference_state
+from penrrr.storage.schema import VERSION, check_shapes, upgrade
 from penrrr.tuning import Curve, Outcome, Plan, Source
 from penrrr.tuning.optimism import CVRSquared, SplitErrors
 from penrrr.tuning.plan import Auto
@@ -44,12 +44,11 @@ _FIT = (
     *("constant", "degenerate", "separated", "unique", "covariate_deviance", "df_effective"),
 )
 _CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio", "whiten", "shrink", "n_responses"
-_CURVE = "score", "se", "n_selected", "converged", "standing"
+_CURVE = "score", "se", "n_selected", "converged"
 _SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error", "dispersions"
 _LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
 _RECORD = "n_dropped", "notes", "weighted", "scaled_a", "related"
 _AUTO = "ridges", "whitens", "shrinks"
-_Parts = tuple[Record, Outcome, Sample | None, Source | None, Findings | None, Remains | None]
 
 
 def _pick(source: Any, *names: str) -> dict[str, Any]:
@@ -67,7 +66,9 @@ def _named(value: Any) -> dict[str, Any]:
     return {key: name} | _pick(value, *(field.name for field in fields(value)))
 
 
-def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None) -> dict[str, Any]:
+def _state(
+    record: FitRecord, outcome: Outcome, sample: Any, source: Source | None
+) -> dict[str, Any]:
     plan, curve, layout = outcome.plan, outcome.curve, record.layout
     design, fit = record.design, outcome.fit
     if source is None:
@@ -78,18 +79,21 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
         "design": design.to_state(),
         "model": _pick(record, *_RECORD)
         | _pick(layout, "standardize", "standardize_y")
-        | {"families": layout.likelihood and layout.likelihood.families},
+        | {"families": None if layout.is_least_squares else layout.likelihood.families},
         "plan": _pick(plan, *_LISTS, "pairs", "select")
         | {"auto": plan.auto and _pick(plan.auto, *_AUTO)}
-        | _pick(plan.settings, "factors", "summed_rows", "ridge_factors")
+        | {"factors": plan.settings.penalty_factors}
+        | _pick(plan.settings, "summed_rows", "ridge_factors")
         | _pick(plan.settings.control, "tol", "max_iter", "per_decade"),
         "choice": _pick(outcome.fit.candidate, *_CANDIDATE),
         "search": _pick(outcome, *_SEARCH),
         "fit": _pick(outcome.fit, *_FIT),
     }
     if curve is not None:
-        state["curve"] = _pick(curve, *_CURVE) | _pick(
-            curve.importance, "data", "indices", "indptr"
+        state["curve"] = (
+            _pick(curve, *_CURVE)
+            | {"standing": curve.eligibility}
+            | _pick(curve.importance, "data", "indices", "indptr")
         )
         state["candidates"] = [_pick(one, *_CANDIDATE) for one in curve.candidates]
     if source is None:  # a split's errors can be those of a single row, so they go with the rows
@@ -107,31 +111,32 @@ def _state(record: Record, outcome: Outcome, sample: Any, source: Source | None)
     return state
 
 
-def _findings(state: dict[str, Any], design: Design) -> Findings | None:
+def _findings(state: dict[str, Any], design: Design) -> SavedInference | None:
     found = state.get("findings")  # version 1 has none
     if found is None:
         return None
-    return Findings.from_state(found, len(design.terms), len(design.responses))
+    return inference_from_state(found, len(design.terms), len(design.responses))
 
 
-def _remains(state: dict[str, Any]) -> Remains | None:
+def _remains(state: dict[str, Any]) -> RowSummary | None:
     if (left := state.get("remains")) is None:
         return None
-    return Remains(left["digest"], left["outliers"], left["path"] and Trace(**left["path"]))
+    return RowSummary(
+        left["digest"], left["outliers"], left["path"] and ImportancePath(**left["path"])
+    )
 
 
-def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _Parts:
+def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> FitRecord:
     design, model, plan = (
         Design.from_state(state["design"], env, trusted),
         state["model"],
         state["plan"],
     )
     check_shapes(state, design)
-    likelihood = model["families"] and Likelihood(tuple(model["families"]))
-    layout = Layout(
-        design.starts, design.intercept, model["standardize"], model["standardize_y"], likelihood
-    )
-    record = Record(design, layout, *(model[name] for name in _RECORD))
+    families = model["families"]
+    likelihood = Likelihood(tuple(families or [Gaussian()] * len(design.responses)))
+    scaled = model["standardize"], model["standardize_y"]
+    layout = Layout(design.starts, design.intercept, likelihood, families is None, *scaled)
     control = Control(plan["tol"], plan["max_iter"], plan["per_decade"])
     plan = Plan(
         **_tuples(plan, _LISTS),
@@ -145,7 +150,12 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
         candidates = tuple(Candidate(**one) for one in state["candidates"])
         shape = len(candidates), len(design.terms)
         importance = decode_sparse(curve, shape, sparse.csr_array)
-        curve = Curve(candidates, importance=importance, **{name: curve[name] for name in _CURVE})
+        curve = Curve(
+            candidates,
+            importance=importance,
+            eligibility=curve["standing"],
+            **{name: curve[name] for name in _CURVE},
+        )
     fit = Estimate(Candidate(**state["choice"]), **state["fit"])
     folds = Folds(**state["folds"]) if state.get("folds") else None
     errors = SplitErrors(**state["split_errors"]) if state.get("split_errors") else None
@@ -153,27 +163,26 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> _P
     outcome = Outcome(
         fit, plan, folds, curve, **state["search"], split_errors=errors, saved_rsquared=rsquared
     )
-    extras = _findings(state, design), _remains(state)
+    record = FitRecord(
+        design,
+        layout,
+        outcome,
+        **{name: model[name] for name in _RECORD},
+        saved_inference=_findings(state, design),
+        row_summary=_remains(state),
+    )
     if "moments" in state:
         c = len(design.covariate_columns)
-        return record, outcome, None, Moments(**state["moments"], layout=layout, c=c), *extras
+        return replace(record, source=Moments(**state["moments"], layout=layout, c=c))
     if "rows" not in state:
-        return record, outcome, None, None, *extras
+        return record
     sample = Sample.from_state(state["rows"], design)
     series = state["series"] and TimeOrder(**state["series"])
-    data = replace(as_data(sample, layout), clusters=state["clusters"]["labels"], series=series)
-    return record, outcome, sample, data, *extras
+    data = replace(sample.as_data(layout), clusters=state["clusters"]["labels"], series=series)
+    return replace(record, sample=sample, source=data)
 
 
-def write(
-    path: str | os.PathLike[str],
-    record: Record,
-    outcome: Outcome,
-    sample: Sample | LazySample | None,
-    source: Source | None,
-    findings: Findings,
-    remains: Remains | None,
-) -> None:
+def write(path: str | os.PathLike[str], record: FitRecord) -> None:
     """Write beside `path` and then rename, so that a failure leaves an older file whole."""
     arrays: list[np.ndarray] = []
 
@@ -195,7 +204,11 @@ def write(
             else value
         )
 
-    state = _state(record, outcome, sample, source) | {"findings": findings.to_state()}
+    findings, remains = record.saved_inference, record.row_summary
+    assert findings is not None
+    state = _state(record, record.outcome, record.sample, record.source) | {
+        "findings": inference_state(findings)
+    }
     if remains is not None:
         traced = remains.path and _pick(remains.path, "lams", "terms", "values")
         state["remains"] = _pick(remains, "digest", "outliers") | {"path": traced}
@@ -220,7 +233,7 @@ def write(
         os.replace(draft, target)
 
 
-def read(path: str | os.PathLike[str], env: Mapping[str, Any], trusted: bool) -> _Parts:
+def read(path: str | os.PathLike[str], env: Mapping[str, Any], trusted: bool) -> FitRecord:
     def decode(value: dict[str, Any]) -> Any:
         if "$array" in value:
             with archive.open(value["$array"]) as member:

@@ -1,0 +1,146 @@
+"""The starts of all fits: the lasso, followed down a fixed ladder of λ from λ_max.
+
+Under a rank limit even the lasso has local optima, so a fit depends on its start. The ladder and
+its working sets depend on the data alone, and a fit at λ starts between the two rungs around it.
+So no fit depends on which others were asked for.
+
+Rung number d is the lasso, roughly solved, at λ_max·ratio^d. A λ's depth is the d that gives it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.core.fitting.penalized import PenalizedProblem
+from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
+from penrrr.core.solutions import Solutions
+from penrrr.core.subproblem import LocalCurvature
+
+
+class _Spacing(NamedTuple):
+    ratio: float  # of a rung's λ to that of the rung above
+    rungs_a_set: int  # how many rungs in a row share a working set
+
+
+# Under a rank limit, a longer step can give a component that is forming to the wrong term.
+_RANK_LIMITED = _Spacing(0.85, 4)
+# Without one, spare groups in the working set cost more.
+_FULL_RANK = _Spacing(0.72, 1)
+# On a large X, a step too far lets in more noise than the calls that it saves are worth.
+_LARGE_X = _Spacing(0.85, 1)
+_LARGE_X_ENTRIES = 4_000_000
+
+_DEEPEST = 1e-9  # the ladder ends at this share of λ_max
+_RUNG_TOL = 7e-3  # as a share of λ; a start need not be exact
+_RUNG_ROUNDS = 20
+_KEPT_ENTRIES = 300_000  # of a working set's columns, that may stay in memory between calls
+
+
+def starting_penalty(penalty: Penalty) -> Penalty:
+    """The penalty that decides the path. Those for which it is the same can share one."""
+    if penalty.power == 1 and not isinstance(penalty, AdaptiveLasso):
+        return Lasso()
+    return penalty
+
+
+class Start(NamedTuple):
+    """The starts of some fits."""
+
+    which: slice  # their places among the λ that were asked for
+    fits: Solutions
+    curvature: LocalCurvature | None  # which speeds up the solver near them
+
+
+class Path:
+    """The ladder of one penalized problem. It only ever goes down."""
+
+    def __init__(self, penalized: PenalizedProblem) -> None:
+        self.penalized = penalized
+        self.problem = penalized.problem
+        self.lam_max = penalized.lam_max
+        self._spacing = _spacing(penalized)
+        # The rungs in hand, of which the last is at `_depth`. Above λ_max all fits are the same.
+        self._rungs = penalized.top_fit.repeated(2)
+        self._depth = 0
+        self._curvature: LocalCurvature | None = None
+        # Every group's gradient norm after the last descent, and after the one before it
+        self._norms = self._earlier_norms = penalized.top_norms
+
+    def starts(self, lams: Array) -> Iterator[Start]:
+        """The starts at these decreasing λ, a few at a time. Later calls must ask for lower λ."""
+        shares = np.clip(lams / self.lam_max, _DEEPEST, 1.0)
+        depths = np.log(shares) / np.log(self._spacing.ratio)
+        batch_size = self.problem.batch_size(self._rungs.r)
+        done = 0
+        while done < len(lams):
+            while self._depth == 0 or self._depth < depths[done]:
+                if self.penalized.screens:
+                    self._descend(self._spacing.rungs_a_set)
+                else:
+                    self._descend(int(np.clip(np.ceil(depths[-1]) - self._depth, 1, batch_size)))
+            reached = int(np.sum(depths <= self._depth))
+            which = slice(done, min(reached, done + batch_size))
+            yield Start(which, self._interpolate(depths[which]), self._curvature)
+            done = which.stop
+
+        working_set = self._rungs.working_set
+        if len(working_set.columns) * len(self.problem.split.train.w) > _KEPT_ENTRIES:
+            working_set.release()
+
+    def _interpolate(self, depths: Array) -> Solutions:
+        """The points between the rungs in hand at these depths, in a straight line in λ."""
+        ratio = self._spacing.ratio
+        places = depths + (len(self._rungs) - 1 - self._depth)  # among the rungs in hand
+        above = np.maximum(np.ceil(places).astype(int) - 1, 1)
+        shares = (1 - ratio ** (places - above)) / (1 - ratio)
+        return self._rungs.between(above, shares)
+
+    def _descend(self, count: int) -> None:
+        """Solve the next `count` rungs. The two above them stay in hand."""
+        penalized = self.penalized
+        ratio = self._spacing.ratio
+        shares = ratio ** np.arange(self._depth - 1, self._depth + count + 1)
+        tols = np.maximum(_RUNG_TOL * penalized.gradient_unit * shares, penalized.least_tol)
+        lams = shares * self.lam_max
+        thresholds = lams[-1] * penalized.w  # at the lowest rung
+
+        above = self._rungs[[-2, -1]]
+        if not above.working_set.has_all_groups:  # add the groups that head for their threshold
+            foreseen = self._norms + ratio**count * (self._norms - self._earlier_norms)
+            above = penalized.add_violators(above, foreseen - thresholds, thresholds)
+        rungs = self._solve_rungs(above, lams, tols)
+        while not rungs.working_set.has_all_groups:
+            found = penalized.violations(rungs[-1:], penalized.convex, thresholds[None])
+            if found.excess.max() <= tols[-1]:
+                self._earlier_norms = self._norms
+                self._norms = found.norms[0]
+                break
+            above = penalized.add_violators(above, found.excess[0], thresholds)
+            rungs = self._solve_rungs(above, lams, tols)
+        self._rungs = rungs
+        self._depth += count
+
+    def _solve_rungs(self, above: Solutions, lams: Array, tols: Array) -> Solutions:
+        """The rungs at these λ, of which the first two are `above`, on their working set."""
+        penalized = self.penalized
+        solver = self.problem.solver
+        if above.working_set is not self._rungs.working_set:
+            self._rungs.working_set.release()
+        if penalized.screens:
+            self._curvature = solver.local_curvature(above[1:])
+        group_lams = np.outer(lams, penalized.w[above.working_set.groups])
+        subproblem = penalized.subproblem(penalized.convex, group_lams, tols)._replace(
+            stride=self._spacing.ratio, max_iter=_RUNG_ROUNDS, curvature=self._curvature
+        )
+        # The solver starts each new rung from the two above it, so these only make room.
+        rungs = above[[0] + [1] * (len(lams) - 1)]
+        return solver.minimize(rungs, subproblem)
+
+
+def _spacing(penalized: PenalizedProblem) -> _Spacing:
+    problem = penalized.problem
+    if penalized.screens and problem.split.n * problem.predictors.p > _LARGE_X_ENTRIES:
+        return _LARGE_X
+    return _RANK_LIMITED if penalized.top_fit.r < problem.loss.q else _FULL_RANK

@@ -1,0 +1,165 @@
+"""A problem under a penalty: each group's weight, λ_max, the tolerances, and who must enter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.core.candidate import Settings
+from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
+from penrrr.core.problem import Problem
+from penrrr.core.solutions import Solutions
+from penrrr.core.solvers.squares import ridge_fit
+from penrrr.core.subproblem import Subproblem
+from penrrr.core.threads import raise_if_stopped
+from penrrr.core.working_set import WorkingSet
+
+# These three are multiples of the largest gradient norm at the null model.
+_ROUNDING = 1e-13  # no tolerance is below this
+_FREE_TOL = 1e-8  # the tolerance for the fit of the unpenalized groups
+_PROHIBITIVE = 1e30  # a λ that keeps a group at zero
+
+_NEAR_ZERO = 0.01  # of its unpenalized size: a term under a bridge above 1, at λ_max
+_MARGIN = 0.02  # with a violator come the groups this near to their threshold, as a share of λ
+_GROWTH = 60  # a working set at most doubles at a time, plus so many groups
+_LEAST_IMPORTANCE = 1e-12  # in the adaptive lasso's pilot, as a share of the largest
+
+
+class Violations(NamedTuple):
+    """The optimality of L fits in all of X's groups."""
+
+    norms: Array  # L × groups: the gradient's norm
+    excess: Array  # its excess over the entry threshold; −inf within the working set
+
+
+class PenalizedProblem:
+    """One problem at one rank and ridge, for the penalties whose `starting_penalty` is `penalty`.
+
+    A λ here is that of the lasso with the same entry threshold. See `Settings.to_lasso_lam`.
+    """
+
+    def __init__(
+        self, problem: Problem, rank: int, ridge: float, penalty: Penalty, settings: Settings
+    ) -> None:
+        self.problem = problem
+        self.rank = rank
+        self.ridge = ridge
+        self.settings = settings
+        #: Whether fits are made on working sets. Otherwise they are made on all the groups.
+        self.screens = problem.predictors.p > problem.solver.few_columns and penalty.selects
+        #: The penalty that the path follows.
+        self.convex = Lasso() if penalty.selects else penalty
+
+        ridges = ridge if settings.ridge_factors is None else ridge * settings.ridge_factors
+        #: The objective's second derivative in each group, at the null model.
+        self.curvatures = problem.loss.curvature * problem.predictors.scaling.curvature + ridges
+        self._weights: dict[Penalty, Array] = {}
+        #: Each group's w_j under `convex`.
+        self.w = self.weights(penalty)
+        if penalty.power < 1:
+            self.w = penalty.entry_threshold(self.w, self.curvatures)
+        #: The groups that are not penalized.
+        self.free = np.flatnonzero(self.w == 0)
+
+        self._null_norms = np.sqrt(problem.null_squares)
+        self._priority = self._per_weight(self._null_norms, unpenalized=np.inf)
+        largest = self._null_norms.max()
+        self.least_tol = _ROUNDING * largest
+        self.prohibitive_lam = _PROHIBITIVE * (largest if largest > 0 else 1.0)
+
+        #: The fit at λ_max, and each group's gradient norm there.
+        self.top_fit, self.top_norms = self._fit_free_groups()
+        #: The λ above which no penalized group enters, and the gradient that tolerances refer to.
+        self.lam_max, self.gradient_unit = self._top_of_path(penalty)
+
+    def _per_weight(self, values: Array, unpenalized: float) -> Array:
+        return np.divide(values, self.w, out=np.full(len(values), unpenalized), where=self.w > 0)
+
+    def _in_sweep_order(self, groups: Array) -> Array:
+        """By decreasing ‖S_j‖ / w_j, so that the order of X's columns cannot matter."""
+        return groups[np.lexsort([-self._null_norms[groups], -self._priority[groups]])]
+
+    def _fit_free_groups(self) -> tuple[Solutions, Array]:
+        problem = self.problem
+        groups = self._in_sweep_order(self.free if self.screens else np.arange(len(self.w)))
+        working_set = WorkingSet(problem.predictors, groups, self.settings.ridge_factors)
+        fit = problem.solver.null_fit(working_set, self.rank)
+        if not len(self.free):
+            return fit, self._null_norms
+        lams = np.where(self.w[groups] > 0, self.prohibitive_lam, 0.0)
+        tol = _FREE_TOL * self._null_norms.max() + 1e-300
+        problem.solver.minimize(fit, self.subproblem(Lasso(), lams[None], np.array([tol])))
+        return fit, problem.gradient_norms(fit)[0]
+
+    def _top_of_path(self, penalty: Penalty) -> tuple[float, float]:
+        norms = self.top_norms
+        unit = norms[self.w > 0].max(initial=0.0)
+        if penalty.selects:
+            lam_max = float(self._per_weight(norms, unpenalized=0.0).max())
+            unit = min(unit, lam_max)
+        else:  # no λ drops a group, so take the one that leaves each near zero
+            slopes = penalty.derivative(_NEAR_ZERO * norms / self.curvatures)
+            lams = self._per_weight(norms / np.maximum(slopes, 1e-300), unpenalized=0.0)
+            lam_max = float(lams.max())
+
+        noise = _FREE_TOL * self._null_norms.max()
+        if unit <= 10 * noise:  # nothing is left to explain, so stay above the noise
+            lam_max = unit = 100 * noise if noise > 0 else 1.0
+        return lam_max, unit
+
+    def weights(self, penalty: Penalty) -> Array:
+        """Each group's w_j under this penalty."""
+        if not isinstance(penalty, AdaptiveLasso):
+            penalty = Lasso()  # all others have the same weights
+        if penalty not in self._weights:
+            w = np.sqrt(np.maximum(self.problem.predictors.scaling.group_ranks, 1.0))
+            if isinstance(penalty, AdaptiveLasso):
+                importance = _pilot_importance(self.problem, self.rank) / w
+                if importance.any():
+                    importance /= importance.max()
+                w = w * np.maximum(importance, _LEAST_IMPORTANCE) ** -penalty.gamma
+            if self.settings.penalty_factors is not None:
+                w = w * self.settings.penalty_factors
+            self._weights[penalty] = w
+        return self._weights[penalty]
+
+    def tols(self, lams: Array) -> Array:
+        """The optimality residual at which a fit has converged: about tol·min(λ_max, 100λ)."""
+        tol = self.settings.control.tol * self.gradient_unit
+        return np.maximum(tol * np.minimum(1.0, 100 * lams / self.lam_max), self.least_tol)
+
+    def subproblem(self, penalty: Penalty, group_lams: Array, tols: Array) -> Subproblem:
+        # The bends move with the curvature, or else SCAD on large counts would be the lasso.
+        stretch = self.settings.loss_multiplier(penalty) / self.problem.loss.curvature
+        max_iter = self.settings.control.max_iter
+        return Subproblem(group_lams, penalty.shape(stretch), self.ridge, tols, max_iter)
+
+    def violations(self, fits: Solutions, penalty: Penalty, group_lams: Array) -> Violations:
+        """One pass over X, which shows the groups that the working set wrongly leaves out."""
+        raise_if_stopped()
+        norms = self.problem.gradient_norms(fits)
+        excess = norms - penalty.entry_threshold(group_lams, self.curvatures)
+        excess[:, fits.working_set.groups] = -np.inf
+        return Violations(norms, excess)
+
+    def add_violators(self, fits: Solutions, excess: Array, group_lams: Array) -> Solutions:
+        """The fits on a working set that also has the groups of largest `excess`."""
+        old = fits.working_set
+        urgency = excess + _MARGIN * group_lams
+        urgency[old.groups] = 0.0
+        new = np.flatnonzero(urgency > 0)
+        if not len(new):
+            return fits
+        most_urgent = new[np.argsort(-urgency[new])[: _GROWTH + len(old.groups)]]
+        return fits.on(old.extended(self._in_sweep_order(most_urgent)))
+
+
+def _pilot_importance(problem: Problem, rank: int) -> Array:
+    """Each group's importance in least squares on the null model's gradient, with ridge p / n."""
+    axes = problem.axes()
+    p = problem.split.data.X.shape[1]
+    ridge = problem.predictors.scaling.curvature.mean() * p / problem.split.n
+    S = axes.train.left_times(problem.loss.null_gradient)
+    _, B = ridge_fit(S, axes, np.array([ridge]), rank)
+    everything, coefficients = axes.in_columns(B[0])
+    return everything.norms(coefficients)

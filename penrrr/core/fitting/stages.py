@@ -1,0 +1,163 @@
+"""A candidate's fits: its penalty from the path's starts, and then perhaps a second penalty."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.fitting.path import Path, Start, starting_penalty
+from penrrr.core.fitting.penalized import PenalizedProblem
+from penrrr.core.fitting.responses import prepare
+from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import Penalty
+from penrrr.core.problem import Problem
+from penrrr.core.solutions import Solutions
+from penrrr.core.solvers.base import leading_directions
+from penrrr.core.subproblem import Subproblem
+
+_SMALL_START = 1e-3  # of a gradient step, as a start that only points out a direction
+_CLEARLY_LOWER = 1e-6  # the share by which a second start's objective must be lower, to be taken
+
+
+class Batch(NamedTuple):
+    """Consecutive fits that share a working set."""
+
+    which: slice  # their places among the λ that were asked for
+    fits: Solutions
+
+
+def path_of(problem: Problem, candidate: Candidate, settings: Settings) -> Path:
+    """The path from which this candidate's fits start."""
+    assert candidate.penalty is not None
+    prepared, rank = prepare(problem, candidate)
+    penalty = starting_penalty(candidate.penalty)
+    return Path(PenalizedProblem(prepared, rank, candidate.ridge, penalty, settings))
+
+
+def solve(
+    path: Path, start: Start, candidate: Candidate, lams: Array, polish: bool = False
+) -> list[Batch]:
+    """The candidate's fits at these λ. `polish` carries each stage far beyond the tolerance."""
+    assert candidate.penalty is not None
+    stages = _Stages(path.penalized, start, candidate.penalty, lams, polish)
+    batches = stages.first()
+    second = candidate.refit_penalty
+    if second is None:
+        return batches
+    return [stages.refit(batch, second, candidate.ratio) for batch in batches]
+
+
+def solve_unpenalized(
+    problem: Problem, rank: int, ridges: Array, settings: Settings, polish: bool = False
+) -> Solutions:
+    """The fits without selection, on the principal axes. All the ridges are 0, or none is."""
+    solver = problem.solver
+    axes = problem.ridge_axes(settings.ridge_factors) if ridges.any() else problem.axes(exact=True)
+    tol = settings.control.tol * problem.loss.gradient_scale
+    max_iter = settings.control.max_iter
+    starts = solver.null_fit(axes, rank).repeated(len(ridges))
+    fits = solver.unpenalized(starts, ridges, tol, max_iter)
+    if polish and not solver.has_closed_form:
+        (ridge,) = ridges
+        solver.polish(fits, Subproblem.unpenalized(len(axes.groups), ridge, tol, max_iter))
+    return fits
+
+
+class _Stages:
+    """The solves of one penalty at some λ, from their starts."""
+
+    def __init__(
+        self, penalized: PenalizedProblem, start: Start, penalty: Penalty, lams: Array, polish: bool
+    ) -> None:
+        self.penalized = penalized
+        self.loss = penalized.problem.loss
+        self.solver = penalized.problem.solver
+        self.start = start
+        self.penalty = penalty
+        self.lams = lams
+        self.polish = polish
+        self.tols = penalized.tols(penalized.settings.to_lasso_lam(penalty, lams))
+
+    def _group_lams(self, penalty: Penalty, lams: Array, groups: Array | slice) -> Array:
+        """λs × groups: w_j·λ, on the scale of the mean loss."""
+        on_mean_loss = lams / self.penalized.settings.loss_multiplier(penalty)
+        return np.outer(on_mean_loss, self.penalized.weights(penalty)[groups])
+
+    def _minimize(self, batch: Batch, penalty: Penalty, group_lams: Array) -> Batch:
+        subproblem = self.penalized.subproblem(penalty, group_lams, self.tols[batch.which])
+        subproblem = subproblem._replace(curvature=self.start.curvature)
+        self.solver.minimize(batch.fits, subproblem)
+        if self.polish:
+            self.solver.polish(batch.fits, subproblem)
+        return batch
+
+    def _on_working_set(self, batch: Batch) -> Batch:
+        """Solve these fits in place, as if X had only the groups of their working set."""
+        groups = batch.fits.working_set.groups
+        group_lams = self._group_lams(self.penalty, self.lams[batch.which], groups)
+        return self._minimize(batch, self.penalty, group_lams)
+
+    def first(self) -> list[Batch]:
+        """The fits under the first penalty."""
+        every = slice(0, len(self.lams))
+        batch = self._on_working_set(Batch(every, self.start.fits.copy()))
+        if len(self.penalized.free) and batch.fits.r < self.loss.q:
+            # Unpenalized groups can hold A in a poor place, so a second start is tried too.
+            other = self._on_working_set(Batch(every, self._start_along_gradient())).fits
+            limit = self.loss.objective(batch.fits) * (1 - _CLEARLY_LOWER)
+            better = self.loss.objective(other) < limit
+            batch.fits[better] = other[better]
+        return self._completed(batch)
+
+    def _start_along_gradient(self) -> Solutions:
+        """Starts near zero, whose A holds the leading singular vectors of S."""
+        working_set = self.start.fits.working_set
+        r = self.start.fits.r
+        S = working_set.train.left_times(self.loss.null_gradient)
+        directions = leading_directions(S, r)
+        starts = self.solver.null_fit(working_set, r).repeated(len(self.lams))
+        starts.A[:, : len(directions)] = directions
+        curvature = self.penalized.curvatures[working_set.groups].max()
+        starts.B[:] = _SMALL_START * starts.A @ S / curvature
+        return starts
+
+    def _completed(self, batch: Batch) -> list[Batch]:
+        """Check the groups outside the working set. A fit that needs some gets a set of its own."""
+        which, fits = batch
+        if fits.working_set.has_all_groups:
+            return [batch]
+        group_lams = self._group_lams(self.penalty, self.lams[which], slice(None))
+        excess = self.penalized.violations(fits, self.penalty, group_lams).excess
+        tols = self.tols[which]
+        if self.polish:
+            tols = tols * self.solver.polish_share
+
+        def places(first: int, last: int) -> slice:
+            return slice(which.start + first, which.start + last)
+
+        batches = []
+        done = 0
+        for i in np.flatnonzero(excess.max(axis=1) > tols).tolist():
+            if done < i:
+                batches.append(Batch(places(done, i), fits[done:i]))
+            grown = self.penalized.add_violators(fits[[i]], excess[i], group_lams[i])
+            batches += self._completed(self._on_working_set(Batch(places(i, i + 1), grown)))
+            done = i + 1
+        if done < len(fits):
+            batches.append(Batch(places(done, len(fits)), fits[done:]))
+        return batches
+
+    def refit(self, first: Batch, penalty: Penalty, ratio: float) -> Batch:
+        """A second penalty, at this share of each λ, on only the groups that the first one kept."""
+        working_set = first.fits.working_set
+        is_free = self.penalized.weights(penalty)[working_set.groups] == 0
+        kept = (first.fits.norms > 0) | is_free
+        group_lams = self._group_lams(penalty, ratio * self.lams[first.which], working_set.groups)
+        group_lams[~kept] = self.penalized.prohibitive_lam
+        second = self._minimize(Batch(first.which, first.fits.copy()), penalty, group_lams)
+
+        # Under a bridge above 1, no λ makes a group exactly zero.
+        kept_columns = kept.repeat(np.diff(working_set.starts), axis=1)
+        second.fits.B[:] *= kept_columns[:, None]
+        second.fits.residual[:] = np.maximum(second.fits.residual, first.fits.residual)
+        return second

@@ -1,0 +1,33 @@
+"""X, whatever holds it. The rest of penrrr reads X only through `Matrix`.
+
+A new container is one subclass of `Matrix`, in a file of its own, listed in `KINDS`.
+"""
+
+from typing import Any
+
+from penrrr.core.matrix.base import ALL, Centring, Index, Matrix
+from penrrr.core.matrix.dense import DenseMatrix
+from penrrr.core.matrix.sparse import SparseMatrix
+
+#: The first of these that accepts a container holds it.
+KINDS: tuple[type[Matrix], ...] = (SparseMatrix, DenseMatrix)
+
+
+def as_matrix(values: Any) -> Matrix:
+    """A container of n × p numbers as a `Matrix`. The values are not copied."""
+    for kind in KINDS:
+        if kind.accepts(values):
+            return kind(values)
+    raise TypeError(f"No kind of matrix holds a {type(values).__name__}.")
+
+
+__all__ = [
+    "ALL",
+    "KINDS",
+    "Centring",
+    "DenseMatrix",
+    "Index",
+    "Matrix",
+    "SparseMatrix",
+    "as_matrix",
+]

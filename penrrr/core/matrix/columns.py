@@ -1,0 +1,71 @@
+"""A few columns of Z, which is X centred and scaled, ready for the solver's products."""
+
+import math
+from typing import Protocol
+
+import numpy as np
+
+from penrrr.core.kernels import linalg
+from penrrr.core.kernels.jit import Array
+from penrrr.errors import InputError
+
+#: The most entries (4 GB) in a Gram matrix or a dense part of Z.
+MAX_ENTRIES = 500_000_000
+_FEW_ROWS = 24  # of R in R·Z, up to which BLAS would spend most of its time copying Z
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a dense matrix that is too large."""
+    if rows * columns > MAX_ENTRIES:
+        raise InputError(
+            f"This fit keeps so many columns that it needs a dense {rows:,} × {columns:,} matrix; "
+            f"the limit is {MAX_ENTRIES:,} entries. Use a penalty that drops terms, or raise lam."
+        )
+
+
+def stacked_rows(M: Array) -> Array:
+    """A stack of matrices as one tall matrix, so that a single product serves them all."""
+    return M.reshape(math.prod(M.shape[:-1]), M.shape[-1])
+
+
+class Columns(Protocol):
+    """k columns of Z on n rows."""
+
+    @property
+    def transposed(self) -> Array:
+        """Zᵀ as a dense array, k × n."""
+
+    def scores(self, B: Array) -> Array:
+        """B·Zᵀ: any × n, for coefficients B of any × k."""
+
+    def left_times(self, R: Array) -> Array:
+        """R·Z: any × k, for a matrix R of any × n."""
+
+    def gram(self, w: Array) -> Array:
+        """Zᵀ·diag(w)·Z, with w the training rows' weights."""
+
+
+class DenseColumns:
+    """`Columns` that are written out in full."""
+
+    def __init__(self, transposed: Array) -> None:
+        self.transposed = transposed
+
+    def scores(self, B: Array) -> Array:
+        scores = stacked_rows(B) @ self.transposed
+        return scores.reshape(*B.shape[:-1], self.transposed.shape[1])
+
+    def left_times(self, R: Array) -> Array:
+        if len(R) > _FEW_ROWS or not self.transposed.flags.c_contiguous:
+            return R @ self.transposed.T
+        out = np.empty((len(R), len(self.transposed)))
+        linalg.products(np.ascontiguousarray(R), self.transposed, out)
+        return out
+
+    def gram(self, w: Array) -> Array:
+        if w.min() < w.max():
+            weighted = self.transposed * np.sqrt(w)
+            return weighted @ weighted.T
+        gram = self.transposed @ self.transposed.T  # equal weights need no weighted copy
+        gram *= w[0]
+        return gram

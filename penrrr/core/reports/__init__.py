@@ -1,0 +1,1 @@
+"""The statistics of solved fits, under each loss: deviances, log-likelihoods and dispersions."""

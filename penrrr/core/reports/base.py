@@ -1,0 +1,73 @@
+"""What `estimate` and the information criteria ask about solved fits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from penrrr.core.kernels.jit import Array
+from penrrr.core.losses.base import Loss
+from penrrr.core.solutions import Solutions
+
+
+class FitStatistics(NamedTuple):
+    """One fit's statistics. The arrays are for each response, in its own units."""
+
+    gamma: Array  # c × q: the coefficients on U, where X has had U taken out
+    theta: Array
+    deviance: Array
+    covariate_deviance: Array  # of the model without terms
+    null_deviance: Array  # of the intercept alone
+    llf: float
+    n_thetas: int  # that were estimated
+    shares: Array  # for each component: the share of `covariate_deviance` that it explains
+
+
+class Overdispersion(NamedTuple):
+    """How much the responses of `fixed_dispersion` vary about one fit."""
+
+    deviances: Array
+    ratios: Array  # of each one's variance to that which its family allows
+    df: Array  # of the chi-square that each ratio follows, by Satterthwaite's rule
+
+
+class Reporter(ABC):
+    """The statistics of fits under one loss."""
+
+    loss: Loss
+
+    @property
+    @abstractmethod
+    def observed_share(self) -> float:
+        """The share of the cells that are not missing."""
+
+    @property
+    def residual_cells(self) -> float:
+        """The number of observations that the covariates leave free."""
+        split = self.loss.split
+        rows = max(split.train.observations - split.u_rank, 1)
+        return rows * self.loss.free_responses * self.observed_share
+
+    @abstractmethod
+    def statistics(self, fit: Solutions, df_model: int) -> FitStatistics:
+        """The statistics of a single fit, whose scores must be uncorrelated."""
+
+    @abstractmethod
+    def misfit(self, fits: Solutions, dispersions: Array) -> Array:
+        """−2 × each fit's log-likelihood, up to a constant, with each response's dispersion."""
+
+    @abstractmethod
+    def net_responses(self) -> tuple[Array, Array]:
+        """The standardized responses net of the covariates, q × n, and their SDs."""
+
+    @abstractmethod
+    def separated(self, loose: Callable[[], Solutions], tight: Solutions) -> Array:
+        """The responses that have no finite optimum, judged from one fit at two tolerances."""
+
+    @property
+    @abstractmethod
+    def fixed_dispersion(self) -> Array:
+        """The responses whose mean sets their variance, and which could yet vary more than that."""
+
+    @abstractmethod
+    def overdispersion(self, fit: Solutions, columns: float) -> Overdispersion:
+        """About an unpenalized fit of so many columns."""

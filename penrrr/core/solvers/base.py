@@ -1,0 +1,58 @@
+"""What the rest of the core asks of a solver."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from penrrr.core.kernels.jit import Array
+from penrrr.core.losses.base import Loss
+from penrrr.core.solutions import Solutions
+from penrrr.core.subproblem import LocalCurvature, Subproblem
+from penrrr.core.working_set import WorkingSet
+
+_POLISH_ROUNDS = 400  # the most that a returned fit gets beyond the tolerance
+_ROUNDING = 1e-13  # of a gradient, below which no polish can go
+
+
+class Solver(ABC):
+    """Minimizes one loss."""
+
+    loss: Loss
+    #: With so few columns, it is faster to solve on all of them than to grow a working set.
+    few_columns: int
+    #: Whether `unpenalized` is exact, and costs next to nothing for each further ridge.
+    has_closed_form: bool
+    #: The share of the tolerance that `polish` goes on to.
+    polish_share: float
+
+    @abstractmethod
+    def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
+        """The fit without terms, with room for this rank."""
+
+    @abstractmethod
+    def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
+        """Solve each problem from its entry of `fits`, in place, and return those."""
+
+    @abstractmethod
+    def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
+        """Turn null fits on principal axes into the fits without selection, one for each ridge."""
+
+    @abstractmethod
+    def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
+        """What would speed up `minimize` near this fit, if anything."""
+
+    def polish(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
+        """Carry solved fits far beyond the tolerance, in place. `converged` is not changed."""
+        residuals = fits.residual.copy()
+        reachable = np.minimum(subproblem.tols, _ROUNDING * self.loss.gradient_scale)
+        tols = np.maximum(subproblem.tols * self.polish_share, reachable)
+        max_iter = min(subproblem.max_iter, _POLISH_ROUNDS)
+        self.minimize(fits, subproblem._replace(tols=tols, max_iter=max_iter))
+        fits.residual[:] = residuals
+        return fits
+
+
+def leading_directions(M: Array, count: int) -> Array:
+    """Up to `count` of M's leading left singular vectors, as rows."""
+    left, _, _ = np.linalg.svd(M, full_matrices=False)
+    return left.swapaxes(-1, -2)[..., :count, :]

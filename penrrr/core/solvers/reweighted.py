@@ -1,0 +1,147 @@
+"""The solver for losses over cells, by iteratively reweighted least squares."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.core.kernels.cells import local_curvature
+from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.reweighting import Design, reweight
+from penrrr.core.losses.cells import CellLoss
+from penrrr.core.losses.null_model import overall_curvature
+from penrrr.core.losses.observed import theta_of
+from penrrr.core.matrix.columns import check_size
+from penrrr.core.solutions import Solutions
+from penrrr.core.solvers.base import Solver, leading_directions
+from penrrr.core.subproblem import NO_CURVATURE, LocalCurvature, Subproblem
+from penrrr.core.threads import raise_if_stopped
+from penrrr.core.working_set import WorkingSet
+
+_MOST_UNLIMITED = 256  # responses, up to which a limit that cannot bind is dropped, as it is slower
+_WIDE_COLUMNS_A_ROW = 0.6  # from here on, the components' Gram matrices cost more than they save
+_ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
+_OTHER_CUTS = 2  # weak components of the full-rank fit that are each swapped for the next one
+
+
+class _Regressors(NamedTuple):
+    """The c covariates and then the working set. Each covariate is an unpenalized group."""
+
+    transposed: Array  # (c + k) × n
+    starts: Array
+    is_wide: bool  # whether the kernel should work on these, and not on their Gram matrices
+
+
+class ReweightedSolver(Solver):
+    """Takes a Newton step in A and the covariates, and solves weighted least squares in B."""
+
+    few_columns = 40
+    has_closed_form = False
+
+    def __init__(self, loss: CellLoss) -> None:
+        self.loss: CellLoss = loss
+        # The tolerance follows the mean curvature, so a response far below that needs more polish.
+        curvatures = loss.null.typical_curvatures
+        overall = overall_curvature(curvatures)
+        least = curvatures[~loss.degenerate].min(initial=overall) / overall
+        self.polish_share = 1e-3 * float(np.clip(10 * least, 1e-6, 1.0))
+
+    def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
+        loss = self.loss
+        highest = min(working_set.predictors.p, loss.split.free_rows)
+        unlimited = rank >= loss.free_responses or (rank >= highest and loss.q <= _MOST_UNLIMITED)
+        r = loss.q if unlimited else rank
+        return Solutions.zero(working_set, r, loss.q, loss.null.nuisance.copy(), loss.null_loss)
+
+    def _regressors(self, working_set: WorkingSet) -> _Regressors:
+        split = self.loss.split
+
+        def compute() -> _Regressors:
+            c = split.u_rank
+            transposed = np.vstack([split.train.Q, working_set.train.transposed])
+            starts = np.concatenate([np.arange(c), c + working_set.starts])
+            most = max(_WIDE_COLUMNS_A_ROW * split.n, self.few_columns)
+            return _Regressors(transposed, starts, len(working_set.columns) > most)
+
+        return working_set.cached("regressors", compute)
+
+    def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
+        loss = self.loss
+        transposed, starts, is_wide = self._regressors(fit.working_set)
+        if is_wide or not fit.B.any():
+            return None
+        eta = loss.linear_predictor(fit)[0]
+        derivatives = loss.likelihood.derivatives(loss.train.y, eta, theta_of(fit.nuisance[0]))
+        W = derivatives.curvature * loss.cells.weights
+        return local_curvature(transposed, starts, fit.A[0], W, loss.cells.coupled, is_wide)
+
+    def _design(self, fits: Solutions, subproblem: Subproblem) -> Design:
+        transposed, starts, is_wide = self._regressors(fits.working_set)
+        size, n = transposed.shape
+        check_size(fits.r * size, n if is_wide else size)
+        curvature = NO_CURVATURE
+        if subproblem.curvature is not None:
+            _, grams, _ = subproblem.curvature
+            if grams.shape[1] == size:  # or else the working set has grown since
+                curvature = subproblem.curvature
+        no_ridge = np.zeros(self.loss.split.u_rank)
+        ridges = np.concatenate([no_ridge, subproblem.ridge * fits.working_set.ridge_weights])
+        return Design(transposed, starts, ridges, is_wide, *curvature)
+
+    def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
+        loss = self.loss
+        c = loss.split.u_rank
+        design = self._design(fits, subproblem)
+
+        # The kernel takes the covariates as the first columns of B, and their coefficients as the
+        # first rows of P, above A.
+        lams = np.concatenate([np.zeros((len(fits), c)), subproblem.lams], axis=1)
+        B = np.concatenate([np.zeros((len(fits), fits.r, c)), fits.B], axis=2)
+        P = np.concatenate([fits.nuisance[:, :-1], fits.A], axis=1)
+        log_theta = fits.nuisance[:, -1].copy()
+        run = subproblem._replace(lams=lams).as_run()
+        reweight(loss.cells, design, run, loss.curvature, B, P, log_theta, fits.status)
+        raise_if_stopped()
+
+        fits.B[:] = B[:, :, c:]
+        fits.A[:] = P[:, c:]
+        fits.nuisance[:, :-1] = P[:, :c]
+        fits.nuisance[:, -1] = log_theta
+        fits.loss[subproblem.solved] -= loss.saturated_loss
+        return fits
+
+    def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
+        axes = fits.working_set
+        is_convex = fits.r >= min(self.loss.q, len(axes.groups))
+        for i, ridge in enumerate(ridges):
+            subproblem = Subproblem.unpenalized(len(axes.groups), ridge, tol, max_iter)
+            if is_convex:  # so any start will do, and the last ridge's fit is near
+                fits[[i]] = self.minimize(fits[[max(i - 1, 0)]], subproblem)
+            else:
+                fits[[i]] = self._best_of_starts(axes, fits.r, subproblem)
+        return fits
+
+    def _best_of_starts(self, axes: WorkingSet, rank: int, subproblem: Subproblem) -> Solutions:
+        """A rank limit has local optima, so come at it from below and from above."""
+        rough = subproblem._replace(tols=_ROUGH * subproblem.tols)
+        from_below = self.null_fit(axes, 1)
+        for r in range(2, rank + 1):
+            from_below = self._truncated(self.minimize(from_below, rough), r, leave_out=r)
+        starts = [from_below]
+
+        full = self.minimize(self.null_fit(axes, min(self.loss.q, len(axes.groups))), rough)
+        for component in range(max(rank - _OTHER_CUTS, 0), rank + 1):
+            starts.append(self._truncated(full, rank, leave_out=component))
+
+        ends = [self.minimize(start, subproblem) for start in starts]
+        return min(ends, key=lambda fit: self.loss.objective(fit)[0])
+
+    def _truncated(self, fit: Solutions, rank: int, leave_out: int) -> Solutions:
+        """A start of this rank: the fit's first rank + 1 components, less the one `leave_out`."""
+        C = fit.A[0].T @ fit.B[0]
+        directions = leading_directions(C, rank + 1)
+        directions = directions[np.arange(len(directions)) != leave_out]
+        start = self.null_fit(fit.working_set, rank)
+        start.A[0, : len(directions)] = directions
+        start.B[0] = start.A[0] @ C
+        start.nuisance[:] = fit.nuisance
+        return start

@@ -1,0 +1,84 @@
+"""The solver for least squares, which sees only G = ZᵀZ / n and S = YᵀZ / n."""
+
+import numpy as np
+
+from penrrr.core.kernels.alternation import alternate
+from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.quadratic import Quadratic
+from penrrr.core.losses.squares import SquaredLoss
+from penrrr.core.solutions import Solutions
+from penrrr.core.solvers.base import Solver, leading_directions
+from penrrr.core.subproblem import Subproblem
+from penrrr.core.threads import raise_if_stopped
+from penrrr.core.working_set import WorkingSet
+
+
+class SquaresSolver(Solver):
+    """Alternates between A and B, as the paper does."""
+
+    few_columns = 400
+    has_closed_form = True
+    polish_share = 1e-6
+
+    def __init__(self, loss: SquaredLoss) -> None:
+        self.loss: SquaredLoss = loss
+
+    def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
+        q = self.loss.q
+        split = self.loss.split
+        # A limit that cannot bind is dropped, which spares the A-step: A is then the identity.
+        highest = min(q, working_set.predictors.p, split.free_rows)
+        unlimited = rank >= highest and q <= len(split.train.w)
+        r = q if unlimited else rank
+        return Solutions.zero(working_set, r, q, np.zeros((1, 0, 0)), self.loss.null_loss)
+
+    def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
+        working_set = fits.working_set
+        is_root = working_set.is_wide
+        gram = working_set.gram_root if is_root else working_set.gram
+        ridges = subproblem.ridge * working_set.ridge_weights
+        curvatures = working_set.curvatures
+        quadratic = Quadratic(gram[None], is_root, curvatures[None], ridges, working_set.starts)
+
+        # The kernel takes fourth powers, so it gets Y in units near its own size. Dividing by a
+        # power of two changes no digit.
+        unit = 2.0 ** round(np.log2(self.loss.gradient_scale))
+        _, _, power = subproblem.shape
+        lams = subproblem.lams * unit ** (power - 2)
+        run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run()
+        fits.B[:] /= unit
+        alternate(quadratic, self.loss.cross(working_set) / unit, run, fits.B, fits.A, fits.status)
+        raise_if_stopped()
+        fits.B[:] *= unit
+
+        solved = subproblem.solved
+        fits.penalty[solved] *= unit**2
+        fits.loss[solved] *= unit**2
+        fits.loss[solved] += self.loss.null_loss  # the kernel's loss is 0 at B = 0
+        return fits
+
+    def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
+        axes = fits.working_set
+        S = self.loss.cross(axes)
+        A, B = ridge_fit(S, axes, ridges, fits.r)
+        found = A.shape[-2]
+        fits.A[:, :found] = A
+        fits.B[:, :found] = B
+        gain = np.einsum("lrk,lrk->l", fits.B, fits.A @ S - 0.5 * fits.B)
+        fits.loss[:] = np.maximum(self.loss.null_loss - gain, 0.0)
+        fits.penalty[:] = 0.5 * ridges * ((fits.B**2).sum(axis=1) @ axes.ridge_weights)
+        fits.rank[:] = fits.r
+        return fits
+
+    def local_curvature(self, fit: Solutions) -> None:
+        return None  # G is the same everywhere
+
+
+def ridge_fit(S: Array, axes: WorkingSet, ridges: Array, rank: int) -> tuple[Array, Array]:
+    """A and B of classical reduced-rank regression with each ridge, on axes where G = I."""
+    shrinkage = 1 / (1 + ridges[:, None, None] * axes.ridge_weights)
+    q = len(S)
+    if rank >= q:
+        return np.eye(q), S * shrinkage
+    A = leading_directions(S * np.sqrt(shrinkage), rank)
+    return A, A @ S * shrinkage

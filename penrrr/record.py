@@ -1,0 +1,96 @@
+"""The record of a fit: all that is known of it, and all that a saved file holds.
+
+`Results` labels a record, and `storage` writes and reads one. Neither adds anything to it.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.core.data import Data
+from penrrr.core.estimate import Estimate
+from penrrr.core.families import Likelihood
+from penrrr.core.layout import Layout
+from penrrr.errors import InputError
+from penrrr.formula import Design, LazySample, Sample
+from penrrr.inference.calibration import Calibration
+from penrrr.tuning import Outcome, Source
+
+
+class ImportancePath(NamedTuple):
+    """The importance of the terms along a path of λ."""
+
+    lams: np.ndarray
+    terms: np.ndarray  # those that are ever selected
+    values: np.ndarray  # λs × terms
+
+
+class RowSummary(NamedTuple):
+    """What a file without the training rows keeps in their place."""
+
+    digest: str | None = None  # of the responses and the folds, for `compare`
+    outliers: np.ndarray | None = None  # how many each response has
+    path: ImportancePath | None = None  # where the curve lacks it, as it does for a ridge
+
+
+@dataclass(frozen=True, eq=False)
+class SavedInference:
+    """The results of inference that a file keeps, so that they outlive the training rows."""
+
+    tests: np.ndarray | None  # terms × TERM_COLUMNS; None where they could not be found
+    note: str  # what the p-values mean, or why there are none
+    calibration: Calibration | None = None  # for prediction intervals
+    outdated: bool = False  # read from a file of format version 2; saved again, only `note` says so
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitRecord:
+    """One fit. Other fits to the same data, as from `Results.at`, share all but the `outcome`."""
+
+    design: Design  # the names, and how to make the columns of new rows
+    layout: Layout
+    outcome: Outcome  # the coefficients, and how they were chosen
+    n_dropped: int  # rows with missing values
+    notes: list[str]  # from reading the data
+    weighted: bool
+    scaled_a: bool = True  # whether `A` is shown in the responses' units; not in version-1 files
+    related: bool = False  # whether the rows of Dask data are, which their moments do not show
+
+    # The training rows, where they are at hand
+    sample: Sample | LazySample | None = None  # with their labels
+    source: Source | None = None  # as the core takes them: `Data`, or the `Moments` of Dask data
+
+    # What the fit's file held, if it came from one
+    saved_inference: SavedInference | None = None
+    row_summary: RowSummary | None = None
+
+    @property
+    def fit(self) -> Estimate:
+        return self.outcome.fit
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.layout.likelihood
+
+    @property
+    def error_name(self) -> str:
+        """What cross-validation averages."""
+        if not self.likelihood.has_units.all():
+            return "deviance"
+        return "capped squared error" if self.likelihood.is_robust.any() else "squared error"
+
+    def require_source(self, what: str) -> Source:
+        """The training rows or their moments, which the method `what` cannot do without."""
+        if self.source is None:
+            raise InputError(f"{what} needs the training rows, which were not saved with this fit.")
+        return self.source
+
+    def require_data(self, what: str) -> Data:
+        """The training rows in memory, which the method `what` cannot do without."""
+        source = self.require_source(what)
+        if not isinstance(source, Data):
+            raise InputError(
+                f"{what} needs the rows in memory, but this fit was made on Dask data."
+            )
+        return source

@@ -1,0 +1,5 @@
+"""A fit's record as a file, and back. `docs/saving.md` describes the format."""
+
+from penrrr.storage.archive import read, write
+
+__all__ = ["read", "write"]
