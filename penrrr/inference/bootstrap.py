@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.core.data import Data, Folds
-from penrrr.inference.study import Inference, Study, retune, units
+from penrrr.inference.study import Inference, Study, units
 from penrrr.tuning import Plan
+from penrrr.tuning.retuning import retune
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,9 +11,10 @@ from penrrr.core.families import Likelihood
 from penrrr.inference import cells
 from penrrr.inference.calibration import Calibration, at_level, proportion_variance
 from penrrr.inference.coefficients import check_alpha, critical
-from penrrr.inference.study import retune, units
+from penrrr.inference.study import units
 from penrrr.tuning import Outcome
 from penrrr.tuning.folds import mixes_clusters, random_folds
+from penrrr.tuning.retuning import retune
 
 _FOLDS = 10  # where the fit had none, or had more than twice as many
 

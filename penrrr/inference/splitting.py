@@ -10,8 +10,9 @@ from penrrr.core.data import Data, Folds
 from penrrr.core.matrix import ALL
 from penrrr.core.scaling import orthonormalizer
 from penrrr.errors import InputError
-from penrrr.inference.study import Inference, Study, retune, units
+from penrrr.inference.study import Inference, Study, units
 from penrrr.tuning import Plan
+from penrrr.tuning.retuning import retune
 
 _LEAST_QUANTILE = 0.05
 _LEAST_UNITS = 12

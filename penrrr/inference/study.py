@@ -9,13 +9,11 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from penrrr import text
-from penrrr.core.data import TEST, TRAIN, Data, Folds
-from penrrr.core.estimate import Estimate
+from penrrr.core.data import Data
 from penrrr.core.layout import Grouping
 from penrrr.core.threads import check_run, one_blas_thread, progress_bar
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
-from penrrr.tuning import Outcome, Plan, tune
-from penrrr.tuning.folds import random_folds
+from penrrr.tuning import Outcome
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -106,33 +104,6 @@ def units(data: Data) -> tuple[np.ndarray, int]:
     if len(labels) < 2:
         raise InputError("Resampling needs at least two groups.")
     return unit, len(labels)
-
-
-def retune(
-    data: Data, folds: Folds | None, plan: Plan, rows: np.ndarray, counts: np.ndarray | None = None
-) -> Estimate:
-    """The whole tuning again on some rows, each in the folds that it had before.
-
-    A series gets new stretches, since the gaps beside the old ones may leave nothing to train on.
-    """
-    own = data.take(rows, counts)
-    if not plan.needs_folds:
-        folds = None
-    elif own.series is not None:
-        folds = random_folds(own, None, 0)
-    elif folds is not None:
-        present, block = np.unique(folds.block[rows], return_inverse=True)
-        place = folds.place[present]
-        usable = (place == TRAIN).any(axis=0) & (place == TEST).any(axis=0)
-        if usable.sum() < 1 + (plan.select == "cv1se"):
-            raise InputError("A resample has too few rows, or groups, to be cross-validated.")
-        folds = Folds(block, place[:, usable])
-    try:
-        return tune(own, folds, plan).fit
-    except InputError as error:
-        raise InputError(
-            f"A resample of {len(rows)} distinct rows could not be tuned as the model was. {error}"
-        ) from error
 
 
 def cell(column: Any, value: float) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from penrrr.core.data import Data, TimeOrder
+from penrrr.cv_option import fold_labels, splits_in_time
 from penrrr.dependence import Runs, find_runs, first_copies, looks_serial, outlasts
 from penrrr.errors import warn
 from penrrr.formula import Sample
-from penrrr.results.folds import fold_labels, splits_in_time
 
 MANY_LABELS = 20  # a `cv` column with more names subjects, not folds
 _FEW_LABELS = 10  # with fewer, tests over them would have no power

@@ -8,6 +8,7 @@ import numpy as np
 
 from penrrr.core.layout import Layout
 from penrrr.core.threads import check_run
+from penrrr.cv_option import about_folds, check_cv, make_folds
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
 from penrrr.model.clusters import says_series, with_clusters
@@ -18,7 +19,6 @@ from penrrr.model.planning import make_plan, max_rank
 from penrrr.model.responses import Responses
 from penrrr.record import FitRecord
 from penrrr.results import Results
-from penrrr.results.folds import about_folds, check_cv, make_folds
 from penrrr.results.notes import about_trials, warn_about
 from penrrr.tuning import tune
 

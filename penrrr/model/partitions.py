@@ -13,12 +13,12 @@ from penrrr.core.kernels.linalg import gather
 from penrrr.core.layout import Layout
 from penrrr.core.moments import Moments
 from penrrr.core.summing import sum_moments
+from penrrr.cv_option import label_codes, labelled_folds
 from penrrr.dependence import LEAST_ROWS, Runs, find_runs
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.formula.lazy import Tally
 from penrrr.model.clusters import MANY_LABELS, UNDO
-from penrrr.results.folds import label_codes, labelled_folds
 from penrrr.tuning import Source
 from penrrr.tuning import folds as splitting
 from penrrr.tuning.stretches import count_stretches

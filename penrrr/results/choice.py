@@ -35,7 +35,7 @@ def lowest(curve: Curve) -> int:
     """The entry of least score that could have won, had simpler fits no head start."""
     chosen, free = (
         curve.choose("cv"),
-        np.where(curve.eligibility < INTERPOLATING, curve.score, np.inf),
+        np.where(curve.eligibility < INTERPOLATING, curve.error, np.inf),
     )
     least = int(free.argmin())
     return least if curve.eligibility[least] == UNPROVEN else chosen
@@ -56,7 +56,7 @@ def _terms(curve: Curve, entry: int) -> str:
 def plain_ridge(curve: Curve) -> int | None:
     """The entry that "auto" makes the others beat: the ridge that is least shrunk and cut."""
     ridges = [
-        (one.shrink, -one.rank, curve.score[i], i)
+        (one.shrink, -one.rank, curve.error[i], i)
         for i, one in enumerate(curve.candidates)
         if not one.lam and curve.eligibility[i] == ELIGIBLE
     ]
@@ -67,11 +67,11 @@ def _why(curve: Curve, chosen: int, predicts: bool) -> str:
     """A lead on the ridge is worth telling only if the fit `predicts` at all."""
     ridge, least, said = plain_ridge(curve), lowest(curve), []
     if predicts and ridge not in (None, chosen):
-        error = number(curve.score[ridge])
+        error = number(curve.error[ridge])
         said.append(f"It beat the plain ridge's CV error, {error}, by more than a paired SE.")
     if least != chosen:
         said.append(
-            f"Another fit reached {number(curve.score[least])}, but its lead on "
+            f"Another fit reached {number(curve.error[least])}, but its lead on "
             f"{'the ridge' if ridge == chosen else 'a simpler one'} is too small for its paired SE."
         )
     return " ".join(said) or "It had the lowest CV error."
@@ -90,7 +90,7 @@ def _worth(outcome: Outcome, null: str) -> list[str]:
             f"This fit {verb} no better than {null} on held-out rows: its CV R-squared, which "
             "allows for the choice among candidates, is not clearly above 0."
         ]
-    if curve.score[entry] >= outcome.null_error:
+    if curve.error[entry] >= outcome.null_error:
         return [f"This fit is no better than {null} on held-out rows."]
     cause = "One split cannot show" if outcome.splits == 1 else "This fit's file is too old to show"
     return [
@@ -113,7 +113,7 @@ def _winner(outcome: Outcome) -> list[str]:
     if outcome.rule == "cv1se" and entry != best:
         return [
             f"This is the smallest model within one SE of the best, {_described(curve, best)}, "
-            f"whose CV error is {number(curve.score[best])}."
+            f"whose CV error is {number(curve.error[best])}."
         ]
     if outcome.plan.auto:
         predicts = outcome.cv_rsquared is not None and outcome.cv_rsquared.beats_null
@@ -131,6 +131,6 @@ def _winner(outcome: Outcome) -> list[str]:
         said.append(
             f"at(select='cv1se') gives the smallest model within one SE: rank {rank}, "
             + f"{kept:,} responses, " * bool(kept)
-            + f"{_terms(curve, small)}, CV error {number(curve.score[small])}."
+            + f"{_terms(curve, small)}, CV error {number(curve.error[small])}."
         )
     return said

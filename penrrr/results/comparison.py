@@ -71,7 +71,7 @@ def _error(res: "Results") -> list[float]:
     curve, entry = res.record.outcome.curve, res.record.outcome.entry
     if curve is None or entry is None or not res.record.outcome.splits:
         return [np.nan, np.nan]
-    return [curve.score[entry], curve.se[entry]]
+    return [curve.error[entry], curve.se[entry]]
 
 
 def _check(fits: Mapping[str, "Results"]) -> None:

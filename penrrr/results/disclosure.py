@@ -12,13 +12,13 @@ from penrrr.core.scaling import orthonormalizer
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
 from penrrr.inference import cells
-from penrrr.inference.study import retune
 from penrrr.record import FitRecord
 from penrrr.results.influence import outlier_counts
 from penrrr.results.rows import row_terms
 from penrrr.tables.checks import row_label
 from penrrr.text import listing
 from penrrr.tuning import Outcome
+from penrrr.tuning.retuning import retune
 
 if TYPE_CHECKING:
     from penrrr.results.results import Results
@@ -203,7 +203,7 @@ def without_wild_sums(res: "Results") -> tuple[FitRecord, Outcome]:
     fit = replace(fit, **sums, explained=explained, loadings=loadings, llf=np.nan, objective=np.nan)
     curve = outcome.curve
     if curve is not None and not outcome.splits:  # of a criterion, only the order is kept
-        curve = replace(curve, score=np.searchsorted(np.sort(curve.score), curve.score) + 1.0)
+        curve = replace(curve, error=np.searchsorted(np.sort(curve.error), curve.error) + 1.0)
     note = (
         f"The deviance of {listing(record.design.responses[wild])} would show one outlier's value, "
         "so neither it nor what follows from it was saved. A criterion shows only its order."

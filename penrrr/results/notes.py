@@ -18,7 +18,7 @@ def _convergence(outcome: Outcome) -> str:
         return ""
     parts = []
     if curve is not None and missed:
-        parts.append(f"{missed} of {len(curve.score)} candidates did not converge.")
+        parts.append(f"{missed} of {len(curve.error)} candidates did not converge.")
     entry = outcome.entry
     if not outcome.fit.converged:
         parts.append("The returned fit did not converge.")

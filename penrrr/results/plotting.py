@@ -51,7 +51,7 @@ def cv(res: "Results", by: str | None, ax: Any) -> Any:
         for one in curve.candidates
     ]
     table = pd.DataFrame(rows, columns=[*FIELDS, "lam"])
-    table = table.assign(score=curve.score, se=curve.se, n_selected=curve.n_selected)
+    table = table.assign(score=curve.error, se=curve.se, n_selected=curve.n_selected)
     table["flat"] = table["penalty"].isin(["none", "ridge"])
     chosen, least = curve.choose("cv"), choice.lowest(curve)
     marks = {"Minimum": least} | ({KEPT: chosen} if chosen != least else {})

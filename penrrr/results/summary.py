@@ -87,7 +87,7 @@ def _tuning_facts(res: "Results") -> list[tuple[str, str]]:
         facts.append(("Refit:", f"{one.refit}" + f" at {number(one.refit_lam)}" * bool(one.ratio)))
     facts += zip_longest(["Chosen by:"], textwrap.wrap(choice.chosen_by(outcome), 19), fillvalue="")
     if outcome.curve is not None and (entry := outcome.entry) is not None:
-        score, se = outcome.curve.score[entry], outcome.curve.se[entry]
+        score, se = outcome.curve.error[entry], outcome.curve.se[entry]
         label = "CV error:" if outcome.splits else f"{outcome.plan.select.upper()}:"
         facts.append((label, number(score) + ("" if np.isnan(se) else f" (SE {number(se, 2)})")))
         if (null := outcome.null_error) > 0:

@@ -28,9 +28,9 @@ def cv_curve(res: "Results") -> pd.DataFrame | None:
         table["n_responses"] = [count or len(res._fit.A) for count in table["n_responses"]]
     table["n_selected"] = curve.n_selected
     if res.record.outcome.splits:
-        table |= {"cv_error": curve.score, "cv_se": curve.se}
+        table |= {"cv_error": curve.error, "cv_se": curve.se}
     else:
-        table[plan.select] = curve.score
+        table[plan.select] = curve.error
     return pd.DataFrame(table | {"converged": curve.converged})
 
 

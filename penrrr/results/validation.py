@@ -12,15 +12,15 @@ from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.core.threads import check_run, one_blas_thread, progress_bar, workers
+from penrrr.cv_option import about_folds, check_cv, make_folds
 from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
 from penrrr.formula import Sample
-from penrrr.inference.study import retune
 from penrrr.record import FitRecord
 from penrrr.results.choice import scheme
-from penrrr.results.folds import about_folds, check_cv, make_folds
 from penrrr.tuning import Outcome
 from penrrr.tuning.baselines import baselines
 from penrrr.tuning.folds import independent_splits, random_folds
+from penrrr.tuning.retuning import retune
 from penrrr.tuning.scores import standard_errors
 
 if TYPE_CHECKING:

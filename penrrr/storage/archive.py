@@ -44,7 +44,7 @@ _FIT = (
     *("constant", "degenerate", "separated", "unique", "covariate_deviance", "df_effective"),
 )
 _CANDIDATE = "rank", "penalty", "lam", "ridge", "refit", "ratio", "whiten", "shrink", "n_responses"
-_CURVE = "score", "se", "n_selected", "converged"
+_CURVE = "se", "n_selected", "converged"
 _SEARCH = "degenerate_in_a_fold", "rule", "splits", "repeats", "null_error", "dispersions"
 _LISTS = "ranks", "lams", "refits", "whitens", "shrinks", "responses"
 _RECORD = "n_dropped", "notes", "weighted", "scaled_a", "related"
@@ -92,7 +92,7 @@ def _state(
     if curve is not None:
         state["curve"] = (
             _pick(curve, *_CURVE)
-            | {"standing": curve.eligibility}
+            | {"score": curve.error, "standing": curve.eligibility}
             | _pick(curve.importance, "data", "indices", "indptr")
         )
         state["candidates"] = [_pick(one, *_CANDIDATE) for one in curve.candidates]
@@ -154,6 +154,7 @@ def _restore(state: dict[str, Any], env: Mapping[str, Any], trusted: bool) -> Fi
             candidates,
             importance=importance,
             eligibility=curve["standing"],
+            error=curve["score"],
             **{name: curve[name] for name in _CURVE},
         )
     fit = Estimate(Candidate(**state["choice"]), **state["fit"])

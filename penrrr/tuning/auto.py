@@ -260,7 +260,7 @@ def demand_proof(curve: Curve, errors: Array, independent: float) -> Curve:
     Among so many, some are lucky. So each must beat the plain ridge, and a nonconvex fit must also
     beat those of lower rank.
     """
-    eligible, score = curve.eligibility == ELIGIBLE, curve.score
+    eligible, score = curve.eligibility == ELIGIBLE, curve.error
     ranks, lams, shrinks, sparse = np.array(
         [(c.rank, c.lam, c.shrink, c.penalty in _NONCONVEX) for c in curve.candidates]
     ).T

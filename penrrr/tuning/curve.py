@@ -25,7 +25,7 @@ class Curve:
     """One entry for each candidate tried."""
 
     candidates: tuple[Candidate, ...]
-    score: Array  # the held-out error, or a criterion
+    error: Array  # the held-out error, or a criterion
     se: Array  # NaN without at least two splits
     n_selected: Array
     converged: Array  # on all rows and in every fold
@@ -34,7 +34,7 @@ class Curve:
 
     def choose(self, select: str, rank: int | None = None) -> int:
         """The lowest score; for "cv1se", the smallest rank and then sparsest fit within one SE."""
-        score = self.score
+        score = self.error
         if rank is not None:
             score = np.where([one.rank == rank for one in self.candidates], score, np.inf)
         if not (scored := np.isfinite(score)).any():

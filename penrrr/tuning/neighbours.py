@@ -62,7 +62,7 @@ def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
     curve, here, settings = outcome.curve, outcome.fit.candidate, outcome.plan.settings
     lam = here.lam
     if curve is not None and len(line := curve.along(here)):
-        nearest = np.lexsort([curve.score[line], np.abs(curve.n_selected[line] - size)])[0]
+        nearest = np.lexsort([curve.error[line], np.abs(curve.n_selected[line] - size)])[0]
         lam = curve.candidates[line[nearest]].lam or lam
     drops = any(isinstance(one, Penalty) and one.selects for one in (here.penalty, here.refit))
     kept = 0 if drops else len(outcome.fit.importance)

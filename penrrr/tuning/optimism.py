@@ -45,7 +45,7 @@ def _choose_on(splits: Array, errors: SplitErrors, curve: Curve, select: str) ->
     table, weights = errors.candidates[splits], errors.weights[splits]
     again = replace(
         curve,
-        score=weights @ table / (weights.sum() or 1.0),
+        error=weights @ table / (weights.sum() or 1.0),
         se=np.nan_to_num(standard_errors(table, len(splits))),
         eligibility=np.where(curve.eligibility == UNPROVEN, ELIGIBLE, curve.eligibility),
     )

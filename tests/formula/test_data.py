@@ -22,7 +22,8 @@ def refused(message):
 
 def assert_same(one, other):
     assert list(one.design.columns) == list(other.design.columns)
-    for name in "YXU":
+    assert_array_equal(one.X.values, other.X.values)
+    for name in "YU":
         assert_array_equal(getattr(one, name), getattr(other, name))
 
 

@@ -52,7 +52,8 @@ def test_new_rows_repeat_the_training_rows(df, rich):
     new = df.iloc[[7, 3, 3], :0:-1].assign(extra="x")
     for data in (new, new.to_dict("list"), pl.from_pandas(new), new.astype({"site": "category"})):
         rows = every(rich.design, data)
-        for name in ("X", "U", "offset"):
+        assert_allclose(rows.X.values, rich.X.values[[7, 3, 3]], atol=1e-13)
+        for name in ("U", "offset"):
             assert_allclose(getattr(rows, name), getattr(rich, name)[[7, 3, 3]], atol=1e-13)
     assert every(rich.design, new).index.equals(new.index)
     for one in (df.iloc[7], df.iloc[7].to_dict(), df.iloc[[7]]):
@@ -90,7 +91,9 @@ def test_array_models(df):
     assert list(design.covariate_columns) == ["Intercept", "U1"]
     for new, covariates in [(X, U), (df[["a", "b"]], df.c[::-1]), (X, df[["c"]])]:
         rows = design.new_rows(new, [1], offset=U, covariates=covariates)
-        assert_array_equal(np.hstack(rows[:3]), np.c_[df.b, np.ones(40), U, U])
+        assert_array_equal(
+            np.c_[rows.X.values, rows.U, rows.offset], np.c_[df.b, np.ones(40), U, U]
+        )
     assert_array_equal(every(design, X[0], covariates=U[:1], linear=False).X.values, X[:1])
     for new, options, message in [
         (X, {"covariates": U}, "as offset="),
@@ -107,8 +110,9 @@ def test_design_survives_json_and_pickle(df, rich):
     loaded = Design.from_state(state, {"double": double})
     for design in (loaded, pickle.loads(pickle.dumps(rich.design))):
         assert design.columns.equals(rich.design.columns)
+        rows = every(design, df)
         assert_array_equal(
-            np.hstack(every(design, df)[:3]), np.c_[rich.X.values, rich.U, rich.offset]
+            np.c_[rows.X.values, rows.U, rows.offset], np.c_[rich.X.values, rich.U, rich.offset]
         )
     with pytest.raises(InputError, match="function 'double', which is not defined"):
         Design.from_state(state, {})

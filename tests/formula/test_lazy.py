@@ -33,7 +33,9 @@ def assert_parts_match(frame):
     samples, groups, _ = zip(*dask.compute(*lazy.parts()))
     assert lazy.design.columns.equals(whole.design.columns)
     assert len(samples[0].X.values) == 0 and sum(sample.n_dropped for sample in samples) == 1
-    for name in ("Y", "X", "U", "weights", "offset"):
+    stacked = np.concatenate([sample.X.values for sample in samples])
+    assert_allclose(stacked, whole.X.values, atol=1e-12)
+    for name in ("Y", "U", "weights", "offset"):
         stacked = np.concatenate([getattr(sample, name) for sample in samples])
         assert_allclose(stacked, getattr(whole, name), atol=1e-12)
     assert_array_equal(np.concatenate(groups), frame.site[whole.index])

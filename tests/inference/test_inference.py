@@ -10,7 +10,8 @@ from penrrr.core.data import Data
 from penrrr.core.families import Gaussian, Likelihood
 from penrrr.core.layout import Layout
 from penrrr.core.matrix import as_matrix
-from penrrr.inference import splitting, study
+from penrrr.inference import splitting
+from penrrr.tuning import retuning
 
 TRUE = ["X1", "X2", "X3", "X4"]
 
@@ -49,11 +50,11 @@ def test_bootstrap_retunes_on_whole_groups_with_no_copy_in_another_fold(monkeypa
     (Y, X), groups = draw(n=60), np.arange(60) // 3
     res, seen = fit(Y, X, rank=2, groups=groups, weights=np.full(60, 2.0)), []
 
-    def spy(data, folds, plan, tune=study.tune):
+    def spy(data, folds, plan, tune=retuning.tune):
         seen.append((data, folds, outcome := tune(data, folds, plan)))
         return outcome
 
-    monkeypatch.setattr(study, "tune", spy)
+    monkeypatch.setattr(retuning, "tune", spy)
     res.bootstrap(4, n_jobs=1)
     assert len({outcome.fit.candidate.lam for *_, outcome in seen}) == 4
     for data, folds, _ in seen:
