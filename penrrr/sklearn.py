@@ -30,9 +30,9 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     NaN is an error, except in y under ``missing="observed"``, and in both X and y under
     ``"impute"``. `score` is the R² of the means, so classes need a `scoring` of your own.
 
-    `SelectFromModel` treats it as it does `Lasso`: with no threshold, it keeps the selected
-    columns, down to coefficients of 1e-5. It and `RFE` read `coef_`, which is in the data's units,
-    unless they are given ``importance_getter="feature_importances_"``.
+    Give `SelectFromModel` ``threshold=1e-5`` to keep all the selected columns; its default keeps
+    only those above the mean. It and `RFE` read `coef_`, which is in the data's units, unless they
+    are given ``importance_getter="feature_importances_"``.
 
     Attributes
     ----------
@@ -49,7 +49,8 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> from sklearn.feature_selection import SelectFromModel
     >>> import penrrr
     >>> df, truth = penrrr.datasets.simulate(n=200, p=20, q=6, rank=2, p0=4, sigma2=1, seed=1)
-    >>> selector = SelectFromModel(PenalizedRRRegressor(penalty="scad", select="bic"))
+    >>> scad = PenalizedRRRegressor(penalty="scad", select="bic")
+    >>> selector = SelectFromModel(scad, threshold=1e-5)
     >>> list(selector.fit(df.filter(like="X"), df.filter(like="Y")).get_feature_names_out())
     ['X1', 'X2', 'X3', 'X4']
     """
@@ -114,53 +115,76 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         `time` gives each row's time, in place of the parameter, which is None, True or False.
         """
-        index = getattr(X, "index", None)
-        if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
-            index = None
-        gaps = self.missing in ("observed", "impute")
-        checks = {"accept_sparse": "csc", "ensure_min_samples": 2} | self._x_checks()
-        labelled = y if isinstance(y, pd.Series) else as_frame(y, "y")
-        if y is not None and (gaps or self.family != ModelOptions.family):  # NaN, or labels
-            X, y = validate_data(self, X, **checks), np.asarray(y)
+        dates = getattr(X, "index", None)
+        if not isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex):
+            dates = None
+        labelled_y = y if isinstance(y, pd.Series) else as_frame(y, "y")
+        X, y = self._validate(X, y)
+        _refuse_nan(sample_weight=sample_weight, groups=groups, trials=trials)
+
+        model = PenalizedRRR(
+            y if labelled_y is None else _by_position(labelled_y, dates),
+            _by_position(self._named(X), dates),
+            weights=_by_position(sample_weight, dates),
+            groups=_by_position(groups, dates),
+            trials=_by_position(trials, dates),
+            time=self.time if time is None else _by_position(time, dates),
+            family=self.family,
+            standardize=self.standardize,
+            standardize_y=self.standardize_y,
+            missing=self.missing,
+        )
+        self.results_ = model.fit(**self._fit_options(model.max_rank))
+
+        params = self.results_.params.to_numpy(copy=True)
+        if y.ndim == 1 and params.shape[1] == 1:
+            params = params[:, 0]
+        self.intercept_ = params[0]
+        self.coef_ = params[1:].T
+        self.feature_importances_ = self.results_.importance.to_numpy(copy=True)
+        return self
+
+    def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """X and y after scikit-learn's own checks, as far as those apply."""
+        checks = {"ensure_min_samples": 2} | self._x_checks()
+        allows_gaps = self.missing in ("observed", "impute")
+        may_hold_labels = self.family != ModelOptions.family
+        if y is not None and (allows_gaps or may_hold_labels):
+            X = validate_data(self, X, **checks)
+            y = np.asarray(y)
             check_consistent_length(X, y)
         else:
             X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **checks)
-        given = {"sample_weight": sample_weight, "groups": groups, "trials": trials}
-        for name, values in (given if gaps else {"y": y} | given).items():
-            # `penrrr.fit` drops such rows, which no estimator of scikit-learn's does.
-            if values is not None and pd.isna(values := np.asarray(values)).any():
-                row = np.nonzero(np.atleast_1d(pd.isna(values)))[0][0]
-                raise InputError(f"{name} is NaN in row {row}. Fill it in, or leave the row out.")
-        options = self.get_params(deep=False)
-        if not isinstance(seed := options.pop("random_state"), Integral):
+        if not allows_gaps:
+            _refuse_nan(y=y)
+        return X, y
+
+    def _fit_options(self, max_rank: int) -> dict[str, Any]:
+        """The parameters, as `PenalizedRRR.fit` takes them."""
+        params = self.get_params(deep=False)
+        options = {
+            field.name: params[field.name] for field in fields(FitOptions) if field.name in params
+        }
+        seed = self.random_state
+        if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        of_model = {f.name: options.pop(f.name) for f in fields(ModelOptions) if f.name in options}
-        values = (_by_position(each, index) for each in given.values())
-        rows = dict(zip(("weights", "groups", "trials"), values))
-        if time is not None:
-            of_model["time"] = _by_position(time, index)
-        Y = y if labelled is None else _by_position(labelled, index)
-        model = PenalizedRRR(Y, _by_position(self._named(X), index), **rows, **of_model)
-        options["rank"] = _at_most(options["rank"], model.max_rank)
-        self.results_ = model.fit(seed=seed, progress=False, **options)
-        params = self.results_.params.to_numpy(copy=True)
-        params = params[:, 0] if y.ndim == 1 == params.shape[1] else params
-        self.intercept_, self.coef_ = params[0], params[1:].T
-        self.feature_importances_ = self.results_.importance.to_numpy(copy=True)
-        return self
+        return options | {"rank": _at_most(self.rank, max_rank), "seed": seed, "progress": False}
 
     def predict(self, X: Any) -> np.ndarray:
         """The responses' means; for binary responses and for classes, the probabilities."""
         check_is_fitted(self)
-        X = validate_data(self, X, accept_sparse="csc", reset=False, **self._x_checks())
+        X = validate_data(self, X, reset=False, **self._x_checks())
         means = self.results_.predict(X).to_numpy(copy=True)
         return means[:, 0] if self.coef_.ndim == 1 else means
 
     def _x_checks(self) -> dict[str, Any]:
-        return {"dtype": float, "ensure_all_finite": self.missing != "impute" or "allow-nan"}
+        finite = "allow-nan" if self.missing == "impute" else True
+        return {"accept_sparse": "csc", "dtype": float, "ensure_all_finite": finite}
 
     def _named(self, X: Any) -> Any:
-        if (names := getattr(self, "feature_names_in_", None)) is None:
+        """X with its columns' names again, which scikit-learn's checks took off."""
+        names = getattr(self, "feature_names_in_", None)
+        if names is None:
             return X
         if not sparse.issparse(X):
             return pd.DataFrame(X, columns=names, copy=False)
@@ -169,8 +193,20 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "impute"
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "impute"
         return tags
+
+
+def _refuse_nan(**arguments: Any) -> None:
+    """`penrrr.fit` would drop such rows, which no estimator of scikit-learn's does."""
+    for name, values in arguments.items():
+        if values is None:
+            continue
+        missing = np.argwhere(np.atleast_1d(pd.isna(np.asarray(values))))
+        if len(missing):
+            row = missing[0, 0]
+            raise InputError(f"{name} is NaN in row {row}. Fill it in, or leave the row out.")
 
 
 def _at_most(rank: Any, most: int) -> Any:
@@ -184,20 +220,6 @@ def _by_position(values: Any, dates: pd.Index | None) -> Any:
     """Values with their columns' names. Their rows go by position, under X's dates if any."""
     if isinstance(values, pd.DataFrame | pd.Series):
         return values.reset_index(drop=True) if dates is None else values.set_axis(dates)
-    if sparse.issparse(values):
+    if values is None or np.isscalar(values) or sparse.issparse(values):
         return values
-    return values if values is None or np.isscalar(values) else np.asarray(values)
-
-
-class _SparseModelName(str):
-    """The same name, but one in which `SelectFromModel` finds the word that it looks for.
-
-    scikit-learn has no tag for models that select. It keeps the nonzero coefficients of a class
-    with "Lasso" in its name, and only the above-average ones of others.
-    """
-
-    def __contains__(self, part: Any) -> bool:
-        return part == "Lasso" or super().__contains__(part)
-
-
-PenalizedRRRegressor.__name__ = _SparseModelName(PenalizedRRRegressor.__name__)
+    return np.asarray(values)

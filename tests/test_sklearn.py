@@ -58,9 +58,9 @@ def test_select_from_model_keeps_the_selection_whatever_the_units():
 
 @pytest.mark.parametrize("penalty", ["lasso", "scad", penrrr.MCP(2), ["hard", "lasso"]])
 @pytest.mark.parametrize("y", [Y, Y["Y1"]], ids=["matrix", "vector"])
-def test_select_from_model_needs_no_threshold(penalty, y):
+def test_select_from_model_keeps_the_selection_with_a_small_threshold(penalty, y):
     model = PenalizedRRRegressor(1, penalty=penalty, lam=0.05, standardize_y=False)
-    selector = pickle.loads(pickle.dumps(SelectFromModel(model).fit(X, y)))
+    selector = pickle.loads(pickle.dumps(SelectFromModel(model, threshold=1e-5).fit(X, y)))
     sizes = np.abs(np.atleast_2d(selector.estimator_.coef_)).sum(axis=0)
     assert ((sizes > 0) & (sizes < sizes.mean())).any()  # the usual threshold would lose these
     assert list(selector.get_feature_names_out()) == selector.estimator_.results_.selected
@@ -72,7 +72,7 @@ def test_selectors_that_read_the_importances_ignore_the_units():
     read, other = {"importance_getter": "feature_importances_"}, X * np.logspace(9, -9, 10)
     plain, scaled = (RFE(model, n_features_to_select=2, **read).fit(x, Y) for x in (X, other))
     assert list(scaled.ranking_) == list(plain.ranking_)
-    kept = SelectFromModel(model, **read).fit(other, Y).get_feature_names_out()
+    kept = SelectFromModel(model, threshold=1e-5, **read).fit(other, Y).get_feature_names_out()
     assert list(kept) == model.fit(X, Y).results_.selected
 
 
