@@ -3,7 +3,7 @@
 from typing import Any
 
 from penrrr.model.model import PenalizedRRR, capture
-from penrrr.model.options import FitOptions, ModelOptions, share, takes
+from penrrr.model.options import FitOptions, ModelOptions, options_of, takes
 from penrrr.results import Results
 
 
@@ -93,7 +93,11 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     >>> penrrr.fit("Y1 + ... + Y6 ~ .", data=df, penalty="scad", select="bic").selected
     ['X1', 'X2', 'X3', 'X4']
     """
-    of_model, of_fit = (share(options, record, fit) for record in (ModelOptions, FitOptions))
-    env, labels = capture(eval_env, 1), [cv] if isinstance(cv := options.get("cv"), str) else []
-    model = PenalizedRRR.from_formula(formula, data, eval_env=env, exclude=labels, **of_model)
-    return model.fit(**of_fit)
+    model_options = options_of(ModelOptions, options, fit)
+    fit_options = options_of(FitOptions, options, fit)
+    cv = fit_options.get("cv")
+    fold_column = [cv] if isinstance(cv, str) else []  # `.` must not take it for a predictor
+    model = PenalizedRRR.from_formula(
+        formula, data, eval_env=capture(eval_env, 1), exclude=fold_column, **model_options
+    )
+    return model.fit(**fit_options)

@@ -12,7 +12,14 @@ import pandas as pd
 from penrrr.core.data import Data, Folds
 from penrrr.errors import InputError, check_integer
 from penrrr.formula import LazySample, Sample
-from penrrr.tuning import folds as splitting
+from penrrr.tuning.folds import (
+    check_count,
+    leaked_share,
+    listed_folds,
+    mixes_clusters,
+    random_folds,
+    strata,
+)
 
 
 def _is_splitter(cv: Any) -> bool:
@@ -25,8 +32,10 @@ def splits_in_time(cv: Any) -> bool:
 
 
 def _is_pairs(cv: Any) -> bool:
-    listed = isinstance(cv, list | tuple) and len(cv) > 0 and isinstance(cv[0], list | tuple)
-    return listed or isinstance(cv, Iterator)
+    """Whether it holds (training rows, held-out rows) pairs, and not a label for each row."""
+    if isinstance(cv, Iterator):
+        return True
+    return isinstance(cv, list | tuple) and len(cv) > 0 and isinstance(cv[0], list | tuple)
 
 
 def _kept_pairs(pairs: Any, sample: Sample) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -44,6 +53,7 @@ def _kept_pairs(pairs: Any, sample: Sample) -> Iterator[tuple[np.ndarray, np.nda
 
 
 def check_cv(cv: Any, repeats: Any, sample: Sample | LazySample) -> None:
+    """Refuse what can be seen to be wrong before the rows are read."""
     if repeats is not None and check_integer(repeats, "repeats", 1) > 1:
         if isinstance(sample, LazySample):
             raise InputError("Dask data is summed in one pass, which allows only repeats=1.")
@@ -57,6 +67,7 @@ def check_cv(cv: Any, repeats: Any, sample: Sample | LazySample) -> None:
 
 
 def label_codes(labels: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Each row's fold, counted from 0; and each fold's label."""
     codes, values = pd.factorize(labels)
     if (codes < 0).any():
         raise InputError(f"cv has no fold label for {np.sum(codes < 0):,} of the rows used.")
@@ -64,9 +75,10 @@ def label_codes(labels: np.ndarray) -> tuple[np.ndarray, Any]:
 
 
 def labelled_folds(codes: np.ndarray, count: int) -> Folds:
+    """The folds that hold out each of `count` labels in turn."""
     if count < 2:
         raise InputError("cv needs at least two folds, but all rows have the same label.")
-    splitting.check_count(count, count, "")
+    check_count(count)
     return Folds.from_labels(codes, count)
 
 
@@ -74,22 +86,25 @@ def fold_labels(cv: Any, sample: Sample) -> np.ndarray | None:
     """Each row's fold, counted from 0, if `cv` is a label for each."""
     if isinstance(cv, Integral | None) or _is_splitter(cv) or _is_pairs(cv):
         return None
-    return label_codes(sample.align(cv, "cv"))[0]
+    codes, _ = label_codes(sample.align(cv, "cv"))
+    return codes
 
 
 def make_folds(cv: Any, repeats: int | None, seed: int, sample: Sample, data: Data) -> Folds:
+    """The folds that `cv` asks for, in any of its forms."""
     if isinstance(cv, Integral | None):
         count = None if cv is None else int(cv)
         if count is not None and sample.groups is None and count <= data.n:
-            count = min(count, splitting.count_units(data))  # the user did not make these clusters
-        return splitting.random_folds(data, count, seed, repeats)
-    if (labels := fold_labels(cv, sample)) is not None:
+            count = min(count, data.n_clusters)  # the user did not make these clusters
+        return random_folds(data, count, seed, repeats)
+    labels = fold_labels(cv, sample)
+    if labels is not None:
         folds = labelled_folds(labels, labels.max() + 1)
     elif _is_splitter(cv):
         folds = _from_splitter(cv, seed, sample, data)
     else:
-        folds = splitting.listed_folds(_kept_pairs(cv, sample), data.n)
-    if sample.groups is not None and splitting.leaked_share(folds, sample.groups) > 0:
+        folds = listed_folds(_kept_pairs(cv, sample), data.n)
+    if sample.groups is not None and leaked_share(folds, sample.groups) > 0:
         raise InputError(
             "cv puts rows of one group on both sides of a split. Give cv a number of folds, "
             "or labels or a splitter that keep each group whole, such as GroupKFold."
@@ -101,7 +116,7 @@ def about_folds(cv: Any, folds: Folds | None, data: Data) -> list[str]:
     """A note if the user's own folds part rows that were found to be related."""
     if folds is None or isinstance(cv, Integral | None):
         return []
-    if not splitting.mixes_clusters(folds, data):
+    if not mixes_clusters(folds, data):
         return []
     return [
         "The folds that cv gave put related rows on both sides, so the CV error is too low. Give "
@@ -110,13 +125,16 @@ def about_folds(cv: Any, folds: Folds | None, data: Data) -> list[str]:
 
 
 def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
+    """The folds of a scikit-learn splitter. One that shuffles without a seed gets the fit's."""
     cv = copy.copy(cv)
     if hasattr(cv, "test_fold"):  # PredefinedSplit counts the rows that were dropped, too
         cv.test_fold = sample.align(cv.test_fold, "cv")
     if getattr(cv, "random_state", 0) is None and getattr(cv, "shuffle", True):
         cv.random_state = seed
-    classes = splitting.strata(data)
-    y = np.zeros(data.n) if classes is None else np.unique(classes, return_inverse=True)[1]
+    classes = strata(data)
+    y: np.ndarray = np.zeros(data.n)  # what a stratified splitter goes by
+    if classes is not None:
+        _, y = np.unique(classes, return_inverse=True)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
@@ -124,7 +142,7 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
             if sample.time is not None and splits_in_time(cv):
                 order = np.argsort(sample.time, kind="stable")
                 splits = ((order[train], order[test]) for train, test in splits)
-            return splitting.listed_folds(splits, data.n)
+            return listed_folds(splits, data.n)
     except InputError:
         raise
     except ValueError as error:

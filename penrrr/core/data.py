@@ -51,6 +51,13 @@ class Data:
     def n(self) -> int:
         return len(self.Y)
 
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters, or else of rows."""
+        if self.clusters is None:
+            return self.n
+        return int(np.count_nonzero(np.bincount(self.clusters)))
+
     @cached_property
     def targets(self) -> Array:
         """What least squares fits: Y less the offset."""

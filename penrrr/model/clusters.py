@@ -13,6 +13,7 @@ from penrrr.formula import Sample
 
 MANY_LABELS = 20  # a `cv` column with more names subjects, not folds
 _FEW_LABELS = 10  # with fewer, tests over them would have no power
+#: The end of each note.
 UNDO = "time=False treats the rows as independent."
 _ADVICE = {
     "drift": (
@@ -30,13 +31,18 @@ def says_series(time: Any) -> bool | None:
     """Whether the option says that the rows are a series; None if it leaves that to them."""
     if time is None:
         return None
-    return bool(time) if isinstance(time, bool | np.bool_) else True
+    if isinstance(time, bool | np.bool_):
+        return bool(time)
+    return True  # it gives their order
 
 
 def _as_series(
     data: Data, runs: Runs, order: np.ndarray, first: np.ndarray, stated: bool
 ) -> tuple[Data, list[str]]:
-    """`order` has each row that is no copy. A copy stands where its `first` does."""
+    """The data with its runs as clusters, and the notes.
+
+    `order` has the rows that are no copies, in time. A copy stands where its `first` row does.
+    """
     position = np.empty(data.n, np.int64)
     position[order] = np.arange(len(order))
     position = position[first]
@@ -46,7 +52,9 @@ def _as_series(
         f"{found}, so they are kept together in {count:,} runs of about "
         f"{data.n / count:,.0f} rows. {UNDO}"
     )
-    notes = [note, _ADVICE[runs.kind]] if runs.kind in _ADVICE else [note]
+    notes = [note]
+    if runs.kind in _ADVICE:
+        notes.append(_ADVICE[runs.kind])
     series = None if runs.kind == "subjects" else TimeOrder(position, runs.gap)
     return replace(data, clusters=runs.run[position], series=series), notes
 
@@ -72,9 +80,12 @@ def _are_subjects(labels: np.ndarray, data: Data, order: np.ndarray, runs: Runs 
     count = labels.max() + 1
     if count == data.n or count < _FEW_LABELS:
         return False
-    if count > MANY_LABELS:  # unless they cut a series short; visits in turn pass for classes
-        return runs is None or runs.kind == "classes" or not outlasts(data, order, labels)
-    return runs is None and looks_serial(data, order[np.argsort(labels[order], kind="stable")])
+    if count <= MANY_LABELS:  # then only if the rows of one label are alike
+        by_label = order[np.argsort(labels[order], kind="stable")]
+        return runs is None and looks_serial(data, by_label)
+    # So many labels are subjects, unless they cut a series short. Visits that come in turn can
+    # look like sorted classes.
+    return runs is None or runs.kind == "classes" or not outlasts(data, order, labels)
 
 
 def with_clusters(
@@ -86,15 +97,20 @@ def with_clusters(
     """
     if data.clusters is not None or series is False:
         return data, []
-    rows, copies = np.arange(data.n), first_copies(data)
-    first = rows if copies is None else copies
-    order = rows if sample.time is None else np.argsort(sample.time, kind="stable")
+    order = np.arange(data.n) if sample.time is None else np.argsort(sample.time, kind="stable")
+    copies = first_copies(data)
+    first = np.arange(data.n)  # the first row that equals each
     if copies is not None:
-        order = order[first[order] == order]
-    stated, labels = series or splits_in_time(cv), fold_labels(cv, sample)
+        first = copies
+        order = order[first[order] == order]  # without the copies
+
+    stated = series is True or splits_in_time(cv)
+    labels = fold_labels(cv, sample)
     runs = find_runs(data, order, stated)
     if labels is not None and _are_subjects(labels, data, order, runs):
         return _as_labelled(data, sample, labels)
     if runs is not None:
         return _as_series(data, runs, order, first, stated)
-    return (data, []) if copies is None else _as_copies(data, copies)
+    if copies is not None:
+        return _as_copies(data, copies)
+    return data, []

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from penrrr.core.families import FAMILIES, Family, Likelihood, NegativeBinomial, StatsmodelsFamily
+from penrrr.core.families.base import Support
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import Design
 
+#: statsmodels' families and links that penrrr has under names of its own.
 _OWN = {
     ("Gaussian", "Identity"): "gaussian",
     ("Binomial", "Logit"): "binomial",
@@ -16,19 +18,28 @@ _OWN = {
 _LINKS = {
     "Gaussian": ["Identity", "Log"],
     "Binomial": ["Logit", "Probit", "CLogLog", "LogLog", "Cauchy"],
-} | {
-    kind: ["Log"] for kind in ("Poisson", "NegativeBinomial", "Gamma", "InverseGaussian", "Tweedie")
+    "Poisson": ["Log"],
+    "NegativeBinomial": ["Log"],
+    "Gamma": ["Log"],
+    "InverseGaussian": ["Log"],
+    "Tweedie": ["Log"],
 }
 
 
 def _family(value: Any) -> Family:
-    if not type(value).__module__.startswith("statsmodels.genmod.families"):
-        name = value.lower() if isinstance(value, str) else value
-        check_choice(name, "family", list(FAMILIES), "or a statsmodels family such as Poisson()")
-        return FAMILIES[name]()
-    kind, given = type(value).__name__, type(getattr(value, "link", None)).__name__
+    # Its module's name tells a statsmodels family, without the time that an import would take.
+    if type(value).__module__.startswith("statsmodels.genmod.families"):
+        return _from_statsmodels(value)
+    name = value.lower() if isinstance(value, str) else value
+    check_choice(name, "family", list(FAMILIES), "or a statsmodels family such as Poisson()")
+    return FAMILIES[name]()
+
+
+def _from_statsmodels(value: Any) -> Family:
+    kind = type(value).__name__
     check_choice(kind, "family", list(_LINKS))
-    link = next((each for each in _LINKS[kind] if each.lower() == given.lower()), None)
+    given = type(getattr(value, "link", None)).__name__
+    link = {name.lower(): name for name in _LINKS[kind]}.get(given.lower())
     if link is None:
         raise InputError(
             f"The {kind} family cannot take the link {given}, which leaves some linear predictors "
@@ -49,23 +60,29 @@ def _family(value: Any) -> Family:
     return StatsmodelsFamily(kind, link, float(value.var_power) if kind == "Tweedie" else None)
 
 
-class Responses:
-    """One family for all responses, or one for each."""
+class FamilyOption:
+    """One family for all the responses, or a mapping from each response's name to its own."""
 
     def __init__(self, family: Any) -> None:
-        self.each = None
-        if isinstance(family, Mapping):
-            self.each = {str(name): _family(value) for name, value in family.items()}
-            self.kinds: Any = {name: one.support for name, one in self.each.items()}
-            if "classes" in self.kinds.values():
-                raise InputError(
-                    "A multinomial response cannot be mixed with others. Fit it alone, with "
-                    "family='multinomial'."
-                )
-        else:
-            self.all = _family(family)
-            self.kinds = self.all.support
+        self._families: Family | dict[str, Family]
+        if not isinstance(family, Mapping):
+            self._families = _family(family)
+            return
+        self._families = {str(name): _family(value) for name, value in family.items()}
+        if any(family.is_multinomial for family in self._families.values()):
+            raise InputError(
+                "A multinomial response cannot be mixed with others. Fit it alone, with "
+                "family='multinomial'."
+            )
+
+    @property
+    def supports(self) -> Support | dict[str, Support]:
+        """The values that the responses may hold, which is all that reading the data needs."""
+        if isinstance(self._families, Family):
+            return self._families.support
+        return {name: family.support for name, family in self._families.items()}
 
     def likelihood(self, design: Design) -> Likelihood:
-        families = [self.each[str(name)] if self.each else self.all for name in design.responses]
-        return Likelihood(tuple(families))
+        if isinstance(self._families, Family):
+            return Likelihood((self._families,) * len(design.responses))
+        return Likelihood(tuple(self._families[str(name)] for name in design.responses))

@@ -1,34 +1,58 @@
 """`PenalizedRRR`: from checked rows and options to `Results`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from penrrr.core.layout import Layout
 from penrrr.core.threads import check_run
-from penrrr.cv_option import about_folds, check_cv, make_folds
+from penrrr.cv_option import check_cv
 from penrrr.errors import InputError, check_choice
 from penrrr.formula import LazySample, Sample, capture, from_arrays, from_formula
-from penrrr.model.clusters import says_series, with_clusters
+from penrrr.model.clusters import says_series
+from penrrr.model.family_option import FamilyOption
 from penrrr.model.offsets import check_offset
-from penrrr.model.options import FitOptions, ModelOptions, share, takes
-from penrrr.model.partitions import TrainingRows, lazy_moments
+from penrrr.model.options import FitOptions, ModelOptions, options_of, takes
 from penrrr.model.planning import make_plan, max_rank
-from penrrr.model.responses import Responses
+from penrrr.model.training import FoldRequest, training_rows
 from penrrr.record import FitRecord
 from penrrr.results import Results
-from penrrr.results.notes import about_trials, warn_about
+from penrrr.results.notes import warn_about
 from penrrr.tuning import tune
 
-_LAZY_FOLDS = 5  # the rows of Dask data are not counted beforehand, and are never few
 
-
-def _rows(options: ModelOptions, responses: Responses) -> dict[str, Any]:
+def _reading_options(options: ModelOptions, family: FamilyOption) -> dict[str, Any]:
     """What the formula layer needs to know."""
     names = "covariates", "weights", "offset", "trials", "groups", "time", "missing"
-    return {name: getattr(options, name) for name in names} | {"kinds": responses.kinds}
+    return {name: getattr(options, name) for name in names} | {"kinds": family.supports}
+
+
+def _layout(sample: Sample | LazySample, family: FamilyOption, options: ModelOptions) -> Layout:
+    """The model's layout. Data that does not suit the families is refused."""
+    check_choice(options.standardize, "standardize", [True, False])
+    check_choice(options.standardize_y, "standardize_y", [True, False])
+    likelihood = family.likelihood(sample.design)
+    may_have_gaps = options.missing in ("observed", "impute")
+    if may_have_gaps and isinstance(sample, Sample):
+        may_have_gaps = bool(np.isnan(sample.Y).any())
+    is_least_squares = bool(likelihood.is_gaussian.all()) and not may_have_gaps
+
+    if isinstance(sample, Sample):
+        check_offset(sample, likelihood)
+    elif not is_least_squares:
+        raise InputError(
+            "Dask data is fitted from one pass of sums, which only Gaussian responses without "
+            "missing='observed' allow. Call .compute() on it, or on a sample of it."
+        )
+    return Layout(
+        sample.design.starts,
+        sample.design.intercept,
+        likelihood,
+        is_least_squares,
+        standardize=bool(options.standardize),
+        standardize_y=bool(options.standardize_y),
+    )
 
 
 class PenalizedRRR:
@@ -54,9 +78,9 @@ class PenalizedRRR:
 
     @takes(ModelOptions)
     def __init__(self, Y: Any, X: Any, **options: Any) -> None:
-        given = ModelOptions(**share(options, ModelOptions, self.__init__))  # type: ignore[misc]
-        responses = Responses(given.family)
-        self._take(from_arrays(Y, X, **_rows(given, responses)), responses, given)
+        given = ModelOptions(**options_of(ModelOptions, options, self.__init__))  # type: ignore[misc]
+        family = FamilyOption(given.family)
+        self._hold(from_arrays(Y, X, **_reading_options(given, family)), family, given)
 
     @classmethod
     @takes(ModelOptions)
@@ -80,33 +104,23 @@ class PenalizedRRR:
         >>> penrrr.PenalizedRRR.from_formula("Y1 + ... + Y10 ~ .", df)
         <PenalizedRRR: 10 responses, 30 terms>
         """
-        given = ModelOptions(**share(options, ModelOptions, cls.from_formula))
-        responses, env = Responses(given.family), capture(eval_env, 1)
-        reserved = [exclude] if isinstance(exclude, str) else exclude
-        sample = from_formula(formula, data, env=env, reserved=reserved, **_rows(given, responses))
-        model = cls.__new__(cls)
-        model._take(sample, responses, given)
+        given = ModelOptions(**options_of(ModelOptions, options, cls.from_formula))
+        family = FamilyOption(given.family)
+        sample = from_formula(
+            formula,
+            data,
+            env=capture(eval_env, 1),
+            reserved=[exclude] if isinstance(exclude, str) else exclude,
+            **_reading_options(given, family),
+        )
+        model = cls.__new__(cls)  # without `__init__`, which reads arrays
+        cls._hold(model, sample, family, given)
         return model
 
-    def _take(self, sample: Sample | LazySample, responses: Responses, given: ModelOptions) -> None:
-        check_choice(given.standardize, "standardize", [True, False])
-        check_choice(given.standardize_y, "standardize_y", [True, False])
-        design, lazy = sample.design, isinstance(sample, LazySample)
-        holes = given.missing in ("observed", "impute") and (lazy or bool(np.isnan(sample.Y).any()))  # type: ignore[union-attr]
-        likelihood = responses.likelihood(design)
-        scaled = bool(given.standardize), bool(given.standardize_y)
-        squares = not holes and bool(likelihood.is_gaussian.all())
-        layout = Layout(design.starts, design.intercept, likelihood, squares, *scaled)
-        if lazy and not layout.is_least_squares:
-            raise InputError(
-                "Dask data is fitted from one pass of sums, which only Gaussian responses without "
-                "missing='observed' allow. Call .compute() on it, or on a sample of it."
-            )
-        if isinstance(sample, Sample):
-            check_offset(sample, likelihood)
+    def _hold(self, sample: Sample | LazySample, family: FamilyOption, given: ModelOptions) -> None:
         self._sample = sample
+        self._layout = _layout(sample, family, given)
         self._series = says_series(given.time)
-        self._layout = layout
 
     @property
     def max_rank(self) -> int:
@@ -128,28 +142,16 @@ class PenalizedRRR:
         >>> penrrr.PenalizedRRR.from_formula("Y1 + ... + Y10 ~ .", df).fit(select="cv1se").rank
         3
         """
-        given, sample, layout = (
-            FitOptions(**share(options, FitOptions, self.fit)),
-            self._sample,
-            self._layout,
-        )
+        given = FitOptions(**options_of(FitOptions, options, self.fit))
+        sample = self._sample
+        layout = self._layout
         plan = make_plan(sample.design, layout, given)
         seed, threads = check_run(given.seed, given.n_jobs, given.progress)
         check_cv(given.cv, given.repeats, sample)
-        if isinstance(sample, LazySample):
-            cv = (_LAZY_FOLDS if given.cv is None else given.cv) if plan.needs_folds else None
-            rows = lazy_moments(sample, layout, self._series, cv, seed)
-        else:
-            source, related = with_clusters(sample.as_data(layout), sample, self._series, given.cv)
-            folds = None
-            if plan.needs_folds:
-                folds = make_folds(given.cv, given.repeats, seed, sample, source)
-            notes = related + about_folds(given.cv, folds, source)
-            notes += sample.notes + about_trials(source)
-            weighted = sample.weights is not None
-            rows = TrainingRows(source, folds, notes, sample.n_dropped, weighted)
+        request = FoldRequest(given.cv, given.repeats, seed, plan.needs_folds, self._series)
+        rows = training_rows(sample, layout, request)
         if given.loss == "sum":
-            plan = replace(plan, settings=replace(plan.settings, summed_rows=rows.source.n))
+            plan = plan.for_rows(rows.source.n)
         outcome = tune(rows.source, rows.folds, plan, threads, given.progress)
         record = FitRecord(
             sample.design,

@@ -9,7 +9,8 @@ from penrrr.formula import Sample
 from penrrr.tables.checks import written
 
 # Mismatches, on the link's scale: rates that are 7 times, and 22,000 times, too low.
-_DOUBTFUL, _IMPOSSIBLE = 2.0, 10.0
+_DOUBTFUL = 2.0
+_IMPOSSIBLE = 10.0
 _RESPONSES = 15  # that are looked at
 _EVENTS = 5  # rows off the edge of a response's range, below which it says too little
 
@@ -21,19 +22,7 @@ def check_offset(sample: Sample, likelihood: Likelihood) -> None:
         return
     if offset.min() < 0 or np.ptp(offset) <= _DOUBTFUL:  # no exposure, or too even to tell
         return
-    linked = np.flatnonzero(~likelihood.has_units)
-    mismatches = []
-    for k in linked[:: len(linked) // _RESPONSES + 1]:
-        y, family = sample.Y[:, k], likelihood.families[k]
-        weights = np.ones(len(y)) if sample.weights is None else sample.weights
-        if sample.trials is not None:
-            weights = weights * sample.trials[:, k]
-        low, high = family.limits
-        seen = y >= low  # and so not NaN
-        if min(np.sum(y > low), np.sum(y < high)) >= _EVENTS:
-            own = offset[seen, k % offset.shape[1]]
-            mismatches.append(_mismatch(y[seen], own, weights[seen], family))
-    mismatch = np.median(mismatches) if mismatches else 0.0
+    mismatch = _typical_mismatch(sample, offset, likelihood)
     if mismatch <= _DOUBTFUL:
         return
     message = (
@@ -44,6 +33,25 @@ def check_offset(sample: Sample, likelihood: Likelihood) -> None:
     if mismatch > _IMPOSSIBLE:
         raise InputError(message)
     warn(message)
+
+
+def _typical_mismatch(sample: Sample, offset: np.ndarray, likelihood: Likelihood) -> float:
+    """The median `_mismatch` of some of the responses that have a link; 0 if none tells."""
+    linked = np.flatnonzero(~likelihood.has_units)
+    offsets = np.broadcast_to(offset, sample.Y.shape)
+    mismatches = []
+    for k in linked[:: len(linked) // _RESPONSES + 1]:
+        y = sample.Y[:, k]
+        family = likelihood.families[k]
+        low, high = family.limits
+        if min(np.sum(y > low), np.sum(y < high)) < _EVENTS:
+            continue
+        weights = np.ones(len(y)) if sample.weights is None else sample.weights
+        if sample.trials is not None:
+            weights = weights * sample.trials[:, k]
+        seen = y >= low  # and so not NaN
+        mismatches.append(_mismatch(y[seen], offsets[seen, k], weights[seen], family))
+    return float(np.median(mismatches)) if mismatches else 0.0
 
 
 def _mismatch(y: np.ndarray, offset: np.ndarray, weights: np.ndarray, family: Family) -> float:
@@ -60,11 +68,13 @@ def _mismatch(y: np.ndarray, offset: np.ndarray, weights: np.ndarray, family: Fa
 
     ends = centre - offset.max() - 1, centre - offset.min() + 1
     intercept = optimize.bisect(lambda each: excess(each).sum(), *ends, xtol=1e-6, disp=False)
-    events = weights.sum() * mean * (1 - mean / family.limits[1])
+    _, greatest_mean = family.limits
+    events = weights.sum() * mean * (1 - mean / greatest_mean)
     return float(excess(intercept) @ (offset - offset.mean()) / events)
 
 
 def _with_logarithm(sample: Sample) -> str:
+    """The remedy, in the form in which the user gave the offset."""
     terms = sample.design.offset
     if terms is None or "offset" in sample.design.given or len(terms.labels) > 1:
         return "pass np.log of each value"

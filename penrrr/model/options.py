@@ -17,8 +17,15 @@ Amounts = float | Sequence[float] | np.ndarray | None
 F = TypeVar("F", bound=Callable[..., Any])
 
 #: Other packages' names for the options.
-_ELSEWHERE = {"alpha": "lam", "lambda": "lam", "lambda_": "lam", "nrank": "rank", "nfolds": "cv"}
-_ELSEWHERE |= {"random_state": "seed", "sample_weight": "weights"}
+_ELSEWHERE = {
+    "alpha": "lam",
+    "lambda": "lam",
+    "lambda_": "lam",
+    "nrank": "rank",
+    "nfolds": "cv",
+    "random_state": "seed",
+    "sample_weight": "weights",
+}
 
 
 @dataclass(frozen=True)
@@ -60,15 +67,15 @@ class FitOptions:
     control: Control | None = None
 
 
-def takes(*records: type) -> Callable[[F], F]:
-    """Show the records' fields in the signature of a function that takes them as **options."""
+def takes(*groups: type) -> Callable[[F], F]:
+    """Show these classes' fields in the signature of a function that takes them as **options."""
 
     def show(function: F) -> F:
         own = inspect.signature(function)
         added = [
             each.replace(kind=each.KEYWORD_ONLY)
-            for record in records
-            for each in inspect.signature(record).parameters.values()
+            for group in groups
+            for each in inspect.signature(group).parameters.values()
         ]
         named = [each for each in own.parameters.values() if each.kind != each.VAR_KEYWORD]
         function.__signature__ = own.replace(parameters=[*named, *added])  # type: ignore[attr-defined]
@@ -77,27 +84,37 @@ def takes(*records: type) -> Callable[[F], F]:
     return show
 
 
+def _homes() -> dict[str, str]:
+    """For each option, the call that takes it."""
+    homes = {}
+    for field in fields(ModelOptions):
+        homes[field.name] = f"the model, as in PenalizedRRR(Y, X, {field.name}=...).fit()"
+    for field in fields(FitOptions):
+        homes[field.name] = f"fit(), as in PenalizedRRR(Y, X).fit({field.name}=...)"
+    for name in "eval_env", "exclude":
+        call = f"PenalizedRRR.from_formula(formula, data, {name}=...)"
+        homes[name] = f"a formula's model, as in {call}"
+    return homes
+
+
 def _misplaced(name: str, known: Collection[str]) -> str:
     """The message for an option that a function does not take."""
-    of_model = "the model, as in PenalizedRRR(Y, X, {}=...).fit()"
-    homes = {field.name: of_model for field in fields(ModelOptions)}
-    of_fit = "fit(), as in PenalizedRRR(Y, X).fit({}=...)"
-    homes |= {field.name: of_fit for field in fields(FitOptions)}
-    of_formula = "a formula's model, as in PenalizedRRR.from_formula(formula, data, {}=...)"
-    homes |= dict.fromkeys(["eval_env", "exclude"], of_formula)
+    homes = _homes()
     meant = nearest(_ELSEWHERE.get(name, name), [*known, *homes])
     if meant is None:
         return f"Unknown option {name!r}."
     if meant == name:
-        return f"The option {name!r} belongs to {homes[name].format(name)}."
-    where = "" if meant in known else f" It belongs to {homes[meant].format(meant)}."
+        return f"The option {name!r} belongs to {homes[name]}."
+    where = "" if meant in known else f" It belongs to {homes[meant]}."
     return f"Unknown option {name!r}. Did you mean {meant!r}?{where}"
 
 
-def share(options: Mapping[str, Any], record: type, function: Callable[..., Any]) -> dict[str, Any]:
-    """The options that belong to `record`. Any that `function` does not take are refused."""
+def options_of(
+    group: type, options: Mapping[str, Any], function: Callable[..., Any]
+) -> dict[str, Any]:
+    """The options that are fields of `group`. Any that `function` does not take are refused."""
     known = inspect.signature(function).parameters
     for name in options:
         if name not in known:
             raise InputError(_misplaced(name, known))
-    return {field.name: options[field.name] for field in fields(record) if field.name in options}
+    return {field.name: options[field.name] for field in fields(group) if field.name in options}

@@ -1,5 +1,6 @@
 """The options of a fit, checked and turned into a plan."""
 
+import math
 from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
@@ -21,25 +22,27 @@ from penrrr.tuning.criteria import CRITERIA
 from penrrr.tuning.plan import WEAK_RIDGE, Auto
 
 MAX_CANDIDATES = 200_000
+_TYPICAL_GRID = 50  # values of λ that the default grid counts as
 
 
 def _listed(value: Any, option: str, check: Callable[[Any], Any]) -> tuple[Any, ...]:
     """The distinct values of an option, where a list means "choose among these"."""
-    many = isinstance(value, list | tuple | range | pd.Series | pd.Index) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
-    if many and not 0 < len(value) <= MAX_CANDIDATES:
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    if not (is_array or isinstance(value, list | tuple | range | pd.Series | pd.Index)):
+        return (check(value),)
+    if not 0 < len(value) <= MAX_CANDIDATES:
         raise InputError(f"{option} must list from 1 to {MAX_CANDIDATES:,} values.")
-    return tuple(dict.fromkeys(check(each) for each in (value if many else [value])))
+    return tuple(dict.fromkeys(map(check, value)))
 
 
-def _penalty(value: Any, option: str, *others: str) -> Any:
+def _penalty(value: Any, option: str, keyword: str) -> Any:
+    """A penalty from its name, class or instance; or None, or the option's own `keyword`."""
     if value is None or isinstance(value, Penalty):
         return value
     if isinstance(value, type) and value in PENALTIES.values():
         return value()
     name = value.lower() if isinstance(value, str) else value
-    check_choice(name, option, [*PENALTIES, *others])
+    check_choice(name, option, [*PENALTIES, keyword])
     return PENALTIES[name]() if name in PENALTIES else name
 
 
@@ -50,22 +53,21 @@ def max_rank(design: Design, layout: Layout) -> int:
 def _ranks(rank: Any, design: Design, layout: Layout) -> tuple[int, ...] | None:
     if rank is None:
         return None
-    p, q = len(design.columns), len(design.responses)
-    classes = layout.likelihood.is_multinomial
+    noun = "classes" if layout.likelihood.is_multinomial else "responses"
     most = max_rank(design, layout)
 
     def check(value: Any) -> int:
         if isinstance(value, Integral) and int(value) > most:
             raise InputError(
-                f"rank={value} is impossible: with {q} {'classes' if classes else 'responses'} "
-                f"and {p} predictor columns the maximum is {most}."
+                f"rank={value} is impossible: with {len(design.responses)} {noun} "
+                f"and {len(design.columns)} predictor columns the maximum is {most}."
             )
         return check_integer(value, "rank", 1)
 
     return tuple(sorted(_listed(rank, "rank", check)))
 
 
-def _factors(penalty_factor: Any, design: Design) -> np.ndarray | None:
+def _penalty_factors(penalty_factor: Any, design: Design) -> np.ndarray | None:
     if penalty_factor is None:
         return None
     if not isinstance(penalty_factor, Mapping | pd.Series):
@@ -79,7 +81,9 @@ def _factors(penalty_factor: Any, design: Design) -> np.ndarray | None:
 
 
 def _amounts(value: Any, option: str) -> tuple[float, ...] | None:
-    return None if value is None else _listed(value, option, lambda x: check_amount(x, option))
+    if value is None:
+        return None
+    return _listed(value, option, lambda amount: check_amount(amount, option))
 
 
 def _shrinks(shrink: Any) -> tuple[float, ...] | None:
@@ -98,18 +102,20 @@ def _whitens(options: FitOptions, q: int, layout: Layout) -> tuple[bool, ...] | 
             raise InputError(f"whiten must be True, False or a list of both; got {value!r}.")
         return bool(value)
 
-    whitens = None if options.whiten is None else _listed(options.whiten, "whiten", check)
-    for applies, cause in (
-        (
-            not layout.likelihood.has_units.all(),
-            "needs Gaussian or Huber responses",
-        ),
-        (options.select_responses is not False, "mixes the responses, so none can be selected"),
-        (q > MANY_RESPONSES, f"is limited to {MANY_RESPONSES} responses"),
-    ):
-        if applies and whitens and any(whitens):
-            raise InputError(f"whiten=True {cause}. Leave it out.")
-    return whitens
+    if options.whiten is None:
+        return None
+    whitens = _listed(options.whiten, "whiten", check)
+    if not any(whitens):
+        return whitens
+    if not layout.likelihood.has_units.all():
+        cause = "needs Gaussian or Huber responses"
+    elif options.select_responses is not False:
+        cause = "mixes the responses, so none can be selected"
+    elif q > MANY_RESPONSES:
+        cause = f"is limited to {MANY_RESPONSES} responses"
+    else:
+        return whitens
+    raise InputError(f"whiten=True {cause}. Leave it out.")
 
 
 def _responses(value: Any, q: int) -> tuple[int, ...] | None:
@@ -123,12 +129,38 @@ def _responses(value: Any, q: int) -> tuple[int, ...] | None:
                 "select_responses must be True, to tune how many responses stay, or a number of "
                 f"them from 1 to {q:,}; got {count!r}."
             )
-        return int(count) % q
+        return 0 if count == q else int(count)
 
     return _listed(value, "select_responses", check)
 
 
-def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
+def _in_place_of_auto(
+    options: FitOptions,
+    lams: tuple[float, ...] | None,
+    responses: tuple[int, ...] | None,
+    refits: tuple[Refit, ...],
+) -> tuple[Penalty, ...]:
+    """The penalties that "auto" stands for under these options; none if it can make its search."""
+    if lams is not None or responses != (0,):
+        return (SCAD(),)
+    # Dense fits can be judged only by cross-validation, and make no selection to build on.
+    if options.select in CRITERIA or any(refits) or options.loss == "sum":
+        return SPARSE
+    return ()
+
+
+def _default_ridge(penalty: Penalty | None, refits: tuple[Refit, ...], layout: Layout) -> float:
+    """A weak ridge where some stage leaves large terms unshrunk, and they could run to infinity."""
+    if penalty is None or not layout.likelihood.can_separate:
+        return 0.0
+    for stage in penalty, *refits:
+        if stage == "ols" or (isinstance(stage, Penalty) and stage.flat):
+            return WEAK_RIDGE
+    return 0.0
+
+
+def _check_kinds(options: FitOptions, layout: Layout) -> None:
+    """Check the options that are not lists."""
     check_choice(options.select, "select", ["cv", "cv1se", *CRITERIA])
     check_choice(options.loss, "loss", ["mean", "sum"])
     if options.loss == "sum" and not layout.is_least_squares:
@@ -136,47 +168,54 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     if not isinstance(options.control, Control | None):
         raise InputError(f"control must be a penrrr.Control; got {options.control!r}.")
 
-    q, lams = len(design.responses), _amounts(options.lam, "lam")
-    responses, ridges = _responses(options.select_responses, q), _amounts(options.ridge, "ridge")
-    whitens, shrinks = _whitens(options, q, layout), _shrinks(options.shrink)
-    penalties = _listed(options.penalty, "penalty", lambda x: _penalty(x, "penalty", "auto"))
-    refits: tuple[Refit, ...] = _listed(
-        options.refit, "refit", lambda x: _penalty(x, "refit", "ols")
-    )
-    if penalties == (None,):
-        for name, given in ("lam", lams and max(lams)), ("refit", any(refits)):
-            if given:
-                raise InputError(f"{name} has no meaning with penalty=None.")
 
-    # Dense fits can be judged only by cross-validation, and make no selection to build on.
-    sparse = options.select in CRITERIA or any(refits) or options.loss == "sum"
-    stand_ins = (SCAD(),) if lams or responses != (0,) else SPARSE if sparse else ()
-    named = [each for one in penalties for each in (stand_ins if one == "auto" else [one])]
-    separable = layout.likelihood.can_separate
+def _check_count(plan: Plan) -> None:
+    lists = plan.ranks, plan.pairs, plan.whitens, plan.shrinks, plan.responses, plan.stages()
+    count = math.prod(len(values) for values in lists if values)
+    count *= _TYPICAL_GRID if plan.lams is None else len(plan.lams)
+    if count > MAX_CANDIDATES:
+        raise InputError(f"The lists make {count:,} candidates; the limit is {MAX_CANDIDATES:,}.")
 
-    def own_ridge(penalty: Penalty | None) -> float:
-        last = [refit or penalty for refit in refits] if penalty else []
-        flat = any(one == "ols" or one.flat for one in [penalty, *last] if one)  # type: ignore[union-attr]
-        return WEAK_RIDGE * (separable and flat)
 
-    pairs = [(one, ridge) for one in named for ridge in ridges or [own_ridge(one)]]
-    factors = _factors(options.penalty_factor, design)
+def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
+    """The candidates that these options ask for."""
+    _check_kinds(options, layout)
+    q = len(design.responses)
+    lams = _amounts(options.lam, "lam")
+    responses = _responses(options.select_responses, q)
+    ridges = _amounts(options.ridge, "ridge")
+    whitens = _whitens(options, q, layout)
+    shrinks = _shrinks(options.shrink)
+    penalties = _listed(options.penalty, "penalty", lambda one: _penalty(one, "penalty", "auto"))
+    refits = _listed(options.refit, "refit", lambda one: _penalty(one, "refit", "ols"))
+    if penalties == (None,) and lams is not None and max(lams) > 0:
+        raise InputError("lam has no meaning with penalty=None.")
+    if penalties == (None,) and any(refits):
+        raise InputError("refit has no meaning with penalty=None.")
+
+    substitutes = _in_place_of_auto(options, lams, responses, refits)
+    searches = "auto" in penalties and not substitutes
+    named: list[Penalty | None] = []
+    for penalty in penalties:
+        named += substitutes if penalty == "auto" else [penalty]
+    pairs = []
+    for penalty in named:
+        own_ridges = [_default_ridge(penalty, refits, layout)] if ridges is None else ridges
+        pairs += [(penalty, ridge) for ridge in own_ridges]
+
+    penalty_factors = _penalty_factors(options.penalty_factor, design)
+    control = Control() if options.control is None else options.control
     plan = Plan(
-        _ranks(options.rank, design, layout),
-        tuple(dict.fromkeys(pairs)),
-        lams and tuple(sorted(lams, reverse=True)),
-        refits,
-        options.select,
-        Settings(options.control or Control(), factors, ridge_factors=factors),
-        whitens or (False,),
-        shrinks or (0.0,),
-        responses,
-        Auto(ridges, whitens, shrinks) if "auto" in penalties and not stand_ins else None,
+        ranks=_ranks(options.rank, design, layout),
+        pairs=tuple(dict.fromkeys(pairs)),
+        lams=None if lams is None else tuple(sorted(lams, reverse=True)),
+        refits=refits,
+        select=options.select,
+        settings=Settings(control, penalty_factors, ridge_factors=penalty_factors),
+        whitens=(False,) if whitens is None else whitens,
+        shrinks=(0.0,) if shrinks is None else shrinks,
+        responses=responses,
+        auto=Auto(ridges, whitens, shrinks) if searches else None,
     )
-    lists = plan.ranks, plan.pairs, plan.whitens, plan.shrinks, responses, lams or range(50)
-    count = np.prod([len(each or [1]) for each in lists], dtype=float)
-    if (count := count * len(plan.stages())) > MAX_CANDIDATES:
-        raise InputError(
-            f"The lists make {count:,.0f} candidates; the limit is {MAX_CANDIDATES:,}."
-        )
+    _check_count(plan)
     return plan

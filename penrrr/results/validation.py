@@ -21,7 +21,7 @@ from penrrr.tuning import Outcome
 from penrrr.tuning.baselines import baselines
 from penrrr.tuning.folds import independent_splits, random_folds
 from penrrr.tuning.retuning import retune
-from penrrr.tuning.scores import standard_errors
+from penrrr.tuning.standard_errors import standard_errors
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary

@@ -1,7 +1,16 @@
-"""Choosing among candidates: folds, criteria and the search. Arrays in, frozen records out."""
+"""Choosing among candidates. Arrays go in, and frozen records come out.
+
+`search.tune` takes a `plan` of candidates and some `folds`. The `evaluator` solves them on every
+split, down a `grid` of λ, and collects their `evaluations`. Those become a `curve`, from which a
+rule picks one. `auto` is the search of the default penalty.
+
+A candidate's "error" is its held-out error, or else the value of one of the `criteria`.
+"""
 
 from penrrr.tuning.curve import Curve
+from penrrr.tuning.outcome import Outcome
 from penrrr.tuning.plan import Plan
-from penrrr.tuning.search import Outcome, Source, tune
+from penrrr.tuning.problems import Source
+from penrrr.tuning.search import tune
 
 __all__ = ["Curve", "Outcome", "Plan", "Source", "tune"]

@@ -17,17 +17,18 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import MCP, SCAD, Hard, Lasso, Penalty
 from penrrr.core.problem import Problem
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN, Curve
+from penrrr.tuning.evaluations import Evaluations, Variant
+from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.integers import search_integer
 from penrrr.tuning.plan import WEAK_RIDGE, Auto
-from penrrr.tuning.scorer import Scorer
-from penrrr.tuning.scores import Scores, standard_errors
+from penrrr.tuning.standard_errors import standard_errors
 
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
 _NONCONVEX = MCP(20), SCAD()  # the gentle bend suits correlated predictors, and is tried first
 # The grid of ridges, in decades from the largest eigenvalue. A scan goes at least to the third.
 _TOP, _BOTTOM, _SURELY, _STEP = 1.5, -7.0, -1.0, 0.75
-_ALIKE = 0.01  # the share by which two ridges' scores may differ, on wide data, and count as equal
+_ALIKE = 0.01  # the share by which two ridges' errors may differ, on wide data, and count as equal
 _MOST_FORGONE = 0.05  # but never more than this share of the gain on the null model
 _NEARBY = 10 ** np.array([0.25, -0.25])
 _SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
@@ -35,7 +36,7 @@ _SHRINKS = (0.001, 0.003, 0.01, 0.03, 0.1)
 _DENSE_SHARES, _LASSO_SHARE, _SPARSE_SHARE = (1.0, 0.5), 0.3, 0.05
 _MOST_SPARSE_RIDGE = 0.02  # the best ridge is huge on wide data, but few terms need little
 _LASSO_GRID, _SPARSE_GRID = 0.2, 0.4  # their grids' density, as shares of `per_decade`
-_HOPELESS = 100.0  # a path that is still behind this far below λ_max is given up
+_GIVE_UP_RATIO = 100.0  # a path that is still behind this far below λ_max is given up
 _MOST_SELECTED = 4.0  # terms a row, beyond which the lasso only approaches the ridge
 _DEAR_TERMS = 100  # from which a rise in its score ends the lasso on large data
 _WORTH = 0.005  # the least gain, as a share of the error, that is worth a further search
@@ -94,36 +95,38 @@ def _pick_ridge(ridges: Array, score: Array, tolerance: float) -> float:
     return float(np.exp(np.interp(limit, y[last : last + 2], x[last : last + 2])))
 
 
-def best_ridge(scorer: Scorer, whiten: bool = False) -> float:
+def best_ridge(evaluator: Evaluator, whiten: bool = False) -> float:
     """Of the plain ridge, on a coarse grid and then near the best there; 0 if out of reach."""
-    whole, *folds = scorer.problems
+    whole, *folds = evaluator.problems
     if not _has_axes(whole):
         return 0.0
-    scan = Scores(Candidate(whole.full_rank, Lasso(), 0.0, whiten=whiten), [(whole.full_rank, 0.0)])
-    for ridges in _ridge_batches(whole, scorer.plan.settings.ridge_factors):
-        scorer.unpenalized(scan, ridges, brief=True)
-        if scan.score.argmin() < len(scan.score) - 1:
+    scan = Evaluations(
+        Candidate(whole.full_rank, Lasso(), 0.0, whiten=whiten), [Variant(whole.full_rank, 0.0)]
+    )
+    for ridges in _ridge_batches(whole, evaluator.plan.settings.ridge_factors):
+        evaluator.unpenalized(scan, ridges, with_importances=False)
+        if scan.error.argmin() < len(scan.error) - 1:
             break
-    scorer.unpenalized(scan, scan.ridges[scan.score.argmin()] * _NEARBY, brief=True)
+    evaluator.unpenalized(scan, scan.ridges[scan.error.argmin()] * _NEARBY, with_importances=False)
     # A ridge is a prior, which weighs less against all the rows than against a fold's.
     share = np.mean([fold.split.n for fold in folds]) / whole.split.n
     # With many rows to a column, nearly all of the score is noise that no ridge can change.
     tolerance = _ALIKE * min(whole.predictors.p / whole.split.n, 1.0)
-    best = _pick_ridge(scan.ridges, scan.score[:, 0], tolerance)
+    best = _pick_ridge(scan.ridges, scan.error[:, 0], tolerance)
     return max(float(share * best), _least_ridge(whole))
 
 
 class _Search:
-    def __init__(self, scorer: Scorer, independent: float) -> None:
-        self.scorer, self.independent, self.whole = scorer, independent, scorer.whole
-        self.fixed, self.ranks = scorer.plan.auto or Auto(), scorer.plan.ranks
+    def __init__(self, evaluator: Evaluator, independent: float) -> None:
+        self.evaluator, self.independent, self.whole = evaluator, independent, evaluator.whole
+        self.fixed, self.ranks = evaluator.plan.auto or Auto(), evaluator.plan.ranks
         self.full, self.squares = self.whole.full_rank, self.whole.solver.has_closed_form
         self.has_ridge = False
-        self.tried: dict[tuple[int, Penalty], list[Scores]] = {}
+        self.tried: dict[tuple[int, Penalty], list[Evaluations]] = {}
         shrinks = self.fixed.shrinks or (0.0, *_SHRINKS)
         # Without shrinkage, a rank limit needs a solve of its own; the sparse candidates have that.
         self.variants = [
-            (rank or (0 if shrink else self.full), shrink)
+            Variant(rank or (0 if shrink else self.full), shrink)
             for rank, shrink in product(self.ranks or [0], shrinks)
             if shrink or rank in (0, self.full)
         ]
@@ -132,40 +135,44 @@ class _Search:
         ]
 
     def _density(self, share: float) -> int:
-        return max(round(share * self.scorer.plan.settings.control.per_decade), 1)
+        return max(round(share * self.evaluator.plan.settings.control.per_decade), 1)
 
-    def _best(self, found: list[Scores]) -> tuple[float, Array]:
+    def _best(self, found: list[Evaluations]) -> tuple[float, Array]:
         """The lowest score, and its errors in each split."""
-        best = min(found, key=lambda scores: scores.score.min())
-        return best.score.min(), best.errors.reshape(len(best.errors), -1)[:, best.score.argmin()]
+        best = min(found, key=lambda evaluations: evaluations.error.min())
+        return best.error.min(), best.split_errors.reshape(len(best.split_errors), -1)[
+            :, best.error.argmin()
+        ]
 
-    def _clearly_worse(self, scores: Scores) -> bool:
+    def _clearly_worse(self, evaluations: Evaluations) -> bool:
         """Than the first candidate of all, which is the ridge."""
         if not self.has_ridge:
             return False
-        gaps = self._best([scores])[1] - self.scorer.found[0].errors[:, 0, 0]
-        return bool(self.scorer.weights @ gaps > _CLEARLY * standard_errors(gaps, self.independent))
+        gaps = self._best([evaluations])[1] - self.evaluator.found[0].split_errors[:, 0, 0]
+        return bool(
+            self.evaluator.weights @ gaps > _CLEARLY * standard_errors(gaps, self.independent)
+        )
 
-    def _behind(self, scores: Scores) -> bool:
-        far = scores.lams[0] >= _HOPELESS * scores.lams[-1]
-        return far and self._clearly_worse(scores)
+    def _behind(self, evaluations: Evaluations) -> bool:
+        far = evaluations.lams[0] >= _GIVE_UP_RATIO * evaluations.lams[-1]
+        return far and self._clearly_worse(evaluations)
 
     def ridges(self, best: float) -> None:
         # For least squares, cutting the components off is the fit under a rank limit.
         cut = self.ranks or range(1, self.full)
         cuts = [
-            (r, 0.0)
+            Variant(r, 0.0)
             for r in cut
             if r < self.full and self.squares and 0.0 in (self.fixed.shrinks or [0.0])
         ]
         ridges = self.fixed.ridges or [share * best for share in _DENSE_SHARES]
         for dense in self.dense if _has_axes(self.whole) and self.variants + cuts else []:
             for some in filter(len, np.split(np.sort(ridges)[::-1], [np.count_nonzero(ridges)])):
-                scores = Scores(dense, self.variants + cuts)
-                self.scorer.unpenalized(scores, some, brief=True)
-                self.scorer.found.append(scores)
+                evaluations = Evaluations(dense, self.variants + cuts)
+                self.evaluator.unpenalized(evaluations, some, with_importances=False)
+                self.evaluator.found.append(evaluations)
 
-    def lassos(self, best: float) -> list[Scores]:
+    def lassos(self, best: float) -> list[Evaluations]:
         if not self.variants:
             return []
         n, q = self.whole.split.n, self.whole.loss.q
@@ -174,28 +181,30 @@ class _Search:
 
         most = min(_MOST_SELECTED * n, 0.9 * len(self.whole.split.layout.widths))
 
-        def enough(scores: Scores) -> bool:
-            size, score = scores.selection.n_selected[-1], scores.score.min(axis=1)
+        def enough(evaluations: Evaluations) -> bool:
+            size, score = evaluations.selection.n_selected[-1], evaluations.error.min(axis=1)
             if not _has_axes(self.whole):  # every step is dear, and the lasso's curve turns once
                 return bool(size > _DEAR_TERMS and score[-1] > score.min())
-            return size > most or self._behind(scores)
+            return size > most or self._behind(evaluations)
 
         ridges = self.fixed.ridges or [_LASSO_SHARE * best]
         grid = _LASSO_GRID if max(ridges) else _SPARSE_GRID  # a ridge makes the curve smooth
-        new = [Scores(replace(d, ridge=r), self.variants) for d, r in product(self.dense, ridges)]
-        for scores in new:
-            self.scorer.follow([scores], self._density(grid), enough)
+        new = [
+            Evaluations(replace(d, ridge=r), self.variants) for d, r in product(self.dense, ridges)
+        ]
+        for evaluations in new:
+            self.evaluator.follow([evaluations], self._density(grid), enough)
         return new
 
     def likely_rank(self) -> tuple[int, float]:
         """The smallest rank within a standard error of the best score so far, and its score."""
-        found = self.scorer.found
-        scores = np.concatenate([each.score.ravel() for each in found])
+        found = self.evaluator.found
+        means = np.concatenate([each.error.ravel() for each in found])
         ranks = np.concatenate([each.selection.ranks[: len(each.lams)].ravel() for each in found])
         lowest, errors = self._best(found)
         margin = np.nan_to_num(standard_errors(errors, self.independent))
-        rank = int(ranks[scores <= lowest + margin].min())
-        return rank, scores[ranks == rank].min()
+        rank = int(ranks[means <= lowest + margin].min())
+        return rank, means[ranks == rank].min()
 
     def nonconvex(self, rank: int, penalty: Penalty, best: float) -> float:
         """Score this penalty at this rank, once. Returns its lowest score."""
@@ -214,22 +223,22 @@ class _Search:
                 for ridge, whiten, shrink in product(*lists)
             ]
             new = self.tried[rank, penalty] = []
-            for together in self.scorer.sharing_starts(templates):
-                self.scorer.follow(together, self._density(_SPARSE_GRID), self._behind)
+            for together in self.evaluator.sharing_starts(templates):
+                self.evaluator.follow(together, self._density(_SPARSE_GRID), self._behind)
                 new += together
-            self.scorer.found += new
+            self.evaluator.found += new
         return self._best(self.tried[rank, penalty])[0]
 
     def run(self) -> None:
-        found = self.scorer.found
-        best = 0.0 if self.fixed.ridges else best_ridge(self.scorer, self.dense[0].whiten)
+        found = self.evaluator.found
+        best = 0.0 if self.fixed.ridges else best_ridge(self.evaluator, self.dense[0].whiten)
         self.ridges(best)
         self.has_ridge = bool(found)
         found += (lassos := self.lassos(best))
         if (
             lassos
             and self.has_ridge
-            and self._best(lassos)[0] > found[0].score[0, 0] * (1 + _WORTH)
+            and self._best(lassos)[0] > found[0].error[0, 0] * (1 + _WORTH)
         ):
             return  # dropping terms does not pay
         score = partial(self.nonconvex, best=best)
@@ -249,9 +258,9 @@ class _Search:
                 score(rank, penalty)
 
 
-def search(scorer: Scorer, independent: float) -> None:
+def search(evaluator: Evaluator, independent: float) -> None:
     """Score the candidates."""
-    _Search(scorer, independent).run()
+    _Search(evaluator, independent).run()
 
 
 def demand_proof(curve: Curve, errors: Array, independent: float) -> Curve:

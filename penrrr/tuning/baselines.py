@@ -7,19 +7,23 @@ from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.penalties import Lasso
 from penrrr.core.threads import workers
 from penrrr.tuning.auto import best_ridge
-from penrrr.tuning.folds import problems
+from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.plan import Plan
-from penrrr.tuning.scorer import Scorer
+from penrrr.tuning.problems import problems
 
-_NO_TERMS = Candidate(1, Lasso(), 1e100)
+_NO_TERMS = Candidate(1, Lasso(), 1e100)  # a λ that nothing can pass
 
 
 def baselines(data: Data, folds: Folds, control: Control) -> tuple[Estimate | None, Estimate]:
     """The full-rank ridge that these folds choose, unless the data is too large; and the null."""
-    plan = Plan(None, (), None, settings=Settings(control))
+    plan = Plan(ranks=None, pairs=(), lams=None, settings=Settings(control))
     with workers(1) as team:
-        whole, *_ = every = problems(data, folds, team)
-        best = best_ridge(Scorer(every, plan, team))
-        dense = Candidate(whole.full_rank, Lasso(), 0.0, best)
-        ridge = estimate(whole, dense, plan.settings) if best else None
-        return ridge, estimate(whole, _NO_TERMS, plan.settings)
+        every = problems(data, folds, team)
+        whole = every[0]
+        ridge = best_ridge(Evaluator(every, plan, team))
+        ridge_fit = None
+        if ridge > 0:
+            ridge_fit = estimate(
+                whole, Candidate(whole.full_rank, Lasso(), 0.0, ridge), plan.settings
+            )
+        return ridge_fit, estimate(whole, _NO_TERMS, plan.settings)

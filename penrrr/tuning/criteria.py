@@ -29,21 +29,28 @@ class Criterion:
             return cls(name, np.ones(len(whole.loss.y_scale)))
         return cls(name, dispersions(whole))
 
-    def score(self, problem: Problem, fits: Solutions, n_responses: int) -> Array:
-        """Each fit's score, or inf where it is too close to saturated to be judged."""
-        loss, on_groups = problem.loss, fits.in_columns()
-        df, s = degrees_of_freedom(problem, on_groups, n_responses), selected_columns(on_groups)
-        N, p = problem.reporter.residual_cells, problem.predictors.scaling.group_ranks.sum()
+    def values(self, problem: Problem, fits: Solutions, n_responses: int) -> Array:
+        """Each fit's criterion, or inf where it is too close to saturated to be judged."""
+        on_groups = fits.in_columns()
+        df = degrees_of_freedom(problem, on_groups, n_responses)
+        selected = selected_columns(on_groups)
+        columns = problem.predictors.scaling.group_ranks.sum()
+        cells = problem.reporter.residual_cells
+
         if self.name == "gcv":
-            deviance = 2 * problem.split.train.observations * loss.comparable_loss(fits)
-            score = deviance / N / np.maximum(1 - df / N, 1e-9) ** 2
+            deviance = 2 * problem.split.train.observations * problem.loss.comparable_loss(fits)
+            values = deviance / cells / np.maximum(1 - df / cells, 1e-9) ** 2
         else:
-            per_df = 2.0 if self.name == "aic" else np.log(N)
-            score = problem.reporter.misfit(fits, self.dispersions) + per_df * df
+            per_df = 2.0 if self.name == "aic" else np.log(cells)
+            values = problem.reporter.misfit(fits, self.dispersions) + per_df * df
         if self.name == "ebic":
-            score += 2 * (_log_choose(p, s) + _log_choose(len(loss.y_scale), n_responses))
+            q = len(problem.loss.y_scale)
+            values += 2 * (_log_choose(columns, selected) + _log_choose(q, n_responses))
+
         most = NEARLY_ALL * problem.split.free_rows
-        return score if p <= most else np.where((df <= N / 2) & (s <= most), score, np.inf)
+        if columns <= most:
+            return values
+        return np.where((df <= cells / 2) & (selected <= most), values, np.inf)
 
 
 def _log_choose(n: float, k: Array | int) -> Array:

@@ -1,7 +1,6 @@
-"""Every candidate's score, and the rules that pick one."""
+"""Every candidate's error, and the rules that pick one."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +10,12 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.kernels.jit import Array
 from penrrr.errors import InputError
 
-#: A candidate's eligibility: free to win; not clearly better than "auto"'s ridge; or interpolating.
-ELIGIBLE, UNPROVEN, INTERPOLATING = range(3)
+#: A candidate's eligibility. One of a higher kind wins only if there is none of a lower.
+ELIGIBLE = 0
+UNPROVEN = 1  # not clearly better than the ridge of "auto"
+INTERPOLATING = 2  # it nearly reproduces the training responses
+
+_TIE = 1e-10  # errors this close, as a share, differ only by rounding
 
 
 def template(candidate: Candidate) -> Candidate:
@@ -29,52 +32,64 @@ class Curve:
     se: Array  # NaN without at least two splits
     n_selected: Array
     converged: Array  # on all rows and in every fold
-    eligibility: Array
-    importance: Any  # sparse, candidates × groups, on all rows; empty for a ridge not chosen
+    eligibility: Array  # ELIGIBLE, UNPROVEN or INTERPOLATING
+    importance: sparse.csr_array  # candidates × groups, on all rows; empty for a ridge not chosen
 
     def choose(self, select: str, rank: int | None = None) -> int:
-        """The lowest score; for "cv1se", the smallest rank and then sparsest fit within one SE."""
-        score = self.error
+        """The entry of lowest error, among those of this rank if one is given.
+
+        For "cv1se" it is the simplest entry within one standard error of that.
+        """
+        errors = self.error
         if rank is not None:
-            score = np.where([one.rank == rank for one in self.candidates], score, np.inf)
-        if not (scored := np.isfinite(score)).any():
+            errors = np.where([one.rank == rank for one in self.candidates], errors, np.inf)
+        judged = np.isfinite(errors)
+        if not judged.any():
             raise InputError(
                 f"Every candidate is too close to the saturated fit for select={select!r}. "
                 "Use select='cv', or a stronger penalty."
             )
-        least = self.eligibility[scored].min()
-        contest = np.where(self.eligibility == least, score, np.inf)
+        most_eligible = self.eligibility[judged].min()
+        contending = np.where(self.eligibility == most_eligible, errors, np.inf)
         # On a plateau rounding must not decide, so the first of the equals wins.
-        best = int(np.argmax(contest <= contest.min() + 1e-10 * abs(contest.min())))
+        best = int(np.argmax(contending <= contending.min() + _TIE * abs(contending.min())))
         if select != "cv1se":
             return best
+
         if np.isnan(self.se[best]):
             raise InputError("select='cv1se' needs a standard error, so at least two splits.")
+        within_se = errors <= errors[best] + self.se[best]
+        allowed = self.eligibility <= max(most_eligible, UNPROVEN)
+        return min(np.flatnonzero(within_se & allowed).tolist(), key=self._complexity)
 
-        def simplicity(i: int) -> tuple[float, ...]:
-            one = self.candidates[i]
-            return one.rank, self.n_selected[i], one.n_responses or np.inf, -one.lam, score[i]
-
-        near = (score <= score[best] + self.se[best]) & (self.eligibility <= max(least, UNPROVEN))
-        return min(np.flatnonzero(near).tolist(), key=simplicity)
+    def _complexity(self, entry: int) -> tuple[float, ...]:
+        """What "cv1se" makes smallest, in order."""
+        candidate = self.candidates[entry]
+        responses = candidate.n_responses if candidate.n_responses else np.inf
+        return candidate.rank, self.n_selected[entry], responses, -candidate.lam, self.error[entry]
 
     def along(self, candidate: Candidate) -> Array:
-        """The entries on this candidate's path, by decreasing λ."""
-        wanted, first = template(candidate), {}
-        for i, one in enumerate(self.candidates):
-            alike = one.ridge == candidate.ridge and template(one) == wanted
-            if alike and (one.lam not in first or one.rank == candidate.rank):
-                first[one.lam] = i
-        return np.array([first[lam] for lam in sorted(first, reverse=True)], int)
+        """The entries on this candidate's path, by decreasing λ; of its own rank where possible."""
+        wanted = template(candidate)
+        by_lam: dict[float, int] = {}
+        for entry, other in enumerate(self.candidates):
+            # The ridge is only a quick test: `template` is slow.
+            on_path = other.ridge == candidate.ridge and template(other) == wanted
+            if on_path and (other.lam not in by_lam or other.rank == candidate.rank):
+                by_lam[other.lam] = entry
+        return np.array([by_lam[lam] for lam in sorted(by_lam, reverse=True)], int)
 
     def with_fit(self, entry: int, fit: Estimate) -> "Curve":
         """The curve with this entry's selection taken from its polished fit."""
-        old, terms = self.importance, np.flatnonzero(fit.importance)
-        (first, last), counts = old.indptr[entry : entry + 2], np.diff(old.indptr)
-        counts[entry] = len(terms)
+        old = self.importance
+        terms = np.flatnonzero(fit.importance)
+        # The entry's row is replaced within the arrays of the sparse matrix.
+        first, last = old.indptr[entry : entry + 2]
         values = np.concatenate([old.data[:first], fit.importance[terms], old.data[last:]])
         columns = np.concatenate([old.indices[:first], terms, old.indices[last:]])
-        importance = sparse.csr_array((values, columns, np.r_[0, counts.cumsum()]), old.shape)
+        counts = np.diff(old.indptr)
+        counts[entry] = len(terms)
+        importance = sparse.csr_array((values, columns, np.append(0, counts.cumsum())), old.shape)
         n_selected = self.n_selected.copy()
         n_selected[entry] = len(terms)
         return replace(self, importance=importance, n_selected=n_selected)

@@ -1,4 +1,8 @@
-"""The scores of candidates that one solve serves, as they come in."""
+"""The errors of candidates that one solve serves, as they come in.
+
+One solve gives L fits, which differ in λ or else in the ridge. Each fit is judged in S variants,
+which only scale its components.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -13,15 +17,25 @@ from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.tuning.criteria import Criterion
 from penrrr.tuning.curve import ELIGIBLE, INTERPOLATING, Curve
+from penrrr.tuning.standard_errors import standard_errors
+
+#: As a variant's rank: as many components as the shrinkage leaves on all the rows.
+OPEN_RANK = 0
+
+
+class Variant(NamedTuple):
+    rank: int
+    shrink: float
 
 
 class Selection(NamedTuple):
-    """What is kept of L fits to all rows, each in S variants."""
+    """What is kept of L fits to all the rows."""
 
     ranks: Array  # L × S
     n_selected: Array  # L
-    interpolates: Array  # L
-    counts: Array  # L × S: the nonzero importances, which follow
+    interpolates: Array  # L: whether the fit nearly reproduces the responses
+    # The nonzero importances of each fit and variant, one after another
+    counts: Array  # L × S: how many there are
     groups: Array
     importances: Array
 
@@ -29,77 +43,91 @@ class Selection(NamedTuple):
 class Assessment(NamedTuple):
     """L fits on one problem."""
 
-    errors: Array  # L × S: the held-out error; or on all rows, a criterion or the loss
+    errors: Array  # L × S: the held-out error; or on all the rows, a criterion or the loss
     converged: Array  # L
-    selection: Selection | None = None
+    selection: Selection | None = None  # only on all the rows
 
 
 def join(parts: list[Assessment]) -> Assessment:
+    """The assessments of consecutive fits on one problem, as one."""
     if len(parts) == 1:
         return parts[0]
-    errors, converged, selections = zip(*parts)
-    selection = selections[0] and Selection(*map(np.concatenate, zip(*selections)))
-    return Assessment(np.concatenate(errors), np.concatenate(converged), selection)
+    errors = np.concatenate([part.errors for part in parts])
+    converged = np.concatenate([part.converged for part in parts])
+    selections = [part.selection for part in parts if part.selection is not None]
+    if not selections:
+        return Assessment(errors, converged)
+    fields = [np.concatenate(values) for values in zip(*selections)]
+    return Assessment(errors, converged, Selection(*fields))
+
+
+class _Varied(NamedTuple):
+    fits: Solutions
+    multipliers: Array | None  # L × S × r, of their components; None if the one variant has none
+    ranks: Array  # L × S
 
 
 @dataclass
-class Scores:
-    """Fits that differ in λ, or else in the ridge; each in variants of rank and shrinkage."""
+class Evaluations:
+    """The fits of one candidate so far, and their errors."""
 
     solved: Candidate  # what is solved for, apart from λ
-    variants: list[tuple[int, float]]  # (rank, shrink); a rank of 0 follows the shrinkage
+    variants: list[Variant]
     lams: Array = field(default_factory=lambda: np.zeros(0))
     ridges: Array = field(default_factory=lambda: np.zeros(0))
-    parts: list[Assessment] = field(default_factory=list)  # on all rows, then in each fold
-    errors: Array = field(init=False)  # splits × L × S, or one row for a criterion
-    score: Array = field(init=False)  # L × S
+    parts: list[Assessment] = field(default_factory=list)  # on all the rows, then in each fold
+    split_errors: Array = field(init=False)  # splits × L × S; 1 × L × S for a criterion
+    error: Array = field(init=False)  # L × S: their weighted mean
 
     @property
     def selection(self) -> Selection:
         assert self.parts[0].selection is not None
         return self.parts[0].selection
 
-    def extend(self, lams: Array, ridges: Array, parts: list[Assessment], weights: Array) -> None:
+    @property
+    def has_open_rank(self) -> bool:
+        return any(variant.rank == OPEN_RANK for variant in self.variants)
+
+    def extend(
+        self, lams: Array | float, ridges: Array | float, parts: list[Assessment], weights: Array
+    ) -> None:
+        """Add fits, with an assessment of them on each problem. `weights` are the splits'."""
         lams, ridges = np.broadcast_arrays(lams, ridges)
-        self.lams, self.ridges = np.append(self.lams, lams), np.append(self.ridges, ridges)
-        self.parts = [join(list(pair)) for pair in zip(self.parts, parts)] or parts
-        self.errors = np.array([part.errors for part in self.parts[1:] or self.parts])
-        self.score = np.einsum("k,kls->ls", weights, self.errors)
+        self.lams = np.append(self.lams, lams)
+        self.ridges = np.append(self.ridges, ridges)
+        if self.parts:
+            parts = [join([old, new]) for old, new in zip(self.parts, parts)]
+        self.parts = parts
+        judged = parts[1:] if len(parts) > 1 else parts
+        self.split_errors = np.array([part.errors for part in judged])
+        self.error = np.einsum("k,kls->ls", weights, self.split_errors)
 
     def cut(self, count: int) -> None:
-        """Keep only the first `count` fits."""
-        self.lams, self.ridges = self.lams[:count], self.ridges[:count]
-        self.errors, self.score = self.errors[:, :count], self.score[:count]
+        """Keep only the first `count` fits. None may be added afterwards."""
+        self.lams = self.lams[:count]
+        self.ridges = self.ridges[:count]
+        self.split_errors = self.split_errors[:, :count]
+        self.error = self.error[:count]
 
-    def candidates(self) -> list[Candidate]:
-        one, ranks = self.solved, self.selection.ranks.tolist()
-        fixed = one.refit, one.ratio, one.whiten
-        return [
-            Candidate(rank, one.penalty, lam, ridge, *fixed, shrink, one.n_responses)
-            for lam, ridge, row in zip(self.lams.tolist(), self.ridges.tolist(), ranks)
-            for rank, (_, shrink) in zip(row, self.variants)
-        ]
-
-    def _varied(
-        self, problem: Problem, fits: Solutions, ranks: Array | None
-    ) -> tuple[Solutions, Array | None, Array]:
-        """The fits, their components' multipliers if any variant has some, and the L × S ranks."""
-        limits, shrinks = np.array(self.variants).T
-        limits = np.broadcast_to(limits.astype(int), (len(fits), len(limits)))
-        if self.variants == [(self.solved.rank, 0.0)]:
-            return fits, None, limits
+    def _varied(self, problem: Problem, fits: Solutions, ranks: Array | None) -> _Varied:
+        """`ranks` are those that all the rows gave, where some are open and this is a fold."""
+        shape = len(fits), len(self.variants)
+        limits = np.broadcast_to([variant.rank for variant in self.variants], shape)
+        if self.variants == [Variant(self.solved.rank, 0.0)]:
+            return _Varied(fits, None, limits)
+        shrinks = np.array([variant.shrink for variant in self.variants])
         fits, shares = shrinkage.by_strength(problem.loss, fits)
         if ranks is None:
             left = np.count_nonzero(shares[:, None] > shrinks[:, None], axis=2)
-            ranks = np.where(limits > 0, limits, np.clip(left, 1, self.solved.rank))
-        return fits, shrinkage.multipliers(shares, ranks, shrinks), ranks
+            ranks = np.where(limits == OPEN_RANK, np.clip(left, 1, self.solved.rank), limits)
+        return _Varied(fits, shrinkage.multipliers(shares, ranks, shrinks), ranks)
 
     def in_fold(self, problem: Problem, fits: Solutions, ranks: Array | None) -> Assessment:
-        """`ranks` are those found on all rows, where a variant leaves its rank open."""
-        fits, factors, _ = self._varied(problem, fits, ranks)
-        if factors is None:
+        """Assess fits to a fold. `ranks` are those found on all the rows, if any is open."""
+        fits, multipliers, _ = self._varied(problem, fits, ranks)
+        if multipliers is None:
             return Assessment(problem.loss.held_out(fits)[:, None], fits.converged)
-        return Assessment(problem.loss.held_out_scaled(fits, factors), fits.converged)
+        return Assessment(problem.loss.held_out_scaled(fits, multipliers), fits.converged)
 
     def on_all_rows(
         self,
@@ -107,76 +135,129 @@ class Scores:
         fits: Solutions,
         criterion: Criterion | None,
         interpolates: Array,
-        brief: bool,
+        with_importances: bool = True,
     ) -> Assessment:
-        """`brief` leaves out the importances of fits that keep every term."""
-        fits, factors, ranks = self._varied(problem, fits, None)
-        errors = np.broadcast_to(fits.loss[:, None], ranks.shape)
-        if criterion is not None:
-            each = (
-                [fits]
-                if factors is None
-                else [problem.loss.scaled(fits, f) for f in factors.swapaxes(0, 1)]
-            )
-            kept = self.solved.n_responses
-            errors = np.column_stack([criterion.score(problem, one, kept) for one in each])
-        if brief:
-            selected = np.full(len(fits), np.count_nonzero(problem.predictors.scaling.group_ranks))
-            nothing = np.zeros(ranks.shape, int), np.zeros(0, int), np.zeros(0)
-            return Assessment(
-                errors, fits.converged, Selection(ranks, selected, interpolates, *nothing)
-            )
-        fits = fits.in_columns()
-        on = fits.working_set
-        norms = (
-            fits.norms[:, None]
-            if factors is None
-            else on.norms_from_squares(factors**2 @ fits.B**2)
-        )
-        found = np.nonzero(norms)
-        counts = np.count_nonzero(norms, axis=2)
+        """Assess fits to all the rows. Those that keep every term can do without importances."""
+        varied = self._varied(problem, fits, None)
+        if criterion is None:
+            errors = np.broadcast_to(fits.loss[:, None], varied.ranks.shape)
+        else:
+            errors = _criterion_values(criterion, problem, varied, self.solved.n_responses)
+        if with_importances:
+            return Assessment(errors, fits.converged, _selection(varied, interpolates))
+        every_term = np.count_nonzero(problem.predictors.scaling.group_ranks)
         selection = Selection(
-            ranks, counts.max(axis=1), interpolates, counts, on.groups[found[2]], norms[found]
+            varied.ranks,
+            n_selected=np.full(len(fits), every_term),
+            interpolates=interpolates,
+            counts=np.zeros(varied.ranks.shape, int),
+            groups=np.zeros(0, int),
+            importances=np.zeros(0),
         )
         return Assessment(errors, fits.converged, selection)
 
 
-def standard_errors(errors: Array, independent: float) -> Array:
-    """Of the mean over the first axis, whose splits are worth so many independent ones."""
-    if len(errors) < 2:
-        return np.full(errors.shape[1:], np.nan)
-    size = np.abs(errors).max(axis=0) + 1e-300  # errors are squares already, and could overflow
-    return size * (errors / size).std(axis=0, ddof=1) / np.sqrt(independent)
+def _criterion_values(
+    criterion: Criterion, problem: Problem, varied: _Varied, n_responses: int
+) -> Array:
+    """L × S."""
+    variants = [varied.fits]
+    if varied.multipliers is not None:
+        by_variant = varied.multipliers.swapaxes(0, 1)
+        variants = [problem.loss.scaled(varied.fits, multipliers) for multipliers in by_variant]
+    return np.column_stack([criterion.values(problem, fits, n_responses) for fits in variants])
 
 
-def as_curve(found: list[Scores], groups: int, independent: float) -> tuple[Curve, Array]:
-    """All the candidates, with each variant's fits in a row; and their errors in each split."""
-    candidates: list[Candidate] = []
-    columns: list[tuple[Array, ...]] = []
-    for scores in found:
-        (L, S), selection = scores.score.shape, scores.selection
-        order, own = np.arange(L * S).reshape(L, S).T.ravel(), scores.candidates()
-        candidates += [own[i] for i in order.tolist()]
-        converged = np.all([part.converged[:L] for part in scores.parts], axis=0)
-        eligibility = np.where(selection.interpolates[:L], INTERPOLATING, ELIGIBLE)
-        counts = selection.counts.ravel()
-        starts, counts = (counts.cumsum() - counts)[order], counts[order]
-        at = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
-        per_fit = [np.tile(each, S) for each in (selection.n_selected[:L], converged, eligibility)]
-        errors = scores.errors.reshape(-1, L * S).T[order]
-        stored = counts, selection.groups[at], selection.importances[at]
-        columns.append((scores.score.T.ravel(), errors, *per_fit, *stored))
-    score, errors, *per_fit, counts, terms, values = map(np.concatenate, zip(*columns))
-    pointers, shape = np.r_[0, counts.cumsum()], (len(candidates), groups)
-    importance = sparse.csr_array((values, terms, pointers), shape)
-    se = standard_errors(errors.T, independent)
-    return Curve(tuple(candidates), score, se, *per_fit, importance), errors.T  # type: ignore[call-arg]
+def _selection(varied: _Varied, interpolates: Array) -> Selection:
+    fits = varied.fits.in_columns()
+    if varied.multipliers is None:
+        norms = fits.norms[:, None]
+    else:
+        norms = fits.working_set.norms_from_squares(varied.multipliers**2 @ fits.B**2)
+    counts = np.count_nonzero(norms, axis=2)
+    fit, variant, group = np.nonzero(norms)
+    return Selection(
+        varied.ranks,
+        n_selected=counts.max(axis=1),
+        interpolates=interpolates,
+        counts=counts,
+        groups=fits.working_set.groups[group],
+        importances=norms[fit, variant, group],
+    )
 
 
-def grouped(templates: list[Candidate], full_rank: int) -> list[Scores]:
-    """Empty scores for these candidates, with those that one solve serves together."""
-    found: dict[Candidate, list[tuple[int, float]]] = {}
-    for one in templates:
-        solved = replace(one, rank=full_rank if one.shrink else one.rank, shrink=0.0)
-        found.setdefault(solved, []).append((one.rank, one.shrink))
-    return [Scores(solved, variants) for solved, variants in found.items()]
+def grouped(templates: list[Candidate], full_rank: int) -> list[Evaluations]:
+    """Empty evaluations for these candidates, with those that one solve serves together."""
+    variants: dict[Candidate, list[Variant]] = {}
+    for template in templates:
+        solved = template
+        if template.shrink:
+            solved = replace(template, rank=full_rank, shrink=0.0)
+        variants.setdefault(solved, []).append(Variant(template.rank, template.shrink))
+    return [Evaluations(solved, own) for solved, own in variants.items()]
+
+
+# A curve lists each variant's fits in a row, so the L × S tables above are read by columns.
+
+
+def _candidates(evaluations: Evaluations) -> list[Candidate]:
+    solved = evaluations.solved
+    lams = evaluations.lams.tolist()
+    ridges = evaluations.ridges.tolist()
+    return [
+        # Not by `replace`, which is slow for so many.
+        Candidate(
+            rank,
+            solved.penalty,
+            lam,
+            ridge,
+            solved.refit,
+            solved.ratio,
+            solved.whiten,
+            variant.shrink,
+            solved.n_responses,
+        )
+        for variant, ranks in zip(evaluations.variants, evaluations.selection.ranks.T.tolist())
+        for rank, lam, ridge in zip(ranks, lams, ridges)
+    ]
+
+
+def _importances(evaluations: Evaluations, n_groups: int) -> sparse.csr_array:
+    """Candidates × groups."""
+    selection = evaluations.selection
+    pointers = np.append(0, selection.counts.cumsum())
+    stored = selection.importances, selection.groups, pointers
+    by_fit = sparse.csr_array(stored, shape=(selection.counts.size, n_groups))
+    L, S = evaluations.error.shape
+    return by_fit[np.arange(L * S).reshape(L, S).T.ravel()]
+
+
+def as_curve(found: list[Evaluations], n_groups: int, independent: float) -> tuple[Curve, Array]:
+    """All the candidates as a curve; and splits × candidates, their errors in each split.
+
+    The splits are worth `independent` ones.
+    """
+    candidates, errors, split_errors = [], [], []
+    n_selected, converged, interpolates = [], [], []
+    for evaluations in found:
+        L, S = evaluations.error.shape
+        candidates += _candidates(evaluations)
+        errors.append(evaluations.error.T.ravel())
+        split_errors.append(evaluations.split_errors.T.reshape(S * L, -1))
+        everywhere = np.all([part.converged[:L] for part in evaluations.parts], axis=0)
+        converged.append(np.tile(everywhere, S))
+        n_selected.append(np.tile(evaluations.selection.n_selected[:L], S))
+        interpolates.append(np.tile(evaluations.selection.interpolates[:L], S))
+
+    table = np.concatenate(split_errors).T
+    importance = sparse.vstack([_importances(each, n_groups) for each in found], "csr")
+    curve = Curve(
+        tuple(candidates),
+        error=np.concatenate(errors),
+        se=standard_errors(table, independent),
+        n_selected=np.concatenate(n_selected),
+        converged=np.concatenate(converged),
+        eligibility=np.where(np.concatenate(interpolates), INTERPOLATING, ELIGIBLE),
+        importance=sparse.csr_array(importance),
+    )
+    return curve, table

@@ -1,8 +1,8 @@
-"""Candidates solved in step on all rows and in every fold, until their grid ends."""
+"""Candidates solved in step on all the rows and in every fold, until their grid ends."""
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,202 +15,238 @@ from penrrr.core.penalties import Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.threads import Workers
+from penrrr.tuning import grid
 from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, Criterion
+from penrrr.tuning.evaluations import Assessment, Evaluations, grouped, join
 from penrrr.tuning.plan import WEAK_RIDGE, Plan
-from penrrr.tuning.scores import Assessment, Scores, grouped, join
 
-_PAST = 4.0  # see `well_past`
-_FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
-_TIE = 1e-4  # scores this close, as a share, count as equal
-_DECADES = 7  # the default grid never runs further below λ_max
-_STEPS, _SMALL_STEPS = (0.4, 0.16), (0.6, 0.2)  # decades solved at first, and then at a time
+_WHOLE = 0  # the place of the problem on all the rows; the folds' problems follow it
 
 
-def well_past(lams: Array, score: Array, n_selected: Array, most: float) -> bool:
-    """Whether λ's fall and the selection's growth since the best score multiply to 4.
+class _Answer(NamedTuple):
+    """What one problem gives for some candidates, at some λ or ridges."""
 
-    λ's fall counts only once the selection has moved on, or has `most` terms: on a plateau,
-    weaker terms may be yet to come.
+    assessments: list[Assessment]  # one for each candidate
+    lasso_error: float = np.inf  # of the last fit's start, where that guides the grid
+
+
+#: For each candidate, the L × S ranks that all the rows gave; or None where no rank is open.
+_Ranks = list[Array] | None
+
+
+class Evaluator:
+    """Finds the errors of candidates, and collects them in `found`.
+
+    `problems` has the problem on all the rows, and then that of each split.
     """
-    best = int(np.argmax(score <= score.min() + _TIE * abs(score.min())))
-    last = best + np.sum(np.cumprod(n_selected[best + 1 :] == n_selected[best]))
-    fall = lams[best if n_selected[best] >= most else last] / lams[-1]
-    growth = (n_selected[-1] + _FEW_TERMS) / (n_selected[best] + _FEW_TERMS)
-    return bool(fall * growth >= _PAST)
-
-
-class Scorer:
-    """`problems` has the one on all rows first. `found` collects every score."""
 
     def __init__(self, problems: list[Problem], plan: Plan, team: Workers) -> None:
-        self.problems, self.whole, self.plan, self.team = problems, problems[0], plan, team
-        weights = np.array([fold.loss.test_weight for fold in problems[1:]] or [1.0])
+        self.problems = problems
+        self.whole, *folds = problems
+        self.plan = plan
+        self.team = team
+        weights = np.array([fold.loss.test_weight for fold in folds]) if folds else np.ones(1)
+        #: Each split's share of the held-out cells.
         self.weights = weights / weights.sum()
-        self.found: list[Scores] = []
+        self.found: list[Evaluations] = []
         self.criterion: Criterion | None = None
         if plan.select in CRITERIA:
             self.criterion = team.run(lambda: Criterion.of(plan.select, self.whole))
 
-    def sharing_starts(self, templates: list[Candidate]) -> list[list[Scores]]:
-        """Empty scores for these candidates, in lists that can share a path."""
-        shared: dict[object, list[Scores]] = defaultdict(list)
-        for scores in grouped(templates, self.whole.full_rank):
-            one, first, units = scores.solved, None, None
-            if one.penalty is not None:  # a given λ must mean one level
-                first, units = (
-                    starting_penalty(one.penalty),
-                    self.plan.settings.loss_multiplier(one.penalty),
-                )
-            shared[
-                one.rank, first, one.ridge, one.whiten, one.n_responses, self.plan.lams and units
-            ].append(scores)
-        return list(shared.values())
-
-    def score(self, templates: list[Candidate]) -> list[Scores]:
-        """Score these candidates at the plan's λ."""
-        new, lams = [], self.plan.lams
+    def evaluate(self, templates: list[Candidate]) -> list[Evaluations]:
+        """Evaluate these candidates at the plan's λ, or on the default grid."""
+        lams = self.plan.lams
+        new = []
         for together in self.sharing_starts(templates):
-            penalized = together[0].solved.penalty is not None
-            if penalized and (lams is None or lams[0] > 0):
+            has_penalty = together[0].solved.penalty is not None
+            if has_penalty and (lams is None or max(lams) > 0):
                 self.follow(together)
-            for scores in together if not penalized or (lams and lams[-1] == 0) else []:
-                self.unpenalized(scores, np.array([scores.solved.ridge]))
+            if not has_penalty or (lams is not None and min(lams) == 0):
+                for evaluations in together:
+                    self.unpenalized(evaluations, np.array([evaluations.solved.ridge]))
             new += together
         self.found += new
         return new
 
-    def _each(
-        self, assess: Callable[[int, list | None], list[Assessment]], together: list[Scores]
-    ) -> list:
-        """Each problem's assessments. Ranks that follow the shrinkage come from all rows."""
-        every = range(len(self.problems))
-        if all(rank for scores in together for rank, _ in scores.variants):
-            return self.team.each(lambda i: assess(i, None), every)
-        whole = self.team.run(lambda: assess(0, None))
-        ranks = [each.selection and each.selection.ranks for each in whole]
-        return [whole, *self.team.each(lambda i: assess(i, ranks), every[1:])]
+    def sharing_starts(self, templates: list[Candidate]) -> list[list[Evaluations]]:
+        """Empty evaluations for these candidates, in lists that can share a path."""
+        by_path = defaultdict(list)
+        for evaluations in grouped(templates, self.whole.full_rank):
+            by_path[self._path_key(evaluations.solved)].append(evaluations)
+        return list(by_path.values())
 
-    def _interpolates(self, ridge: Array | float, unshrunk: Array) -> Array:
-        """Such a fit can be wild where the folds' fits, with fewer rows than columns, are tame."""
-        limit = NEARLY_ALL * self.whole.split.free_rows
-        negligible = 0.0 if self.whole.split.layout.likelihood.has_units.all() else WEAK_RIDGE
-        return (ridge <= negligible) & (unshrunk > limit)
+    def _path_key(self, candidate: Candidate) -> tuple[object, ...]:
+        key = candidate.rank, candidate.ridge, candidate.whiten, candidate.n_responses
+        if candidate.penalty is None:
+            return key
+        start = starting_penalty(candidate.penalty)
+        if self.plan.lams is None:
+            return *key, start
+        # A given λ must be at the same place on the path for all who share that.
+        return *key, start, self.plan.settings.loss_multiplier(candidate.penalty)
 
-    def unpenalized(self, scores: Scores, ridges: Array, brief: bool = False) -> None:
+    def unpenalized(
+        self, evaluations: Evaluations, ridges: Array, with_importances: bool = True
+    ) -> None:
         """Add the fits at λ = 0 with these ridges."""
-        one, settings = scores.solved, self.plan.settings
 
-        def assess(i: int, ranks: list | None) -> list[Assessment]:
-            problem, rank = prepare(self.problems[i], one)
-            fits = stages.solve_unpenalized(problem, rank, ridges, settings)
-            if i:
-                return [scores.in_fold(problem, fits, ranks[0] if ranks else None)]
-            wild = self._interpolates(ridges, np.full(len(ridges), len(fits.working_set.columns)))
-            return [scores.on_all_rows(problem, fits, self.criterion, wild, brief)]
+        def assess(i: int, ranks: _Ranks) -> _Answer:
+            problem, rank = prepare(self.problems[i], evaluations.solved)
+            fits = stages.solve_unpenalized(problem, rank, ridges, self.plan.settings)
+            if i != _WHOLE:
+                return _Answer([evaluations.in_fold(problem, fits, ranks[0] if ranks else None)])
+            interpolates = self._interpolates(ridges, len(fits.working_set.columns))
+            assessment = evaluations.on_all_rows(
+                problem, fits, self.criterion, interpolates, with_importances
+            )
+            return _Answer([assessment])
 
-        parts = [each[0] for each in self._each(assess, [scores])]
-        scores.extend(np.zeros(1), ridges, parts, self.weights)
+        answers = self._on_each_problem(assess, [evaluations])
+        parts = [answer.assessments[0] for answer in answers]
+        evaluations.extend(0.0, ridges, parts, self.weights)
 
     def follow(
         self,
-        together: list[Scores],
+        together: list[Evaluations],
         per_decade: int | None = None,
-        enough: Callable[[Scores], bool] = lambda _: False,
+        enough: Callable[[Evaluations], bool] = lambda _: False,
     ) -> None:
-        """Score candidates that share their starts, at the plan's λ or on the default grid."""
-        settings, first = self.plan.settings, together[0].solved
-        paths: dict[int, Path] = {}
+        """Evaluate candidates that share a path, at the plan's λ or on the default grid.
 
-        def path(i: int) -> Path:
-            if i not in paths:
-                paths[i] = stages.path_of(self.problems[i], first, settings)
-            return paths[i]
-
+        `enough` can end a candidate's grid earlier than the rules of `grid` do.
+        """
+        settings = self.plan.settings
+        paths = _Paths(self.problems, together[0].solved, self.plan)
         if self.plan.lams is not None:
             lams = np.array([lam for lam in self.plan.lams if lam > 0])
-            self._advance(
-                path, together, settings.to_lasso_lam(cast(Penalty, first.penalty), lams), lams
-            )
+            lasso_lams = settings.to_lasso_lam(_penalty(together[0]), lams)
+            self._advance(paths, together, lasso_lams, [lams] * len(together), guided=False)
             return
-        per_decade = per_decade or settings.control.per_decade
-        levels = 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade)
-        levels *= self.team.run(lambda: path(0).lam_max)
-        most = min(
-            int(np.count_nonzero(self.whole.predictors.scaling.group_ranks)), self.whole.split.n / 2
-        )
-        lowest = np.inf
-        # Past the best λ fits are dear, unless the problem is so small that the calls cost more.
-        small = self.whole.predictors.p <= min(self.whole.solver.few_columns, self.whole.split.n)
-        steps = [max(int(per_decade * size), 1) for size in (_SMALL_STEPS if small else _STEPS)]
-        for batch in np.split(levels, range(steps[0], len(levels), steps[1])):
-            lasso = self._advance(path, together, batch)
-            live = []
-            for scores in together:
-                selection, score = scores.selection, scores.score.min(axis=1)
-                if selection.interpolates[1:].any():
-                    scores.cut(int(np.argmax(selection.interpolates[1:])) + 1)
-                    continue
-                # A nonconvex score can rise for a while as true terms enter. The lasso's does not.
-                falling = lasso < min(score.min(), lowest - _TIE * abs(lasso))
-                ended = well_past(scores.lams, score, selection.n_selected, most)
-                if np.isfinite(score[-1]) and (falling or not ended) and not enough(scores):
-                    live.append(scores)
-            together, lowest = live, min(lowest, lasso)
+
+        if per_decade is None:
+            per_decade = settings.control.per_decade
+        lam_max = self.team.run(lambda: paths[_WHOLE].lam_max)
+        lasso_errors = []
+        for batch in grid.batches(self.whole, lam_max, per_decade):
+            own_lams = [settings.from_lasso_lam(_penalty(each), batch) for each in together]
+            guided = any(not _penalty(each).convex or each.solved.refit for each in together)
+            lasso_errors.append(self._advance(paths, together, batch, own_lams, guided))
+            going_on = []
+            for evaluations in together:
+                place = grid.first_interpolating(evaluations)
+                if place is not None:
+                    evaluations.cut(place)
+                elif not (
+                    grid.has_ended(evaluations, self.whole, lasso_errors) or enough(evaluations)
+                ):
+                    going_on.append(evaluations)
+            together = going_on
             if not together:
                 break
 
     def _advance(
         self,
-        path: Callable[[int], Path],
-        together: list[Scores],
-        levels: Array,
-        given: Array | None = None,
+        paths: "_Paths",
+        together: list[Evaluations],
+        lasso_lams: Array,
+        own_lams: list[Array],
+        guided: bool,
     ) -> float:
-        """Score these levels, whose λ may be `given`. Returns the score of the last one's start."""
-        settings, criterion = self.plan.settings, self.criterion
-        penalties = [cast(Penalty, scores.solved.penalty) for scores in together]
-        lams = [settings.from_lasso_lam(p, levels) if given is None else given for p in penalties]
-        guided = given is None and any(
-            not p.convex or s.solved.refit for p, s in zip(penalties, together)
-        )
-        guides = np.full(len(self.problems), np.inf)
+        """Add the fits at these places on the path, where each candidate has its `own_lams`.
 
-        def assess(i: int, ranks: list | None) -> list[Assessment]:
-            own, problem = path(i), path(i).problem
+        If the grid is `guided` by the lasso, return the error of the last fit's start; or else inf.
+        """
+
+        def assess(i: int, ranks: _Ranks) -> _Answer:
+            path = paths[i]
             parts: list[list[Assessment]] = [[] for _ in together]
-            for start in own.starts(levels):
-                for k, scores in enumerate(together):
-                    one, here = scores.solved, lams[k][start.which]
-                    for at, fits in stages.solve(own, start, one, here):
-                        if i:
-                            limits = ranks[k][start.which][at] if ranks else None
-                            parts[k].append(scores.in_fold(problem, fits, limits))
+            for start in path.starts(lasso_lams):
+                for k, evaluations in enumerate(together):
+                    lams = own_lams[k][start.which]
+                    for which, fits in stages.solve(path, start, evaluations.solved, lams):
+                        if i == _WHOLE:
+                            part = self._on_all_rows(evaluations, path, lams[which], fits)
                         else:
-                            wild = self._interpolates(
-                                one.ridge, _unshrunk(own, one, here[at], fits)
-                            )
-                            parts[k].append(
-                                scores.on_all_rows(problem, fits, criterion, wild, False)
-                            )
-            if guided and i:
-                guides[i] = problem.loss.held_out(start.fits[-1:])[0]
-            elif guided and criterion is not None:
-                guides[i] = criterion.score(problem, start.fits[-1:], 0)[0]
-            return [join(each) for each in parts]
+                            own_ranks = ranks[k][start.which][which] if ranks else None
+                            part = evaluations.in_fold(path.problem, fits, own_ranks)
+                        parts[k].append(part)
+            lasso_error = self._error(i, path.problem, start.fits[-1:]) if guided else np.inf
+            return _Answer([join(each) for each in parts], lasso_error)
 
-        found = self._each(assess, together)
-        for k, scores in enumerate(together):
-            ridge = np.array([scores.solved.ridge])
-            scores.extend(lams[k], ridge, [each[k] for each in found], self.weights)
-        return float(self.weights @ guides[-len(self.weights) :]) if guided else np.inf
+        answers = self._on_each_problem(assess, together)
+        for k, evaluations in enumerate(together):
+            parts = [answer.assessments[k] for answer in answers]
+            evaluations.extend(own_lams[k], evaluations.solved.ridge, parts, self.weights)
+        if not guided:
+            return np.inf
+        judged = answers[1:] if len(answers) > 1 else answers
+        return float(self.weights @ [answer.lasso_error for answer in judged])
+
+    def _on_each_problem(
+        self, assess: Callable[[int, _Ranks], _Answer], together: list[Evaluations]
+    ) -> list[_Answer]:
+        """Each problem's answer. Where a rank is open, all the rows go first and set it."""
+        every = range(len(self.problems))
+        if not any(evaluations.has_open_rank for evaluations in together):
+            return self.team.each(lambda i: assess(i, None), every)
+        whole = self.team.run(lambda: assess(_WHOLE, None))
+        ranks = [each.selection.ranks for each in whole.assessments if each.selection is not None]
+        return [whole, *self.team.each(lambda i: assess(i, ranks), every[1:])]
+
+    def _error(self, i: int, problem: Problem, fit: Solutions) -> float:
+        """One fit's error on problem i. All the rows have none, unless a criterion gives it."""
+        if i != _WHOLE:
+            return problem.loss.held_out(fit)[0]
+        if self.criterion is not None:
+            return self.criterion.values(problem, fit, n_responses=0)[0]
+        return np.inf
+
+    def _on_all_rows(
+        self, evaluations: Evaluations, path: Path, lams: Array, fits: Solutions
+    ) -> Assessment:
+        unshrunk = _unshrunk_columns(path, evaluations.solved, lams, fits)
+        interpolates = self._interpolates(evaluations.solved.ridge, unshrunk)
+        return evaluations.on_all_rows(path.problem, fits, self.criterion, interpolates)
+
+    def _interpolates(self, ridge: Array | float, unshrunk_columns: Array | int) -> Array:
+        """Which fits to all the rows have nearly as many free columns as rows.
+
+        Such a fit can be far off, although the folds' fits, with more columns than rows, are not.
+        """
+        has_units = self.whole.split.layout.likelihood.has_units.all()
+        negligible_ridge = 0.0 if has_units else WEAK_RIDGE
+        most = NEARLY_ALL * self.whole.split.free_rows
+        return np.logical_and(ridge <= negligible_ridge, unshrunk_columns > most)
 
 
-def _unshrunk(path: Path, one: Candidate, lams: Array, fits: Solutions) -> Array:
-    """How many columns lie where the last stage's penalty is flat."""
-    penalty = cast(Penalty, one.penalty)
-    if one.refit_penalty is not None:
-        penalty, lams = one.refit_penalty, lams * one.ratio
+class _Paths:
+    """One candidate's path on each problem, begun by the thread that first needs it."""
+
+    def __init__(self, problems: list[Problem], candidate: Candidate, plan: Plan) -> None:
+        self._problems = problems
+        self._candidate = candidate
+        self._settings = plan.settings
+        self._paths: dict[int, Path] = {}
+
+    def __getitem__(self, i: int) -> Path:
+        if i not in self._paths:
+            self._paths[i] = stages.path_of(self._problems[i], self._candidate, self._settings)
+        return self._paths[i]
+
+
+def _penalty(evaluations: Evaluations) -> Penalty:
+    assert evaluations.solved.penalty is not None
+    return evaluations.solved.penalty
+
+
+def _unshrunk_columns(path: Path, candidate: Candidate, lams: Array, fits: Solutions) -> Array:
+    """How many of each fit's columns lie where the last stage's penalty is flat."""
+    penalty = candidate.penalty
+    if candidate.refit is not None:
+        penalty = candidate.refit_penalty
+        lams = lams * candidate.ratio
+    assert penalty is not None
     groups = fits.working_set.groups
-    flat = np.outer(lams, path.penalized.weights(penalty)[groups]) * penalty.flat_from
-    freedom = path.problem.predictors.scaling.group_ranks[groups]
-    return (fits.norms > flat / path.problem.loss.curvature) @ freedom
+    group_lams = np.outer(lams, path.penalized.weights(penalty)[groups])
+    is_flat = fits.norms > group_lams * penalty.flat_from / path.problem.loss.curvature
+    return is_flat @ path.problem.predictors.scaling.group_ranks[groups]

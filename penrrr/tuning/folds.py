@@ -1,6 +1,5 @@
-"""Ways to split the rows, and the problem that each split poses."""
+"""Ways to split the rows, and what can be said of a set of splits."""
 
-import math
 from collections.abc import Iterable
 from itertools import islice
 
@@ -8,106 +7,118 @@ import numpy as np
 
 from penrrr.core.data import TEST, TRAIN, Data, Folds
 from penrrr.core.kernels.jit import Array
-from penrrr.core.moments import Moments
-from penrrr.core.problem import Problem
-from penrrr.core.split import Rows, Split
-from penrrr.core.summing import products_shape, sum_moments
-from penrrr.core.threads import Workers
-from penrrr.core.wide_factor import find_wide_factor
 from penrrr.errors import InputError
 from penrrr.tuning.stretches import renumbered, stretch_splits
 
 MAX_SPLITS = 5000
-_MOMENT_ENTRIES = 150_000_000  # in all the folds' moments together
+_FOLDS = 5  # by default
+# With fewer rows, or clusters, five folds choose too much by luck. Ten are then drawn twice.
+_FEW_ROWS = 130
+_FOLDS_FOR_FEW = 10
+_STRATIFIED = 50  # binary responses; a float holds the pattern of so many exactly
 _FEW_LEAKED = 0.05  # of the held-out rows
-_FEW_ROWS = 130  # with fewer rows, or clusters, five folds choose too much by luck
+_LONG_STRETCH = 0.04  # of the rows; a held-out stretch this long is enough, whatever the gap
+
+
+def check_count(count: int, most: int = MAX_SPLITS, what: str = "") -> None:
+    """Refuse too many folds. There are `most` of the things called `what` to share out."""
+    if count <= min(most, MAX_SPLITS):
+        return
+    maximum = f"{most:,}, the number of {what}" if most < MAX_SPLITS else f"{MAX_SPLITS:,}"
+    raise InputError(f"cv asks for {count:,} folds, but the maximum is {maximum}.")
 
 
 def strata(data: Data) -> Array | None:
-    """Each row's class, or its pattern of binary responses with the rarest leading."""
-    Y = data.Y[:, data.layout.likelihood.is_categorical] > 0.5
-    if not Y.size:
+    """A number for each row's class, or for its pattern of binary responses."""
+    events = data.Y[:, data.layout.likelihood.is_categorical] > 0.5
+    if not events.size:
         return None
-    rarity = np.argsort(-np.abs(Y.mean(axis=0) - 0.5), kind="stable")[:50]
-    return Y[:, rarity] @ 0.5 ** np.arange(len(rarity))
-
-
-def check_count(count: int, most: int, what: str) -> None:
-    if count > min(most, MAX_SPLITS):
-        raise InputError(
-            f"cv asks for {count:,} folds, but the maximum is {min(most, MAX_SPLITS):,}"
-            + (f", the number of {what}." if most < MAX_SPLITS else ".")
-        )
-
-
-def count_units(data: Data) -> int:
-    """How many clusters there are, or else rows."""
-    return data.n if data.clusters is None else int(np.count_nonzero(np.bincount(data.clusters)))
-
-
-def _series_folds(data: Data, count: int | None, seed: int, repeats: int | None) -> Folds:
-    assert data.series is not None and data.clusters is not None
-    runs = count_units(data)
-    count = max(min(count or 5, runs), 2)
-    check_count(count, runs, "runs")
-    check_count(count * (repeats or 1), MAX_SPLITS, "")
-    splits = stretch_splits(data.series, data.clusters, count, range(seed, seed + (repeats or 1)))
-    return listed_folds(splits, data.n)
+    # The pattern is read as a binary fraction, so that sorting goes by the rarest response first.
+    rarest = np.argsort(-np.abs(events.mean(axis=0) - 0.5), kind="stable")[:_STRATIFIED]
+    return events[:, rarest] @ 0.5 ** np.arange(len(rarest))
 
 
 def random_folds(data: Data, count: int | None, seed: int, repeats: int | None = 1) -> Folds:
     """Folds of nearly equal size that keep clusters whole and share out each class.
 
-    None asks for five folds once, or on small data ten folds twice. A series gets stretches.
+    None, for the count or the repeats, asks for the default. A series gets stretches.
     """
     if data.series is not None:
-        return _series_folds(data, count, seed, repeats)
-    units = count_units(data)
-    if count is None:
-        count = max(min(10, units), 2) if units < _FEW_ROWS else 5
-        repeats = repeats or (2 if count < units < _FEW_ROWS else 1)
-    check_count(count, units, "rows" if data.clusters is None else "groups")
-    check_count(count * (repeats or 1), MAX_SPLITS, "")
+        return _series_folds(data, count, seed, 1 if repeats is None else repeats)
+    n_clusters = data.n_clusters
+    default_repeats = 1
+    if count is None and n_clusters >= _FEW_ROWS:
+        count = _FOLDS
+    elif count is None:
+        count = max(min(_FOLDS_FOR_FEW, n_clusters), 2)
+        if count < n_clusters:  # or else each fold is one row, and would only be drawn again
+            default_repeats = 2
+    if repeats is None:
+        repeats = default_repeats
+    check_count(count, n_clusters, "rows" if data.clusters is None else "groups")
+    check_count(count * repeats)
+
     rng = np.random.default_rng(seed)
-    labels = [_deal(data, count, rng) for _ in range(repeats or 1)]
-    if len(labels) == 1:
+    labels = [_draw_labels(data, count, rng) for _ in range(repeats)]
+    if repeats == 1:
         return Folds.from_labels(labels[0], count)
-    kinds, block = np.unique(labels, return_inverse=True, axis=1)
-    held_out = np.hstack([each[:, None] == np.arange(count) for each in kinds])
-    return Folds(block.ravel(), (TRAIN + held_out).astype(np.int8))
+    # A block is the rows that have the same label in every repeat.
+    block_labels, block = np.unique(labels, return_inverse=True, axis=1)
+    held_out = np.hstack([repeat[:, None] == np.arange(count) for repeat in block_labels])
+    return Folds(block.ravel(), np.where(held_out, TEST, TRAIN).astype(np.int8))
 
 
-def _deal(data: Data, count: int, rng: np.random.Generator) -> Array:
-    """A fold for each row."""
-    classes, clusters = strata(data), data.clusters
-    if clusters is None:
-        block = (np.arange(data.n) % count).astype(np.int16)
+def _series_folds(data: Data, count: int | None, seed: int, repeats: int) -> Folds:
+    assert data.series is not None and data.clusters is not None
+    n_runs = data.n_clusters
+    count = max(min(_FOLDS if count is None else count, n_runs), 2)
+    check_count(count, n_runs, "runs")
+    check_count(count * repeats)
+    splits = stretch_splits(data.series, data.clusters, count, range(seed, seed + repeats))
+    return listed_folds(splits, data.n)
+
+
+def _draw_labels(data: Data, count: int, rng: np.random.Generator) -> Array:
+    """A fold for each row. Rows, or clusters, are sorted by class and go to the folds in turn."""
+    classes = strata(data)
+    if data.clusters is None:
+        in_turn = (np.arange(data.n) % count).astype(np.int16)
         if classes is None:
-            return rng.permutation(block)
-        block[np.lexsort([rng.random(data.n), classes])] = block.copy()
-        return block
+            return rng.permutation(in_turn)
+        labels = np.empty_like(in_turn)
+        labels[np.lexsort([rng.random(data.n), classes])] = in_turn
+        return labels
 
-    _, first, cluster, sizes = np.unique(clusters, True, True, True)
-    keys = [rng.random(len(sizes)), -sizes] + ([] if classes is None else [classes[first]])
-    turn = np.arange(len(sizes)) % (2 * count)  # dealt there and back, which evens out sizes
-    block = np.empty(len(sizes), np.int16)
-    block[np.lexsort(keys)] = np.minimum(turn, 2 * count - 1 - turn)
-    return block[cluster]
+    _, first_rows, cluster, sizes = np.unique(
+        data.clusters, return_index=True, return_inverse=True, return_counts=True
+    )
+    keys = [rng.random(len(sizes)), -sizes]  # the last key counts most
+    if classes is not None:
+        keys.append(classes[first_rows])
+    # The folds take turns there and back, as 0, 1, 2, 2, 1, 0, which evens out their sizes.
+    turn = np.arange(len(sizes)) % (2 * count)
+    labels = np.empty(len(sizes), np.int16)
+    labels[np.lexsort(keys)] = np.minimum(turn, 2 * count - 1 - turn)
+    return labels[cluster]
 
 
 def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
     """Folds from (training rows, held-out rows) pairs, as a scikit-learn splitter yields them."""
-    block, place = np.zeros(n, np.int64), np.zeros((1, 0), np.int8)
+    block = np.zeros(n, np.int64)
+    place = np.zeros((1, 0), np.int8)
     for train, test in islice(splits, MAX_SPLITS + 1):
         role = np.zeros(n, np.int8)
-        role[train], role[test] = TRAIN, TEST
+        role[train] = TRAIN
+        role[test] = TEST
         if np.count_nonzero(role) != len(train) + len(test) or not len(train) or not len(test):
             raise InputError(
                 "Each split in cv needs training and held-out rows, with none repeated."
             )
-        kinds, block = renumbered(3 * block + role)
-        place = np.column_stack([place[kinds // 3], (kinds % 3).astype(np.int8)])
-    check_count(place.shape[1], MAX_SPLITS, "")
+        # Each block is divided by its rows' roles in this split, of which there are three.
+        codes, block = renumbered(3 * block + role)
+        old_blocks, roles = np.divmod(codes, 3)
+        place = np.column_stack([place[old_blocks], roles.astype(np.int8)])
+    check_count(place.shape[1])
     if not place.size:
         raise InputError("cv gave no splits.")
     return Folds(block, place)
@@ -115,11 +126,14 @@ def listed_folds(splits: Iterable[tuple[Array, Array]], n: int) -> Folds:
 
 def leaked_share(folds: Folds, clusters: Array) -> float:
     """The share of held-out rows whose cluster has rows on the training side too."""
-    leaked = held = 0
+    leaked = 0
+    held_out = 0
     for split in range(folds.n_splits):
-        test, train = clusters[folds.rows(split, TEST)], clusters[folds.rows(split, TRAIN)]
-        leaked, held = leaked + int(np.isin(test, train).sum()), held + len(test)
-    return leaked / held
+        test = clusters[folds.rows(split, TEST)]
+        train = clusters[folds.rows(split, TRAIN)]
+        leaked += int(np.isin(test, train).sum())
+        held_out += len(test)
+    return leaked / held_out
 
 
 def mixes_clusters(folds: Folds, data: Data) -> bool:
@@ -129,73 +143,22 @@ def mixes_clusters(folds: Folds, data: Data) -> bool:
     if data.series is None:
         return leaked_share(folds, data.clusters) > _FEW_LEAKED
     # Any split cuts a series somewhere. What matters is how long the held-out stretches are.
-    blocks = folds.block[data.series.rows()]
-    held = stretches = 0
+    blocks_in_time = folds.block[data.series.rows()]
+    held_out = 0
+    stretches = 0
     for roles in folds.place.T:
-        test = roles[blocks] == TEST
-        held, stretches = held + test.sum(), stretches + test[0] + np.sum(test[1:] > test[:-1])
-    return bool(held / stretches < min(2 * data.series.gap, data.n / 25))
+        is_held_out = roles[blocks_in_time] == TEST
+        starts_stretch = is_held_out & ~np.append(False, is_held_out[:-1])
+        held_out += is_held_out.sum()
+        stretches += starts_stretch.sum()
+    return bool(held_out / stretches < min(2 * data.series.gap, _LONG_STRETCH * data.n))
 
 
 def independent_splits(folds: Folds | None) -> float:
     """How many splits there are for each time that a row is held out. Repeats add no rows."""
     if folds is None:
         return 1.0
-    times, sizes = (
-        (folds.place == TEST).sum(axis=1),
-        np.bincount(folds.block, None, len(folds.place)),
-    )
-    return float(folds.n_splits * sizes[times > 0].sum() / (sizes @ times))
-
-
-def _moments_fit(data: Data, splits: int) -> bool:
-    return math.prod(products_shape(data)) * max(splits + 1, 6) <= _MOMENT_ENTRIES
-
-
-def check_gram(data: Data, splits: int) -> None:
-    """Refuse data that must be fitted from moments, but is too wide for them."""
-    if not _moments_fit(data, splits):
-        most = int((_MOMENT_ENTRIES / max(splits + 1, 6)) ** 0.5)
-        raise InputError(
-            "Dask data is fitted from each fold's cross-products, which limits it to "
-            f"{most:,} columns. Fit wider data in memory."
-        )
-
-
-def _is_tall(data: Data, splits: int) -> bool:
-    """Whether stand-in rows can take the real ones' place, and are clearly fewer."""
-    fewer = data.n > 2 * (data.U.shape[1] + data.X.shape[1]) + 100
-    return (
-        fewer
-        and data.layout.is_least_squares
-        and data.gaps is None
-        and _moments_fit(data, splits)
-        and find_wide_factor(data) is None
-    )
-
-
-def problems(source: Data | Moments, folds: Folds | None, team: Workers) -> list[Problem]:
-    """The problem on all rows, and then on each split's training rows."""
-    place = np.zeros((1, 0), np.int8) if folds is None else folds.place
-    splits, data = range(place.shape[1]), source if isinstance(source, Data) else None
-    block = folds.block if folds else np.zeros(source.n if data else 0, np.int16)
-    moments = source if isinstance(source, Moments) else None
-    tall = data is not None and _is_tall(data, len(splits))
-    if data and tall and len(place) <= 2 * len(splits) + 20:
-        moments = sum_moments(data, block, len(place), team.map)
-
-    def split(roles: Array) -> Split:
-        """`roles` has each block's."""
-        parts = [role for role in (TRAIN, TEST) if role in roles]
-        if moments is not None:
-            return moments.split(*(roles == role for role in parts))
-        assert data is not None
-        if tall:  # as when repeated: nearly every row is a block, so each split gets its own pass
-            return sum_moments(data, roles[block], 3).split(*(np.arange(3) == r for r in parts))
-        rows = [np.flatnonzero((roles == role)[block]) for role in parts]
-        own = data.filled_from(rows[0])
-        return Split(*(Rows.of(own, each) for each in rows))  # type: ignore[arg-type]
-
-    every = np.full(len(place if moments is None else moments.totals), TRAIN)
-    whole = team.run(lambda: Problem.of(split(every)))
-    return [whole, *team.each(lambda s: Problem.of(split(place[:, s]), whole), splits)]
+    times_held_out = (folds.place == TEST).sum(axis=1)
+    block_sizes = np.bincount(folds.block, minlength=len(folds.place))
+    rows_held_out = block_sizes[times_held_out > 0].sum()
+    return float(folds.n_splits * rows_held_out / (block_sizes @ times_held_out))

@@ -1,4 +1,4 @@
-"""The search for a whole number, such as the rank, whose every value is dear to score."""
+"""The search for a whole number, such as the rank, whose every value is dear to judge."""
 
 from collections.abc import Callable
 
@@ -9,30 +9,35 @@ _TIE = 1e-6  # a larger value must be better by this share
 
 
 def search_integer(
-    score: Callable[[int], float],
+    error: Callable[[int], float],
     most: int,
     start: int = 1,
     patience: int = _PATIENCE,
     tie: float = _TIE,
 ) -> int:
-    """Step out from `start` until the score stops falling, then close in on the best value.
+    """Step out from `start` until the error stops falling, then close in on the best value.
 
     Steps grow with the value. A `start` of 0 first looks at every power of three.
     """
-    first = (
-        [min(start, most)] if start else [*3 ** np.arange(int(np.log(most) / np.log(3)) + 1), most]
-    )
-    found = {int(value): score(int(value)) for value in first}
+    first = [min(start, most)]
+    if start == 0:
+        first = [*(3**power for power in range(int(np.log(most) / np.log(3)) + 1)), most]
+    errors = {value: error(value) for value in first}
     while True:
-        tried, lowest = sorted(found), min(found.values())
-        at = next(i for i, value in enumerate(tried) if found[value] <= lowest + tie * abs(lowest))
-        gaps = [other for other in tried[max(at - 1, 0) : at + 2] if abs(other - tried[at]) > 1]
-        if at == 0 and tried[0] > 1:
-            following = tried[0] - max(1, tried[0] // 4)
-        elif len(tried) - 1 - at < patience and tried[-1] < most:
+        tried = sorted(errors)
+        lowest = min(errors.values())
+        best = next(value for value in tried if errors[value] <= lowest + tie * abs(lowest))
+        smaller = [value for value in tried if value < best]
+        larger = [value for value in tried if value > best]
+
+        if not smaller and best > 1:  # step down
+            following = best - max(1, best // 4)
+        elif len(larger) < patience and tried[-1] < most:  # step up
             following = min(tried[-1] + max(1, tried[-1] // 3), most)
-        elif gaps:
-            following = (gaps[0] + tried[at]) // 2
+        elif smaller and best - smaller[-1] > 1:  # halve the gap below
+            following = (smaller[-1] + best) // 2
+        elif larger and larger[0] - best > 1:  # halve the gap above
+            following = (best + larger[0]) // 2
         else:
-            return tried[at]
-        found[following] = score(following)
+            return best
+        errors[following] = error(following)

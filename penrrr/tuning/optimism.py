@@ -1,7 +1,7 @@
 """The held-out error of a choice among candidates.
 
 The winner's own CV error is the lowest of many, and so too low. Here the choice is made again
-on half of the splits, and scored on the other half.
+on half of the splits, and judged on the other half.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN, Curve
-from penrrr.tuning.scores import standard_errors
+from penrrr.tuning.standard_errors import standard_errors
 
 _MOST_HALVES = 10  # that are taken from one repeat, however many splits it has
 _CLEAR = 2.25  # standard errors: Student's 95% interval for ten folds
@@ -42,17 +42,18 @@ def _choose_on(splits: Array, errors: SplitErrors, curve: Curve, select: str) ->
 
     The ridge of "auto" was tuned on all the splits, so here it gets no head start.
     """
-    table, weights = errors.candidates[splits], errors.weights[splits]
+    table = errors.candidates[splits]
+    weights = errors.weights[splits]
     again = replace(
         curve,
-        error=weights @ table / (weights.sum() or 1.0),
+        error=weights @ table / (weights.sum() if weights.any() else 1.0),
         se=np.nan_to_num(standard_errors(table, len(splits))),
         eligibility=np.where(curve.eligibility == UNPROVEN, ELIGIBLE, curve.eligibility),
     )
     return again.choose(select)
 
 
-def _folds(errors: SplitErrors, repeats: int) -> int:
+def _splits_a_repeat(errors: SplitErrors, repeats: int) -> int:
     """The splits in one repeat; at least two, however much random splits overlap."""
     return max(len(errors.weights) // repeats, 2)
 
@@ -63,23 +64,28 @@ def errors_of_choice(errors: SplitErrors, curve: Curve, repeats: int, select: st
     Another repeat holds out the same rows, and so must have no say.
     """
     count = len(errors.weights)
-    sums, times = np.zeros(count), np.zeros(count)
-    for repeat in np.array_split(np.arange(count), count // _folds(errors, repeats)):
-        for first in np.linspace(0, len(repeat), min(len(repeat), _MOST_HALVES), endpoint=False):
-            scored, choosing = np.split(np.roll(repeat, int(first)), [len(repeat) // 2])
-            sums[scored] += errors.candidates[scored, _choose_on(choosing, errors, curve, select)]
-            times[scored] += 1
+    sums = np.zeros(count)
+    times = np.zeros(count)
+    for repeat in np.array_split(np.arange(count), count // _splits_a_repeat(errors, repeats)):
+        n_halves = min(len(repeat), _MOST_HALVES)
+        for turn in np.linspace(0, len(repeat), n_halves, endpoint=False).astype(int):
+            judging, choosing = np.split(np.roll(repeat, turn), [len(repeat) // 2])
+            chosen = _choose_on(choosing, errors, curve, select)
+            sums[judging] += errors.candidates[judging, chosen]
+            times[judging] += 1
     return sums / times
 
 
 def rsquared(own: Array, errors: SplitErrors, repeats: int) -> CVRSquared:
-    """From a fit's `own` error in each split.
+    """The CV R² of a fit, from its `own` error in each split.
 
     The SE is that of a ratio of paired means, widened by Nadeau and Bengio's rule because the
     splits share their training rows.
     """
-    null, folds = errors.weights @ errors.null, _folds(errors, repeats)
+    null = errors.weights @ errors.null
     ratio = errors.weights @ own / null
     deviations = len(own) * errors.weights * (own - ratio * errors.null) / null
-    se = float(standard_errors(deviations, 1 / (1 / folds + 1 / (folds - 1))))
+    folds = _splits_a_repeat(errors, repeats)
+    independent = 1 / (1 / folds + 1 / (folds - 1))
+    se = float(standard_errors(deviations, independent))
     return CVRSquared(float(1 - ratio), se)

@@ -39,23 +39,47 @@ class Plan:
 
     def stages(self) -> list[tuple[Refit, float]]:
         """The second stages, each with its λ as a share of the first's."""
-        return [(r, x) for r in self.refits for x in (_RATIOS if isinstance(r, Penalty) else [0.0])]
+        found: list[tuple[Refit, float]] = []
+        for refit in self.refits:
+            ratios = _RATIOS if isinstance(refit, Penalty) else (0.0,)
+            found += [(refit, ratio) for ratio in ratios]
+        return found
 
     def templates(self, rank: int, responses: int) -> list[Candidate]:
         """The listed candidates of this rank and number of responses, with λ still to be set."""
-        return [
-            Candidate(rank, penalty, 0.0, ridge, refit, ratio, whiten, shrink, responses)
-            for (penalty, ridge), whiten, shrink in product(self.pairs, self.whitens, self.shrinks)
-            for refit, ratio in (self.stages() if penalty else [(None, 0.0)])
-        ]
+        found = []
+        for (penalty, ridge), whiten, shrink in product(self.pairs, self.whitens, self.shrinks):
+            first = Candidate(
+                rank, penalty, 0.0, ridge, whiten=whiten, shrink=shrink, n_responses=responses
+            )
+            if penalty is None:
+                found.append(first)
+            else:
+                found += [
+                    replace(first, refit=refit, ratio=ratio) for refit, ratio in self.stages()
+                ]
+        return found
 
     def only(self) -> Candidate | None:
         """The candidate, where there is nothing to choose."""
-        if self.given or self.auto or len(self.ranks or ()) * len(self.responses or ()) != 1:
+        if self.given is not None:
             return self.given
-        one, *others = self.templates((self.ranks or ())[0], (self.responses or ())[0])
-        lams = (0.0,) if one.penalty is None else self.lams or ()
-        return None if others or len(lams) != 1 else replace(one, lam=lams[0])
+        if self.auto is not None or self.ranks is None or self.responses is None:
+            return None
+        if len(self.ranks) > 1 or len(self.responses) > 1:
+            return None
+        template, *others = self.templates(self.ranks[0], self.responses[0])
+        if others:
+            return None
+        if template.penalty is None:
+            return template
+        if self.lams is None or len(self.lams) > 1:
+            return None
+        return replace(template, lam=self.lams[0])
+
+    def for_rows(self, n: int) -> "Plan":
+        """The plan of loss="sum" on so many rows."""
+        return replace(self, settings=replace(self.settings, summed_rows=n))
 
     @property
     def needs_folds(self) -> bool:

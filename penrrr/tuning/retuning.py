@@ -21,17 +21,23 @@ def retune(
     if not plan.needs_folds:
         folds = None
     elif own.series is not None:
-        folds = random_folds(own, None, 0)
+        folds = random_folds(own, count=None, seed=0)
     elif folds is not None:
-        present, block = np.unique(folds.block[rows], return_inverse=True)
-        place = folds.place[present]
-        usable = (place == TRAIN).any(axis=0) & (place == TEST).any(axis=0)
-        if usable.sum() < 1 + (plan.select == "cv1se"):
+        folds = _restricted(folds, rows)
+        least_splits = 2 if plan.select == "cv1se" else 1
+        if folds.n_splits < least_splits:
             raise InputError("A resample has too few rows, or groups, to be cross-validated.")
-        folds = Folds(block, place[:, usable])
     try:
         return tune(own, folds, plan).fit
     except InputError as error:
         raise InputError(
             f"A resample of {len(rows)} distinct rows could not be tuned as the model was. {error}"
         ) from error
+
+
+def _restricted(folds: Folds, rows: np.ndarray) -> Folds:
+    """The folds of these rows alone, less the splits that lack training or held-out rows."""
+    present, block = np.unique(folds.block[rows], return_inverse=True)
+    place = folds.place[present]
+    usable = (place == TRAIN).any(axis=0) & (place == TEST).any(axis=0)
+    return Folds(block, place[:, usable])

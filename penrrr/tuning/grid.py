@@ -1,0 +1,70 @@
+"""The default grid of λ: its values, how many are solved at a time, and the rules that end it.
+
+The search of `auto` adds rules of its own, through the argument `enough` of `Evaluator.follow`.
+"""
+
+import numpy as np
+
+from penrrr.core.kernels.jit import Array
+from penrrr.core.problem import Problem
+from penrrr.tuning.evaluations import Evaluations
+
+_DECADES = 7  # the grid never runs further below λ_max
+# The decades that are solved at first, and then at a time. Past the best λ fits are dear, unless
+# the problem is so small that the calls cost more.
+_STEPS = 0.4, 0.16
+_SMALL_STEPS = 0.6, 0.2
+_PAST = 4.0  # see `well_past`
+_FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
+_TIE = 1e-4  # errors this close, as a share, count as equal
+
+
+def batches(whole: Problem, lam_max: float, per_decade: int) -> list[Array]:
+    """The grid, in the batches after each of which it may end."""
+    lams = 10 ** (-np.arange(_DECADES * per_decade + 1) / per_decade) * lam_max
+    is_small = whole.predictors.p <= min(whole.solver.few_columns, whole.split.n)
+    first_decades, later_decades = _SMALL_STEPS if is_small else _STEPS
+    first = max(int(per_decade * first_decades), 1)
+    later = max(int(per_decade * later_decades), 1)
+    return np.split(lams, range(first, len(lams), later))
+
+
+def first_interpolating(evaluations: Evaluations) -> int | None:
+    """The place of the first fit that nearly reproduces the responses. The grid ends before it."""
+    below_top = np.flatnonzero(evaluations.selection.interpolates[1:])
+    return int(below_top[0]) + 1 if len(below_top) else None
+
+
+def has_ended(evaluations: Evaluations, whole: Problem, lasso_errors: list[float]) -> bool:
+    """Whether lower λ are not worth solving.
+
+    `lasso_errors` has the error of the lasso, from which the fits start, after each batch so far.
+    """
+    errors = evaluations.error.min(axis=1)
+    if not np.isfinite(errors[-1]):  # a criterion can no longer judge the fits
+        return True
+
+    # A nonconvex penalty's error can rise for a while as true terms enter. The lasso's does not.
+    *earlier, latest = lasso_errors
+    if latest < errors.min() and latest < min(earlier, default=np.inf) - _TIE * abs(latest):
+        return False
+
+    n_terms = int(np.count_nonzero(whole.predictors.scaling.group_ranks))
+    most = min(n_terms, whole.split.n / 2)
+    return well_past(evaluations.lams, errors, evaluations.selection.n_selected, most)
+
+
+def well_past(lams: Array, errors: Array, n_selected: Array, most: float) -> bool:
+    """Whether λ's fall and the selection's growth since the best error multiply to 4.
+
+    λ's fall counts only once the selection has moved on, or has `most` terms: on a plateau,
+    weaker terms may be yet to come.
+    """
+    best = int(np.argmax(errors <= errors.min() + _TIE * abs(errors.min())))
+    since = best
+    if n_selected[best] < most:
+        while since + 1 < len(n_selected) and n_selected[since + 1] == n_selected[best]:
+            since += 1
+    fall = lams[since] / lams[-1]
+    growth = (n_selected[-1] + _FEW_TERMS) / (n_selected[best] + _FEW_TERMS)
+    return bool(fall * growth >= _PAST)
