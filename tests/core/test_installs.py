@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import penrrr
 from penrrr.core import threads
 from penrrr.core.data import Data
-from penrrr.core.kernels import cache, jit, linalg
+from penrrr.core.kernels import cache, callbacks, jit, lapack
 
 PACKAGE = Path(penrrr.__file__).parent
 
@@ -36,7 +36,7 @@ def helper():
 def kernel(x):
     return x * helper()
 
-def row(task, n, theta, y, w, eta, D, W):
+def row(task, n, theta, y, w, eta, slopes, W):
     return theta * helper()
 """
 
@@ -54,7 +54,7 @@ def run(request, tmp_path, monkeypatch):
         module.VALUE = value
         if request.param == "entry":
             return jit.entry(numba.float64)(module.kernel)(1.0)
-        return jit.call(jit.callback(module.row), (0, 0, 1.0, 0, 0, 0, 0, 0))
+        return callbacks.call(callbacks.callback(module.row), (0, 0, 1.0, 0, 0, 0, 0, 0))
 
     return run
 
@@ -92,7 +92,9 @@ def test_a_damaged_cache_is_replaced(run, tmp_path, files, damage):
 
 
 def test_the_hash_covers_every_file_that_is_compiled():
-    declares = re.compile(r"^\s*@(\w+\.)?(entry|inner|allocating|formula|njit)\b", re.MULTILINE)
+    declares = re.compile(
+        r"^\s*@(\w+\.)?(entry|inner|inlined|allocating|formula|njit)\b", re.MULTILINE
+    )
     compiled = {path for path in PACKAGE.rglob("*.py") if declares.search(path.read_text("utf-8"))}
     assert PACKAGE / "core" / "families.py" in compiled
     assert compiled <= set(cache.SOURCES)
@@ -100,7 +102,7 @@ def test_the_hash_covers_every_file_that_is_compiled():
         assert not re.search(r"(from|import) penrrr(?!\.core\.kernels)", path.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("name", ["kernels/steps.py", "families.py"])
+@pytest.mark.parametrize("name", ["kernels/sweep.py", "families.py"])
 def test_the_hash_follows_the_files(name, tmp_path):
     core = shutil.copytree(PACKAGE / "core", tmp_path / "core", ignore=lambda *_: ["__pycache__"])
 
@@ -121,13 +123,13 @@ def test_a_blas_with_64_bit_integers_reads_the_same_sizes(monkeypatch):
 
         return read
 
-    monkeypatch.setattr(linalg, "_potrf", routine(1, 3, 4))
-    monkeypatch.setattr(linalg, "_potrs", routine(1, 2, 4, 6, 7))
-    monkeypatch.setattr(linalg, "_syrk", routine(2, 3, 6, 9))
+    monkeypatch.setattr(lapack, "_potrf", routine(1, 3, 4))
+    monkeypatch.setattr(lapack, "_potrs", routine(1, 2, 4, 6, 7))
+    monkeypatch.setattr(lapack, "_syrk", routine(2, 3, 6, 9))
     K, X = np.eye(3), np.ones((2, 5))
-    linalg.cholesky.py_func(K)
-    linalg.cholesky_solve.py_func(K, X)
-    linalg.add_gram.py_func(K, np.ones((3, 7)), True)
+    lapack.cholesky_in_place.py_func(K)
+    lapack.cholesky_solve.py_func(K, X)
+    lapack.add_gram.py_func(K, np.ones((3, 7)), True)
     assert seen == [[3, 3, 0], [3, 2, 3, 5, 0], [3, 7, 7, 3]]
 
 

@@ -1,12 +1,13 @@
 """How kernels are declared, and compiled once per install.
 
-Kernels are plain loops, because numba compiles array expressions several times more slowly. A
-counter starts as `np.int64(0)`, and a flag is passed as a comparison, because a literal would
-compile the function that receives it a second time. A `uintp` index spares the test for a
-negative one. A loop over `range(n if flag else 0)` is one that runs only under that flag.
+Three habits in the kernels are there for numba's sake:
+
+- They are plain loops, because array expressions compile several times more slowly.
+- A counter or a constant that is passed on is written `np.int64(0)` or `np.bool_(True)`. A literal
+  has a type of its own, for which the function that receives it would be compiled a second time.
+- An index in a hot loop is made `uintp`, which spares numba's test for a negative index.
 """
 
-import ctypes
 import sys
 import threading
 from collections.abc import Callable
@@ -14,35 +15,54 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
 from numba import config, njit, types
 from numba.core import event
-from numba.core.ccallback import CFunc
-from numba.extending import get_cython_function_address, intrinsic, overload
 from numpy.typing import NDArray
 
 from penrrr.core.kernels.cache import enable_cache
 
 Array = NDArray[Any]
-VECTOR, MATRIX, STACK = types.float64[::1], types.float64[:, ::1], types.float64[:, :, ::1]
-INDICES, FLAG = types.int64[::1], types.uint8[::1]
+
+# numba's types for contiguous arrays, from which the signatures of entries are made.
+VECTOR = types.float64[::1]
+MATRIX = types.float64[:, ::1]
+STACK = types.float64[:, :, ::1]
+INDICES = types.int64[::1]
+FLAG = types.uint8[::1]
+
+#: Whether NUMBA_DISABLE_JIT is set, under which the kernels run as Python, for a debugger.
+IS_INTERPRETED: bool = config.DISABLE_JIT  # type: ignore[attr-defined]
+
 # Uncompiled, NumPy 1 makes a float of an unsigned integer plus a signed one.
-uintp: Any = int if config.DISABLE_JIT else np.uintp  # type: ignore[attr-defined]
+uintp: Any = int if IS_INTERPRETED else np.uintp
 
 # Reordering lets sums vectorize; NaN and inf keep their meaning.
 OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "error_model": "numpy",
 }
+_NOT_FOR_PYTHON: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
 
-#: Declares a function that only other kernels call, and that makes arrays.
-allocating = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
-#: The same for one that makes none, and so need not count references.
-inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS)  # type: ignore[call-overload]
+#: Declares a function that only kernels call, and that makes no array. numba's private `_nrt=False`
+#: stops it counting references to every array in a workspace at every call. Without that, the
+#: kernels took 13% to 29% longer on small fits.
+inner = njit(_nrt=False, **_NOT_FOR_PYTHON)  # type: ignore[call-overload]
+
+#: Declares a function that only kernels call, and that makes arrays. It must say `_nrt=True`, or it
+#: would inherit the setting of its first caller. An `inner` one may call it if it returns no array.
+allocating = njit(_nrt=True, **_NOT_FOR_PYTHON)  # type: ignore[call-overload]
+
+#: Declares a named part of another kernel. numba copies it into its caller, so it may make arrays
+#: only if the caller may. A real call would slow the compile, because numba compiles a function
+#: again as part of every function above it.
+inlined = njit(inline="always", **_NOT_FOR_PYTHON)
+
+#: Held while a kernel is compiled or loaded, so that only one thread does it.
+compile_lock = threading.RLock()
 
 
-class _Notice(event.Listener):
-    """numba announces a compile only when its cache has missed."""
+class _CompileNotice(event.Listener):
+    """Tells the user of the first compile. numba reports one only when its cache has missed."""
 
     shown = False
 
@@ -55,11 +75,14 @@ class _Notice(event.Listener):
         pass
 
 
-_notice, _lock = _Notice(), threading.RLock()
+_notice = _CompileNotice()
 
 
 class Entry:
-    """A kernel that Python calls. It is compiled for one signature, when it is first needed."""
+    """A kernel that Python calls. It is compiled for one signature, when it is first needed.
+
+    Another kernel calls its `kernel`, which is numba's dispatcher.
+    """
 
     def __init__(self, signature: tuple[Any, ...], function: Callable[..., Any]) -> None:
         self.signature = signature
@@ -68,8 +91,8 @@ class Entry:
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
-        with _lock, event.install_listener("numba:compile", _notice):
-            if not config.DISABLE_JIT and not self.kernel.signatures:  # type: ignore[attr-defined]
+        with compile_lock, event.install_listener("numba:compile", _notice):
+            if not IS_INTERPRETED and not self.kernel.signatures:
                 self.kernel.compile(self.signature)
                 self.kernel.disable_compile()
         return self.kernel
@@ -81,63 +104,3 @@ class Entry:
 def entry(*signature: Any) -> Callable[[Callable[..., Any]], Entry]:
     """Declare an `Entry` with these argument types."""
     return partial(Entry, signature)
-
-
-def fortran(library: str, name: str, arguments: int) -> Callable[..., None]:
-    """A routine of SciPy's BLAS or LAPACK, which takes addresses.
-
-    It is linked by name, because a function pointer would defeat numba's cache. Pass it integers
-    and letters as int64: SciPy may be built for 32 or 64 bits, and the low bytes serve both.
-    """
-    if sys.byteorder != "little":
-        raise ImportError("penrrr's calls to BLAS need a little-endian processor.")
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-    if config.DISABLE_JIT:  # type: ignore[attr-defined]
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * arguments)(address)
-    binding.add_symbol(f"penrrr_{name}", address)
-    return types.ExternalFunction(f"penrrr_{name}", types.void(*[types.uintp] * arguments))
-
-
-# The solver calls each family's formulas by address. So it is compiled once for all families and
-# mixtures of them, and a family is compiled only if it is used. Such a callback takes a task, a
-# count, a number and five arrays, and returns a number.
-_SCALARS = ctypes.c_int64, ctypes.c_int64, ctypes.c_double
-_callbacks: list[Any] = []  # an address is valid only while its function lives
-
-
-def callback(function: Callable[..., float]) -> int:
-    """Compile a callback, and return its address."""
-    if config.DISABLE_JIT:  # type: ignore[attr-defined]
-        pointers = [ctypes.POINTER(ctypes.c_double)] * 5
-        compiled: Any = ctypes.CFUNCTYPE(ctypes.c_double, *_SCALARS, *pointers)(function)
-        address = ctypes.cast(compiled, ctypes.c_void_p).value
-    else:
-        arrays = [types.CPointer(types.float64)] * 5
-        arguments = types.int64, types.int64, types.float64, *arrays
-        # `numba.cfunc` would compile at once, before it could be given the cache.
-        compiled = CFunc(function, (arguments, types.float64), locals={}, options=OPTIONS)
-        enable_cache(compiled, function)
-        with _lock:
-            compiled.compile()
-        address = compiled.address
-    _callbacks.append(compiled)
-    return int(address or 0)
-
-
-def call(address: int, arguments: tuple[Any, ...]) -> float:
-    """Call a callback, with the arrays given by their addresses."""
-    prototype = ctypes.CFUNCTYPE(ctypes.c_double, *_SCALARS, *[ctypes.c_size_t] * 5)
-    return prototype(int(address))(*arguments)
-
-
-@intrinsic
-def _call(_: Any, address: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        given = [builder.extract_value(values[1], i) for i in range(len(arguments))]
-        kind = ir.FunctionType(ir.DoubleType(), [each.type for each in given])
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
-
-    return types.float64(address, arguments), generate
-
-
-overload(call)(lambda address, arguments: lambda address, arguments: _call(address, arguments))  # type: ignore[call-arg]

@@ -1,30 +1,31 @@
-"""Linear algebra for the kernels. Products are by hand: at rank 3, BLAS mostly copies."""
+"""Linear algebra for the kernels. A function that fills a matrix takes that matrix first.
+
+The products are written by hand, because at a low rank BLAS spends most of its time copying: at
+rank 3 these are 3.6 times as fast.
+"""
 
 import math
 
 import numpy as np
 from numba import types
 
-from penrrr.core.kernels.jit import (
-    INDICES,
-    MATRIX,
-    VECTOR,
-    Array,
-    allocating,
-    entry,
-    fortran,
-    inner,
-    uintp,
-)
+from penrrr.core.kernels.jit import INDICES, MATRIX, VECTOR, Array, entry, inlined, inner, uintp
 
-_potrf, _potrs = fortran("lapack", "dpotrf", 5), fortran("lapack", "dpotrs", 8)
-_syrk = fortran("blas", "dsyrk", 10)
-_L, _N, _T = ord("L"), ord("N"), ord("T")
+#: `add_rows` takes this many rows in about the time of one.
+ROWS_AT_ONCE = 4
+
+# Jacobi's method. The thresholds are for squares: of a row's length, and of two rows' cosine.
+_MOST_JACOBI_SWEEPS = 40
+_NEGLIGIBLE_ROW = 1e-29  # as a share of all rows; a shorter one is rounding error
+_ORTHOGONAL = 1e-30  # rows are not rotated below this, which is rounding error too
+_NEARLY_ORTHOGONAL = 1e-14  # convergence is quadratic, so one rotation from here is the last
+
+_TILE_ROWS = 64  # rows of a row-major X that `gather` keeps in cache
 
 
 @inner
 def dot(X: Array, i: int, Y: Array, j: int) -> float:
-    """X[i] · Y[j]."""
+    """X[i] · Y[j], over the length of X's rows."""
     total = 0.0
     for k in range(X.shape[1]):
         total += X[i, k] * Y[j, k]
@@ -32,228 +33,288 @@ def dot(X: Array, i: int, Y: Array, j: int) -> float:
 
 
 @inner
-def blend(X: Array, a: float, Y: Array, b: float) -> None:
-    """X ← a·X + b·Y, where a = 0 ignores what X held."""
-    for i in range(X.shape[0]):
-        for k in range(X.shape[1]):
-            X[i, k] = (a * X[i, k] if a != 0.0 else 0.0) + b * Y[i, k]
+def vector_sum(x: Array) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    return total
 
 
 @inner
-def clear(X: Array) -> None:
-    for i in range(X.shape[0]):
-        for k in range(X.shape[1]):
-            X[i, k] = 0.0
+def max_or_nan(a: float, b: float) -> float:
+    """The larger of a and b, or NaN if either is. A fit that has broken down must not converge."""
+    if b > a or math.isnan(b):
+        return b
+    return a
 
 
 @inner
-def identity(M: Array) -> None:
-    for i in range(len(M)):
-        for k in range(len(M)):
-            M[i, k] = i == k
+def fill_vector(out: Array, value: float) -> None:
+    for i in range(len(out)):
+        out[i] = value
 
 
 @inner
-def scale_rows(out: Array, X: Array, factors: Array) -> None:
+def copy_vector(out: Array, x: Array) -> None:
+    """out ← the first len(out) entries of x."""
+    for i in range(len(out)):
+        out[i] = x[i]
+
+
+@inner
+def clear(out: Array) -> None:
+    """out ← 0."""
+    for i in range(out.shape[0]):
+        for k in range(out.shape[1]):
+            out[i, k] = 0.0
+
+
+@inner
+def set_identity(out: Array) -> None:
+    """out ← I."""
+    clear(out)
+    for i in range(len(out)):
+        out[i, i] = 1.0
+
+
+@inner
+def copy(out: Array, X: Array) -> None:
+    """out ← X."""
+    for i in range(out.shape[0]):
+        for k in range(out.shape[1]):
+            out[i, k] = X[i, k]
+
+
+@inner
+def scale(X: Array, multiplier: float) -> None:
+    """X ← multiplier·X."""
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):
-            out[i, k] = factors[i] * X[i, k]
+            X[i, k] *= multiplier
+
+
+@inner
+def add_scaled(out: Array, multiplier: float, X: Array) -> None:
+    """out ← out + multiplier·X."""
+    for i in range(out.shape[0]):
+        for k in range(out.shape[1]):
+            out[i, k] += multiplier * X[i, k]
+
+
+@inner
+def scale_rows(X: Array, multipliers: Array) -> None:
+    """X ← diag(multipliers)·X."""
+    for i in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            X[i, k] *= multipliers[i]
 
 
 @inner
 def transpose(out: Array, X: Array) -> None:
+    """out ← Xᵀ."""
     for i in range(X.shape[0]):
         for k in range(X.shape[1]):
             out[k, i] = X[i, k]
 
 
-@inner
-def accumulate(H: Array, D: Array, G: Array, rows: Array, count: int) -> None:
-    """H += D[:, rows] @ G[rows] for the first `count` rows: the solver's hot loop.
+@inlined
+def _add_four_rows(out: Array, X: Array, Y: Array, j0: int, j1: int, j2: int, j3: int) -> None:
+    """out += X[:, j]·Y[j] for up to four rows j of Y: the solver's hot loop.
 
-    Four rows of G meet two rows of H at a time, so that arithmetic and not memory sets the pace.
+    A j of len(Y) or more stands for no row. Four rows of Y meet two rows of `out` at a time, so
+    that arithmetic and not memory sets the pace.
     """
-    r, width = H.shape
-    for at in range(0, count, 4):
-        left = count - at
-        i0 = uintp(rows[at])
-        i1 = uintp(rows[at + 1]) if left > 1 else i0
-        i2 = uintp(rows[at + 2]) if left > 2 else i0
-        i3 = uintp(rows[at + 3]) if left > 3 else i0
-        on1, on2, on3 = 1.0 * (left > 1), 1.0 * (left > 2), 1.0 * (left > 3)
-        for c in range(0, r, 2):
-            a0, a1, a2, a3 = D[c, i0], D[c, i1] * on1, D[c, i2] * on2, D[c, i3] * on3
-            e = c + 1
-            if e == r:
-                for k in range(width):
-                    H[c, k] += a0 * G[i0, k] + a1 * G[i1, k] + a2 * G[i2, k] + a3 * G[i3, k]
-                break
-            b0, b1, b2, b3 = D[e, i0], D[e, i1] * on1, D[e, i2] * on2, D[e, i3] * on3
+    # The first row stands in for a missing one, with weight zero.
+    i0 = uintp(j0)
+    i1, weight1 = (uintp(j1), 1.0) if j1 < len(Y) else (i0, 0.0)
+    i2, weight2 = (uintp(j2), 1.0) if j2 < len(Y) else (i0, 0.0)
+    i3, weight3 = (uintp(j3), 1.0) if j3 < len(Y) else (i0, 0.0)
+    n_rows, width = out.shape
+    for a in range(0, n_rows, 2):
+        b = a + 1
+        a0, a1, a2, a3 = X[a, i0], X[a, i1] * weight1, X[a, i2] * weight2, X[a, i3] * weight3
+        if b == n_rows:
             for k in range(width):
-                g0, g1, g2, g3 = G[i0, k], G[i1, k], G[i2, k], G[i3, k]
-                H[c, k] += a0 * g0 + a1 * g1 + a2 * g2 + a3 * g3
-                H[e, k] += b0 * g0 + b1 * g1 + b2 * g2 + b3 * g3
+                out[a, k] += a0 * Y[i0, k] + a1 * Y[i1, k] + a2 * Y[i2, k] + a3 * Y[i3, k]
+        else:
+            b0, b1, b2, b3 = X[b, i0], X[b, i1] * weight1, X[b, i2] * weight2, X[b, i3] * weight3
+            for k in range(width):
+                y0, y1, y2, y3 = Y[i0, k], Y[i1, k], Y[i2, k], Y[i3, k]
+                out[a, k] += a0 * y0 + a1 * y1 + a2 * y2 + a3 * y3
+                out[b, k] += b0 * y0 + b1 * y1 + b2 * y2 + b3 * y3
 
 
 @inner
-def used_columns(D: Array, rows: Array) -> int:
-    """List in `rows` the columns of D that are not zero, and count them."""
-    count = np.int64(0)
-    for j in range(D.shape[1]):
-        for c in range(D.shape[0]):
-            if D[c, j] != 0.0:
-                rows[count] = j
-                count += 1
-                break
-    return int(count)
+def add_rows(out: Array, X: Array, Y: Array, rows: Array) -> None:
+    """out ← out + X[:, rows]·Y[rows]."""
+    no_row = len(Y)
+    for at in range(0, len(rows), ROWS_AT_ONCE):
+        j1 = rows[at + 1] if at + 1 < len(rows) else no_row
+        j2 = rows[at + 2] if at + 2 < len(rows) else no_row
+        j3 = rows[at + 3] if at + 3 < len(rows) else no_row
+        _add_four_rows(out, X, Y, rows[at], j1, j2, j3)
 
 
 @inner
-def multiply(out: Array, D: Array, G: Array, rows: Array) -> None:
-    """out ← D @ G, skipping D's zero columns. `rows` is scratch."""
+def _next_nonzero_column(X: Array, after: int) -> int:
+    """The first column of X beyond `after` that is not zero, or X's width if there is none."""
+    for j in range(uintp(after + 1), uintp(X.shape[1])):
+        for i in range(len(X)):
+            if X[i, j] != 0.0:
+                return int(np.int64(j))
+    return X.shape[1]
+
+
+@inner
+def add_product(out: Array, X: Array, Y: Array) -> None:
+    """out ← out + X·Y. X's zero columns are skipped."""
+    j0 = _next_nonzero_column(X, np.int64(-1))
+    while j0 < len(Y):
+        j1 = _next_nonzero_column(X, j0)
+        j2 = _next_nonzero_column(X, j1)
+        j3 = _next_nonzero_column(X, j2)
+        _add_four_rows(out, X, Y, j0, j1, j2, j3)
+        j0 = _next_nonzero_column(X, j3)
+
+
+@inner
+def multiply(out: Array, X: Array, Y: Array) -> None:
+    """out ← X·Y."""
     clear(out)
-    accumulate(out, D, G, rows, used_columns(D, rows))
+    add_product(out, X, Y)
 
 
 @inner
 def inner_products(out: Array, X: Array, Y: Array) -> None:
-    """out ← X @ Yᵀ, three rows of X and two of Y at a time."""
-    last_x, last_y = len(X) - 1, len(Y) - 1
+    """out ← X·Yᵀ, three rows of X and two of Y at a time. Past the end, a row is repeated."""
     for j in range(0, len(Y), 2):
-        j0, j1 = uintp(j), uintp(j + (j < last_y))
+        j0 = uintp(j)
+        j1 = uintp(j + 1) if j + 1 < len(Y) else j0
         for i in range(0, len(X), 3):
-            i0, i1 = uintp(i), uintp(i + (i < last_x))
-            i2 = uintp(i + 2 if i + 2 <= last_x else i)
-            s00 = s01 = s10 = s11 = s20 = s21 = 0.0
+            i0 = uintp(i)
+            i1 = uintp(i + 1) if i + 1 < len(X) else i0
+            i2 = uintp(i + 2) if i + 2 < len(X) else i0
+            sum00 = sum10 = sum20 = sum01 = sum11 = sum21 = 0.0
             for k in range(X.shape[1]):
-                x0, x1, x2, y0, y1 = X[i0, k], X[i1, k], X[i2, k], Y[j0, k], Y[j1, k]
-                s00, s10, s20 = s00 + x0 * y0, s10 + x1 * y0, s20 + x2 * y0
-                s01, s11, s21 = s01 + x0 * y1, s11 + x1 * y1, s21 + x2 * y1
-            out[i0, j0], out[i1, j0], out[i2, j0] = s00, s10, s20
-            out[i0, j1], out[i1, j1], out[i2, j1] = s01, s11, s21
+                x0, x1, x2 = X[i0, k], X[i1, k], X[i2, k]
+                y0, y1 = Y[j0, k], Y[j1, k]
+                sum00 += x0 * y0
+                sum10 += x1 * y0
+                sum20 += x2 * y0
+                sum01 += x0 * y1
+                sum11 += x1 * y1
+                sum21 += x2 * y1
+            out[i0, j0], out[i1, j0], out[i2, j0] = sum00, sum10, sum20
+            out[i0, j1], out[i1, j1], out[i2, j1] = sum01, sum11, sum21
 
 
 @inner
 def row_products(out: Array, X: Array, y: Array) -> None:
-    """out ← X @ y, four rows of X at a time."""
-    last = uintp(len(X) - 1)
-    for i0 in range(uintp(0), uintp(len(X)), uintp(4)):
-        i1 = i0 + uintp(i0 < last)
-        i2 = i1 + uintp(i1 < last)
-        i3 = i2 + uintp(i2 < last)
-        s0 = s1 = s2 = s3 = 0.0
+    """out ← X·y for a vector y, four rows of X at a time. Past the end, a row is repeated."""
+    for i in range(0, len(X), 4):
+        i0 = uintp(i)
+        i1 = uintp(i + 1) if i + 1 < len(X) else i0
+        i2 = uintp(i + 2) if i + 2 < len(X) else i0
+        i3 = uintp(i + 3) if i + 3 < len(X) else i0
+        sum0 = sum1 = sum2 = sum3 = 0.0
         for k in range(len(y)):
-            s0, s1 = s0 + X[i0, k] * y[k], s1 + X[i1, k] * y[k]
-            s2, s3 = s2 + X[i2, k] * y[k], s3 + X[i3, k] * y[k]
-        out[i0], out[i1], out[i2], out[i3] = s0, s1, s2, s3
+            sum0 += X[i0, k] * y[k]
+            sum1 += X[i1, k] * y[k]
+            sum2 += X[i2, k] * y[k]
+            sum3 += X[i3, k] * y[k]
+        out[i0], out[i1], out[i2], out[i3] = sum0, sum1, sum2, sum3
 
 
 @inner
-def orthogonalize(W: Array, V: Array) -> None:
-    """Rotate W's rows until they are orthogonal (one-sided Jacobi), and V's rows along with them.
+def sum_of_squares(X: Array) -> float:
+    total = 0.0
+    for i in range(len(X)):
+        total += dot(X, i, X, i)
+    return total
+
+
+@inner
+def _rotate_rows(X: Array, i: int, j: int, tangent: float, cosine: float) -> None:
+    """Rotate rows i and j of X in their plane, by the angle with this tangent and cosine."""
+    for k in range(X.shape[1]):
+        x, y = X[i, k], X[j, k]
+        X[i, k] = cosine * (x - tangent * y)
+        X[j, k] = cosine * (tangent * x + y)
+
+
+@inner
+def orthogonalize(X: Array, rotation: Array) -> None:
+    """Rotate X's rows until they are orthogonal (one-sided Jacobi), and `rotation`'s rows alike.
 
     From the previous round's rotation this takes a sweep or two; LAPACK's SVD would start afresh.
     """
-    floor = 0.0
-    for i in range(len(W)):
-        floor += 1e-29 * dot(W, i, W, i)
-    for _ in range(40):
-        settled = True
-        for i in range(len(W)):
+    negligible = _NEGLIGIBLE_ROW * sum_of_squares(X)
+    for _ in range(_MOST_JACOBI_SWEEPS):
+        is_settled = True
+        for i in range(len(X)):
             for j in range(i):
-                a, b, g = 0.0, 0.0, 0.0
-                for k in range(W.shape[1]):
-                    a += W[i, k] * W[i, k]
-                    b += W[j, k] * W[j, k]
-                    g += W[i, k] * W[j, k]
-                if a <= floor or b <= floor or g * g <= 1e-30 * a * b:
+                square_i = square_j = product = 0.0
+                for k in range(X.shape[1]):
+                    square_i += X[i, k] * X[i, k]
+                    square_j += X[j, k] * X[j, k]
+                    product += X[i, k] * X[j, k]
+                if square_i <= negligible or square_j <= negligible:
                     continue
-                settled = settled and g * g < 1e-14 * a * b
-                zeta = (b - a) / (2.0 * g)
-                t = math.copysign(1.0, zeta) / (abs(zeta) + math.sqrt(1.0 + zeta * zeta))
-                cos = 1.0 / math.sqrt(1.0 + t * t)
-                for X in (W, V):
-                    for k in range(X.shape[1]):
-                        x, y = X[i, k], X[j, k]
-                        X[i, k], X[j, k] = cos * (x - t * y), cos * (t * x + y)
-        if settled:
+                if product * product <= _ORTHOGONAL * square_i * square_j:
+                    continue
+                if not product * product < _NEARLY_ORTHOGONAL * square_i * square_j:
+                    is_settled = False
+                # The smaller of the two angles that make the rows orthogonal. Twice that angle
+                # has the cotangent `cot`.
+                cot = (square_j - square_i) / (2.0 * product)
+                tangent = math.copysign(1.0, cot) / (abs(cot) + math.sqrt(1.0 + cot * cot))
+                cosine = 1.0 / math.sqrt(1.0 + tangent * tangent)
+                _rotate_rows(X, i, j, tangent, cosine)
+                _rotate_rows(rotation, i, j, tangent, cosine)
+        if is_settled:
             break
 
 
 @inner
-def eliminate(K: Array, x: Array, size: int) -> bool:
-    """Solve a small positive definite system in place, from K's upper triangle. False if not so."""
-    for a in range(size):
-        if not K[a, a] > 0.0:
+def solve_small(K: Array, x: Array) -> bool:
+    """x ← K⁻¹·x by Gaussian elimination. False if K is not positive definite.
+
+    Only the upper triangle of K's first len(x) rows and columns is read, and it is overwritten.
+    """
+    size = len(x)
+    for pivot in range(size):
+        if not K[pivot, pivot] > 0.0:
             return False
-        for b in range(a + 1, size):
-            ratio = K[a, b] / K[a, a]
-            x[b] -= ratio * x[a]
-            for e in range(uintp(b), uintp(size)):
-                K[b, e] -= ratio * K[a, e]
-    for a in range(size - 1, -1, -1):
-        for b in range(a + 1, size):
-            x[a] -= K[a, b] * x[b]
-        x[a] /= K[a, a]
+        for i in range(pivot + 1, size):
+            ratio = K[pivot, i] / K[pivot, pivot]
+            x[i] -= ratio * x[pivot]
+            for j in range(uintp(i), uintp(size)):
+                K[i, j] -= ratio * K[pivot, j]
+    for i in range(size - 1, -1, -1):
+        for j in range(i + 1, size):
+            x[i] -= K[i, j] * x[j]
+        x[i] /= K[i, i]
     return True
 
 
-@allocating
-def cholesky(K: Array) -> bool:
-    """Factor K in place, from its upper triangle. False if it is not positive definite."""
-    words = np.empty(3, np.int64)  # Fortran takes its arguments by reference
-    words[0], words[1], words[2] = _L, len(K), 0
-    lower, size = words.ctypes.data, words.ctypes.data + uintp(8)
-    _potrf(lower, size, K.ctypes.data, size, size + uintp(8))
-    return words[2] == 0
+_READONLY_ANY_LAYOUT = types.Array(types.float64, 2, "A", readonly=True)
+_READONLY_MATRIX = types.Array(types.float64, 2, "C", readonly=True)
 
 
-@allocating
-def cholesky_solve(K: Array, X: Array) -> bool:
-    """Solve with that factor for the leading entries of each row of X, in place."""
-    words = np.empty(5, np.int64)
-    words[0], words[1], words[2], words[3], words[4] = _L, len(K), len(X), X.shape[1], 0
-    lower, step = words.ctypes.data, uintp(8)
-    size, count = lower + step, lower + step + step
-    _potrs(
-        lower, size, count, K.ctypes.data, size, X.ctypes.data, count + step, count + step + step
-    )
-    return words[4] == 0
-
-
-@allocating
-def add_gram(K: Array, X: Array, of_rows: bool) -> float:
-    """Add X @ Xᵀ, or else Xᵀ @ X, to K's upper triangle."""
-    words, one = np.empty(5, np.int64), np.empty(1)
-    words[0], words[1], words[2] = _L, _T if of_rows else _N, len(K)
-    words[3], words[4], one[0] = X.shape[1] if of_rows else len(X), X.shape[1], 1.0
-    lower, step, unit = words.ctypes.data, uintp(8), one.ctypes.data
-    form, size = lower + step, lower + step + step
-    depth, stride = size + step, size + step + step
-    _syrk(lower, form, size, depth, unit, X.ctypes.data, stride, unit, K.ctypes.data, size)
-    return words[0] * one[0]  # numba frees an array after its last use, which must follow the call
-
-
-_ANY = types.Array(types.float64, 2, "A", readonly=True)
-
-
-@entry(_ANY, INDICES, VECTOR, VECTOR, MATRIX)
-def gather(X: Array, rows: Array, shift: Array, root: Array, out: Array) -> None:
-    """out[j, i] = (X[rows[i], j] − shift[j])·root[i], in tiles that suit either layout of X."""
-    tile = 1 if X.strides[0] < X.strides[1] else 64
-    size = len(rows) if tile == 1 else tile
-    for first in range(0, len(rows), size):
-        last = first + size if first + size < len(rows) else len(rows)
+@entry(_READONLY_ANY_LAYOUT, INDICES, VECTOR, VECTOR, MATRIX)
+def gather(X: Array, rows: Array, shift: Array, sqrt_w: Array, out: Array) -> None:
+    """out[j, i] ← (X[rows[i], j] − shift[j])·sqrt_w[i], in tiles that suit X's layout."""
+    is_column_major = X.strides[0] < X.strides[1]
+    tile_rows = len(rows) if is_column_major else _TILE_ROWS
+    for first in range(0, len(rows), tile_rows):
+        last = min(first + tile_rows, len(rows))
         for j in range(X.shape[1]):
             centre = shift[j]
             for i in range(uintp(first), uintp(last)):
-                out[j, i] = (X[uintp(rows[i]), j] - centre) * root[i]
+                out[j, i] = (X[uintp(rows[i]), j] - centre) * sqrt_w[i]
 
 
-_READ = types.Array(types.float64, 2, "C", readonly=True)
-
-
-@entry(_READ, _READ, MATRIX)
+@entry(_READONLY_MATRIX, _READONLY_MATRIX, MATRIX)
 def products(X: Array, Y: Array, out: Array) -> None:
-    """out ← X @ Yᵀ, for Python."""
+    """out ← X·Yᵀ: `inner_products`, for callers in Python."""
     inner_products(out, X, Y)

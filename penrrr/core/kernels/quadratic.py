@@ -1,60 +1,86 @@
-"""The smooth part of the objective in B, on a working set of k columns: ½ tr(B G Bᵀ) − tr(T Bᵀ).
+"""The smooth part of the objective in B, for a fixed A: ½·tr(B·G·Bᵀ) − tr(T·Bᵀ).
 
-Matrices are the paper's transposed, so that the long axis is the contiguous one: B and T are r × k.
-The solver keeps H = B·factors up to date, and reads its gradient from that.
+For least squares, G (k × k) is the paper's XᵀX / n, and T (r × k) is its XᵀYA / n, transposed.
+
+The solver keeps H = B·G up to date as B changes, and reads the gradient B·G − T from that. Where G
+is given by a square root L, with G = L·Lᵀ, it keeps H = B·L instead.
 """
 
 from typing import NamedTuple
 
 from numba import types
 
-from penrrr.core.kernels.jit import INDICES, MATRIX, STACK, VECTOR, Array, inner
-from penrrr.core.kernels.linalg import accumulate, blend, inner_products
+from penrrr.core.kernels.jit import INDICES, MATRIX, STACK, VECTOR, Array, inlined, inner
+from penrrr.core.kernels.linalg import add_product, clear, copy, dot, inner_products
 
 
 class Quadratic(NamedTuple):
-    """G, by one factor for all components (least squares) or by one for each (likelihoods)."""
+    """G and its groups. Least squares has one G; a likelihood has one for each component of B."""
 
-    factors: Array  # 1 or r × k × any: G itself, or with `root` an L such that G = L Lᵀ
-    root: bool  # for more columns than rows, where L is the smaller
-    curvatures: Array  # 1 or r × groups: v such that each group's block of G is at most v·I
-    ridges: Array  # of each group; not included in G
-    starts: Array  # group g holds columns starts[g] to starts[g + 1]
+    grams: Array  # (1 or r) × k × width: each G itself, or its square root L
+    is_root: bool  # whether `grams` holds L, which is the smaller if there are few rows of data
+    curvatures: Array  # (1 or r) × groups: a v such that the group's block of G is at most v·I
+    ridges: Array  # groups: the ridge on each, which G does not include
+    starts: Array  # groups + 1: group g holds the columns from starts[g] up to starts[g + 1]
 
 
 QUADRATIC = types.NamedTuple((STACK, types.boolean, MATRIX, VECTOR, INDICES), Quadratic)
 
 
-@inner
-def add_change(factors: Array, H: Array, D: Array, columns: Array, count: int) -> None:
-    """Bring H up to date with a change D in the first `count` of these columns of B."""
-    share = len(H) // len(factors)
-    for f in range(len(factors)):
-        first, last = f * share, (f + 1) * share
-        accumulate(H[first:last], D[first:last], factors[f], columns, count)
+@inlined
+def components_of(gram: int, n_grams: int, r: int) -> slice:
+    """The rows of B that grams[gram] serves: all of them, or only its own."""
+    if n_grams == 1:
+        return slice(0, r)
+    return slice(gram, gram + 1)
+
+
+@inlined
+def gram_entry(G: Array, is_root: bool, i: int, j: int) -> float:
+    """Entry (i, j) of G, which may be given by its square root."""
+    return dot(G, i, G, j) if is_root else G[i, j]
 
 
 @inner
-def times_gram(factors: Array, root: bool, H: Array, out: Array) -> None:
-    """out ← B·G, from B's H."""
-    share = len(H) // len(factors)
-    for f in range(len(factors) if root else 0):
-        first, last = f * share, (f + 1) * share
-        inner_products(out[first:last], H[first:last], factors[f])
-    if not root:
-        blend(out, 0.0, H, 1.0)
+def update_H(H: Array, change: Array, grams: Array) -> None:
+    """Bring H up to date with a change (r × k) in B."""
+    for gram in range(len(grams)):
+        rows = components_of(gram, len(grams), len(H))
+        add_product(H[rows], change[rows], grams[gram])
 
 
 @inner
-def group_squares(X: Array, starts: Array, out: Array) -> None:
-    """Each group's sum of squares. `out` has room for a number per column."""
-    for j in range(X.shape[1]):
-        out[j] = 0.0
-    for c in range(len(X)):
-        for j in range(X.shape[1]):
-            out[j] += X[c, j] * X[c, j]
-    for g in range(len(starts) - 1 if len(starts) <= X.shape[1] else 0):
-        total = 0.0
-        for j in range(starts[g], starts[g + 1]):
-            total += out[j]
-        out[g] = total
+def compute_H(H: Array, B: Array, grams: Array) -> None:
+    """H ← B·G, or B·L where `grams` holds square roots."""
+    clear(H)
+    update_H(H, B, grams)
+
+
+@inner
+def compute_BG(BG: Array, H: Array, grams: Array, is_root: bool) -> None:
+    """BG ← B·G, from B's H."""
+    if is_root:
+        for gram in range(len(grams)):
+            rows = components_of(gram, len(grams), len(H))
+            inner_products(BG[rows], H[rows], grams[gram])
+    else:
+        copy(BG, H)
+
+
+@inner
+def quadratic_form(B: Array, H: Array, is_root: bool) -> float:
+    """tr(B·G·Bᵀ), from B and its H."""
+    left = H if is_root else B
+    total = 0.0
+    for c in range(len(B)):
+        total += dot(left, c, H, c)
+    return total
+
+
+@inner
+def quadratic_loss(B: Array, H: Array, T: Array, is_root: bool) -> float:
+    """½·tr(B·G·Bᵀ) − tr(T·Bᵀ), which is the loss less its value at B = 0."""
+    total = 0.5 * quadratic_form(B, H, is_root)
+    for c in range(len(B)):
+        total -= dot(T, c, B, c)
+    return total

@@ -1,92 +1,131 @@
-"""Every penalty's value, derivative and threshold rule.
+"""Every penalty's value, derivative and threshold rule, as functions of one group's norm t.
 
-A penalty's *shape* is (start, end, power). With power 1 its derivative is λ up to start·λ and falls
-in a straight line to zero at end·λ: that is the lasso, SCAD, MCP and HARD. With any other power
-it is the bridge, λ·t^power.
+A penalty's *shape* is (start, end, power). With power 1 its derivative is λ up to t = start·λ,
+falls in a straight line to zero at end·λ, and stays zero: that is the lasso, SCAD, MCP and HARD.
+These pieces of the penalty are called straight, bent and flat. With any other power it is the
+bridge, λ·t^power.
 """
+
+import math
 
 from numba import types
 
-from penrrr.core.kernels.jit import MATRIX, Array, entry, inner
+from penrrr.core.kernels.jit import MATRIX, Array, entry, inlined, inner
 
 Shape = tuple[float, float, float]
 SHAPE = types.UniTuple(types.float64, 3)
-VALUE, DERIVATIVE, ENTRY, THRESHOLD = range(4)
+
+# The formulas that `evaluate` can apply.
+VALUE = 0
+DERIVATIVE = 1
+ENTRY = 2
+THRESHOLD = 3
+
+_MOST_NEWTON_STEPS = 200
+_LAST_NEWTON_STEP = 1e-13  # in log t; a shorter step is rounding error
+_SMALLEST_NORM = 1e-150  # the square of a smaller one would soon underflow
+_LEAST_CONVEXITY = 1e-9  # a bent piece with less is too nearly straight to divide by
+
+
+@inner
+def is_bridge(shape: Shape) -> bool:
+    _, _, power = shape
+    return power != 1.0
 
 
 @inner
 def value(t: float, lam: float, shape: Shape) -> float:
     """P(t; λ) for t ≥ 0."""
     start, end, power = shape
-    if power != 1.0:
+    if is_bridge(shape):
         return lam * t**power
     if t <= start * lam:
         return lam * t
     if t >= end * lam:
         return 0.5 * (start + end) * lam * lam
-    return lam * t - 0.5 * (t - start * lam) * (t - start * lam) / (end - start)
+    into_bend = t - start * lam
+    return lam * t - 0.5 * into_bend * into_bend / (end - start)
 
 
 @inner
 def derivative(t: float, lam: float, shape: Shape) -> float:
     """P′(t; λ) for t > 0."""
     start, end, power = shape
-    if power != 1.0:
+    if is_bridge(shape):
         return lam * power * t ** (power - 1.0)
     if t <= start * lam:
         return lam
-    return (end * lam - t) / (end - start) if t < end * lam else 0.0
+    if t < end * lam:
+        return (end * lam - t) / (end - start)
+    return 0.0
 
 
 @inner
 def entry_threshold(lam: float, v: float, shape: Shape) -> float:
     """The gradient norm that a zero group must exceed to enter, at curvature v."""
-    power = shape[2]
-    if power == 1.0:
+    _, _, power = shape
+    if not is_bridge(shape):
         return lam
     if power > 1.0:
         return 0.0
-    jump = (2.0 * lam * (1.0 - power) / v) ** (1.0 / (2.0 - power))
-    return v * jump * (2.0 - power) / (2.0 - 2.0 * power)
+    # Under a concave bridge, a group jumps from zero straight to this norm.
+    least_norm = (2.0 * lam * (1.0 - power) / v) ** (1.0 / (2.0 - power))
+    return v * least_norm * (2.0 - power) / (2.0 - 2.0 * power)
+
+
+@inlined
+def _bridge_threshold(z: float, v: float, lam: float, shape: Shape) -> float:
+    """`threshold` for the bridge: zero, or else the largest solution of v·t + P′(t) = z."""
+    _, _, power = shape
+    if z <= entry_threshold(lam, v, shape):
+        return 0.0
+    # The equation is convex in log t, so there Newton's method falls to that solution from above.
+    t = z / v
+    for _ in range(_MOST_NEWTON_STEPS):
+        slope = derivative(t, lam, shape)
+        step = (v * t + slope - z) / (v * t + (power - 1.0) * slope)
+        t *= math.exp(-step)
+        if step < _LAST_NEWTON_STEP or t < _SMALLEST_NORM:
+            break
+    return t
 
 
 @inner
 def threshold(z: float, v: float, lam: float, shape: Shape) -> float:
     """The t ≥ 0 that minimizes v·t²/2 − z·t + P(t; λ) globally."""
-    start, end, power = shape
-    if power != 1.0:
-        if z <= entry_threshold(lam, v, shape):
-            return 0.0
-        # Newton in log t, where the stationarity equation is convex, falls to the largest root.
-        t = z / v
-        for _ in range(200):
-            slope = derivative(t, lam, shape)
-            step = (v * t + slope - z) / (v * t + (power - 1.0) * slope)
-            t *= 2.718281828459045**-step
-            if step < 1e-13 or t < 1e-150:
-                break
-        return t
+    if is_bridge(shape):
+        return _bridge_threshold(z, v, lam, shape)
 
-    low, high = start * lam, end * lam
-    soft = (z - lam) / v if z > lam else 0.0
-    convexity = v * (end - start) - 1.0
-    if convexity > 1e-9:
-        if soft <= low:
-            return soft
-        return z / v if z >= v * high else (z * (end - start) - high) / convexity
-    # The bend is concave, so the minimum lies on the straight or on the flat piece.
-    near = soft if soft < low else low
-    far = z / v if z > v * high else high
-    cost_near = near * (0.5 * v * near - z) + value(near, lam, shape)
-    cost_far = far * (0.5 * v * far - z) + value(far, lam, shape)
-    return near if cost_near <= cost_far else far
+    start, end, _ = shape
+    bend_start = start * lam
+    bend_end = end * lam
+    soft_threshold = (z - lam) / v if z > lam else 0.0
+    convexity = v * (end - start) - 1.0  # has the sign of the second derivative on the bent piece
+    if convexity > _LEAST_CONVEXITY:
+        if soft_threshold <= bend_start:
+            return soft_threshold
+        if z >= v * bend_end:
+            return z / v
+        return (z * (end - start) - bend_end) / convexity
+
+    # The bent piece is concave, so the minimum lies on the straight or on the flat piece.
+    on_straight = soft_threshold if soft_threshold < bend_start else bend_start
+    on_flat = z / v if z > v * bend_end else bend_end
+    straight_minimum = on_straight * (0.5 * v * on_straight - z) + value(on_straight, lam, shape)
+    flat_minimum = on_flat * (0.5 * v * on_flat - z) + value(on_flat, lam, shape)
+    return on_straight if straight_minimum <= flat_minimum else on_flat
 
 
 @entry(types.int64, MATRIX, SHAPE)
 def evaluate(which: int, arguments: Array, shape: Shape) -> None:
-    """Apply one formula to the rows (t, λ, v) of `arguments`, in place of t."""
+    """Apply one formula to each column (t, λ, v) of `arguments`, and put the result in place of t.
+
+    `which` is VALUE, DERIVATIVE, ENTRY or THRESHOLD. For the last, t stands for z.
+    """
     for i in range(arguments.shape[1]):
-        t, lam, v = arguments[0, i], arguments[1, i], arguments[2, i]
+        t = arguments[0, i]
+        lam = arguments[1, i]
+        v = arguments[2, i]
         if which == VALUE:
             arguments[0, i] = value(t, lam, shape)
         elif which == DERIVATIVE:
