@@ -9,10 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from penrrr.core.families import Likelihood
-from penrrr.core.kernels import alternation
-from penrrr.core.kernels.cells import Cells, local_curvature
+from penrrr.core.kernels.cells import Cells
+from penrrr.core.kernels.curvature import local_curvature
 from penrrr.core.kernels.jit import Array
-from penrrr.core.kernels.reweighting import Design, reweight
+from penrrr.core.kernels.reweighting import CellDesign, reweight
+from penrrr.core.kernels.run import LOSS, REPORT
 from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions
 from penrrr.core.penalties import Lasso
 from penrrr.core.predictors import check_size
@@ -137,12 +138,12 @@ class CellLoss(Loss):
         cells, c = self.cells, self.split.u_rank
         if len(fitted):
             cells = cells._replace(offset=fitted + cells.offset if len(cells.offset) else fitted)
-        design = Design(self.train.Q, np.arange(c + 1), np.zeros(c), False, *_NO_CURVATURE)
+        design = CellDesign(self.train.Q, np.arange(c + 1), np.zeros(c), False, *_NO_CURVATURE)
         goal = Subproblem(np.zeros((1, c)), Lasso().shape(), 0.0, np.array([tol]), 200)
         P, log_theta = nuisance[:, :-1].copy(), nuisance[:, -1].copy()
         run, report = (
             goal.run(goal.levels, goal.tols),
-            np.zeros((1, alternation.REPORT)),
+            np.zeros((1, REPORT)),
         )
         reweight(cells, design, run, self.curvature, np.zeros((1, 0, c)), P, log_theta, report)
         nuisance[:, :-1], nuisance[:, -1] = P, log_theta
@@ -227,7 +228,7 @@ class CellLoss(Loss):
         P = np.concatenate([start.nuisance[:, :-1], start.A], axis=1)
         log_theta = start.nuisance[:, -1].copy()
         run = subproblem.run(levels, subproblem.tols)
-        design = Design(rows, starts, ridges, root, *known)
+        design = CellDesign(rows, starts, ridges, root, *known)
         reweight(self.cells, design, run, self.curvature, B, P, log_theta, start.status)
         stop_flag()
         start.B[:], start.A[:] = B[:, :, c:], P[:, c:]
@@ -325,7 +326,7 @@ class CellLoss(Loss):
             report = self._fit_nuisance(
                 fits.nuisance[i : i + 1], fitted[i], 1e-7 * self.gradient_scale
             )
-            fits.loss[i] = report[0, alternation.LOSS] - self._least
+            fits.loss[i] = report[0, LOSS] - self._least
         return fits
 
     def comparable_loss(self, fits: Solutions) -> Array:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from penrrr.core.kernels import jit
+from penrrr.core.kernels.callbacks import callback
 from penrrr.core.kernels.cells import DERIVATIVES
 from penrrr.core.kernels.elementary import erfc, exp, formula, log1p
 from penrrr.core.kernels.jit import Array
@@ -491,7 +491,7 @@ def _compiled(cell: Formula, nuisance: Formula) -> int:
         return total
 
     row.__qualname__ = f"{cell.__qualname__}.row"  # numba names its cache and its symbols so
-    return jit.callback(row)
+    return callback(row)
 
 
 @dataclass(frozen=True)

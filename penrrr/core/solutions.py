@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, REPORT, RESIDUAL, Run
 from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.run import LOSS, PENALTY, RANK, REPORT, RESIDUAL, Run
 from penrrr.core.kernels.thresholds import Shape
 from penrrr.core.threads import stop_flag
 from penrrr.core.working_set import WorkingSet
@@ -20,7 +20,7 @@ class Subproblem(NamedTuple):
     ridge: float
     tols: Array
     max_iter: int
-    stride: float = 0.0  # see `kernels.alternation.Run`
+    stride: float = 0.0  # see `kernels.run.Run`
     curvature: Any = None  # from the loss's `local_curvature`, if one is at hand
 
     @property

@@ -7,8 +7,8 @@ penalty, and perhaps a second penalty on the selected terms. `shrinkage` comes a
 import numpy as np
 
 from penrrr.core.candidate import Candidate, Settings
-from penrrr.core.kernels.alternation import RESIDUAL
 from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.run import RESIDUAL
 from penrrr.core.loss import Loss, leading_directions
 from penrrr.core.path import Path, Start, starting_penalty
 from penrrr.core.penalties import Lasso, Penalty

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from penrrr.core.kernels import alternation
-from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, RESIDUAL
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.quadratic import Quadratic
+from penrrr.core.kernels.run import LOSS, PENALTY, RANK, RESIDUAL
 from penrrr.core.loss import GradientSquares, Loss, Summary, leading_directions
 from penrrr.core.rows import Rows, Split
 from penrrr.core.scaling import ROUNDING
