@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from penrrr.core.kernels.alternation import LOSS, PENALTY, RANK, REPORT, RESIDUAL
 from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.run import LOSS, PENALTY, RANK, REPORT, RESIDUAL
 from penrrr.core.working_set import WorkingSet
 
 

@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.kernels.alternation import Run
+from penrrr.core.kernels.curvature import LocalCurvature
 from penrrr.core.kernels.jit import Array
+from penrrr.core.kernels.run import Run
 from penrrr.core.kernels.thresholds import Shape
 from penrrr.core.penalties import Lasso
 from penrrr.core.threads import stop_flag
 
-#: What the kernel `local_curvature` gives: the rotation, the Gram matrices and their bounds.
-LocalCurvature = tuple[Array, Array, Array]
-#: Leaves it to the kernel to compute them.
-NO_CURVATURE: LocalCurvature = np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0))
+#: Leaves it to the kernel to compute the curvature.
+NO_CURVATURE = LocalCurvature(np.zeros((0, 0)), np.zeros((0, 0, 0)), np.zeros((0, 0)))
 
 
 class Subproblem(NamedTuple):

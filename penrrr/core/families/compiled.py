@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from penrrr.core.kernels import jit
+from penrrr.core.kernels.callbacks import callback
 from penrrr.core.kernels.cells import DERIVATIVES
 
 Formula = Callable[[Any, Any, Any], tuple[Any, ...]]
@@ -38,4 +38,4 @@ def compiled_address(cell: Formula, nuisance: Formula) -> int:
         return total_score
 
     row.__qualname__ = f"{cell.__qualname__}.row"  # numba names its cache and its symbols so
-    return jit.callback(row)
+    return callback(row)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core.fitting.penalized import PenalizedProblem
+from penrrr.core.kernels.curvature import LocalCurvature
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
 from penrrr.core.solutions import Solutions
-from penrrr.core.subproblem import LocalCurvature
 
 
 class _Spacing(NamedTuple):

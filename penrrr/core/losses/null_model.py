@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.kernels.alternation import LOSS, REPORT
 from penrrr.core.kernels.cells import Cells
 from penrrr.core.kernels.jit import Array
-from penrrr.core.kernels.reweighting import Design, reweight
+from penrrr.core.kernels.reweighting import CellDesign, reweight
+from penrrr.core.kernels.run import LOSS, REPORT
 from penrrr.core.losses.observed import ObservedCells, theta_of
 from penrrr.core.subproblem import NO_CURVATURE, Subproblem
 
@@ -43,7 +43,7 @@ def overall_curvature(curvatures: Array) -> float:
 def fit_nuisance(cells: Cells, Q: Array, nuisance: Array, curvature: float, tol: float) -> float:
     """Fit one `nuisance` in place, and return the kernel's loss. `curvature` is a typical one."""
     c = len(Q)
-    design = Design(Q, np.arange(c + 1), np.zeros(c), False, *NO_CURVATURE)
+    design = CellDesign(Q, np.arange(c + 1), np.zeros(c), False, *NO_CURVATURE)
     run = Subproblem.unpenalized(c, 0.0, tol, _MAX_ROUNDS).as_run()
     no_slopes = np.zeros((1, 0, c))
     gamma = nuisance[:, :-1].copy()

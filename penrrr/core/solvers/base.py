@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from penrrr.core.kernels.curvature import LocalCurvature
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import Loss
 from penrrr.core.solutions import Solutions
-from penrrr.core.subproblem import LocalCurvature, Subproblem
+from penrrr.core.subproblem import Subproblem
 from penrrr.core.working_set import WorkingSet
 
 _POLISH_ROUNDS = 400  # the most that a returned fit gets beyond the tolerance

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.kernels.cells import local_curvature
+from penrrr.core.kernels.curvature import LocalCurvature, local_curvature
 from penrrr.core.kernels.jit import Array
-from penrrr.core.kernels.reweighting import Design, reweight
+from penrrr.core.kernels.reweighting import CellDesign, reweight
 from penrrr.core.losses.cells import CellLoss
 from penrrr.core.losses.null_model import overall_curvature
 from penrrr.core.losses.observed import theta_of
 from penrrr.core.matrix.columns import check_size
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver, leading_directions
-from penrrr.core.subproblem import NO_CURVATURE, LocalCurvature, Subproblem
+from penrrr.core.subproblem import NO_CURVATURE, Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
 
@@ -74,18 +74,16 @@ class ReweightedSolver(Solver):
         W = derivatives.curvature * loss.cells.weights
         return local_curvature(transposed, starts, fit.A[0], W, loss.cells.coupled, is_wide)
 
-    def _design(self, fits: Solutions, subproblem: Subproblem) -> Design:
+    def _design(self, fits: Solutions, subproblem: Subproblem) -> CellDesign:
         transposed, starts, is_wide = self._regressors(fits.working_set)
         size, n = transposed.shape
         check_size(fits.r * size, n if is_wide else size)
-        curvature = NO_CURVATURE
-        if subproblem.curvature is not None:
-            _, grams, _ = subproblem.curvature
-            if grams.shape[1] == size:  # or else the working set has grown since
-                curvature = subproblem.curvature
+        curvature = subproblem.curvature
+        if curvature is None or curvature.grams.shape[1] != size:  # the working set has grown
+            curvature = NO_CURVATURE
         no_ridge = np.zeros(self.loss.split.u_rank)
         ridges = np.concatenate([no_ridge, subproblem.ridge * fits.working_set.ridge_weights])
-        return Design(transposed, starts, ridges, is_wide, *curvature)
+        return CellDesign(transposed, starts, ridges, is_wide, *curvature)
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
         loss = self.loss
