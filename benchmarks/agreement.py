@@ -204,8 +204,12 @@ def difference(old: Any, new: Any) -> float:
         return 0.0 if old == new else np.inf
     if old.equals(new):
         return 0.0
-    finite = np.isfinite(old) if old.dtype == float else None
-    if finite is None or not old.index.equals(new.index) or not old[~finite].equals(new[~finite]):
+    if not old.index.equals(new.index):
+        return np.inf
+    if old.dtype != float:  # numbers among text are compared one by one
+        return difference(old.tolist(), new.tolist())
+    finite = np.isfinite(old)
+    if not old[~finite].equals(new[~finite]):
         return np.inf
     gaps = np.abs(old[finite].to_numpy() - new[finite].to_numpy())
     return float(gaps.max() / max(old[finite].abs().max(), 1e-6))
