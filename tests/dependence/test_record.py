@@ -106,7 +106,7 @@ def test_a_file_and_a_pickle_keep_the_runs(df, tmp_path):
     assert said(penrrr.load(tmp_path / "stripped")) == said(res)
 
 
-def test_the_estimator_looks_too(df):
+def test_the_estimator_finds_the_series_too(df):
     Y, X = df.filter(like="y"), df.filter(like="x")
     assert_same(PenalizedRRRegressor(**RIDGES).fit(X, Y).results_, fit(Y, X, RIDGES))
     plain = PenalizedRRRegressor(time=False, **RIDGES).fit(X, Y).results_

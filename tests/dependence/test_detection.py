@@ -81,21 +81,27 @@ def only_y_is_a_series(rng, p):
 @pytest.mark.parametrize(
     "draw",
     [
-        *(by_a_response, by_a_predictor, by_a_class, cases_then_controls),
-        *(each_case_then_its_control, one_way, factorial, only_x_is_a_series, only_y_is_a_series),
+        by_a_response,
+        by_a_predictor,
+        by_a_class,
+        cases_then_controls,
+        each_case_then_its_control,
+        one_way,
+        factorial,
+        only_x_is_a_series,
+        only_y_is_a_series,
     ],
 )
 def test_an_order_alone_makes_no_series(draw, p):
-    fired = [runs(*draw(np.random.default_rng([seed, p]), p)) is not None for seed in range(70)]
-    assert sum(fired) <= 2
+    detected = [runs(*draw(np.random.default_rng([seed, p]), p)) is not None for seed in range(70)]
+    assert sum(detected) <= 2
 
 
 def test_what_is_left_alone_is_exactly_the_fit_of_time_false():
     Y, X = by_a_predictor(np.random.default_rng(0), 5)
-    assert (
-        said(fit(Y, X, RIDGES)).split("Model:")[1]
-        == (said(fit(Y, X, RIDGES, time=False)).split("Model:")[1])
-    )
+    default = said(fit(Y, X, RIDGES))
+    independent = said(fit(Y, X, RIDGES, time=False))
+    assert default.split("Model:")[1] == independent.split("Model:")[1]
 
 
 def before_and_after(rng):
@@ -129,7 +135,7 @@ def replicates_sorted_by_their_response(rng):
     return 1.0 * (sample[:, None] >= 20), visits(rng, sample, 50, 0.1)
 
 
-def a_wild_cell(rng):
+def one_huge_outlier(rng):
     Y = series(rng, 300, 1)
     Y[100] = 1e9
     return Y, series(rng, 300, 4)
@@ -146,9 +152,16 @@ def timestamps(rng):
 @pytest.mark.parametrize(
     "draw",
     [
-        *(before_and_after, a_trend_among_independent_columns, one_response_of_many, differences),
-        *(a_few_sites_that_were_measured_once, more_columns_than_subjects, a_wild_cell),
-        *(replicates_sorted_by_their_response, sparse_columns, timestamps),
+        before_and_after,
+        a_trend_among_independent_columns,
+        one_response_of_many,
+        differences,
+        a_few_sites_that_were_measured_once,
+        more_columns_than_subjects,
+        one_huge_outlier,
+        replicates_sorted_by_their_response,
+        sparse_columns,
+        timestamps,
     ],
 )
 def test_related_rows_are_found(draw):
