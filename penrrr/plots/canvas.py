@@ -1,107 +1,145 @@
-"""What every plot shares: axes, colours, and users' names as text."""
+"""What every plot shares: axes, colours, legends, and users' names as text."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator
 
 from penrrr.errors import InputError
 
+#: Keyword arguments for one of matplotlib's drawing methods.
+Style = dict[str, Any]
+
+BLUE = "#0072B2"
+RED = "#D55E00"
+GREEN = "#009E73"
+PURPLE = "#CC79A7"
+ORANGE = "#E69F00"
+SKY_BLUE = "#56B4E9"
+BLACK = "#000000"
 #: Okabe and Ito's colours for colour-blind readers, less the yellow that fades on white.
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-BLUE, RED = COLORS[:2]
-DARK, GREY, FAINT = "0.25", "0.6", "0.82"
-NOTHING = "No term is selected"
-_DASHES = ("-", "--", "-.", ":")
+COLORS = (BLUE, RED, GREEN, PURPLE, ORANGE, SKY_BLUE, BLACK)
+
+# Greys, from 0 for black to 1 for white.
+DARK = "0.25"
+GREY = "0.6"
+FAINT = "0.82"
+GRID_GREY = "0.93"
+
+DASHES = ("-", "--", "-.", ":")
+NOTHING_SELECTED = "No term is selected"
+MOST_POINTS = 20_000  # in one panel; more would be slow to draw, and show nothing new
+_LONGEST_NAME = 24  # characters
+_MOST_VECTOR_POINTS = 2000  # more would bloat a PDF, and are drawn as an image
 
 
-def panels(ax: Any, count: int, size: tuple[float, float], layout: str = "constrained") -> Any:
-    """The caller's axes, checked, or a new figure's: an Axes, or an array of `count`.
+class LegendEntry(NamedTuple):
+    """A line of a legend: an artist whose appearance it shows, and its text."""
 
-    Axes of a fixed shape need the layout "compressed", or their labels can leave the page.
+    handle: Artist
+    text: str
+
+
+def panels(
+    ax: Any, count: int, size: tuple[float, float], layout: str = "constrained"
+) -> np.ndarray:
+    """An array of `count` Axes: the user's `ax`, checked, or else a new figure's, in a row.
+
+    `size` is a new figure's width and height in inches. Axes of a fixed shape need the layout
+    "compressed", or their labels can leave the page.
     """
     if ax is None:
-        axes = plt.subplots(1, count, figsize=size, layout=layout, squeeze=False)[1][0]
-        for each in axes:
-            each.spines[["top", "right"]].set_visible(False)
-    else:
-        axes = np.ravel(np.array(ax, dtype=object))
-        if len(axes) != count or not all(isinstance(each, Axes) for each in axes):
-            wanted = f"{count} matplotlib Axes, as from plt.subplots(1, {count})"
-            raise InputError(f"ax must be {wanted if count > 1 else 'one matplotlib Axes'}.")
-    return axes if count > 1 else axes[0]
+        _, grid = plt.subplots(1, count, figsize=size, layout=layout, squeeze=False)
+        axes = grid.ravel()
+        for panel in axes:
+            panel.spines[["top", "right"]].set_visible(False)
+        return axes
+
+    axes = np.ravel(np.array(ax, dtype=object))
+    if len(axes) == count and all(isinstance(panel, Axes) for panel in axes):
+        return axes
+    if count == 1:
+        raise InputError("ax must be one matplotlib Axes.")
+    raise InputError(f"ax must be {count} matplotlib Axes, as from plt.subplots(1, {count}).")
 
 
-def style(i: int) -> dict[str, Any]:
-    """The i-th line's look. Dashes tell lines apart once the colours run out."""
-    return {"color": COLORS[i % len(COLORS)], "linestyle": _DASHES[i // len(COLORS) % 4]}
+def single_panel(ax: Any, size: tuple[float, float]) -> Axes:
+    """The user's one Axes, checked, or else that of a new figure of this size in inches."""
+    return panels(ax, 1, size)[0]
 
 
-def as_text(name: object, most: int = 24) -> str:
+def figure_height(n_rows: int) -> float:
+    """The inches that a figure needs for so many named rows."""
+    return float(np.clip(1.5 + 0.18 * n_rows, 2.4, 40))
+
+
+def line_style(i: int) -> Style:
+    """The i-th line's colour and dashes. Dashes tell lines apart once the colours run out."""
+    times_through_colors, color = divmod(i, len(COLORS))
+    return {"color": COLORS[color], "linestyle": DASHES[times_through_colors % len(DASHES)]}
+
+
+def scatter_style(n_points: int) -> Style:
+    """Markers that shrink and fade as there are more of them."""
+    crowding = np.sqrt(n_points + 1)
+    return {
+        "s": float(np.clip(400 / crowding, 2, 22)),
+        "alpha": float(np.clip(20 / crowding, 0.25, 0.8)),
+        "linewidths": 0,
+        "rasterized": n_points > _MOST_VECTOR_POINTS,
+    }
+
+
+def as_text(name: object, longest: int = _LONGEST_NAME) -> str:
     """A name on one line, cut in the middle if long, that matplotlib will not read as math."""
     parts = name if isinstance(name, tuple) else [name]  # a MultiIndex's label is a tuple
-    text = " ".join(", ".join(map(str, parts)).split())
-    if len(text) > most:
-        text = f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    words = ", ".join(map(str, parts)).split()
+    text = " ".join(words)
+    if len(text) > longest:
+        n_first = longest // 2
+        n_last = n_first - 1  # which leaves room for the ellipsis
+        text = f"{text[:n_first]}…{text[-n_last:]}"
     return text.replace("$", r"\$")
 
 
-def say(ax: Axes, message: str) -> Axes:
-    """Stand a sentence in for a plot that has nothing to show."""
+def longest_name(names: Any) -> int:
+    """How many characters the longest of these names has, once long ones are cut."""
+    return max((min(len(str(name)), _LONGEST_NAME) for name in names), default=0)
+
+
+def some_of(n_shown: int, total: int, what: str) -> str:
+    """A count such as "5 of 20 rows", or "20 rows" if all are shown."""
+    if n_shown < total:
+        return f"{n_shown:,} of {total:,} {what}"
+    return f"{total:,} {what}"
+
+
+def show_message(ax: Axes, message: str) -> None:
+    """Write a sentence in place of a plot that has nothing to show."""
     ax.text(0.5, 0.5, message, ha="center", va="center", color=DARK, transform=ax.transAxes)
     ax.set_axis_off()
-    return ax
 
 
-def remark(ax: Axes, text: str) -> None:
-    """A small line above the plot, which leaves the main title to the caller."""
+def add_remark(ax: Axes, text: str) -> None:
+    """Write a small line above the plot, which leaves the main title to the user."""
     ax.set_title(text, loc="right", fontsize="small", color=DARK)
 
 
-def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
-    """A legend to the right of the axes, where it hides no data."""
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    box = ax.legend(
-        handles, [" "] * len(handles), frameon=False, fontsize="small", **place | options
+def add_legend(ax: Axes, entries: Sequence[LegendEntry], left: float = 1.01, **style: Any) -> None:
+    """Put a legend beside the axes, where it hides no data. `left` is in widths of the axes."""
+    legend = ax.legend(
+        [entry.handle for entry in entries],
+        [" " for _ in entries],
+        frameon=False,
+        fontsize="small",
+        loc="upper left",
+        bbox_to_anchor=(left, 1),
+        borderaxespad=0,
+        **style,
     )
     # Set afterwards, as matplotlib before 3.10 leaves out a label that starts with "_".
-    for text, label in zip(box.get_texts(), labels):
-        text.set_text(label)
-
-
-def lam_axis(ax: Axes, lams: np.ndarray) -> np.ndarray:
-    """Make x a falling log axis of λ, and return the λs' places. Zero gets one past the end."""
-    positive = lams[lams > 0]
-    low, high = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
-    step = max(high / low, 2.0)
-    zero = low / step**0.15
-    places = np.where(lams > 0, lams, zero)
-    ax.set_xscale("log")
-    ax.set_xlim(high * step**0.03, places.min() / step**0.03)
-    subs = (1.0,) if step > 2000 else (1.0, 3.0) if step > 150 else (1.0, 2.0, 5.0)
-    locator = LogLocator(subs=subs, numticks=9) if step > 8 else MaxNLocator(6, steps=[1, 2, 5])
-    near = np.asarray(locator.tick_values(low, high)) if low < high else positive[:1]
-    ticks = {at: f"{at:.3g}" for at in near if low <= at <= high}
-    ticks |= {zero: "0"} if (lams == 0).any() else {}
-    ax.set_xticks(list(ticks), list(ticks.values()))
-    ax.set_xticks([], minor=True)
-    ax.set_xlabel("λ")
-    return places
-
-
-def height(rows: float) -> float:
-    """The inches that a figure needs for so many named rows."""
-    return float(np.clip(1.5 + 0.18 * rows, 2.4, 40))
-
-
-def dots(count: int) -> dict[str, Any]:
-    """Markers that shrink and fade in a crowd, and then do not bloat a vector file."""
-    return {
-        "s": float(np.clip(400 / np.sqrt(count + 1), 2, 22)),
-        "alpha": float(np.clip(20 / np.sqrt(count + 1), 0.25, 0.8)),
-        "linewidths": 0,
-        "rasterized": count > 2000,
-    }
+    for text, entry in zip(legend.get_texts(), entries):
+        text.set_text(entry.text)

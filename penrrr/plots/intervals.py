@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from penrrr.plots import canvas
-from penrrr.plots.canvas import BLUE, DARK, GREY, RED, as_text, panels
-from penrrr.plots.labels import name_ticks
+from penrrr.plots.canvas import BLUE, DARK, GREY, GRID_GREY, MOST_POINTS, RED, LegendEntry
+from penrrr.plots.ticks import set_name_ticks
 
-_MOST_POINTS = 20_000  # in a panel
+_LONGEST_TITLE = 18  # characters, which fit above a narrow panel
 
 
 def draw_intervals(
@@ -18,57 +19,87 @@ def draw_intervals(
     rows: list[Any],
     responses: list[Any],
     shape: tuple[int, int],
-    level: float,
+    coverage: float,
     ax: Any,
 ) -> np.ndarray:
-    """`values` has the estimates, both bounds and the fit's own: part of `coef`, of this shape."""
-    count, y = len(responses), np.arange(len(rows))
-    longest = max(min(len(str(name)), 24) for name in rows)
-    size = 2.2 + 0.07 * longest + 1.6 * max(count, 2), canvas.height(len(rows)) + 0.2
-    axes = np.atleast_1d(panels(ax, count, size))
-    for each, name, (estimate, lower, upper, own) in zip(
-        axes, responses, values.transpose(2, 0, 1)
-    ):
-        colors = np.where((lower > 0) | (upper < 0), BLUE, GREY)
-        each.axvline(0, color=DARK, linewidth=0.6)
-        each.hlines(y, lower, upper, colors=list(colors), linewidth=1.6)
-        each.scatter(estimate, y, 14, list(colors), zorder=3)
-        each.plot(own, y, "|", color=RED, markersize=7, zorder=4)
-        each.set(ylim=(len(rows) - 0.4, -0.6), yticks=y, axisbelow=True)
-        each.set_title(as_text(name, 18), fontsize="medium")
-        each.set_xlabel("Coefficient")
-        each.xaxis.set_major_locator(MaxNLocator(4))
-        each.tick_params(labelleft=each is axes[0], labelsize="small")
-        each.grid(axis="y", color="0.93")
-    name_ticks(axes[0].yaxis, rows)
-    dot: dict[str, Any] = {"marker": "o", "markersize": 4}
-    entries = {
-        f"{100 * level:g}% interval": Line2D([], [], color=BLUE, **dot),
-        "Holds zero": Line2D([], [], color=GREY, **dot),
-        "This fit": Line2D([], [], color=RED, marker="|", linestyle=""),
-    }
-    counts = zip((len(rows), count), shape, ("rows", "responses"))
-    cut = "\n".join(f"{some} of {whole:,} {what}" for some, whole, what in counts if some < whole)
-    options = {"title": cut, "title_fontsize": "small", "alignment": "left"}
-    canvas.legend(axes[-1], list(entries.values()), list(entries), **options)
+    """Draw confidence intervals of this `coverage`, for some rows and responses of `coef`.
+
+    `values` is 4 × rows × responses: the corrected estimates, their lower bounds, their upper
+    bounds, and the fit's own coefficients. `shape` is that of the whole of `coef`.
+    """
+    width = 2.2 + 0.07 * canvas.longest_name(rows) + 1.6 * max(len(responses), 2)
+    height = canvas.figure_height(len(rows)) + 0.2
+    axes = canvas.panels(ax, len(responses), (width, height))
+    for k, panel in enumerate(axes):
+        estimate, lower, upper, coef = values[:, :, k]
+        _draw_response_intervals(panel, estimate, lower, upper, coef)
+        _set_title(panel, responses[k])
+        panel.tick_params(labelleft=k == 0, labelsize="small")
+    set_name_ticks(axes[0].yaxis, rows)
+
+    all_rows, all_responses = shape
+    counts = []
+    if len(rows) < all_rows:
+        counts.append(canvas.some_of(len(rows), all_rows, "rows"))
+    if len(responses) < all_responses:
+        counts.append(canvas.some_of(len(responses), all_responses, "responses"))
+    interval = f"{100 * coverage:g}% interval"
+    entries = [
+        LegendEntry(Line2D([], [], color=BLUE, marker="o", markersize=4), interval),
+        LegendEntry(Line2D([], [], color=GREY, marker="o", markersize=4), "Holds zero"),
+        LegendEntry(Line2D([], [], color=RED, marker="|", linestyle=""), "This fit"),
+    ]
+    title = "\n".join(counts)
+    canvas.add_legend(axes[-1], entries, title=title, title_fontsize="small", alignment="left")
     return axes
+
+
+def _draw_response_intervals(
+    ax: Axes, estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray, coef: np.ndarray
+) -> None:
+    """Draw one response's intervals, from the top down."""
+    y = np.arange(len(estimate))
+    excludes_zero = (lower > 0) | (upper < 0)
+    colors = list(np.where(excludes_zero, BLUE, GREY))
+    ax.axvline(0, color=DARK, linewidth=0.6)
+    ax.hlines(y, lower, upper, colors=colors, linewidth=1.6)
+    ax.scatter(estimate, y, s=14, c=colors, zorder=3)
+    ax.plot(coef, y, "|", color=RED, markersize=7, zorder=4)
+    ax.set(ylim=(len(y) - 0.4, -0.6), yticks=y, axisbelow=True)
+    ax.set_xlabel("Coefficient")
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.grid(axis="y", color=GRID_GREY)
 
 
 def draw_predictions(
     Y: np.ndarray, predicted: np.ndarray, responses: list[Any], total: int, ax: Any
 ) -> np.ndarray:
-    """Columns of observed values against their held-out predictions, of `total` responses."""
-    axes = np.atleast_1d(panels(ax, len(responses), (0.6 + 2.4 * len(responses), 2.9)))
-    for each, name, y, mean in zip(axes, responses, Y.T, predicted.T):
-        seen = ~np.isnan(y + mean)
-        y, mean = y[seen], mean[seen]
-        shown = slice(None, None, len(y) // _MOST_POINTS + 1)
-        each.scatter(mean[shown], y[shown], color=BLUE, **canvas.dots(len(y[shown])))
-        if len(y) and np.ptp(y):
-            each.axline((y.mean(), y.mean()), slope=1, color=GREY, linewidth=0.8, zorder=0)
-            share = 1 - np.mean((y - mean) ** 2) / y.var()
-            each.text(0.04, 0.97, f"R² {share:.2f}", va="top", transform=each.transAxes)
-        each.set_title(as_text(name, 18), fontsize="medium")
-        each.set_xlabel("Predicted, held out")
-    axes[0].set_ylabel("Observed" + f" ({len(axes)} of {total:,} responses)" * (len(axes) < total))
+    """Draw each column of Y against its held-out predictions. The fit has `total` responses."""
+    axes = canvas.panels(ax, len(responses), (0.6 + 2.4 * len(responses), 2.9))
+    for k, panel in enumerate(axes):
+        is_known = ~np.isnan(Y[:, k] + predicted[:, k])
+        _draw_response_predictions(panel, Y[is_known, k], predicted[is_known, k])
+        _set_title(panel, responses[k])
+    y_label = "Observed"
+    if len(responses) < total:
+        y_label += f" ({len(responses)} of {total:,} responses)"
+    axes[0].set_ylabel(y_label)
     return axes
+
+
+def _draw_response_predictions(ax: Axes, observed: np.ndarray, predicted: np.ndarray) -> None:
+    """Draw one response's points, and if it varies, the line of equality and R²."""
+    step = len(observed) // MOST_POINTS + 1
+    x = predicted[::step]
+    y = observed[::step]
+    ax.scatter(x, y, color=BLUE, **canvas.scatter_style(len(y)))
+    ax.set_xlabel("Predicted, held out")
+    if len(observed) and np.ptp(observed) > 0:
+        mean = observed.mean()
+        ax.axline((mean, mean), slope=1, color=GREY, linewidth=0.8, zorder=0)
+        rsquared = 1 - np.mean((observed - predicted) ** 2) / observed.var()
+        ax.text(0.04, 0.97, f"R² {rsquared:.2f}", va="top", transform=ax.transAxes)
+
+
+def _set_title(ax: Axes, response: object) -> None:
+    ax.set_title(canvas.as_text(response, _LONGEST_TITLE), fontsize="medium")

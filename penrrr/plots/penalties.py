@@ -1,4 +1,4 @@
-"""The penalties' shapes."""
+"""The penalties' shapes. This module is imported with penrrr, so it loads matplotlib late."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 
 from penrrr.core.penalties import PENALTIES, Penalty
 from penrrr.errors import InputError, check_amount, check_choice
+
+_JUMP = 20  # a threshold rule that rises so many times faster than z has jumped
 
 
 def plot_penalties(
@@ -40,38 +42,53 @@ def plot_penalties(
     >>> [ax.get_title() for ax in penrrr.plot_penalties(["lasso", penrrr.MCP(2)])]
     ['Penalty', 'Derivative', 'Threshold rule']
     """
-    from penrrr.plots.canvas import COLORS, FAINT, legend, panels
+    from penrrr.plots import canvas
 
     listed = penalties if isinstance(penalties, list | tuple) else [penalties]
-    chosen = [_penalty(each) for each in listed]
+    chosen = [_as_penalty(each) for each in listed]
     check_choice(paper, "paper", [True, False])
-    if not chosen or not check_amount(lam, "lam"):
+    if not chosen or check_amount(lam, "lam") == 0:
         raise InputError("plot_penalties() needs at least one penalty, and a lam above 0.")
-    value, slope, rule = axes = panels(ax, 3, (9.6, 2.9))
+
+    axes = canvas.panels(ax, 3, (9.6, 2.9))
+    value_panel, derivative_panel, rule_panel = axes
     t = lam * np.linspace(-5, 5, 1001)
-    positive, handles = t[t > 0], []
-    rule.plot(t, t, color=FAINT, linewidth=0.8)
+    positive_t = t[t > 0]
+    rule_panel.plot(t, t, color=canvas.FAINT, linewidth=0.8)
+    entries = []
     for i, penalty in enumerate(chosen):
-        look = {"color": COLORS[i % len(COLORS)], "linestyle": ("-", "--", "-.", ":")[i % 4]}
-        height = penalty.printed if paper else 1.0
-        handles += value.plot(t, height * penalty.value(t, lam), **look)
-        slope.plot(positive, height * penalty.derivative(positive, lam), **look)
-        estimate = penalty.threshold(t, lam)
-        jumps = 1 + np.flatnonzero(np.diff(estimate) > 20 * (t[1] - t[0]))
-        rule.plot(np.insert(t, jumps, np.nan), np.insert(estimate, jumps, np.nan), **look)
+        # The curves often coincide, so each has dashes of its own as well as a colour.
+        style = canvas.line_style(i) | {"linestyle": canvas.DASHES[i % len(canvas.DASHES)]}
+        multiplier = penalty.printed if paper else 1.0
+        (line,) = value_panel.plot(t, multiplier * penalty.value(t, lam), **style)
+        derivative_panel.plot(positive_t, multiplier * penalty.derivative(positive_t, lam), **style)
+        z, estimate = _threshold_curve(penalty, t, lam)
+        rule_panel.plot(z, estimate, **style)
+        entries.append(canvas.LegendEntry(line, str(penalty)))
+
     if any(penalty.power < 1 for penalty in chosen):  # its derivative has no bound at zero
         top = 2.5 * max(penalty.derivative(lam / 2, lam) for penalty in chosen)
-        slope.set_ylim(-0.05 * top, top)
-    value.set(title="Penalty", xlabel="t", ylabel="P(t)")
-    slope.set(title="Derivative", xlabel="t", ylabel="P′(t)")
-    rule.set(title="Threshold rule", xlabel="Unpenalized estimate z", ylabel="Penalized estimate")
-    legend(rule, handles, [str(penalty) for penalty in chosen], title=f"λ = {lam:g}")
+        derivative_panel.set_ylim(-0.05 * top, top)
+    value_panel.set(title="Penalty", xlabel="t", ylabel="P(t)")
+    derivative_panel.set(title="Derivative", xlabel="t", ylabel="P′(t)")
+    rule_panel.set(
+        title="Threshold rule", xlabel="Unpenalized estimate z", ylabel="Penalized estimate"
+    )
+    canvas.add_legend(rule_panel, entries, title=f"λ = {lam:g}")
     return axes
 
 
-def _penalty(value: Any) -> Penalty:
+def _threshold_curve(penalty: Penalty, z: np.ndarray, lam: float) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced z and their thresholded values, with NaN to break the line at each jump."""
+    estimate = penalty.threshold(z, lam)
+    spacing = z[1] - z[0]
+    after_jumps = 1 + np.flatnonzero(np.diff(estimate) > _JUMP * spacing)
+    return np.insert(z, after_jumps, np.nan), np.insert(estimate, after_jumps, np.nan)
+
+
+def _as_penalty(value: object) -> Penalty:
     if isinstance(value, Penalty):
         return value
     name = value.lower() if isinstance(value, str) else value
     check_choice(name, "penalties", list(PENALTIES), "a Penalty")
-    return PENALTIES[name]()
+    return PENALTIES[str(name)]()

@@ -1,4 +1,7 @@
-"""Plots with a line or a row for each term."""
+"""Plots with a line or a row for each term.
+
+`most` is how many terms to name, and `ax` is the user's Axes, or None for a new figure.
+"""
 
 from typing import Any
 
@@ -8,103 +11,165 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from penrrr.plots import canvas
-from penrrr.plots.canvas import BLUE, DARK, FAINT, GREY, NOTHING, RED, panels, remark, say
-from penrrr.plots.labels import label_ends, name_ticks
+from penrrr.plots.annotations import label_ends
+from penrrr.plots.canvas import (
+    BLUE,
+    DARK,
+    FAINT,
+    GREY,
+    GRID_GREY,
+    NOTHING_SELECTED,
+    RED,
+    LegendEntry,
+)
+from penrrr.plots.ticks import set_lam_axis, set_name_ticks
 
-
-def _lines(ax: Axes, x: np.ndarray, rows: pd.DataFrame, most: int) -> None:
-    """The first rows in colour and by name, over the rest in grey."""
-    values = rows.to_numpy()
-    rest = np.stack(np.broadcast_arrays(x, values[most:]), axis=-1)
-    grey = LineCollection(list(rest), colors=FAINT, linewidths=0.6, zorder=1)
-    grey.set_rasterized(len(rest) > 500)
-    ax.add_collection(grey)
-    marker, colors = "o" * (len(x) == 1), []
-    for i, row in enumerate(values[:most]):
-        (line,) = ax.plot(x, row, marker=marker, linewidth=1.5, **canvas.style(i))
-        colors.append(line.get_color())
-    label_ends(ax, list(rows.index[:most]), values[:most, -1], colors)
+_LINES_FIGURE = (6.8, 4.0)  # inches
+_MOST_VECTOR_LINES = 500  # more would bloat a PDF, and are drawn as an image
 
 
 def draw_path(path: pd.DataFrame, lam: float, most: int, ax: Any) -> Axes:
-    """`path` has a row for each λ, falling, and its columns in order of importance."""
-    ax = panels(ax, 1, (6.8, 4.0))
-    ax.set_ylabel("Importance (row norm)")
+    """Draw each term's importance against λ, and mark the fit's own `lam`.
+
+    `path` has a row for each λ, falling, and a column for each term, the most important first.
+    """
+    panel = canvas.single_panel(ax, _LINES_FIGURE)
+    panel.set_ylabel("Importance (row norm)")
     if path.empty:
-        return say(ax, f"{NOTHING} at any λ")
-    places = canvas.lam_axis(ax, np.append(path.index, lam))
-    _lines(ax, places[:-1], path.T, most)
-    ax.axvline(places[-1], color=DARK, linestyle=":", linewidth=1)
-    ax.set_ylim(bottom=0)
-    remark(ax, f"Dotted: this fit, λ = {lam:.3g}")
-    return ax
+        canvas.show_message(panel, f"{NOTHING_SELECTED} at any λ")
+        return panel
+    x = set_lam_axis(panel, np.append(path.index, lam))
+    x_of_path = x[:-1]
+    x_of_fit = x[-1]
+    _draw_lines(panel, x_of_path, path.T, most)
+    panel.axvline(x_of_fit, color=DARK, linestyle=":", linewidth=1)
+    panel.set_ylim(bottom=0)
+    canvas.add_remark(panel, f"Dotted: this fit, λ = {lam:.3g}")
+    return panel
 
 
-def draw_heatmap(rows: pd.DataFrame, responses: int, most: int, what: str, ax: Any) -> Axes:
-    """`rows` are coefficients, in order of importance, for those kept of so many `responses`."""
-    shown = rows.head(most)
-    longest = [max((min(len(str(n)), 24) for n in names), default=0) for names in shown.axes]
-    width = np.clip(2.2 + 0.3 * shown.shape[1], 3.2, 6.4) + 0.07 * longest[0]
-    ax = panels(ax, 1, (width, canvas.height(len(shown)) + 0.06 * longest[1]))
-    if shown.empty:
-        return say(ax, NOTHING)
-    limit = np.abs(shown.to_numpy()).max()
-    image = ax.imshow(
-        shown, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
-    )
-    ax.figure.colorbar(image, ax=ax, label=what, aspect=max(len(shown), 12), pad=0.03)
-    ax.spines[:].set_visible(True)
-    name_ticks(ax.xaxis, list(shown.columns))
-    name_ticks(ax.yaxis, list(shown.index))
-    cuts = [f"Top {len(shown):,} of {len(rows):,} rows"] * (len(shown) < len(rows))
-    cuts += [f"{rows.shape[1]:,} of {responses:,} responses kept"] * (rows.shape[1] < responses)
-    remark(ax, "\n".join(cuts))
-    return ax
+def draw_profiles(
+    rows: pd.DataFrame, x: np.ndarray | None, most: int, y_label: str, ax: Any
+) -> Axes:
+    """Draw a line across the responses for each row of coefficients, the most important first.
 
-
-def draw_profiles(rows: pd.DataFrame, x: np.ndarray | None, most: int, what: str, ax: Any) -> Axes:
-    """A line across the responses for each row, which come in order of importance."""
-    ax = panels(ax, 1, (6.8, 4.0))
-    ax.set_ylabel(what)
+    `x` has each response's place. Without it they are evenly spaced, and named.
+    """
+    panel = canvas.single_panel(ax, _LINES_FIGURE)
+    panel.set_ylabel(y_label)
     if rows.empty:
-        return say(ax, NOTHING)
-    ax.axhline(0, color=GREY, linewidth=0.6, zorder=1.5)
+        canvas.show_message(panel, NOTHING_SELECTED)
+        return panel
+    panel.axhline(0, color=GREY, linewidth=0.6, zorder=1.5)
     if x is None:
         x = np.arange(rows.shape[1])
-        name_ticks(ax.xaxis, list(rows.columns))
-    order = np.argsort(x, kind="stable")
-    ax.margins(x=0.01)
-    _lines(ax, x[order], rows.iloc[:, order], most)
+        set_name_ticks(panel.xaxis, list(rows.columns))
+    left_to_right = np.argsort(x, kind="stable")
+    panel.margins(x=0.01)
+    _draw_lines(panel, x[left_to_right], rows.iloc[:, left_to_right], most)
     if most < len(rows):
-        remark(ax, f"Grey: {len(rows) - most:,} more")
-    return ax
+        canvas.add_remark(panel, f"Grey: {len(rows) - most:,} more")
+    return panel
 
 
-def draw_stability(table: pd.DataFrame, n: int, most: int, ax: Any) -> np.ndarray:
-    """`table` is a bootstrap's, from `n` resamples."""
-    seen = table[(table["frequency"] > 0) | (table["importance"] > 0)]
-    shown = seen.sort_values(["frequency", "50%"], ascending=False).head(most)
-    left, right = axes = panels(ax, 2, (7.6, canvas.height(len(shown)) + 0.2))
-    left.set_xlabel(f"Share of {n:,} resamples")
-    right.set_xlabel("Importance")
+def _draw_lines(ax: Axes, x: np.ndarray, rows: pd.DataFrame, most: int) -> None:
+    """Draw each row against x: the first `most` in colour and by name, over the rest in grey."""
+    values = rows.to_numpy()
+    named = values[:most]
+    others = values[most:]
+    vertices = np.stack(np.broadcast_arrays(x, others), axis=-1)  # lines × points × 2
+    grey_lines = LineCollection(list(vertices), colors=FAINT, linewidths=0.6, zorder=1)
+    grey_lines.set_rasterized(len(others) > _MOST_VECTOR_LINES)
+    ax.add_collection(grey_lines)
+
+    marker = "o" if len(x) == 1 else ""  # a line of one point would not show
+    colors = []
+    for i, row in enumerate(named):
+        style = canvas.line_style(i)
+        ax.plot(x, row, marker=marker, linewidth=1.5, **style)
+        colors.append(style["color"])
+    label_ends(ax, list(rows.index[:most]), named[:, -1], colors)
+
+
+def draw_heatmap(
+    rows: pd.DataFrame, n_responses: int, most: int, color_label: str, ax: Any
+) -> Axes:
+    """Draw rows of coefficients as colours, the most important first.
+
+    `rows` has columns only for the responses that the fit kept, of `n_responses` in all.
+    """
+    shown = rows.head(most)
+    n_shown, n_kept = shown.shape
+    width = np.clip(2.2 + 0.3 * n_kept, 3.2, 6.4) + 0.07 * canvas.longest_name(shown.index)
+    height = canvas.figure_height(n_shown) + 0.06 * canvas.longest_name(shown.columns)
+    panel = canvas.single_panel(ax, (width, height))
     if shown.empty:
-        return np.array([say(each, NOTHING) for each in axes])
-    y, kept = np.arange(len(shown)), shown["importance"].to_numpy() > 0
-    left.barh(y, shown["frequency"], 0.7, color=np.where(kept, BLUE, GREY))
-    left.set_xlim(0, 1)
-    name_ticks(left.yaxis, list(shown.index))
-    entries = {
-        "5% to 95%": right.hlines(y, shown["5%"], shown["95%"], color=GREY, linewidth=2),
-        "Median": right.plot(shown["50%"], y, "|", color="black", markersize=8, zorder=3)[0],
-        "This fit": right.plot(shown["importance"], y, "o", color=RED, markersize=4)[0],
-    }
-    canvas.legend(right, list(entries.values()), list(entries))
-    right.set_yticks(y)
-    right.tick_params(labelleft=False)
-    right.grid(axis="y", color="0.93")
-    for each in axes:
-        each.set(ylim=(len(shown) - 0.4, -0.6), axisbelow=True)
-    remark(left, "Selection frequency" + " (grey: not in this fit)" * (not kept.all()))
-    if len(shown) < len(seen):
-        remark(right, f"Top {len(shown):,} of {len(seen):,} terms")
+        canvas.show_message(panel, NOTHING_SELECTED)
+        return panel
+
+    limit = np.abs(shown.to_numpy()).max()
+    image = panel.imshow(
+        shown, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
+    panel.figure.colorbar(image, ax=panel, label=color_label, aspect=max(n_shown, 12), pad=0.03)
+    panel.spines[:].set_visible(True)
+    set_name_ticks(panel.xaxis, list(shown.columns))
+    set_name_ticks(panel.yaxis, list(shown.index))
+
+    remarks = []
+    if n_shown < len(rows):
+        remarks.append(f"Top {n_shown:,} of {len(rows):,} rows")
+    if n_kept < n_responses:
+        remarks.append(f"{n_kept:,} of {n_responses:,} responses kept")
+    canvas.add_remark(panel, "\n".join(remarks))
+    return panel
+
+
+def draw_stability(table: pd.DataFrame, n_resamples: int, most: int, ax: Any) -> np.ndarray:
+    """Draw how often each term was selected, and how its importance varied, from a bootstrap."""
+    ever_selected = table[(table["frequency"] > 0) | (table["importance"] > 0)]
+    shown = ever_selected.sort_values(["frequency", "50%"], ascending=False).head(most)
+    axes = canvas.panels(ax, 2, (7.6, canvas.figure_height(len(shown)) + 0.2))
+    frequency_panel, importance_panel = axes
+    frequency_panel.set_xlabel(f"Share of {n_resamples:,} resamples")
+    importance_panel.set_xlabel("Importance")
+    if shown.empty:
+        for panel in axes:
+            canvas.show_message(panel, NOTHING_SELECTED)
+        return axes
+
+    _draw_frequencies(frequency_panel, shown)
+    _draw_importance_ranges(importance_panel, shown)
+    for panel in axes:
+        panel.set(ylim=(len(shown) - 0.4, -0.6), axisbelow=True)  # the first term is at the top
+    if len(shown) < len(ever_selected):
+        canvas.add_remark(importance_panel, f"Top {len(shown):,} of {len(ever_selected):,} terms")
     return axes
+
+
+def _draw_frequencies(ax: Axes, table: pd.DataFrame) -> None:
+    is_in_fit = table["importance"].to_numpy() > 0
+    colors = np.where(is_in_fit, BLUE, GREY)
+    ax.barh(np.arange(len(table)), table["frequency"], height=0.7, color=colors)
+    ax.set_xlim(0, 1)
+    set_name_ticks(ax.yaxis, list(table.index))
+    remark = "Selection frequency"
+    if not is_in_fit.all():
+        remark += " (grey: not in this fit)"
+    canvas.add_remark(ax, remark)
+
+
+def _draw_importance_ranges(ax: Axes, table: pd.DataFrame) -> None:
+    y = np.arange(len(table))
+    ranges = ax.hlines(y, table["5%"], table["95%"], color=GREY, linewidth=2)
+    (medians,) = ax.plot(table["50%"], y, "|", color="black", markersize=8, zorder=3)
+    (this_fit,) = ax.plot(table["importance"], y, "o", color=RED, markersize=4)
+    entries = [
+        LegendEntry(ranges, "5% to 95%"),
+        LegendEntry(medians, "Median"),
+        LegendEntry(this_fit, "This fit"),
+    ]
+    canvas.add_legend(ax, entries)
+    ax.set_yticks(y)
+    ax.tick_params(labelleft=False)
+    ax.grid(axis="y", color=GRID_GREY)

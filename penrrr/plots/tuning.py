@@ -1,155 +1,258 @@
-"""The curve that chose a fit."""
+"""The plot of the errors by which a fit was chosen.
 
-from typing import Any
+It is drawn from a table with a row for each candidate, and these columns:
+
+- `FIELDS` and `lam`: its settings. A rank of 0 stands for one that changes along with λ.
+- `score` and `se`: its error or criterion, and the standard error of that.
+- `n_selected`: its number of terms.
+- `flat`: whether λ plays no part in it, so that its curve is a horizontal line.
+- `pinned`: whether its curve must be among those that are named.
+
+`draw_cv` adds `x`, and the name of its `curve`, which joins candidates that differ only in x.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from penrrr.plots.canvas import COLORS, DARK, FAINT, lam_axis, legend, panels, style
-from penrrr.plots.labels import name_ticks
+from penrrr.plots import canvas
+from penrrr.plots.canvas import BLUE, COLORS, DARK, FAINT, ORANGE, LegendEntry, Style
+from penrrr.plots.ticks import set_lam_axis, set_name_ticks
 
-FIELDS = ["rank", "penalty", "ridge", "refit", "shrink", "whiten", "n_responses"]
-_NAMED = len(COLORS) + 1
-KEPT = "Chosen: not clearly beaten"
-_MARKS = {
-    "Minimum": ("o", "black", 5, 6),
-    "One-SE rule": ("D", "white", 7, 5),
-    KEPT: ("*", COLORS[4], 12, 7),
+#: How each setting but λ is written in a curve's name.
+_FIELD_FORMATS = {
+    "rank": "rank {:g}",
+    "penalty": "{}",
+    "ridge": "ridge {:g}",
+    "refit": "refit {}",
+    "shrink": "shrink {:g}",
+    "whiten": "whitened",
+    "n_responses": "{} responses",
 }
+FIELDS = list(_FIELD_FORMATS)
+
+#: The mark of a chosen candidate that is not the one of least error.
+KEPT = "Chosen: not clearly beaten"
+#: The candidates that can be marked, by their text in the legend.
+_MARK_STYLES: dict[str, Style] = {
+    "Minimum": {"marker": "o", "markerfacecolor": "black", "markersize": 5, "zorder": 6},
+    "One-SE rule": {"marker": "D", "markerfacecolor": "white", "markersize": 7, "zorder": 5},
+    KEPT: {"marker": "*", "markerfacecolor": ORANGE, "markersize": 12, "zorder": 7},
+}
+
+_MOST_NAMED_CURVES = len(COLORS) + 1  # one in each colour, and one more that is dashed
+_LONGEST_LEGEND_LINE = 30  # characters; a longer name would take room from the plot
+_MOST_TOP_TICKS = 9  # the counts of terms are at least a ninth of the axis apart
+
+
+class _XAxis(NamedTuple):
+    """What is drawn along x."""
+
+    field: str  # "lam", or one of `FIELDS`
+    x: pd.Series  # each candidate's place; one without a penalty has none on an axis of λ
+    x_of_fit: float
+
+    @property
+    def is_lam(self) -> bool:
+        return self.field == "lam"
 
 
 def draw_cv(
     table: pd.DataFrame,
     marks: dict[str, int],
-    own: int,
+    fit_row: int,
     lam: float,
-    what: str,
+    y_label: str,
     by: str | None,
     ax: Any,
 ) -> Axes:
-    """Draw `score` and `se` for each candidate, which `FIELDS` and `lam` describe.
+    """Draw the candidates' errors as curves.
 
-    λ plays no part in the `flat` ones, the `pinned` are always drawn, and a rank of 0 follows λ.
-    `marks` and `own` are rows of the table; `own` is on the curve of the fit, which is at `lam`.
+    `marks` gives the rows to mark, by the keys of `_MARK_STYLES`. The fit is at `lam`, on the curve
+    that holds `fit_row`. `by` is a field, of whose values each gets only its best curve.
     """
-    ax = panels(ax, 1, (7.4, 4.0))
-    table = table.assign(score=table["score"].where(np.isfinite(table["score"])))
+    panel = canvas.single_panel(ax, (7.4, 4.0))
     varied = [field for field in FIELDS if table[field].nunique() > 1]
-    on_lam = table.duplicated(FIELDS).any()
-    if on_lam:
-        placed = table["lam"][table["penalty"] != "none"]
-        places = lam_axis(ax, np.append(placed, lam))
-        x, here = pd.Series(places[:-1], placed.index), places[-1]
-    else:
-        x = _other_axis(ax, table, varied.pop(0) if varied else "rank")
-        here = x[own]
-    table = table.assign(x=x, name=_names(table, varied), flat=table["flat"] & on_lam)
-    lines = dict(list(table.groupby("name", sort=False)))
-    mine = table["name"][own]
-
-    best = sorted(lines, key=lambda name: (name != mine, lines[name]["score"].fillna(np.inf).min()))
-    if by is not None:
-        best = list(table.groupby("name")[by].first()[best].drop_duplicates().index)
-    marked = list(
-        dict.fromkeys([mine, *table["name"][[*marks.values(), *table.index[table["pinned"]]]]])
-    )
-    named = [*marked, *(name for name in best if name not in marked)][:_NAMED]
-    others = [name for name in best if name not in named]
-    entries = {}
-    for name in (name for name in lines if name in named):
-        look = style(named.index(name)) | ({"lw": 2, "zorder": 3} if name == mine else {"lw": 1.1})
-        entries[name] = _line(ax, lines[name], marker="" if on_lam else ".", **look)
-    for name in others:
-        handle = _line(ax, lines[name], color=FAINT, linewidth=0.6, zorder=1)
-        entries[f"{len(others):,} more"] = handle
-    if len(lines) == 1:
-        entries = {}
-
-    line = lines[mine].dropna(subset=["x", "score"])
-    if line["se"].notna().any():
-        band = line["score"] - line["se"], line["score"] + line["se"]
-        across = ax.get_xlim() if line["flat"].all() else line["x"]
-        entries["± 1 SE"] = ax.fill_between(across, *band, color=COLORS[0], alpha=0.18, lw=0)
-    for name, row in marks.items():
-        shape, face, size, order = _MARKS[name]
-        at = np.nan_to_num(table["x"][row], nan=ax.get_xlim()[1]), table["score"][row]
-        look = {"mfc": face, "mec": "black", "ms": size, "clip_on": False, "label": name}
-        (entries[name],) = ax.plot(*at, shape, zorder=order, **look)
-    if len(line):
-        entries["This fit"] = ax.axvline(here, color=DARK, linestyle=":", linewidth=1)
-        _count_on_top(ax, line, here, on_lam)
-    if on_lam:
-        _leave_out_blowups(ax, table)
-    ax.set_ylabel(what)
-    legend(ax, list(entries.values()), list(map(_folded, entries)))
-    return ax
-
-
-def _folded(name: str) -> str:
-    """A long name on two lines, so that the legend leaves room for the plot."""
-    parts = name.split(", ")
-    return (
-        name
-        if len(name) <= 30 or len(parts) < 3
-        else f"{parts[0]}, {parts[1]},\n{', '.join(parts[2:])}"
+    axis = _set_x_axis(panel, table, varied, fit_row, lam)
+    table = table.assign(
+        score=table["score"].where(np.isfinite(table["score"])),
+        x=axis.x,
+        curve=_curve_names(table, [field for field in varied if field != axis.field]),
+        flat=table["flat"] & axis.is_lam,
     )
 
+    fit_curve = table["curve"][fit_row]
+    marked_rows = [fit_row, *marks.values(), *table.index[table["pinned"]]]
+    named, unnamed = _choose_curves(table, fit_curve, marked_rows, by)
+    entries = _draw_curves(panel, table, named, unnamed, marker="" if axis.is_lam else ".")
 
-def _names(table: pd.DataFrame, fields: list[str]) -> list[str]:
-    """Each candidate's curve, by these fields. Those that are off go unsaid, if any others vary."""
-    forms = {"penalty": "{}", "whiten": "whitened", "n_responses": "{} responses"}
+    fit_points = table[table["curve"] == fit_curve].dropna(subset=["x", "score"])
+    if fit_points["se"].notna().any():
+        entries.append(_draw_se_band(panel, fit_points))
+    for text, row in marks.items():
+        entries.append(_draw_mark(panel, text, table["x"][row], table["score"][row]))
+    if len(fit_points):
+        line = panel.axvline(axis.x_of_fit, color=DARK, linestyle=":", linewidth=1)
+        entries.append(LegendEntry(line, "This fit"))
+        _add_term_counts(panel, fit_points, axis)
+    if axis.is_lam:
+        _crop_high_errors(panel, table)
+    panel.set_ylabel(y_label)
+    canvas.add_legend(panel, entries)
+    return panel
 
-    def name(values: tuple[Any, ...]) -> str:
-        said = {field: value for field, value in zip(fields, values) if value}
-        said = said or {f: v for f, v in zip(fields, values) if f != "whiten"}
-        if said.get("penalty") == "ridge" and "ridge" in said:
-            said["penalty"] = "all terms"
-        parts = (forms.get(f, f + (" {}" if f == "refit" else " {:g}")) for f in said)
-        return ", ".join(map(str.format, parts, said.values())) or "plain"
 
-    return list(map(name, zip(*(table[field] for field in fields)))) or [""] * len(table)
+def _set_x_axis(
+    ax: Axes, table: pd.DataFrame, varied: list[str], fit_row: int, lam: float
+) -> _XAxis:
+    """Put λ on x if any setting was tried at several; or else the first field that `varied`."""
+    if table.duplicated(FIELDS).any():
+        lams = table["lam"][table["penalty"] != "none"]
+        places = set_lam_axis(ax, np.append(lams, lam))
+        return _XAxis("lam", x=pd.Series(places[:-1], lams.index), x_of_fit=places[-1])
 
-
-def _other_axis(ax: Axes, table: pd.DataFrame, field: str) -> pd.Series:
-    """With one λ to a curve, x is what was chosen instead."""
+    field = varied[0] if varied else "rank"
     ax.set_xlabel("Responses kept" if field == "n_responses" else field.capitalize())
     if field in ("rank", "n_responses"):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        return table[field]
-    codes, values = pd.factorize(table[field], sort=field in ("ridge", "shrink"))
-    name_ticks(ax.xaxis, list(values))
-    return pd.Series(codes)
+        x = table[field]
+    else:
+        codes, values = pd.factorize(table[field], sort=field in ("ridge", "shrink"))
+        set_name_ticks(ax.xaxis, list(values))
+        x = pd.Series(codes)
+    return _XAxis(field, x, x_of_fit=x[fit_row])
 
 
-def _line(ax: Axes, line: pd.DataFrame, **look: Any) -> Any:
-    look["label"] = line["name"].iloc[0]
-    if line["flat"].all():
-        return ax.plot(ax.get_xlim(), [line["score"].iloc[0]] * 2, **look)[0]
-    line = line.sort_values("x", ascending=False)
-    return ax.plot(line["x"], line["score"], **look)[0]
+def _curve_names(table: pd.DataFrame, fields: list[str]) -> list[str]:
+    """The name of each candidate's curve, from the fields in which curves differ."""
+    if not fields:
+        return [""] * len(table)
+    rows = table[fields].itertuples(index=False)
+    return [_curve_name(dict(zip(fields, values))) for values in rows]
 
 
-def _count_on_top(ax: Axes, line: pd.DataFrame, here: float, on_lam: bool) -> None:
-    scale = np.log if on_lam else np.asarray
-    least = np.ptp(scale(ax.get_xlim())) / 9
-    places = scale(line["x"].to_numpy(float))
-    rows = [int(np.abs(places - scale(here)).argmin())]  # the fit's own count comes first
-    for row, place in enumerate(places):
-        if np.abs(place - places[rows]).min() >= least:
-            rows.append(row)
+def _curve_name(settings: dict[str, Any]) -> str:
+    """A name such as "rank 2, lasso". Settings that are off go unsaid, unless all of them are."""
+    said = {field: value for field, value in settings.items() if value}
+    if not said:
+        said = {field: value for field, value in settings.items() if field != "whiten"}
+    if not said:
+        return "plain"
+    if said.get("penalty") == "ridge" and "ridge" in said:
+        said["penalty"] = "all terms"  # and not "ridge, ridge 0.1"
+    return ", ".join(_FIELD_FORMATS[field].format(value) for field, value in said.items())
+
+
+def _choose_curves(
+    table: pd.DataFrame, fit_curve: str, marked_rows: list[int], by: str | None
+) -> tuple[list[str], list[str]]:
+    """The curves to draw in colour and name, the fit's first; and those to draw faintly."""
+    curves = table.groupby("curve", sort=False)
+    least_error = curves["score"].min().fillna(np.inf)
+    by_error = list(least_error.drop(fit_curve).sort_values(kind="stable").index)
+    ranked = [fit_curve, *by_error]
+    if by is not None:
+        value_of_curve = curves[by].first()
+        ranked = list(value_of_curve[ranked].drop_duplicates().index)
+
+    marked = list(table["curve"][marked_rows].drop_duplicates())
+    unmarked = [name for name in ranked if name not in marked]
+    named = [*marked, *unmarked][:_MOST_NAMED_CURVES]
+    unnamed = [name for name in ranked if name not in named]
+    return named, unnamed
+
+
+def _draw_curves(
+    ax: Axes, table: pd.DataFrame, named: list[str], unnamed: list[str], marker: str
+) -> list[LegendEntry]:
+    """Draw the curves, of which `named[0]` is the fit's, and return their lines of the legend."""
+    curves = {str(name): points for name, points in table.groupby("curve", sort=False)}
+    entries = []
+    for name, points in curves.items():
+        if name not in named:
+            continue
+        style = canvas.line_style(named.index(name)) | {"marker": marker, "linewidth": 1.1}
+        if name == named[0]:
+            style |= {"linewidth": 2, "zorder": 3}
+        line = _draw_curve(ax, name, points, style)
+        entries.append(LegendEntry(line, _on_two_lines(name)))
+
+    faint_style: Style = {"color": FAINT, "linewidth": 0.6, "zorder": 1}
+    faint_lines = [_draw_curve(ax, name, curves[name], faint_style) for name in unnamed]
+    if faint_lines:
+        entries.append(LegendEntry(faint_lines[0], f"{len(faint_lines):,} more"))
+    return entries if len(curves) > 1 else []
+
+
+def _draw_curve(ax: Axes, name: str, points: pd.DataFrame, style: Style) -> Line2D:
+    if points["flat"].all():
+        error = points["score"].iloc[0]
+        (line,) = ax.plot(ax.get_xlim(), [error, error], label=name, **style)
+    else:
+        ordered = points.sort_values("x", ascending=False)
+        (line,) = ax.plot(ordered["x"], ordered["score"], label=name, **style)
+    return line
+
+
+def _on_two_lines(name: str) -> str:
+    """A curve's name, broken after its second part if it is long."""
+    parts = name.split(", ")
+    if len(name) <= _LONGEST_LEGEND_LINE or len(parts) < 3:
+        return name
+    return ", ".join(parts[:2]) + ",\n" + ", ".join(parts[2:])
+
+
+def _draw_se_band(ax: Axes, points: pd.DataFrame) -> LegendEntry:
+    x = ax.get_xlim() if points["flat"].all() else points["x"]
+    lower = points["score"] - points["se"]
+    upper = points["score"] + points["se"]
+    band = ax.fill_between(x, lower, upper, color=BLUE, alpha=0.18, linewidth=0)
+    return LegendEntry(band, "± 1 SE")
+
+
+def _draw_mark(ax: Axes, text: str, x: float, error: float) -> LegendEntry:
+    """Mark one candidate. One without a place on the axis is marked at its right end."""
+    if np.isnan(x):
+        _, x = ax.get_xlim()
+    style = _MARK_STYLES[text]
+    (mark,) = ax.plot(
+        x, error, label=text, linestyle="", markeredgecolor="black", clip_on=False, **style
+    )
+    return LegendEntry(mark, text)
+
+
+def _add_term_counts(ax: Axes, points: pd.DataFrame, axis: _XAxis) -> None:
+    """Write the number of terms on a top axis: the fit's own, and as many others as have room."""
+    to_page = np.log if axis.is_lam else np.asarray
+    places = to_page(points["x"].to_numpy(float))
+    least_distance = np.ptp(to_page(ax.get_xlim())) / _MOST_TOP_TICKS
+    nearest_to_fit = int(np.abs(places - to_page(axis.x_of_fit)).argmin())
+    chosen = [nearest_to_fit]
+    for i, place in enumerate(places):
+        if np.abs(place - places[chosen]).min() >= least_distance:
+            chosen.append(i)
+
+    ticks = points.iloc[chosen]
     top = ax.secondary_xaxis("top")
-    top.set_ticks(line["x"].iloc[rows], [f"{size:,.0f}" for size in line["n_selected"].iloc[rows]])
+    top.set_ticks(ticks["x"], [f"{count:,.0f}" for count in ticks["n_selected"]])
     top.set_ticks([], minor=True)
     top.tick_params(labelsize="small")
     top.set_xlabel("Terms selected")
 
 
-def _leave_out_blowups(ax: Axes, table: pd.DataFrame) -> None:
-    """An overfitted tail can be so high that it would flatten the rest of the curve."""
-    low, start = table["score"].min(), table["score"][table["lam"].idxmax()]
-    se = np.nan_to_num(table["se"][table["score"].idxmin()])
-    room = 3 * max(start - low, 3 * se, 0.1 * abs(low))
-    if table["score"].max() > low + room > low:
-        ax.set_ylim(low - se - 0.05 * room, low + room)
+def _crop_high_errors(ax: Axes, table: pd.DataFrame) -> None:
+    """Limit y, if an overfitted tail is so high that it would flatten the rest of the curves."""
+    errors = table["score"]
+    least = errors.min()
+    at_largest_lam = errors[table["lam"].idxmax()]
+    se = np.nan_to_num(table["se"][errors.idxmin()])
+    # What matters is the fall from the emptiest model, or if that is slight, the noise.
+    range_of_interest = max(at_largest_lam - least, 3 * se, 0.1 * abs(least))
+    height = 3 * range_of_interest
+    top = least + height
+    if least < top < errors.max():
+        ax.set_ylim(least - se - 0.05 * height, top)

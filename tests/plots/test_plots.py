@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from reading import legible
 
 import penrrr
-from penrrr.plots.labels import label_ends, label_points
+from penrrr.plots.annotations import NamedPoint, label_ends, label_points
 
 FORMULA = "Y1 + ... + Y10 ~ ."
 DF = penrrr.datasets.simulate()[0]
@@ -139,8 +139,14 @@ def test_penalties_are_the_papers():
 
 
 def plots(res):
-    yield from (res.plot_cv(), res.plot_path(), res.plot_coef(standardize=True))
-    yield from (res.plot_coef("lines"), res.plot_biplot(), res.plot_diagnostics())
+    return [
+        res.plot_cv(),
+        res.plot_path(),
+        res.plot_coef(standardize=True),
+        res.plot_coef("lines"),
+        res.plot_biplot(),
+        res.plot_diagnostics(),
+    ]
 
 
 def test_yeast_is_legible(yeast):
@@ -183,7 +189,7 @@ def test_many_responses_thin_their_names():
 def test_labels_never_overlap(points):
     figure, ax = plt.subplots(figsize=(3, 2), layout="constrained")
     ax.set(xlim=(0, 1), ylim=(0, 1), xticks=[], yticks=[])
-    label_points(ax, [(f"p{i}", point, "k") for i, point in enumerate(points)])
+    label_points(ax, [NamedPoint(f"p{i}", point, "k") for i, point in enumerate(points)])
     label_ends(ax, [f"e{i}" for i in range(len(points))], [y for _, y in points], "k" * 25)
     assert {"p0", "e0"} <= set(legible(ax))
     plt.close(figure)
