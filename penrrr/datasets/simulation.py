@@ -13,8 +13,14 @@ from penrrr.errors import InputError, suggest
 
 # The linear predictor's SD, as a root mean square over the responses: a clear signal that
 # neither separates the classes nor lets a few huge counts rule the likelihood.
-SPREAD = {"poisson": 0.7, "negbin": 0.7, "binomial": 1.5, "multinomial": 1.5}
-COUNTS = ("poisson", "negbin")
+_SIGNAL_SD = {"poisson": 0.7, "negbin": 0.7, "binomial": 1.5, "multinomial": 1.5}
+_COUNT_FAMILIES = ("poisson", "negbin")
+_DEFAULT_MEAN_COUNT = 2.0
+_NEGBIN_SIZE = 2.0  # θ, in the variance μ + μ² / θ
+
+# Those of case 1 in the study
+_DEFAULT_RANK = 3
+_DEFAULT_TRUE_PREDICTORS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,53 +115,69 @@ def simulate(
     >>> list(data.columns), truth.coef.shape, truth.rank
     (['Y1', 'Y2', 'X1', 'X2', 'X3', 'X4'], (4, 2), 2)
     """
-    _check_choice("family", family, ["gaussian", *SPREAD])
+    _check_choice("family", family, ["gaussian", *_SIGNAL_SD])
     _check_choice("correlation", correlation, ["equal", "ar1"])
-    classes = family == "multinomial"
-    for name, count, least in [("n", n, 1), ("p", p, 1), ("q", q, 1 + classes)]:
-        _check_count(name, count, least)
-    rank, p0 = _rank_and_support(rank, p0, p, q - classes)
+    is_multinomial = family == "multinomial"
+    _check_count("n", n, least=1)
+    _check_count("p", p, least=1)
+    _check_count("q", q, least=2 if is_multinomial else 1)
+    rank, p0 = _rank_and_p0(rank, p0, p, free_responses=q - 1 if is_multinomial else q)
     _check_correlation("rho_x", rho_x, p, correlation)
     _check_correlation("rho_e", rho_e, q, correlation)
     _check_noise(family, p0, rho_e, sigma2, snr, mean)
 
     # One array, a variable to a row, is filled in place and becomes the frame without a copy.
-    block = np.empty((p if classes else q + p, n))
-    Y, X = block[:-p], block[-p:]
+    predictors = _numbered_names("X", p)
+    responses = _numbered_names("c" if is_multinomial else "Y", q)
+    float_columns = predictors if is_multinomial else responses + predictors
+    variables = np.empty((len(float_columns), n))
+    Y = variables[:-p]
+    X = variables[-p:]
+
     rng = np.random.default_rng(seed)
     B = np.zeros((p, rank))
     B[:p0] = rng.standard_normal((p0, rank))
     A = rng.standard_normal((q, rank))
-    if classes:
+    if is_multinomial:
         A -= A.mean(axis=0)  # only differences between classes can be identified
     _fill_normal(X, rho_x, correlation, rng)
 
-    variance = _signal_variance(B[:p0], A, rho_x, correlation)
-    if family in SPREAD and p0:
-        factor = SPREAD[family] ** 2 / variance.mean()
-        B *= np.sqrt(factor)
-        variance *= factor
+    signal_variance = _signal_variance(B[:p0], A, rho_x, correlation)
+    if family in _SIGNAL_SD and p0 > 0:
+        multiplier = _SIGNAL_SD[family] ** 2 / signal_variance.mean()
+        B *= np.sqrt(multiplier)
+        signal_variance *= multiplier
     scores = B[:p0].T @ X[:p0]
 
     if family == "gaussian":
+        error_variance = sigma2 if snr is None else signal_variance.mean() / snr
         _fill_normal(Y, rho_e, correlation, rng)
-        Y *= np.sqrt(sigma2 if snr is None else variance.mean() / snr)
-    for k, y in enumerate(Y):
-        eta = A[k] @ scores
-        if family == "gaussian":
-            y += eta
-        elif family == "binomial":
-            y[:] = rng.logistic(size=n) < eta
-        else:
-            mu = (mean or 2.0) * np.exp(eta - variance[k] / 2)  # E exp(η) = exp(var / 2)
-            y[:] = rng.poisson(mu * rng.gamma(2.0, 0.5, n) if family == "negbin" else mu)
+        Y *= np.sqrt(error_variance)
+        for k in range(q):
+            Y[k] += A[k] @ scores
+    elif family == "binomial":
+        for k in range(q):
+            Y[k] = rng.logistic(size=n) < A[k] @ scores
+    elif family in _COUNT_FAMILIES:
+        for k in range(q):
+            Y[k] = _draw_counts(A[k] @ scores, signal_variance[k], family, mean, rng)
 
-    predictors, responses = _names("X", p), _names("c" if classes else "Y", q)
-    data = pd.DataFrame(block.T, columns=responses[: len(Y)] + predictors, copy=False)
-    if classes:
+    data = pd.DataFrame(variables.T, columns=float_columns, copy=False)
+    if is_multinomial:
         data.insert(0, "Y", pd.Categorical.from_codes(_draw_classes(A, scores, rng), responses))
+    return data, _labelled_truth(B, A, p0, predictors, responses)
+
+
+def _numbered_names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{k + 1}" for k in range(count)]
+
+
+def _labelled_truth(
+    B: np.ndarray, A: np.ndarray, p0: int, predictors: list[str], responses: list[str]
+) -> Truth:
+    rank = B.shape[1]
     components = pd.RangeIndex(1, rank + 1, name="component")
-    return data, Truth(
+    return Truth(
         coef=pd.DataFrame(B @ A.T, predictors, responses, copy=False),
         B=pd.DataFrame(B, predictors, components),
         A=pd.DataFrame(A, responses, components),
@@ -164,59 +186,80 @@ def simulate(
     )
 
 
-def _names(stem: str, count: int) -> list[str]:
-    return [f"{stem}{k + 1}" for k in range(count)]
-
-
 def _fill_normal(Z: np.ndarray, rho: float, correlation: str, rng: np.random.Generator) -> None:
     """Fill the rows of Z with correlated standard normal variables, in place."""
     rng.standard_normal(out=Z)
-    if rho and correlation == "ar1":
+    if rho == 0:
+        return
+    if correlation == "ar1":
         Z[1:] *= np.sqrt(1 - rho**2)
-        for before, row in pairwise(Z):
-            row += rho * before
-    elif rho:
-        # The correlation matrix has one eigenvalue along the mean, and 1 − ρ across it.
-        along, across = np.sqrt(1 + (len(Z) - 1) * rho), np.sqrt(1 - rho)
-        shared = (along - across) * Z.mean(axis=0)
-        Z *= across
+        for previous, row in pairwise(Z):
+            row += rho * previous
+    else:
+        # The correlation matrix has one eigenvalue along the variables' mean, and 1 − ρ across it.
+        sd_along = np.sqrt(1 + (len(Z) - 1) * rho)
+        sd_across = np.sqrt(1 - rho)
+        shared = (sd_along - sd_across) * Z.mean(axis=0)
+        Z *= sd_across
         Z += shared
 
 
 def _signal_variance(B: np.ndarray, A: np.ndarray, rho: float, correlation: str) -> np.ndarray:
-    """The diagonal of ABᵀΣBAᵀ. Both kinds of Σ are Toeplitz, so neither is formed."""
+    """The variance of each response's linear predictor: the diagonal of ABᵀΣBAᵀ.
+
+    Σ is the predictors' correlation matrix. Both kinds are Toeplitz, so neither is formed.
+    """
     if not B.size:
         return np.zeros(len(A))
     lags = np.arange(len(B))
-    first_column = float(rho) ** (lags if correlation == "ar1" else np.minimum(lags, 1))
-    return np.sum((A @ (B.T @ matmul_toeplitz(first_column, B))) * A, axis=1)
+    powers = lags if correlation == "ar1" else np.minimum(lags, 1)
+    first_column = float(rho) ** powers
+    scores_covariance = B.T @ matmul_toeplitz(first_column, B)
+    return np.sum((A @ scores_covariance) * A, axis=1)
+
+
+def _draw_counts(
+    eta: np.ndarray, variance: float, family: str, mean: float | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Counts with this overall mean, from a normal linear predictor η of this variance."""
+    if mean is None:
+        mean = _DEFAULT_MEAN_COUNT
+    mu = mean * np.exp(eta - variance / 2)  # the mean of exp(η) is exp(variance / 2)
+    if family == "negbin":  # a Poisson count whose mean is multiplied by a gamma variable
+        mu *= rng.gamma(_NEGBIN_SIZE, 1 / _NEGBIN_SIZE, len(eta))
+    return rng.poisson(mu)
 
 
 def _draw_classes(A: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Softmax draws by the Gumbel maximum, a class at a time so that no n × q array is held."""
+    """Each row's class: that whose linear predictor plus Gumbel noise is the largest.
+
+    This is a draw from the softmax, made a class at a time so that no n × q array is held.
+    """
     n = scores.shape[1]
-    codes, best = np.zeros(n, dtype=int), np.full(n, -np.inf)
-    for k, row in enumerate(A):
-        utility = row @ scores + rng.gumbel(size=n)
-        codes[utility > best] = k
-        best = np.maximum(best, utility)
-    return codes
+    classes = np.zeros(n, dtype=int)
+    largest = np.full(n, -np.inf)
+    for k, loadings in enumerate(A):
+        utility = loadings @ scores + rng.gumbel(size=n)
+        classes[utility > largest] = k
+        largest = np.maximum(largest, utility)
+    return classes
 
 
-def _rank_and_support(rank: int | None, p0: int | None, p: int, most: int) -> tuple[int, int]:
-    """Fill in the defaults. `most` is the highest rank that the responses allow."""
+def _rank_and_p0(rank: int | None, p0: int | None, p: int, free_responses: int) -> tuple[int, int]:
+    """The two options, checked, with their defaults filled in."""
     if rank is not None:
-        _check_count("rank", rank, 0 if p0 == 0 else 1)
+        _check_count("rank", rank, least=0 if p0 == 0 else 1)
     if p0 is None:
-        p0 = min(max(10, rank or 0), p)
-    _check_count("p0", p0, 0)
+        wanted = _DEFAULT_TRUE_PREDICTORS if rank is None else max(_DEFAULT_TRUE_PREDICTORS, rank)
+        p0 = min(wanted, p)
+    _check_count("p0", p0, least=0)
     if p0 > p:
         raise InputError(f"p0={p0} true predictors do not fit among p={p}. Use at most {p}.")
-    most = min(most, p0)
+    highest_rank = min(free_responses, p0)
     if rank is None or p0 == 0:
-        return min(3, most), p0
-    if rank > most:
-        raise InputError(f"rank={rank} is impossible: p0 and q allow at most {most}.")
+        return min(_DEFAULT_RANK, highest_rank), p0
+    if rank > highest_rank:
+        raise InputError(f"rank={rank} is impossible: p0 and q allow at most {highest_rank}.")
     return rank, p0
 
 
@@ -231,7 +274,15 @@ def _check_count(name: str, value: object, least: int) -> None:
         raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
 
 
+def _check_positive_if_given(name: str, value: float | None) -> None:
+    if value is None:
+        return
+    if not isinstance(value, numbers.Real) or not 0 < value < np.inf:
+        raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
+
+
 def _check_correlation(name: str, rho: float, size: int, correlation: str) -> None:
+    """Raise unless ρ gives `size` variables a positive definite correlation matrix."""
     low = -1 / max(size - 1, 1) if correlation == "equal" else -1
     if not isinstance(rho, numbers.Real) or not low < rho < 1:
         raise InputError(f"{name} must lie strictly between {low:.3g} and 1, not {rho!r}.")
@@ -240,14 +291,14 @@ def _check_correlation(name: str, rho: float, size: int, correlation: str) -> No
 def _check_noise(
     family: str, p0: int, rho_e: float, sigma2: float, snr: float | None, mean: float | None
 ) -> None:
+    """Raise unless the options that describe the noise are valid, and suit the family."""
     if not isinstance(sigma2, numbers.Real) or not 0 <= sigma2 < np.inf:
         raise InputError(f"sigma2 must be a finite number of at least 0, not {sigma2!r}.")
-    for name, value in [("snr", snr), ("mean", mean)]:
-        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < np.inf):
-            raise InputError(f"{name} must be a finite number above 0, not {value!r}.")
-    if family != "gaussian" and (rho_e or snr):
+    _check_positive_if_given("snr", snr)
+    _check_positive_if_given("mean", mean)
+    if family != "gaussian" and (rho_e != 0 or snr is not None):
         raise InputError(f"rho_e and snr describe Gaussian errors. Leave them out for {family!r}.")
-    if mean and family not in COUNTS:
+    if mean is not None and family not in _COUNT_FAMILIES:
         raise InputError(f"mean is the mean of counts. Leave it out for {family!r}.")
-    if snr and not p0:
+    if snr is not None and p0 == 0:
         raise InputError("With p0=0 there is no signal for snr to refer to. Give sigma2 instead.")

@@ -57,18 +57,26 @@ def fetch_yeast(
         folder = pooch.os_cache("penrrr") if cache is None else cache
         path = pooch.retrieve(url, f"sha256:{SHA256}", fname="yeast.RData", path=folder)
     file = Path(path).expanduser()
-    if not file.is_file() or pooch.file_hash(str(file)) != SHA256:
-        cause = "its SHA-256 hash differs" if file.is_file() else "there is no such file"
-        raise InputError(
-            f"{str(file)!r} is not the yeast.RData of spls 2.2-3: {cause}. "
-            "Give that file's path, or leave path out to download it."
-        )
+    if not file.is_file():
+        raise _wrong_file(file, "there is no such file")
+    if pooch.file_hash(str(file)) != SHA256:
+        raise _wrong_file(file, "its SHA-256 hash differs")
 
     matrices = rdata.read_rda(file, default_encoding="ascii")["yeast"]
-    x, y = matrices["x"].to_pandas(), matrices["y"].to_pandas()
+    binding = matrices["x"].to_pandas()
+    expression = matrices["y"].to_pandas()
+    responses = [f"Y{k + 1}" for k in range(expression.shape[1])]
+    predictors = [str(name) for name in binding.columns]
     # The rows match by position: the two matrices number the same genes differently.
     return pd.DataFrame(
-        np.hstack([y, x]),
-        index=pd.Index(y.index.astype("int64"), name="gene"),
-        columns=[f"Y{k + 1}" for k in range(y.shape[1])] + [str(name) for name in x.columns],
+        np.hstack([expression, binding]),
+        index=pd.Index(expression.index.astype("int64"), name="gene"),
+        columns=responses + predictors,
+    )
+
+
+def _wrong_file(file: Path, cause: str) -> InputError:
+    return InputError(
+        f"{str(file)!r} is not the yeast.RData of spls 2.2-3: {cause}. "
+        "Give that file's path, or leave path out to download it."
     )
