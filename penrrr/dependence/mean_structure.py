@@ -136,11 +136,13 @@ def _curved_effects(keys: np.ndarray) -> list[np.ndarray]:
     """Enough functions of the first few columns to follow smooth effects, however skewed."""
     n = len(keys)
     functions = []
-    for key in keys.T[:_MOST_CURVED_KEYS]:
+    for k in range(min(keys.shape[1], _MOST_CURVED_KEYS)):
+        key = keys[:, k]
         ordered = np.sort(key)
         median = ordered[n // 2]
-        twice_midranks = np.searchsorted(ordered, key) + np.searchsorted(ordered, key, "right")
-        ranks: np.ndarray = twice_midranks / n - 1  # from −1 to 1
+        n_below = np.searchsorted(ordered, key)
+        n_at_most = np.searchsorted(ordered, key, "right")
+        ranks = (n_below + n_at_most) / n - 1  # from −1 to 1, and equal for ties
         functions += [(key - median) ** 2, ranks, ranks**2, ranks**3, ranks**4]
     return functions
 
