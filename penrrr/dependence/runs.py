@@ -78,13 +78,12 @@ def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
     return Runs("series", _run_numbers(n, starts), detected=detected)
 
 
-def outlasts(data: Data, order: np.ndarray, labels: np.ndarray) -> bool:
+def outlasts(runs: Runs, labels: np.ndarray) -> bool:
     """Whether the series goes on where the label changes. Each row of the data has a label."""
-    detected = find_autocorrelated(data, rows_to_test(data, order))
-    if detected is None:
+    if runs.detected is None:
         return False
-    label_changes = np.diff(labels[detected.rows]) != 0
-    return is_correlated_across(detected.residuals, label_changes)
+    label_changes = np.diff(labels[runs.detected.rows]) != 0
+    return is_correlated_across(runs.detected.residuals, label_changes)
 
 
 def _rows_to_read(data: Data, order: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ def _are_subjects(labels: np.ndarray, data: Data, order: np.ndarray, runs: Runs 
     if count == data.n or count < _FEW_LABELS:
         return False
     if count > MANY_LABELS:  # unless they cut a series short; visits in turn pass for classes
-        return runs is None or runs.kind == "classes" or not outlasts(data, order, labels)
+        return runs is None or runs.kind == "classes" or not outlasts(runs, labels)
     return runs is None and looks_serial(data, order[np.argsort(labels[order], kind="stable")])
 
 

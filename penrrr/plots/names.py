@@ -14,7 +14,7 @@ Labels: TypeAlias = Mapping[Any, Any] | pd.Series | Callable[[Any], Any] | None
 _IN_BRACKETS = re.compile(r"\[.*?\]+")
 
 
-class Names:
+class Relabeller:
     """Gives terms and responses their names for display. A term's columns and levels follow it.
 
     `known` are the model's own names, of which a mapping must have at least one.

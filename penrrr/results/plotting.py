@@ -7,7 +7,7 @@ import pandas as pd
 
 from penrrr.errors import InputError, check_choice, check_integer
 from penrrr.inference import Bootstrap
-from penrrr.plots.names import Labels, Names
+from penrrr.plots.names import Labels, Relabeller
 from penrrr.results import choice
 from penrrr.results.influence import diagnose
 from penrrr.results.ordination import Ordination, ordinate
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 _CENTROIDS = 30  # more names than this would hide the sites
 
 
-def _names(res: "Results", labels: Labels) -> Names:
+def _names(res: "Results", labels: Labels) -> Relabeller:
     design = res._design
-    return Names(labels, [*design.terms, *design.columns, *design.responses])
+    return Relabeller(labels, [*design.terms, *design.columns, *design.responses])
 
 
 def cv(res: "Results", by: str | None, ax: Any) -> Any:
@@ -136,7 +136,8 @@ def biplot(
     labels: Labels,
     ax: Any,
 ) -> Any:
-    from penrrr.plots.biplot import Layer, Sites, draw_biplot
+    from penrrr.plots.biplot import Layer, draw_biplot
+    from penrrr.plots.sites import Sites
 
     check_choice(side_by_side, "side_by_side", [True, False])
     res.record.require_data("plot_biplot()")
@@ -184,7 +185,7 @@ def _by_row(res: "Results", values: Any, option: str) -> pd.Series | None:
 
 
 def _term_layers(
-    res: "Results", tables: Ordination, which: list[int], most: int, names: Names
+    res: "Results", tables: Ordination, which: list[int], most: int, names: Relabeller
 ) -> list["Layer"]:
     """The most important arrows and factors; and of those factors' levels, the commonest."""
     from penrrr.plots.biplot import Layer

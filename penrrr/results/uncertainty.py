@@ -215,7 +215,7 @@ class Uncertainty:
         self, found: Any, responses: Any, alpha: float, most: int, labels: "Labels", ax: Any
     ) -> np.ndarray:
         from penrrr.plots.intervals import draw_intervals
-        from penrrr.plots.names import Names
+        from penrrr.plots.names import Relabeller
 
         most, coef = check_integer(most, "max_terms", 1), self.res.coef
         found = self.infer(None, None) if found is None else found
@@ -230,7 +230,7 @@ class Uncertainty:
         terms = np.argsort(by_term, kind="stable")
         rows = layout.columns(terms)[:most]
         which = self._responses(responses, np.argsort(pvalues[rows].min(axis=0), kind="stable"))
-        names = Names(labels, [*self.names.terms, *coef.index, *coef.columns])
+        names = Relabeller(labels, [*self.names.terms, *coef.index, *coef.columns])
         owners = [self.names.terms[g] for g in terms.repeat(layout.widths[terms])[:most]]
         bounds = found.conf_int(alpha)
         values = [found.params, bounds["lower"], bounds["upper"], coef]
@@ -245,10 +245,10 @@ class Uncertainty:
 
     def plot_predictions(self, responses: Any, labels: "Labels", ax: Any) -> np.ndarray:
         from penrrr.plots.intervals import draw_predictions
-        from penrrr.plots.names import Names
+        from penrrr.plots.names import Relabeller
 
         Y, known = self.res.record.require_data("plot_predictions()").Y, self.names.responses
-        which, names = self._responses(responses, np.arange(len(known))), Names(labels, known)
+        which, names = self._responses(responses, np.arange(len(known))), Relabeller(labels, known)
         mean = cells.mean(self.res.record.likelihood, self.held_out)
         titles = [names(name) for name in known[which]]
         return draw_predictions(Y[:, which], mean[:, which], titles, len(known), ax)
