@@ -85,7 +85,7 @@ def _are_subjects(labels: np.ndarray, data: Data, order: np.ndarray, runs: Runs 
         return runs is None and looks_serial(data, by_label)
     # So many labels are subjects, unless they cut a series short. Visits that come in turn can
     # look like sorted classes.
-    return runs is None or runs.kind == "classes" or not outlasts(data, order, labels)
+    return runs is None or runs.kind == "classes" or not outlasts(runs, labels)
 
 
 def with_clusters(
