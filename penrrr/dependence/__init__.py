@@ -6,16 +6,16 @@
 """
 
 from penrrr.dependence.autocorrelation import effective_rows
-from penrrr.dependence.detection import LEAST_ROWS, looks_serial
-from penrrr.dependence.duplicates import first_copies
-from penrrr.dependence.runs import Runs, find_runs, outlasts
+from penrrr.dependence.detection import LEAST_ROWS, is_series
+from penrrr.dependence.duplicates import first_equal_rows
+from penrrr.dependence.runs import Runs, continues_across_labels, find_runs
 
 __all__ = [
     "LEAST_ROWS",
     "Runs",
+    "continues_across_labels",
     "effective_rows",
     "find_runs",
-    "first_copies",
-    "looks_serial",
-    "outlasts",
+    "first_equal_rows",
+    "is_series",
 ]

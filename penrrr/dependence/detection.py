@@ -49,7 +49,7 @@ class Autocorrelated(NamedTuple):
     overall_x_autocorrelation: float  # at lag 1: the mean over X's columns, the others included
 
 
-def looks_serial(data: Data, order: np.ndarray) -> bool:
+def is_series(data: Data, order: np.ndarray) -> bool:
     """Whether the rows, taken in this order, are a series."""
     return find_autocorrelated(data, rows_to_test(data, order)) is not None
 

@@ -24,7 +24,7 @@ def row_hashes(matrix: Matrix) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def first_copies(data: Data) -> np.ndarray | None:
+def first_equal_rows(data: Data) -> np.ndarray | None:
     """For each row, the first that equals it; or None if there are no duplicates to speak of.
 
     In a design, classes, counts and coarse scales repeat by chance. To hold such rows out together

@@ -78,7 +78,7 @@ def find_runs(data: Data, order: np.ndarray, stated: bool) -> Runs | None:
     return Runs("series", _run_numbers(n, starts), detected=detected)
 
 
-def outlasts(runs: Runs, labels: np.ndarray) -> bool:
+def continues_across_labels(runs: Runs, labels: np.ndarray) -> bool:
     """Whether the series goes on where the label changes. Each row of the data has a label."""
     if runs.detected is None:
         return False

@@ -7,7 +7,7 @@ import numpy as np
 
 from penrrr.core.data import Data, TimeOrder
 from penrrr.cv_option import fold_labels, splits_in_time
-from penrrr.dependence import Runs, find_runs, first_copies, looks_serial, outlasts
+from penrrr.dependence import Runs, continues_across_labels, find_runs, first_equal_rows, is_series
 from penrrr.errors import warn
 from penrrr.formula import Sample
 
@@ -82,10 +82,10 @@ def _are_subjects(labels: np.ndarray, data: Data, order: np.ndarray, runs: Runs 
         return False
     if count <= MANY_LABELS:  # then only if the rows of one label are alike
         by_label = order[np.argsort(labels[order], kind="stable")]
-        return runs is None and looks_serial(data, by_label)
+        return runs is None and is_series(data, by_label)
     # So many labels are subjects, unless they cut a series short. Visits that come in turn can
     # look like sorted classes.
-    return runs is None or runs.kind == "classes" or not outlasts(runs, labels)
+    return runs is None or runs.kind == "classes" or not continues_across_labels(runs, labels)
 
 
 def with_clusters(
@@ -98,7 +98,7 @@ def with_clusters(
     if data.clusters is not None or series is False:
         return data, []
     order = np.arange(data.n) if sample.time is None else np.argsort(sample.time, kind="stable")
-    copies = first_copies(data)
+    copies = first_equal_rows(data)
     first = np.arange(data.n)  # the first row that equals each
     if copies is not None:
         first = copies

@@ -12,7 +12,7 @@ from penrrr.core.data import Data
 from penrrr.core.families import Gaussian, Likelihood
 from penrrr.core.layout import Layout
 from penrrr.core.matrix import as_matrix
-from penrrr.dependence import effective_rows, find_runs, first_copies
+from penrrr.dependence import effective_rows, find_runs, first_equal_rows
 
 
 def as_data(Y, X):
@@ -202,7 +202,7 @@ def test_copies_are_those_that_pandas_finds(seed, count, compressed):
     rng = np.random.default_rng(seed)
     rows = rng.permutation(np.r_[:60, rng.integers(60, size=count)])
     Y, X = rng.normal(size=(60, 2))[rows], rng.normal(size=(60, 4))[rows]
-    first = first_copies(as_data(Y, sparse.csc_array(X) if compressed else X))
+    first = first_equal_rows(as_data(Y, sparse.csc_array(X) if compressed else X))
     table = pd.DataFrame(np.c_[Y, X]).reset_index()
     np.testing.assert_array_equal(first, table.groupby([*range(6)])["index"].transform("min"))
 
@@ -218,4 +218,4 @@ def test_rows_that_agree_by_chance_are_no_copies(kind):
             "zeros": Y * (rng.random(Y.shape) < 0.3),
             "zeros in one arm": Y * (arm[:, None] > 0),
         }[kind]
-        assert first_copies(as_data(Y, np.eye(3)[arm][:, 1:])) is None
+        assert first_equal_rows(as_data(Y, np.eye(3)[arm][:, 1:])) is None
