@@ -6,8 +6,10 @@ there on a lagged column is one more input, and the expression works row by row 
 """
 
 import ast
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -16,6 +18,7 @@ import pandas as pd
 
 from penrrr.errors import InputError
 from penrrr.formula.binding import label_of, python_tree, run
+from penrrr.formula.parse import Term, term_key
 from penrrr.formula.vocabulary import COLUMN, HANDLES_MISSING, LAG, names_in
 from penrrr.tables.table import Table
 
@@ -25,8 +28,12 @@ _USAGE = "Write lag(x, 2), lag(x, [1, 7]) or lag(x, range(6))."
 
 
 def _calls(tree: ast.AST, name: str) -> list[ast.Call]:
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return [call for call in calls if getattr(call.func, "id", None) == name]
+    """Every call of the function of this name, anywhere in the tree."""
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call) and _is_call(node, name)]
+
+
+def _is_call(call: ast.Call, name: str) -> bool:
+    return isinstance(call.func, ast.Name) and call.func.id == name
 
 
 # From the user's text to expressions with one lag in each call
@@ -42,23 +49,31 @@ def spell_out(text: str, scope: Mapping[str, Any]) -> list[str]:
     """
     if "lag" not in text or callable(scope.get("lag")):
         return [text]
-    label, lags = label_of(text), {}
+    label = label_of(text)
+    lags: dict[ast.expr, list[int]] = {}  # by the argument that gives them
     for call in _calls(python_tree(text), "lag"):
         starred = any(isinstance(each, ast.Starred) for each in call.args)
         if call.keywords or starred or len(call.args) not in (1, 2):
             raise InputError(f"In {label}, lag() takes a value and its lags, unnamed. {_USAGE}")
         if len(call.args) == 2:
-            lags[call.args[1]] = _checked(_evaluated(call.args[1], scope, label), label)
-    if sum(len(each) > 1 for each in lags.values()) > 1:
+            argument = call.args[1]
+            lags[argument] = _check_lags(_evaluate_lags(argument, scope, label), label)
+    with_several = [argument for argument, values in lags.items() if len(values) > 1]
+    if len(with_several) > 1:
         raise InputError(f"In {label}, only one lag() can have several lags. Write more terms.")
-    texts = [text.replace("\n", " ").encode()]  # Python counts a node's place in bytes
-    for node in sorted(lags, key=lambda node: node.col_offset, reverse=True):
-        start, stop = node.col_offset, node.end_col_offset
-        texts = [each[:start] + b"%d" % lag + each[stop:] for each in texts for lag in lags[node]]
+
+    # Python counts a node's place in bytes. Replacing from the right keeps the other places valid.
+    texts = [text.replace("\n", " ").encode()]
+    for argument in sorted(lags, key=lambda node: node.col_offset, reverse=True):
+        texts = [
+            each[: argument.col_offset] + str(lag).encode() + each[argument.end_col_offset :]
+            for each in texts
+            for lag in lags[argument]
+        ]
     return [each.decode() for each in texts]
 
 
-def _evaluated(node: ast.expr, scope: Mapping[str, Any], label: str) -> Any:
+def _evaluate_lags(node: ast.expr, scope: Mapping[str, Any], label: str) -> Any:
     try:
         return run(node, {name: scope[name] for name in names_in(node) if name in scope})
     except Exception as error:  # the user's code may raise anything
@@ -68,7 +83,8 @@ def _evaluated(node: ast.expr, scope: Mapping[str, Any], label: str) -> Any:
         ) from error
 
 
-def _checked(given: Any, label: str) -> list[int]:
+def _check_lags(given: Any, label: str) -> list[int]:
+    """The second argument of lag() as a list of distinct whole numbers from 0."""
     if isinstance(given, np.ndarray | pd.Index | pd.Series):
         given = given.tolist()
     if not isinstance(given, list | tuple | range):
@@ -88,16 +104,40 @@ def _checked(given: Any, label: str) -> list[int]:
                 f"{label} has the negative lag {lag}, which would be a later row. Count earlier "
                 "rows from 0. To predict a later value, lag the predictors."
             )
-    lag, count = Counter(lags).most_common(1)[0]
+    [(commonest, count)] = Counter(lags).most_common(1)
     if count > 1:
-        raise InputError(f"{label} repeats the lag {lag}. Give each lag once.")
+        raise InputError(f"{label} repeats the lag {commonest}. Give each lag once.")
     return [int(lag) for lag in lags]
+
+
+def split_by_lag(
+    terms: list[Term], lags: dict[str, list[str]], check_width: Callable[[int], None]
+) -> tuple[list[Term], list[tuple[str, int]]]:
+    """A term for each lag of each of these terms, and the `Terms.lag_spans` that those make.
+
+    ``lags`` has, for the label of a factor with several lags, the label of each. In an interaction,
+    the first factor's lags vary fastest. ``check_width`` raises for too many terms.
+    """
+    split: list[Term] = []
+    lag_spans = []
+    for term in terms:
+        last_factor_first = [lags.get(label, [label]) for label in reversed(term)]
+        count = math.prod(map(len, last_factor_first))
+        check_width(count)
+        split += [labels[::-1] for labels in product(*last_factor_first)]
+        lag_spans.append((":".join(term), count))
+        check_width(len(split))
+    for term, uses in Counter(map(term_key, split)).items():
+        if uses > 1:
+            raise InputError(f"{':'.join(term)} is in two terms. Remove that lag from one of them.")
+    return split, lag_spans
 
 
 # From an expression's code to lagged inputs
 
 
-def _steps(call: ast.Call) -> int:
+def _lag_of(call: ast.Call) -> int:
+    """The lag of a call of lag() that has been spelled out."""
     match call.args:
         case [_]:
             return 1
@@ -106,26 +146,32 @@ def _steps(call: ast.Call) -> int:
     raise ValueError("a lag is no whole number")  # only in a file that was edited
 
 
+class _LagPusher(ast.NodeTransformer):
+    """Removes each call of lag(), and renames the columns within it as `push_lags` describes."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._lag = 0  # the sum of the lags of the calls around the node that is being visited
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        if not _is_call(node, LAG):
+            return self.generic_visit(node)
+        lag = _lag_of(node)
+        self._lag += lag
+        lagged_value = self.visit(node.args[0])
+        self._lag -= lag
+        return lagged_value
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        if COLUMN.fullmatch(node.id):
+            column = int(node.id[1:])
+            node.id = f"_{column + self._lag * self._width}"
+        return node
+
+
 def push_lags(tree: ast.expr, width: int) -> ast.expr:
     """Code without lag(). Of ``width`` columns, column j at lag k is the input j + k · width."""
-
-    class Pusher(ast.NodeTransformer):
-        back = 0
-
-        def visit_Call(self, node: ast.Call) -> Any:
-            if getattr(node.func, "id", None) != LAG:
-                return self.generic_visit(node)
-            self.back += _steps(node)
-            inner = self.visit(node.args[0])
-            self.back -= _steps(node)
-            return inner
-
-        def visit_Name(self, node: ast.Name) -> ast.Name:
-            if COLUMN.fullmatch(node.id):
-                node.id = f"_{int(node.id[1:]) + self.back * width}"
-            return node
-
-    return Pusher().visit(tree)
+    return _LagPusher(width).visit(tree)
 
 
 def source_of(number: int, columns: list[str]) -> tuple[str, int]:
@@ -135,6 +181,7 @@ def source_of(number: int, columns: list[str]) -> tuple[str, int]:
 
 
 def read_input(table: Table, name: str, lag: int, integers: bool) -> pd.Series:
+    """A column as `Table.plain` gives it, with each value taken from so many rows earlier."""
     values = table.plain(name, integers)
     return table.timeline.earlier(values, lag) if lag else values
 
@@ -146,9 +193,14 @@ def is_bare_lag(code: str) -> bool:
 
 def fills_in_past(code: str) -> bool:
     """Whether the code says what a missing lag is to be, as lag(x).fillna(0) does."""
-    for node in ast.walk(python_tree(code)):
-        if isinstance(node, ast.Call) and _calls(node, LAG):
-            name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-            if HANDLES_MISSING.match(f"{name}("):
-                return True
-    return False
+    calls = (node for node in ast.walk(python_tree(code)) if isinstance(node, ast.Call))
+    around_a_lag = (call for call in calls if _calls(call, LAG))
+    return any(HANDLES_MISSING.match(f"{_function_name(call)}(") for call in around_a_lag)
+
+
+def _function_name(call: ast.Call) -> str:
+    """The name of the function or method that is called, and "" if it has none."""
+    match call.func:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name
+    return ""

@@ -1,8 +1,13 @@
-"""Columns by name, whatever holds them, read as float64 with as few copies as possible."""
+"""Columns by name, whatever holds them, read as float64 with as few copies as possible.
+
+pandas stores a frame in blocks. A frame made from one array has a single block, of which adjacent
+columns are a view. A frame from read_csv has a block for each column, so that selecting many
+columns makes a copy and is slow. `Table.floats` and `Table.pieces` have a path for each case.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,8 +18,18 @@ from penrrr.tables.checks import first_non_number, refuse_text
 from penrrr.tables.timeline import Timeline
 from penrrr.text import listing
 
-CHUNK = 2**20  # cells in a temporary array
+#: The most cells in a temporary array.
+CHUNK = 2**20
 
+#: What a column holds.
+Role = Literal["number", "category", "date", "text"]
+
+_MOST_CHUNKS_JOINED = 16  # a frame of more chunks than this is too large to copy for speed alone
+_MOST_COLUMNS = 0.75  # from this share of a frame's columns on, it is faster to convert them all
+_EXACT_INTEGERS = 2**53  # float64 holds every integer below this
+
+_NUMERIC_KINDS = "fiub"  # numpy's letters for floats, integers, unsigned integers and booleans
+# What pandas' infer_dtype calls a column of objects that are numbers, or dates.
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
 
@@ -25,102 +40,156 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def _as_slice(at: list[int]) -> slice | list[int]:
-    return slice(at[0], at[-1] + 1) if at == list(range(at[0], at[0] + len(at))) else at
+def _as_slice(positions: list[int]) -> slice | list[int]:
+    """Adjacent positions as a slice, by which pandas can give a view. Others stay a list."""
+    start = positions[0]
+    stop = start + len(positions)
+    return slice(start, stop) if positions == list(range(start, stop)) else positions
+
+
+def _is_numpy_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC_KINDS
 
 
 class Table:
     """A frame's columns under their names as text. The frame is only read."""
 
-    _joined = False
-
     def __init__(self, frame: pd.DataFrame, container: Any = None) -> None:
         self.frame = frame
         #: The array that the frame is a view of, if the user gave one.
         self.container = container
-        self._name(frame.columns, frame.index)
+        self._set_labels(frame.columns, frame.index)
+        self._is_joined = False
         self.dtypes = frame.dtypes.tolist()
-        # Columns that numpy cannot cast by itself: text, categories, nullable and sparse ones.
-        kinds = dict(zip(map(id, self.dtypes), self.dtypes))
-        odd = {k for k, d in kinds.items() if not (isinstance(d, np.dtype) and d.kind in "fiub")}
-        self.special = (
-            {n for n, d in zip(self.names, self.dtypes) if id(d) in odd} if odd else set()
-        )
-        self.has_integers = any(dtype.kind in "iu" for dtype in kinds.values())
-        self.sparse = {n for n in self.special if isinstance(self.dtype(n), pd.SparseDtype)}
 
-    def _name(self, labels: pd.Index, index: pd.Index) -> None:
-        self.labels, self.index, self.n = labels, index, len(index)
-        self.timeline = Timeline(index)  # the frame's own order, until `time` or `groups` is read
-        names = self.names = list(map(str, labels.tolist()))
-        self.where = dict(zip(names, range(len(names))))
+        # A wide frame has many columns but few dtype objects, so each of those is examined once.
+        distinct = dict(zip(map(id, self.dtypes), self.dtypes))
+        other_ids = {key for key, dtype in distinct.items() if not _is_numpy_number(dtype)}
+        #: The columns that numpy cannot cast to floats: text, categories, nullable and sparse ones.
+        self.non_numpy: set[str] = set()
+        if other_ids:
+            named = zip(self.names, self.dtypes)
+            self.non_numpy = {name for name, dtype in named if id(dtype) in other_ids}
+        #: The columns that are stored sparse.
+        self.sparse = {
+            name for name in self.non_numpy if isinstance(self.dtype(name), pd.SparseDtype)
+        }
+        self.has_integers = any(dtype.kind in "iu" for dtype in distinct.values())
+
+    def _set_labels(self, labels: pd.Index, index: pd.Index) -> None:
+        self.index = index
+        self.n = len(index)
+        #: The order of the rows. It is the frame's own, until `time` or `groups` is read.
+        self.timeline = Timeline(index)
+        #: The columns' labels as they were given, which need not be text.
+        self.labels = labels
+        self.names = list(map(str, labels.tolist()))
+        #: The position of the column with each name.
+        self.where = dict(zip(self.names, range(len(self.names))))
+        #: The names that several columns have.
         self.repeated: set[str] = set()
-        if len(self.where) < len(names):
-            self.repeated = {name for name, count in Counter(names).items() if count > 1}
-
-    def dtype(self, name: str) -> Any:
-        return self.dtypes[self.where[name]]
+        if len(self.where) < len(self.names):
+            self.repeated = {name for name, count in Counter(self.names).items() if count > 1}
 
     def with_columns(self, other: "Table") -> "Table":
-        """Both tables' columns; of two with one name, the other's."""
+        """A table with the columns of both. Where both have a name, the other's column is used."""
         own = self.frame
         if not self.where.keys().isdisjoint(other.names):
             own = own.loc[:, [name not in other.where for name in self.names]]
-        frame = own.set_axis(own.columns.to_flat_index().astype(object), axis=1)
-        added = other.frame.set_axis(other.labels.to_flat_index().astype(object), axis=1)
-        return Table(pd.concat([frame, added], axis=1))
+        return Table(pd.concat([_with_flat_labels(own), _with_flat_labels(other.frame)], axis=1))
+
+    # Finding columns
+
+    def refuse_unknown(self, name: str) -> NoReturn:
+        hint = suggest(name, self.names)
+        if not hint:
+            hint = f" It has {listing(map(repr, self.names)) or 'none'}."
+        raise InputError(f"The data has no column {name!r}.{hint}")
+
+    def refuse_repeated(self, names: Sequence[str]) -> None:
+        """Raise if one of these names belongs to several columns."""
+        if not self.repeated:
+            return
+        ambiguous = self.repeated.intersection(names)
+        if ambiguous:
+            raise InputError(
+                f"Two columns are named {min(ambiguous)!r}. Rename or drop one of them."
+            )
+
+    def positions(self, names: Sequence[str]) -> list[int]:
+        """Where these columns are. Raises for a name that is unknown or ambiguous."""
+        self.refuse_repeated(names)
+        try:
+            return [self.where[name] for name in names]
+        except KeyError as error:
+            (absent,) = error.args
+        self.refuse_unknown(absent)
 
     def labelled(self, names: Sequence[str]) -> pd.Index:
         """These columns' labels as they were given."""
         labels = self.labels[self.positions(names)]
-        return labels.infer_objects() if labels.dtype == object and labels.nlevels == 1 else labels
+        if labels.dtype == object and labels.nlevels == 1:
+            return labels.infer_objects()
+        return labels
 
-    def unknown(self, name: str) -> NoReturn:
-        hint = suggest(name, self.names) or f" It has {listing(map(repr, self.names)) or 'none'}."
-        raise InputError(f"The data has no column {name!r}.{hint}")
+    def is_all_of(self, names: Sequence[str]) -> bool:
+        """Whether these columns are the whole `container`, in order, and all are numbers."""
+        return self.container is not None and not self.non_numpy and names == self.names
 
-    def positions(self, names: Sequence[str]) -> list[int]:
-        if self.repeated and (twice := self.repeated.intersection(names)):
-            raise InputError(f"Two columns are named {min(twice)!r}. Rename or drop one of them.")
-        try:
-            return list(map(self.where.__getitem__, names))
-        except KeyError as error:
-            absent = error.args[0]
-        self.unknown(absent)
+    def is_sparse(self, names: Sequence[str]) -> bool:
+        """Whether any of these columns is stored sparse."""
+        return bool(self.sparse) and not self.sparse.isdisjoint(names)
+
+    # One column
+
+    def dtype(self, name: str) -> Any:
+        return self.dtypes[self.where[name]]
 
     def column(self, name: str) -> pd.Series:
-        return self.frame.iloc[:, self.positions([name])[0]]
+        (position,) = self.positions([name])
+        return self.frame.iloc[:, position]
 
-    def role(self, name: str) -> str:
-        """What a column holds: number, category, date or text."""
-        if name not in self.special or self.dtype(name).kind in "fiub":
+    def role(self, name: str) -> Role:
+        """What a column holds."""
+        if name not in self.non_numpy:
             return "number"
         dtype = self.dtype(name)
+        if dtype.kind in _NUMERIC_KINDS:
+            return "number"
         if dtype.kind == "c":
             raise InputError(f"Column {name!r} is complex. Use its real and imaginary parts.")
         if isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary"):
-            return "category"
+            return "category"  # "dictionary" is Arrow's categorical type
         if dtype.kind in "mM":
             return "date"
-        if isinstance(dtype, pd.StringDtype) or dtype.kind == "U" or not self.n:
-            return "text"  # with no rows to look at, as when planning for Dask, objects are text
-        held = pd.api.types.infer_dtype(self.column(name).dropna().to_numpy(object))
-        return "number" if held in _NUMBERS else "date" if held in _DATES else "text"
+        if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
+            return "text"
+        if self.n == 0:  # a Dask frame's outline has no rows to look at
+            return "text"
+        inferred = self._inferred_type(name)
+        if inferred in _NUMBERS:
+            return "number"
+        return "date" if inferred in _DATES else "text"
 
     def is_boolean(self, name: str) -> bool:
-        if name not in self.special:
-            return self.dtype(name).kind == "b"
-        return pd.api.types.infer_dtype(self.column(name).dropna().to_numpy(object)) == "boolean"
+        if name in self.non_numpy:
+            return self._inferred_type(name) == "boolean"
+        return self.dtype(name).kind == "b"
+
+    def _inferred_type(self, name: str) -> str:
+        """pandas' name for the type of the values that a column has."""
+        return pd.api.types.infer_dtype(self.column(name).dropna().to_numpy(object))
 
     def vector(self, name: str) -> np.ndarray:
-        """One column as floats; perhaps a view."""
+        """One column as floats, which may be a view of the user's data."""
         column = self.column(name)
-        if name not in self.special:
+        if name not in self.non_numpy:
             return column.to_numpy(float)
-        if self.role(name) == "number" and column.dtype.kind in "fiub":
+        holds_numbers = self.role(name) == "number"
+        if holds_numbers and column.dtype.kind in _NUMERIC_KINDS:  # nullable or sparse
             return np.asarray(column.to_numpy(float, na_value=np.nan))
         present = column.notna().to_numpy()
-        if self.role(name) != "number" and present.any():
+        if not holds_numbers and present.any():
             refuse_text(name, column[present].unique(), cell=first_non_number(column))
         values = np.full(self.n, np.nan)
         values[present] = column[present].to_numpy(object)
@@ -131,97 +200,144 @@ class Table:
 
         Numbers become floats, unless ``integers`` are to stay as they are.
         """
-        role, column = self.role(name), self.column(name)
+        role = self.role(name)
+        column = self.column(name)
         if role == "number":
-            values = pd.Series(self.vector(name), self.index)
+            floats = pd.Series(self.vector(name), self.index)
             if self.is_boolean(name):
-                return values.astype("boolean")
-            stays = column.dtype.kind in "iu" and (integers or (values.abs() >= 2**53).any())
-            return column if stays else values
+                return floats.astype("boolean")
+            if column.dtype.kind in "iu" and (integers or (floats.abs() >= _EXACT_INTEGERS).any()):
+                return column
+            return floats
         if role == "date" or isinstance(column.dtype, pd.CategoricalDtype):
             return column
         text = pd.Series(column.to_numpy(object, na_value=np.nan), self.index, dtype=object)
         return text.astype("category") if role == "category" else text
 
+    # Many columns
+
     def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
-        """These columns as floats; with ``copy``, in one private and contiguous array."""
-        at = self.positions(names)
-        if not at or not self.special.isdisjoint(names):
-            out = np.empty((self.n, len(at)), order="F")
-            for j, name in enumerate(names):
-                out[:, j] = self.vector(name)
-            return out
-        small, wide = self.n * len(at) <= CHUNK, self.n <= len(self.names)
-        if isinstance(run := _as_slice(at), slice):
-            # read_csv gives each column its own block, and slicing those is slow.
-            most = not self.special and 4 * len(at) >= 3 * len(self.names)
-            if most and (small or wide) and self.dtypes[at[0]] == np.float64:
-                whole = self.frame.to_numpy(float)
-                return whole[:, run].copy("K") if copy and self._holds(whole, 0) else whole[:, run]
-            if small or self._is_view(run):
-                return self.frame.iloc[:, run].to_numpy(float, copy=copy)
-        out = np.empty((self.n, len(at)), order="F")
-        if small or wide:
-            for span in spans(len(at), self.n):
-                out[:, span] = self.frame.iloc[:, _as_slice(at[span])].to_numpy(float)
+        """These columns as an n × len(names) array of floats.
+
+        It may be a view of the user's data, unless ``copy`` is set.
+        """
+        positions = self.positions(names)
+        if not positions or not self.non_numpy.isdisjoint(names):
+            return self._floats_one_by_one(names)
+
+        is_small = self.n * len(positions) <= CHUNK
+        is_wide = self.n <= len(self.names)
+        columns = _as_slice(positions)
+        if isinstance(columns, slice):
+            if (is_small or is_wide) and self._is_most_of_a_float_frame(positions):
+                return self._floats_from_whole_frame(columns, copy)
+            if is_small or self._is_view(columns):  # so pandas makes no large copy of its own
+                return self.frame.iloc[:, columns].to_numpy(float, copy=copy)
+
+        # The rest is copied in pieces, so that pandas' own copies stay small. The frame is cut
+        # across its longer side, which takes the fewest selections of columns.
+        out = np.empty((self.n, len(positions)), order="F")
+        if is_small or is_wide:
+            for some in spans(len(positions), self.n):
+                out[:, some] = self.frame.iloc[:, _as_slice(positions[some])].to_numpy(float)
         else:
-            for span in spans(self.n, len(at)):
-                out[span] = self.frame.iloc[span].iloc[:, run].to_numpy(float)
+            for rows in spans(self.n, len(positions)):
+                out[rows] = self.frame.iloc[rows].iloc[:, columns].to_numpy(float)
         return out
 
+    def _floats_one_by_one(self, names: Sequence[str]) -> np.ndarray:
+        """`floats` for columns of which some need a conversion of their own."""
+        out = np.empty((self.n, len(names)), order="F")
+        for j, name in enumerate(names):
+            out[:, j] = self.vector(name)
+        return out
+
+    def _is_most_of_a_float_frame(self, positions: list[int]) -> bool:
+        is_most = len(positions) >= _MOST_COLUMNS * len(self.names)
+        return is_most and not self.non_numpy and self.dtypes[positions[0]] == np.float64
+
+    def _floats_from_whole_frame(self, columns: slice, copy: bool) -> np.ndarray:
+        """`floats` for a frame from read_csv, which is faster to convert whole than to slice."""
+        whole = self.frame.to_numpy(float)
+        if copy and self._shares_memory(whole, 0):
+            return whole[:, columns].copy("K")
+        return whole[:, columns]
+
     def pieces(self, names: Sequence[str]) -> Iterator[slice]:
-        """Slices over ``names`` for `floats`: all at once where that copies nothing."""
-        if self.n > len(self.names) and len(names) > 1 and self.special.isdisjoint(names):
-            run = _as_slice(self.positions(names))
-            if isinstance(run, slice) and self.dtype(names[0]) == np.float64 and self._is_view(run):
-                return iter([slice(None)])
+        """Slices over ``names``, by which `floats` reads them without a large temporary array."""
+        if self._is_tall_float_view(names):
+            return iter([slice(None)])
         cells = self.n * len(self.names)
-        if self.n < len(names) and CHUNK < cells <= 16 * CHUNK and not self._joined:
-            # read_csv gives each column its own block. A copy joins them, for every later pass.
-            self.frame, self._joined = self.frame.copy(), True
+        is_worth_joining = self.n < len(names) and CHUNK < cells <= _MOST_CHUNKS_JOINED * CHUNK
+        if is_worth_joining and not self._is_joined:
+            # A copy joins the blocks of a wide frame from read_csv, and speeds up every later pass.
+            self.frame = self.frame.copy()
+            self._is_joined = True
         return spans(len(names), self.n)
 
-    def _holds(self, array: np.ndarray, column: int) -> bool:
-        return np.may_share_memory(array, self.frame.iloc[:, column].to_numpy())
+    def _is_tall_float_view(self, names: Sequence[str]) -> bool:
+        """Whether the frame has more rows than columns, and these are one view of float64."""
+        if self.n <= len(self.names) or len(names) <= 1 or not self.non_numpy.isdisjoint(names):
+            return False
+        columns = _as_slice(self.positions(names))
+        if not isinstance(columns, slice):
+            return False
+        return self.dtype(names[0]) == np.float64 and self._is_view(columns)
 
-    def _is_view(self, run: slice) -> bool:
-        """Whether pandas can hand over these columns without a copy of its own."""
-        row, stops = self.frame.iloc[:1], (min(run.start + 2, run.stop), run.stop)
-        return all(self._holds(row.iloc[:, run.start : k].to_numpy(), run.start) for k in stops)
+    def _shares_memory(self, array: np.ndarray, position: int) -> bool:
+        """Whether an array is a view of the frame's column at this position."""
+        return np.may_share_memory(array, self.frame.iloc[:, position].to_numpy())
 
-    def is_all_of(self, names: Sequence[str]) -> bool:
-        """Whether these columns are the whole `container`, in order, and all are numbers."""
-        return self.container is not None and not self.special and names == self.names
-
-    def is_sparse(self, names: Sequence[str]) -> bool:
-        return bool(self.sparse) and not self.sparse.isdisjoint(names)
+    def _is_view(self, columns: slice) -> bool:
+        """Whether pandas can hand over these columns without a copy. It is tried on one row."""
+        first_row = self.frame.iloc[:1]
+        # Two columns are tried before all, which rules out a frame from read_csv cheaply.
+        first_two = slice(columns.start, min(columns.start + 2, columns.stop))
+        return all(
+            self._shares_memory(first_row.iloc[:, some].to_numpy(), columns.start)
+            for some in (first_two, columns)
+        )
 
     def compressed(self, names: Sequence[str]) -> sparse.csc_array:
-        """These columns as a private sparse array."""
+        """These columns as a sparse array that shares no memory with the user's data."""
+        # The empty first entries give the column pointers their leading 0.
         rows: list[np.ndarray] = [np.empty(0, np.int32)]
         values = [np.empty(0)]
         for name in names:
-            array = self.column(name).array
-            if name in self.sparse and not pd.isna(array.fill_value) and array.fill_value == 0:
-                rows.append(array.sp_index.to_int_index().indices)
-                values.append(array.sp_values.astype(float))
-            else:
-                dense = self.vector(name)
-                rows.append(np.flatnonzero(dense))
-                values.append(dense[rows[-1]])
-        parts = np.concatenate(values), np.concatenate(rows), np.cumsum(list(map(len, rows)))
-        return sparse.csc_array(parts, shape=(self.n, len(names)))
+            column_rows, column_values = self._entries(name)
+            rows.append(column_rows)
+            values.append(column_values)
+        pointers = np.cumsum([len(each) for each in rows])
+        return sparse.csc_array(
+            (np.concatenate(values), np.concatenate(rows), pointers), shape=(self.n, len(names))
+        )
+
+    def _entries(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in which a column is not zero, and its values there."""
+        array = self.column(name).array
+        if name in self.sparse and not pd.isna(array.fill_value) and array.fill_value == 0:
+            return array.sp_index.to_int_index().indices, array.sp_values.astype(float)
+        dense = self.vector(name)
+        rows = np.flatnonzero(dense)
+        return rows, dense[rows]
+
+
+def _with_flat_labels(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with its column labels as objects, so that they can be joined with any others."""
+    return frame.set_axis(frame.columns.to_flat_index().astype(object), axis=1)
 
 
 class SparseTable(Table):
-    """A scipy.sparse matrix under the same interface."""
+    """The columns of a scipy.sparse matrix. It has no `frame`."""
 
     def __init__(self, matrix: Any, labels: pd.Index, index: pd.Index) -> None:
         self.matrix = sparse.csc_array(matrix)
         self.container = None
-        self._name(labels, index)
+        self._set_labels(labels, index)
         self.dtypes = [self.matrix.dtype] * len(labels)
-        self.special, self.sparse, self.has_integers = set(), set(self.names), False
+        self.non_numpy = set()
+        self.sparse = set(self.names)
+        self.has_integers = False
 
     def column(self, name: str) -> pd.Series:
         return pd.Series(self.floats([name])[:, 0], self.index)
@@ -230,6 +346,6 @@ class SparseTable(Table):
         return self.compressed(names).toarray()
 
     def compressed(self, names: Sequence[str]) -> sparse.csc_array:
-        part = self.matrix[:, self.positions(names)].astype(float, copy=False)
-        part.sum_duplicates()
-        return part
+        columns = self.matrix[:, self.positions(names)].astype(float, copy=False)
+        columns.sum_duplicates()
+        return columns

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,18 @@ from penrrr.errors import InputError
 from penrrr.tables.checks import row_label
 
 
+class RowPair(NamedTuple):
+    """The labels of a row and of the next in its series, as text for a message."""
+
+    earlier: str
+    later: str
+
+
 @dataclass(eq=False)
 class Timeline:
     """The rows of a frame as series, one for each group. A row without a time or group is in none.
+
+    Where a method takes ``rows``, that is a boolean mask of the rows to consider, or None for all.
 
     Examples
     --------
@@ -26,17 +36,20 @@ class Timeline:
 
     @cached_property
     def _series(self) -> np.ndarray:
-        """The number of each row's series, or -1."""
-        series = np.zeros(len(self.index), np.int64)
-        if self.groups is not None:
-            series = pd.factorize(self.groups)[0]
-        return series if self.times is None else np.where(self.times < 0, -1, series)
+        """The number of each row's series, and -1 for a row that is in none."""
+        if self.groups is None:
+            series = np.zeros(len(self.index), np.int64)
+        else:
+            series, _ = pd.factorize(self.groups)
+        if self.times is None:
+            return series
+        return np.where(self.times < 0, -1, series)
 
     @cached_property
     def order(self) -> np.ndarray:
         """The rows of one series after those of another, each from first to last."""
         keys = [self._series] if self.times is None else [self.times, self._series]
-        order = np.lexsort(keys)
+        order = np.lexsort(keys)  # the last key comes first
         return order[self._series[order] >= 0]
 
     @cached_property
@@ -44,8 +57,9 @@ class Timeline:
         """How many rows come before each in its series, and -1 for a row that is in none."""
         self.refuse_ties()
         series = self._series[self.order]
+        series_starts = np.searchsorted(series, series)
         places = np.full(len(self.index), -1)
-        places[self.order] = np.arange(len(series)) - np.searchsorted(series, series)
+        places[self.order] = np.arange(len(series)) - series_starts
         return places
 
     def earlier(self, values: pd.Series, lag: int) -> pd.Series:
@@ -54,38 +68,38 @@ class Timeline:
         A row that is in no series keeps its value, so that it is refused or dropped for what it
         does lack: its time or its group.
         """
-        rows = np.where(self.places < 0, np.arange(len(values)), -1)
-        later = np.flatnonzero(self.places[self.order] >= lag)
-        rows[self.order[later]] = self.order[later - lag]
-        return values.reset_index(drop=True).reindex(rows).set_axis(values.index)
+        # The row that each row takes its value from. For -1, reindex gives a missing value.
+        taken_from = np.where(self.places < 0, np.arange(len(values)), -1)
+        with_past = np.flatnonzero(self.places[self.order] >= lag)  # positions in `order`
+        taken_from[self.order[with_past]] = self.order[with_past - lag]
+        return values.reset_index(drop=True).reindex(taken_from).set_axis(values.index)
 
-    def _steps(self, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of a row and the next of its series, among ``rows`` or among all."""
+    def _consecutive(self, rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of each row that has a next one in its series, and of those next rows."""
         order = self.order if rows is None else self.order[rows[self.order]]
-        same = np.diff(self._series[order]) == 0
-        return order[:-1][same], order[1:][same]
+        in_one_series = np.diff(self._series[order]) == 0
+        return order[:-1][in_one_series], order[1:][in_one_series]
 
-    def tie(self, rows: np.ndarray | None = None) -> tuple[str, str] | None:
-        """The labels of two rows of one series that have the same time."""
+    def tie(self, rows: np.ndarray | None = None) -> RowPair | None:
+        """The first two rows of one series that have the same time, if there are any."""
         if self.times is None:
             return None
-        before, after = self._steps(rows)
-        return self._first(before, after, self.times[before] == self.times[after])
+        earlier, later = self._consecutive(rows)
+        tied = self.times[earlier] == self.times[later]
+        return self._first_pair(earlier[tied], later[tied])
 
-    def reversal(self, rows: np.ndarray | None = None) -> tuple[str, str] | None:
-        """The labels of a row and the next of its series, which the frame has the other way."""
+    def reversal(self, rows: np.ndarray | None = None) -> RowPair | None:
+        """The first two consecutive rows of a series that the frame has the other way round."""
         if self.times is None:
             return None
-        before, after = self._steps(rows)
-        return self._first(before, after, after < before)
+        earlier, later = self._consecutive(rows)
+        is_reversed = later < earlier
+        return self._first_pair(earlier[is_reversed], later[is_reversed])
 
-    def _first(
-        self, before: np.ndarray, after: np.ndarray, found: np.ndarray
-    ) -> tuple[str, str] | None:
-        if not found.any():
+    def _first_pair(self, earlier: np.ndarray, later: np.ndarray) -> RowPair | None:
+        if len(earlier) == 0:
             return None
-        at = np.argmax(found)
-        return row_label(self.index, before[at]), row_label(self.index, after[at])
+        return RowPair(row_label(self.index, earlier[0]), row_label(self.index, later[0]))
 
     def refuse_ties(self, rows: np.ndarray | None = None) -> None:
         tie = self.tie(rows)
@@ -93,13 +107,13 @@ class Timeline:
             return
         if self.groups is None:
             raise InputError(
-                f"time has ties: rows {tie[0]} and {tie[1]} have the same time. If the rows are "
-                "several series, as of subjects or sites, name those with groups=. Otherwise drop "
-                "or average the repeats, or give a finer time."
+                f"time has ties: rows {tie.earlier} and {tie.later} have the same time. If the "
+                "rows are several series, as of subjects or sites, name those with groups=. "
+                "Otherwise drop or average the repeats, or give a finer time."
             )
         raise InputError(
-            f"time has ties within a group: rows {tie[0]} and {tie[1]} have the same time and "
-            "group. Drop or average the repeats, or give a finer time or finer groups."
+            f"time has ties within a group: rows {tie.earlier} and {tie.later} have the same time "
+            "and group. Drop or average the repeats, or give a finer time or finer groups."
         )
 
     def times_of(self, rows: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """Times of any kind as ranks: numbers, dates, periods, ordered categories, or text for those."""
 
 import re
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -26,14 +25,15 @@ def time_ranks(values: pd.Series, option: str) -> np.ndarray:
             return values.cat.codes.to_numpy(np.int64)
         values = values.astype(object)
     if _holds_text(values):
-        values = _parsed(values, option)
+        values = _parse_text(values, option)
     try:
-        return pd.factorize(values, sort=True)[0].astype(np.int64)
+        ranks, _ = pd.factorize(values, sort=True)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise InputError(
             f"The values of {option} cannot be put in order ({error}). Make them all numbers, or "
             "all dates with pd.to_datetime."
         ) from None
+    return ranks.astype(np.int64)
 
 
 def index_ranks(index: pd.Index) -> np.ndarray | None:
@@ -42,32 +42,36 @@ def index_ranks(index: pd.Index) -> np.ndarray | None:
         return None
     first = index[0]
     is_date = hasattr(first, "year") or (isinstance(first, str) and _YEAR_FIRST.fullmatch(first))
-    if is_date:
-        with suppress(InputError):  # later labels are no dates
-            return time_ranks(index.to_series(), "the index")
-    return None
+    if not is_date:
+        return None
+    try:
+        return time_ranks(index.to_series(), "the index")
+    except InputError:  # some later label is no date
+        return None
 
 
 def _holds_text(values: pd.Series) -> bool:
-    if values.dtype.kind in "fiubmM" or isinstance(values.dtype, pd.PeriodDtype):
+    is_number_or_time = values.dtype.kind in "fiubmM"
+    if is_number_or_time or isinstance(values.dtype, pd.PeriodDtype):
         return False
     return any(isinstance(each, str | bytes) for each in values.to_numpy(object))
 
 
-def _parsed(values: pd.Series, option: str) -> pd.Series:
+def _parse_text(values: pd.Series, option: str) -> pd.Series:
     """Text as the numbers or the dates that it spells. A blank cell is missing."""
     codes, distinct = pd.factorize(values.to_numpy(object))
     texts = pd.Series([str(each).strip() for each in distinct], dtype=object)
-    dated = texts.str.fullmatch(_YEAR_FIRST.pattern)
-    if dated.any():
-        parsed = pd.to_datetime(texts.where(dated), format="ISO8601", utc=True, errors="coerce")
+    is_dated = texts.str.fullmatch(_YEAR_FIRST.pattern)
+    if is_dated.any():
+        parsed = pd.to_datetime(texts.where(is_dated), format="ISO8601", utc=True, errors="coerce")
     else:
         parsed = pd.to_numeric(texts, errors="coerce")
-    unread = np.flatnonzero(parsed.isna() & (texts != ""))
-    if len(unread):
-        row = row_label(values.index, np.argmax(codes == unread[0]))
+    unreadable = np.flatnonzero(parsed.isna() & (texts != ""))
+    if len(unreadable):
+        first = unreadable[0]
+        row = row_label(values.index, np.argmax(codes == first))
         raise InputError(
-            f"{option} holds text whose order is not certain, such as {texts[unread[0]]!r} in row "
+            f"{option} holds text whose order is not certain, such as {texts[first]!r} in row "
             f"{row}. Convert dates with pd.to_datetime(values, format=...), or list labels in "
             "their order with pd.Categorical(values, categories=[...], ordered=True)."
         )
