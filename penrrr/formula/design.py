@@ -27,7 +27,7 @@ from penrrr.formula.past import lagged, new_matrix
 from penrrr.formula.reach import ALL, ROW
 from penrrr.formula.terms import Terms
 from penrrr.formula.vocabulary import LAG
-from penrrr.tables import checks
+from penrrr.tables import checks, limits
 from penrrr.tables.containers import (
     as_2d,
     as_frame,
@@ -281,7 +281,7 @@ class Design:
         if not trusted:
             _check_shown(x, formula or "")
         columns = int(x.widths().sum() + u.widths().sum()) + bool(state["intercept"])
-        checks.check_size(0, sum(x.coded_widths() + u.coded_widths()))
+        limits.check_size(0, sum(x.coded_widths() + u.coded_widths()))
         moved = state["moved"]
         if moved is not None:
             moved = decode_sparse(moved, (columns, columns), sparse.csr_array)

@@ -17,7 +17,7 @@ from penrrr.formula.expression import Expression, Inputs
 from penrrr.formula.labels import decode, decode_sparse, encode, encode_sparse
 from penrrr.formula.lags import is_bare_lag
 from penrrr.formula.vocabulary import Declared
-from penrrr.tables import checks
+from penrrr.tables import checks, limits
 from penrrr.tables.table import Table
 
 FEW_LEVELS = 5  # as of a sex or a site: too few to be the names of people
@@ -158,10 +158,10 @@ class Factor:
             seen.counts |= found
         else:
             seen.counts.update(found)
-        if len(seen.counts) > checks.MAX_LEVELS:
+        if len(seen.counts) > limits.MAX_LEVELS:
             self._check_text(seen, list(seen.counts))
             raise InputError(
-                f"{self.label} has more than {checks.MAX_LEVELS:,} levels, which is the limit. "
+                f"{self.label} has more than {limits.MAX_LEVELS:,} levels, which is the limit. "
                 "Merge the rare ones or leave it out."
             )
         return seen

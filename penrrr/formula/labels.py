@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.tables.checks import MAX_COLUMNS
+from penrrr.tables.limits import MAX_COLUMNS
 
 
 def encode(value: Any) -> Any:

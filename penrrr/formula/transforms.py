@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.formula import internals
-from penrrr.tables import checks
+from penrrr.tables import limits
 
 
 class Transform:
@@ -17,7 +17,7 @@ class Transform:
 
     def memorize(self, *args: Any, **kwargs: Any) -> None:
         rows, some = _finite(args)
-        checks.check_spline(len(rows), internals.columns_asked(self.state, some, kwargs))
+        limits.check_spline(len(rows), internals.columns_asked(self.state, some, kwargs))
         if rows.any():
             self.state.memorize_chunk(*some, **kwargs)
 

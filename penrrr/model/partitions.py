@@ -17,14 +17,14 @@ from penrrr.cv_option import label_codes, labelled_folds
 from penrrr.dependence import LEAST_ROWS, Runs, find_runs
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
-from penrrr.formula.lazy import Tally
+from penrrr.formula.row_counts import RowCounts
 from penrrr.model.clusters import MANY_LABELS, UNDO
 from penrrr.tuning import Source
 from penrrr.tuning import folds as splitting
 from penrrr.tuning.stretches import count_stretches
 
-_Sums = tuple[dict[Any, Moments], Tally]  # the first by fold label
-_Part = tuple[Sample, Any, Tally]
+_Sums = tuple[dict[Any, Moments], RowCounts]  # the first by fold label
+_Part = tuple[Sample, Any, RowCounts]
 _SEARCHED = 10  # partitions, for one with enough rows to look at
 _DEALT = 200  # groups per fold, beyond which a hash shares them out evenly enough
 
@@ -79,8 +79,8 @@ class _Stretches(NamedTuple):
 def _runs_of(part: _Part, layout: Layout, stated: bool) -> tuple[int, Runs | None]:
     """A partition's number of rows, and their runs if they are a series."""
     sample, _, tally = part
-    if tally.screen:
-        tally.screen.refuse_sizes(small=False)
+    if tally.value_summary:
+        tally.value_summary.refuse_sizes(small=False)
     data = sample.as_data(layout)
     return data.n, find_runs(data, np.arange(data.n), stated) if data.n else None
 
@@ -108,8 +108,8 @@ def _sum_part(
     data = sample.as_data(layout)
     if not data.n:
         return {}, tally
-    if tally.screen:
-        tally.screen.refuse_sizes(small=False)  # before any square is taken
+    if tally.value_summary:
+        tally.value_summary.refuse_sizes(small=False)  # before any square is taken
     if cv is None:
         labels = np.zeros(data.n, int)
     elif isinstance(dealt, _Stretches):
@@ -133,7 +133,7 @@ def _merge(*parts: _Sums) -> _Sums:
     for sums, _ in parts:
         for label, moments in sums.items():
             total[label] = total[label] + moments if label in total else moments
-    return total, sum((part[1] for part in parts), Tally(Counter()))
+    return total, sum((part[1] for part in parts), RowCounts())
 
 
 class TrainingRows(NamedTuple):
