@@ -108,7 +108,7 @@ class TermReader:
             if label in self._expressions:
                 expression = self._expressions[label].fresh()
                 factors[label] = Factor(label, expression, part_of=part_of.get(label))
-            elif self.table.role(label) != "number":
+            elif label in self.table.non_numpy and self.table.role(label) != "number":
                 factors[label] = Factor(label, from_dot=label not in self.named)
         return Terms(terms, factors, lag_spans=lag_spans)
 

@@ -39,7 +39,7 @@ def term_key(term: Term) -> Term:
 
 def main_effects(labels: list[str]) -> list[Term]:
     """A term for each of these factors."""
-    return [(label,) for label in labels]
+    return list(zip(labels))  # tuples of one, made faster than by a loop
 
 
 def unquote(text: str) -> str:

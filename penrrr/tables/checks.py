@@ -134,9 +134,9 @@ def check_spellings(name: str, levels: list[Any], counts: Counter) -> None:
     by_word: dict[str, str] = {}
     for level in commonest_first:
         appearance = _as_printed(level)
-        if appearance in by_appearance:
-            _refuse_lookalikes(name, by_appearance[appearance], level)
-        by_appearance[appearance] = level
+        lookalike = by_appearance.setdefault(appearance, level)
+        if lookalike != level:
+            _refuse_lookalikes(name, lookalike, level)
 
         word = _bare_word(appearance)
         commonest = by_word.setdefault(word, level)
@@ -162,10 +162,7 @@ def _bare_word(text: str) -> str:
     return _DECORATION.sub("", unaccented.casefold()).strip(".,;:!'\" ")
 
 
-def _refuse_lookalikes(name: str, one: str, other: str) -> None:
-    """Raise for two levels that print alike, unless they are the same level listed twice."""
-    if one == other:
-        return
+def _refuse_lookalikes(name: str, one: str, other: str) -> NoReturn:
     first, second = sorted([one, other])
     if first.strip() == second.strip():
         cause = "spaces"

@@ -25,7 +25,7 @@ CHUNK = 2**20
 Role = Literal["number", "category", "date", "text"]
 
 _MOST_CHUNKS_JOINED = 16  # a frame of more chunks than this is too large to copy for speed alone
-_MOST_COLUMNS = 0.75  # from this share of a frame's columns on, it is faster to convert them all
+_WHOLE_FRAME_SHARE = 0.75  # from this share of the columns on, it is faster to convert all
 _EXACT_INTEGERS = 2**53  # float64 holds every integer below this
 
 _NUMERIC_KINDS = "fiub"  # numpy's letters for floats, integers, unsigned integers and booleans
@@ -120,7 +120,7 @@ class Table:
         """Where these columns are. Raises for a name that is unknown or ambiguous."""
         self.refuse_repeated(names)
         try:
-            return [self.where[name] for name in names]
+            return list(map(self.where.__getitem__, names))  # faster than a loop on a wide frame
         except KeyError as error:
             (absent,) = error.args
         self.refuse_unknown(absent)
@@ -164,7 +164,7 @@ class Table:
             return "date"
         if isinstance(dtype, pd.StringDtype) or dtype.kind == "U":
             return "text"
-        if self.n == 0:  # a Dask frame's outline has no rows to look at
+        if self.n == 0:  # there are no rows to look at, as when a model is read for Dask
             return "text"
         inferred = self._inferred_type(name)
         if inferred in _NUMBERS:
@@ -253,7 +253,7 @@ class Table:
         return out
 
     def _is_most_of_a_float_frame(self, positions: list[int]) -> bool:
-        is_most = len(positions) >= _MOST_COLUMNS * len(self.names)
+        is_most = len(positions) >= _WHOLE_FRAME_SHARE * len(self.names)
         return is_most and not self.non_numpy and self.dtypes[positions[0]] == np.float64
 
     def _floats_from_whole_frame(self, columns: slice, copy: bool) -> np.ndarray:
