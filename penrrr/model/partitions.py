@@ -18,13 +18,13 @@ from penrrr.core.summing import sum_moments
 from penrrr.cv_option import label_codes
 from penrrr.dependence import LEAST_ROWS, Runs, find_runs
 from penrrr.formula import Sample
-from penrrr.formula.lazy import Tally
+from penrrr.formula.row_counts import RowCounts
 from penrrr.model.lazy_folds import FoldRule, group_keys
 from penrrr.tuning.folds import check_count
 from penrrr.tuning.problems import check_moments_fit
 
 #: One partition, computed: its rows, their groups or fold labels, and what is to be said of them.
-_Part = tuple[Sample, Any, Tally]
+_Part = tuple[Sample, Any, RowCounts]
 
 _SEARCHED = 10  # partitions, for one with enough rows to show a series
 _LISTED_GROUPS = 200  # a fold; beyond so many, a hash shares the groups out evenly enough
@@ -35,7 +35,7 @@ class Sums(NamedTuple):
     """What some partitions add up to."""
 
     by_fold: dict[Any, Moments]  # under each fold's label
-    tally: Tally
+    row_counts: RowCounts
 
 
 def _reduce(merge: Callable[..., Any], tasks: list[Any]) -> Any:
@@ -47,10 +47,10 @@ def _reduce(merge: Callable[..., Any], tasks: list[Any]) -> Any:
     return tasks[0].compute()
 
 
-def _refuse_huge_values(tally: Tally) -> None:
+def _refuse_huge_values(row_counts: RowCounts) -> None:
     """This must come before any square is taken."""
-    if tally.screen:
-        tally.screen.refuse_sizes(small=False)
+    if row_counts.value_summary:
+        row_counts.value_summary.refuse_sizes(small=False)
 
 
 def runs_of_first(parts: list[Any], layout: Layout, stated: bool) -> Runs | None:
@@ -66,8 +66,8 @@ def runs_of_first(parts: list[Any], layout: Layout, stated: bool) -> Runs | None
 
 
 def _rows_and_runs(part: _Part, layout: Layout, stated: bool) -> tuple[int, Runs | None]:
-    sample, _, tally = part
-    _refuse_huge_values(tally)
+    sample, _, row_counts = part
+    _refuse_huge_values(row_counts)
     data = sample.as_data(layout)
     if not data.n:
         return 0, None
@@ -110,23 +110,23 @@ def sum_parts(parts: list[Any], layout: Layout, rule: FoldRule) -> Sums:
 
 
 def _sum_part(part: _Part, layout: Layout, rule: FoldRule, partition: int) -> Sums:
-    sample, given, tally = part
+    sample, given, row_counts = part
     data = sample.as_data(layout)
     if not data.n:
-        return Sums({}, tally)
-    _refuse_huge_values(tally)
+        return Sums({}, row_counts)
+    _refuse_huge_values(row_counts)
     codes, labels = label_codes(rule.labels(data.n, given, partition))
     check_count(len(labels))
     check_moments_fit(data, len(labels))
     moments = sum_moments(data, codes, len(labels))
-    return Sums({label: moments.block(i) for i, label in enumerate(labels)}, tally)
+    return Sums({label: moments.block(i) for i, label in enumerate(labels)}, row_counts)
 
 
 def _merge_sums(*parts: Sums) -> Sums:
     by_fold: dict[Any, Moments] = {}
-    tally = Tally(Counter())
+    row_counts = RowCounts()
     for part in parts:
         for label, moments in part.by_fold.items():
             by_fold[label] = by_fold[label] + moments if label in by_fold else moments
-        tally += part.tally
-    return Sums(by_fold, tally)
+        row_counts += part.row_counts
+    return Sums(by_fold, row_counts)

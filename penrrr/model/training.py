@@ -79,8 +79,8 @@ def _on_dask(sample: LazySample, layout: Layout, request: FoldRequest) -> Traini
     else:
         rule = lazy_folds.AtRandom(cv, request.seed)
 
-    by_fold, tally = partitions.sum_parts(parts, layout, rule)
-    notes = sample.report(tally)
+    by_fold, row_counts = partitions.sum_parts(parts, layout, rule)
+    notes = sample.report(row_counts)
     if isinstance(cv, int) and len(by_fold) < cv:
         raise InputError(
             f"Only {len(by_fold)} of the {cv} folds got rows. Use fewer folds, or give cv a column "
@@ -98,7 +98,7 @@ def _on_dask(sample: LazySample, layout: Layout, request: FoldRequest) -> Traini
         note = f"The rows of each of cv's {len(by_fold):,} labels count as related. {UNDO}"
         notes = [note, *notes]
     related = sample.grouped or has_subjects or runs is not None
-    return TrainingRows(moments, folds, notes, tally.dropped, moments.weighted, related)
+    return TrainingRows(moments, folds, notes, row_counts.dropped, moments.weighted, related)
 
 
 def _lazy_cv(sample: LazySample, request: FoldRequest) -> int | str | None:
