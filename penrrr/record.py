@@ -4,9 +4,10 @@
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
@@ -80,6 +81,55 @@ class FitRecord:
             return "deviance"
         return "capped squared error" if self.likelihood.is_robust.any() else "squared error"
 
+    @property
+    def has_covariates(self) -> bool:
+        """Whether there are any besides the intercept."""
+        return len(self.design.covariate_columns) > int(self.design.intercept)
+
+    @property
+    def selected_terms(self) -> np.ndarray:
+        """The numbers of the selected terms, in the design's order."""
+        return np.flatnonzero(self.fit.importance)
+
+    @property
+    def selected_columns(self) -> np.ndarray:
+        """The numbers in X of the selected terms' columns."""
+        return self.layout.columns(self.selected_terms)
+
+    @property
+    def selected_column_terms(self) -> np.ndarray:
+        """The number of the term that each of `selected_columns` belongs to."""
+        terms = self.selected_terms
+        return terms.repeat(self.layout.widths[terms])
+
+    @property
+    def selected_term_names(self) -> list[Any]:
+        return self.term_names(self.selected_terms)
+
+    @property
+    def has_slopes(self) -> np.ndarray:
+        """Whether each response depends on any term."""
+        return np.asarray(self.fit.A.any(axis=1))
+
+    @property
+    def selected_response_names(self) -> list[Any]:
+        """The names of the responses that have slopes."""
+        return list(self.design.responses[self.has_slopes])
+
+    @property
+    def rank_reached(self) -> int:
+        """The number of components, which can be below the rank limit."""
+        return self.fit.A.shape[1]
+
+    @property
+    def component_names(self) -> pd.Index:
+        return pd.Index([f"RR{h + 1}" for h in range(self.rank_reached)], dtype=object)
+
+    def term_names(self, terms: np.ndarray) -> list[Any]:
+        """The names of the terms with these numbers."""
+        names = self.design.terms
+        return [names[term] for term in terms]
+
     def require_source(self, what: str) -> Source:
         """The training rows or their moments, which the method `what` cannot do without."""
         if self.source is None:
@@ -94,3 +144,8 @@ class FitRecord:
                 f"{what} needs the rows in memory, but this fit was made on Dask data."
             )
         return source
+
+    def require_sample(self, what: str) -> Sample:
+        """The labelled training rows in memory, which the method `what` cannot do without."""
+        self.require_data(what)
+        return cast(Sample, self.sample)
