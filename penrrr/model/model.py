@@ -162,5 +162,5 @@ class PenalizedRRR:
             sample=sample,
             source=rows.source,
         )
-        warn_about(record, outcome)
+        warn_about(record)
         return Results(record)

@@ -1,136 +1,188 @@
-"""What tuning chose, and why, in words."""
+"""What tuning chose, and why, in words. An entry is a candidate's place in the curve."""
 
 import numpy as np
 
-from penrrr.core.candidate import Candidate
+from penrrr.core.candidate import Candidate, Refit
 from penrrr.text import number
-from penrrr.tuning import Curve, Outcome
+from penrrr.tuning import Curve, Outcome, Plan
 from penrrr.tuning.curve import ELIGIBLE, INTERPOLATING, UNPROVEN
 
 
-def penalty_name(one: Candidate) -> str:
-    """At λ = 0 the penalty plays no part, and the fit is a plain ridge."""
-    return "ridge" if one.ridge and not one.lam else str(one.penalty).lower()
+def penalty_label(penalty: Refit) -> str:
+    """A penalty or a second stage as tables show it; "none" for None."""
+    return str(penalty).lower()
 
 
-def scheme(splits: int, repeats: int) -> str:
+def method_name(candidate: Candidate) -> str:
+    """The penalty's label; but at λ = 0 the penalty plays no part, and a ridge is just "ridge"."""
+    if candidate.ridge and not candidate.lam:
+        return "ridge"
+    return penalty_label(candidate.penalty)
+
+
+def selects_responses(plan: Plan) -> bool:
+    """Whether any candidate may leave some responses without slopes."""
+    return plan.responses != (0,)
+
+
+def responses_kept(candidate: Candidate, q: int) -> int:
+    """How many of the q responses a candidate gives slopes."""
+    return q if candidate.n_responses == 0 else candidate.n_responses
+
+
+def describe_folds(splits: int, repeats: int) -> str:
+    """As in "5-fold CV, twice", for 10 splits that hold each row out two times."""
     if splits == 1:
         return "validation"
-    if repeats < 2 or splits % repeats:
+    if repeats < 2 or splits % repeats != 0:
         return f"{splits}-fold CV"
-    return f"{splits // repeats}-fold CV, " + ("twice" if repeats == 2 else f"{repeats} times")
+    how_often = "twice" if repeats == 2 else f"{repeats} times"
+    return f"{splits // repeats}-fold CV, {how_often}"
 
 
 def chosen_by(outcome: Outcome) -> str:
+    """Who or what picked the fit, as in "BIC" or "10-fold CV, minimum"."""
     if outcome.rule is None:
         return "the user"
     if not outcome.splits:
         return outcome.rule.upper()
-    # Under "auto" the minimum need not win, and a note gives the rule.
-    rule = ", one SE" if outcome.rule == "cv1se" else "" if outcome.plan.auto else ", minimum"
-    return scheme(outcome.splits, outcome.repeats) + rule
+    folds = describe_folds(outcome.splits, outcome.repeats)
+    if outcome.rule == "cv1se":
+        return f"{folds}, one SE"
+    if outcome.plan.auto:  # the minimum need not win, and a note gives the rule
+        return folds
+    return f"{folds}, minimum"
 
 
-def lowest(curve: Curve) -> int:
-    """The entry of least score that could have won, had simpler fits no head start."""
-    chosen, free = (
-        curve.choose("cv"),
-        np.where(curve.eligibility < INTERPOLATING, curve.error, np.inf),
-    )
-    least = int(free.argmin())
-    return least if curve.eligibility[least] == UNPROVEN else chosen
+def lowest_entry(curve: Curve) -> int:
+    """The entry of least error that could have won, if "auto" did not favour simpler fits."""
+    chosen = curve.choose("cv")
+    errors = np.where(curve.eligibility < INTERPOLATING, curve.error, np.inf)
+    lowest = int(errors.argmin())
+    return lowest if curve.eligibility[lowest] == UNPROVEN else chosen
 
 
-def _described(curve: Curve, entry: int) -> str:
-    one, name = curve.candidates[entry], penalty_name(curve.candidates[entry])
-    dense = f"{'a ridge' if one.ridge else 'an unpenalized fit'} on all terms"
-    what = f"{name} with {_terms(curve, entry)}" if one.lam else dense
-    extras = ["whitened responses"] * one.whiten + ["shrunk components"] * bool(one.shrink)
-    return f"{what}, at rank {one.rank}" + f" ({', '.join(extras)})" * bool(extras)
+def plain_ridge_entry(curve: Curve) -> int | None:
+    """The entry that "auto" makes the others beat: the least shrunk ridge, of the highest rank."""
 
+    def plainest_first(entry: int) -> tuple[float, int, float]:
+        candidate = curve.candidates[entry]
+        return candidate.shrink, -candidate.rank, curve.error[entry]
 
-def _terms(curve: Curve, entry: int) -> str:
-    return f"{curve.n_selected[entry]:,} term" + "s" * int(curve.n_selected[entry] != 1)
-
-
-def plain_ridge(curve: Curve) -> int | None:
-    """The entry that "auto" makes the others beat: the ridge that is least shrunk and cut."""
     ridges = [
-        (one.shrink, -one.rank, curve.error[i], i)
-        for i, one in enumerate(curve.candidates)
-        if not one.lam and curve.eligibility[i] == ELIGIBLE
+        entry
+        for entry, candidate in enumerate(curve.candidates)
+        if not candidate.lam and curve.eligibility[entry] == ELIGIBLE
     ]
-    return min(ridges)[-1] if ridges else None
+    return min(ridges, key=plainest_first, default=None)
 
 
-def _why(curve: Curve, chosen: int, predicts: bool) -> str:
-    """A lead on the ridge is worth telling only if the fit `predicts` at all."""
-    ridge, least, said = plain_ridge(curve), lowest(curve), []
-    if predicts and ridge not in (None, chosen):
-        error = number(curve.error[ridge])
-        said.append(f"It beat the plain ridge's CV error, {error}, by more than a paired SE.")
-    if least != chosen:
-        said.append(
-            f"Another fit reached {number(curve.error[least])}, but its lead on "
-            f"{'the ridge' if ridge == chosen else 'a simpler one'} is too small for its paired SE."
-        )
-    return " ".join(said) or "It had the lowest CV error."
-
-
-def _worth(outcome: Outcome, null: str) -> list[str]:
-    """What the held-out errors show of the fit, against the `null` model."""
-    curve, entry, rsquared = outcome.curve, outcome.entry, outcome.cv_rsquared
+def notes_on_choice(outcome: Outcome, null_name: str) -> list[str]:
+    """Whether the fit beats the null model, and how cross-validation chose it."""
+    curve = outcome.curve
+    entry = outcome.entry
     if curve is None or entry is None or not outcome.splits:
         return []
+    notes = [_against_the_null(outcome, curve.error[entry], null_name)]
+    if outcome.rule is not None:
+        notes += _about_the_winner(outcome, curve, entry)
+    return [note for note in notes if note]
+
+
+def _against_the_null(outcome: Outcome, error: float, null_name: str) -> str:
+    """A note unless the fit, whose CV error is `error`, clearly beats the null model."""
+    rsquared = outcome.cv_rsquared
     if rsquared is not None:
         if rsquared.beats_null:
-            return []
+            return ""
         verb = "may be" if rsquared.value > rsquared.se else "is"
-        return [
-            f"This fit {verb} no better than {null} on held-out rows: its CV R-squared, which "
+        return (
+            f"This fit {verb} no better than {null_name} on held-out rows: its CV R-squared, which "
             "allows for the choice among candidates, is not clearly above 0."
-        ]
-    if curve.error[entry] >= outcome.null_error:
-        return [f"This fit is no better than {null} on held-out rows."]
+        )
+    if error >= outcome.null_error:
+        return f"This fit is no better than {null_name} on held-out rows."
     cause = "One split cannot show" if outcome.splits == 1 else "This fit's file is too old to show"
-    return [
+    return (
         f"The CV error chose this fit, and so flatters it. {cause} by how much; "
         "cross_validate() can."
-    ]
+    )
 
 
-def explain(outcome: Outcome, null: str) -> list[str]:
-    """Whether the fit beats the `null` model, and how it was chosen."""
-    return _worth(outcome, null) + _winner(outcome)
-
-
-def _winner(outcome: Outcome) -> list[str]:
+def _about_the_winner(outcome: Outcome, curve: Curve, entry: int) -> list[str]:
     """What won under "auto", and the smallest model that did about as well."""
-    curve, entry = outcome.curve, outcome.entry
-    if curve is None or entry is None or outcome.rule is None or not outcome.splits:
-        return []
-    best, said = curve.choose("cv"), []
+    best = curve.choose("cv")
     if outcome.rule == "cv1se" and entry != best:
         return [
-            f"This is the smallest model within one SE of the best, {_described(curve, best)}, "
+            f"This is the smallest model within one SE of the best, {_describe(curve, best)}, "
             f"whose CV error is {number(curve.error[best])}."
         ]
+    notes = []
     if outcome.plan.auto:
-        predicts = outcome.cv_rsquared is not None and outcome.cv_rsquared.beats_null
-        why = _why(curve, best, predicts)
-        said.append(f"penalty='auto' chose {_described(curve, best)}. {why}")
-    if np.isnan(curve.se[best]):
-        return said
-    small = curve.choose("cv1se")
-    sizes = [
-        (curve.candidates[i].rank, curve.n_selected[i], curve.candidates[i].n_responses)
-        for i in (small, best)
-    ]
-    if sizes[0] != sizes[1]:
-        rank, _, kept = sizes[0]
-        said.append(
-            f"at(select='cv1se') gives the smallest model within one SE: rank {rank}, "
-            + f"{kept:,} responses, " * bool(kept)
-            + f"{_terms(curve, small)}, CV error {number(curve.error[small])}."
+        beats_null = outcome.cv_rsquared is not None and outcome.cv_rsquared.beats_null
+        reason = _why_auto_chose(curve, best, beats_null)
+        notes.append(f"penalty='auto' chose {_describe(curve, best)}. {reason}")
+    if not np.isnan(curve.se[best]):
+        smallest = curve.choose("cv1se")
+        if _model_size(curve, smallest) != _model_size(curve, best):
+            notes.append(_offer_of_smallest(curve, smallest))
+    return notes
+
+
+def _why_auto_chose(curve: Curve, chosen: int, beats_null: bool) -> str:
+    ridge = plain_ridge_entry(curve)
+    lowest = lowest_entry(curve)
+    reasons = []
+    # A lead on the ridge is worth telling only if the fit predicts at all.
+    if beats_null and ridge is not None and ridge != chosen:
+        error = number(curve.error[ridge])
+        reasons.append(f"It beat the plain ridge's CV error, {error}, by more than a paired SE.")
+    if lowest != chosen:
+        simpler = "the ridge" if ridge == chosen else "a simpler one"
+        reasons.append(
+            f"Another fit reached {number(curve.error[lowest])}, but its lead on {simpler} is too "
+            "small for its paired SE."
         )
-    return said
+    if not reasons:
+        return "It had the lowest CV error."
+    return " ".join(reasons)
+
+
+def _model_size(curve: Curve, entry: int) -> tuple[int, int, int]:
+    """An entry's rank, and its numbers of terms and of responses."""
+    candidate = curve.candidates[entry]
+    return candidate.rank, curve.n_selected[entry], candidate.n_responses
+
+
+def _offer_of_smallest(curve: Curve, entry: int) -> str:
+    candidate = curve.candidates[entry]
+    facts = [f"rank {candidate.rank}"]
+    if candidate.n_responses:
+        facts.append(f"{candidate.n_responses:,} responses")
+    facts.append(_count_of_terms(curve.n_selected[entry]))
+    facts.append(f"CV error {number(curve.error[entry])}")
+    return f"at(select='cv1se') gives the smallest model within one SE: {', '.join(facts)}."
+
+
+def _describe(curve: Curve, entry: int) -> str:
+    """As in "scad with 4 terms, at rank 2 (shrunk components)"."""
+    candidate = curve.candidates[entry]
+    if candidate.lam:
+        method = f"{method_name(candidate)} with {_count_of_terms(curve.n_selected[entry])}"
+    elif candidate.ridge:
+        method = "a ridge on all terms"
+    else:
+        method = "an unpenalized fit on all terms"
+    extras = []
+    if candidate.whiten:
+        extras.append("whitened responses")
+    if candidate.shrink:
+        extras.append("shrunk components")
+    description = f"{method}, at rank {candidate.rank}"
+    if extras:
+        description += f" ({', '.join(extras)})"
+    return description
+
+
+def _count_of_terms(count: int) -> str:
+    return "1 term" if count == 1 else f"{count:,} terms"

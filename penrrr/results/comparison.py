@@ -1,143 +1,216 @@
-"""Fits side by side, and whether their CV errors may be."""
+"""Fits side by side, and the check that their CV errors can be compared."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from penrrr.core.data import Data
+from penrrr.core.data import Data, Folds
 from penrrr.errors import InputError
-from penrrr.formula import Sample
-from penrrr.results.choice import penalty_name
-from penrrr.tuning import tune
+from penrrr.record import FitRecord
+from penrrr.results.choice import method_name
+from penrrr.tuning import Outcome, tune
 
-if TYPE_CHECKING:
-    from penrrr.results.results import Results
+_HASH_DIGITS = 3  # enough to catch a slip; a longer hash would confirm a guess at the responses
 
-_DIGITS = 3  # enough to catch a slip; a longer hash would confirm a guess at the responses
-
-
-def _hash(columns: Any) -> str:
-    """The same for the same columns in any order."""
-    each = (sha256(np.nan_to_num(c + 0.0, nan=np.inf).tobytes()).digest() for c in columns)
-    return sha256(b"".join(sorted(each))).hexdigest()[:_DIGITS]
+# Why two fits' errors do not compare, with the remedy
+_OTHER_ROWS = "were scored on different rows, responses or weights. Fit both to the same"
+_OTHER_FAMILIES = "are of different families, whose errors are on different scales"
+_OTHER_SCALES = "have their errors on different scales. Give both the same data and standardize_y"
+_OTHER_FOLDS = "have different folds. Give both the same cv, repeats, groups, time and seed"
 
 
-def digest(res: "Results") -> str | None:
-    """One word for what was scored, and one for the folds; or None, if they are not at hand."""
-    data, folds = res.record.source, res.record.outcome.folds
-    if not isinstance(data, Data) or folds is None:
-        saved = (
-            res.record.row_summary.digest if res.record.row_summary else None
-        )  # longer in format version 2
-        return saved and " ".join(word[:_DIGITS] for word in saved.split())
-    scored = [*data.Y.T, *([] if data.trials is None else data.trials.T)]
-    if data.weights is not None and np.ptp(data.weights):
+class _Digest(NamedTuple):
+    """Short hashes of what a CV error depends on, apart from the model."""
+
+    rows: str  # of the responses, and of whatever else enters their errors
+    folds: str
+
+
+def _hash(columns: Iterable[np.ndarray]) -> str:
+    """A short hash of some columns, which does not depend on their order."""
+    hashes = []
+    for column in columns:
+        # −0 and NaN have several bit patterns, so they become 0 and infinity.
+        canonical = np.nan_to_num(column + 0.0, nan=np.inf)
+        hashes.append(sha256(canonical.tobytes()).digest())
+    return sha256(b"".join(sorted(hashes))).hexdigest()[:_HASH_DIGITS]
+
+
+def _digest_of_rows(data: Data, folds: Folds) -> _Digest:
+    scored = list(data.Y.T)
+    if data.trials is not None:
+        scored.extend(data.trials.T)
+    if data.weights is not None and np.ptp(data.weights) > 0:
         scored.append((data.weights / data.weights.mean()).astype(np.float32))
-    if res.record.likelihood.estimates_theta.any():  # the null model's theta sets the error's scale
-        scored += [*data.U.T, *([] if data.offset is None else data.offset.T)]
-    return f"{_hash(scored)} {_hash(roles[folds.block] for roles in folds.place.T)}"
+    if data.layout.likelihood.estimates_theta.any():
+        # The null model's theta sets the error's scale, and depends on these.
+        scored.extend(data.U.T)
+        if data.offset is not None:
+            scored.extend(data.offset.T)
+    row_roles = (block_roles[folds.block] for block_roles in folds.place.T)
+    return _Digest(_hash(scored), _hash(row_roles))
 
 
-def _difference(a: "Results", b: "Results", digests: Sequence[str | None]) -> str:
-    """Why two fits' errors do not compare, and the remedy; or nothing."""
-    rows = "were scored on different rows, responses or weights. Fit both to the same"
-    folds = "have different folds. Give both the same cv, repeats, groups, time and seed"
-    if (a.nobs, len(a._fit.y_scale)) != (b.nobs, len(b._fit.y_scale)):
-        return rows
-    first, second = (sorted(map(repr, res.record.likelihood.families)) for res in (a, b))
-    if first != second:
-        return "are of different families, whose errors are on different scales"
-    if None not in digests and str(digests[0]).split()[0] != str(digests[1]).split()[0]:
-        return rows
-    if not np.allclose(np.sort(a._fit.y_scale), np.sort(b._fit.y_scale), 1e-6, 0):
-        return "have their errors on different scales. Give both the same data and standardize_y"
-    if None not in digests:
-        return folds * (digests[0] != digests[1])
-    # Without the rows, as on Dask: one null model has one error on the same folds.
-    one_null = a._design.covariate_columns.equals(b._design.covariate_columns)
-    gap = (
-        abs(a.record.outcome.null_error - b.record.outcome.null_error)
-        > 1e-8 * a.record.outcome.null_error
-    )
-    return folds * bool(a.record.outcome.splits != b.record.outcome.splits or (one_null and gap))
+def digest_text(record: FitRecord) -> str | None:
+    """A fit's `_Digest` as two words, as a file keeps it; None if it cannot be known."""
+    folds = record.outcome.folds
+    if isinstance(record.source, Data) and folds is not None:
+        return " ".join(_digest_of_rows(record.source, folds))
+    if record.row_summary is None or record.row_summary.digest is None:
+        return None
+    # Files of format version 2 have longer hashes.
+    return " ".join(word[:_HASH_DIGITS] for word in record.row_summary.digest.split())
 
 
-def _error(res: "Results") -> list[float]:
-    curve, entry = res.record.outcome.curve, res.record.outcome.entry
-    if curve is None or entry is None or not res.record.outcome.splits:
-        return [np.nan, np.nan]
-    return [curve.error[entry], curve.se[entry]]
+def _digest(record: FitRecord) -> _Digest | None:
+    text = digest_text(record)
+    if text is None:
+        return None
+    rows, _, folds = text.partition(" ")
+    return _Digest(rows, folds)
 
 
-def _check(fits: Mapping[str, "Results"]) -> None:
-    digests = {name: digest(res) for name, res in fits.items() if not np.isnan(_error(res)[0])}
+def _obstacle(
+    a: FitRecord, b: FitRecord, digest_a: _Digest | None, digest_b: _Digest | None
+) -> str | None:
+    """Why two fits' CV errors cannot be compared; None if they can."""
+    if a.fit.nobs != b.fit.nobs or len(a.design.responses) != len(b.design.responses):
+        return _OTHER_ROWS
+    if sorted(map(repr, a.likelihood.families)) != sorted(map(repr, b.likelihood.families)):
+        return _OTHER_FAMILIES
+    if digest_a is not None and digest_b is not None and digest_a.rows != digest_b.rows:
+        return _OTHER_ROWS
+    if not np.allclose(np.sort(a.fit.y_scale), np.sort(b.fit.y_scale), rtol=1e-6, atol=0):
+        return _OTHER_SCALES
+    if digest_a is not None and digest_b is not None:
+        return None if digest_a.folds == digest_b.folds else _OTHER_FOLDS
+    return _OTHER_FOLDS if _outcomes_show_other_folds(a, b) else None
+
+
+def _outcomes_show_other_folds(a: FitRecord, b: FitRecord) -> bool:
+    """A test that needs no rows, for Dask data: one null model has one error on the same folds."""
+    if a.outcome.splits != b.outcome.splits:
+        return True
+    same_null_model = a.design.covariate_columns.equals(b.design.covariate_columns)
+    difference = abs(a.outcome.null_error - b.outcome.null_error)
+    return bool(same_null_model and difference > 1e-8 * a.outcome.null_error)
+
+
+class _CVError(NamedTuple):
+    error: float
+    se: float
+
+
+def _cv_error(outcome: Outcome) -> _CVError:
+    """The fit's own CV error, or NaN if it has none."""
+    curve = outcome.curve
+    entry = outcome.entry
+    if curve is None or entry is None or not outcome.splits:
+        return _CVError(np.nan, np.nan)
+    return _CVError(curve.error[entry], curve.se[entry])
+
+
+def _check_comparable(fits: Mapping[str, FitRecord]) -> None:
+    digests = {
+        name: _digest(record)
+        for name, record in fits.items()
+        if not np.isnan(_cv_error(record.outcome).error)
+    }
     for a, b in combinations(digests, 2):
-        if cause := _difference(fits[a], fits[b], [digests[a], digests[b]]):
+        obstacle = _obstacle(fits[a], fits[b], digests[a], digests[b])
+        if obstacle is not None:
             raise InputError(
-                f"The CV errors of {a!r} and {b!r} cannot be compared: the fits {cause}. To "
+                f"The CV errors of {a!r} and {b!r} cannot be compared: the fits {obstacle}. To "
                 "compare the rest, pass cv_error=False."
             )
 
 
-def _found_clusters(res: "Results") -> bool:
+def _found_clusters(record: FitRecord) -> bool:
     """Whether its folds follow clusters that the rows showed, and so depend on its terms."""
-    data = res.record.source
-    if not isinstance(data, Data) or res.record.outcome.folds is None:
+    data = record.source
+    if not isinstance(data, Data) or record.outcome.folds is None:
         return False
-    return data.clusters is not None and cast(Sample, res.record.sample).groups is None
+    return data.clusters is not None and record.require_sample("compare()").groups is None
 
 
-def _on_shared_folds(fits: Mapping[str, "Results"]) -> dict[str, "Results"]:
+def _on_shared_folds(fits: Mapping[str, FitRecord]) -> dict[str, FitRecord]:
     """The same calls, tuned again on the folds of the first fit that found clusters."""
-    shared, first = dict(fits), next(filter(_found_clusters, fits.values()), None)
-    if first is None:
+    shared = dict(fits)
+    reference = next((record for record in fits.values() if _found_clusters(record)), None)
+    if reference is None or reference.outcome.folds is None:
         return shared
-    rows, folds = str(digest(first)).split()
-    for name, res in fits.items():
-        data, outcome = res.record.source, res.record.outcome
+    wanted = _digest_of_rows(reference.require_data("compare()"), reference.outcome.folds)
+    for name, record in fits.items():
+        data = record.source
+        outcome = record.outcome
         if not isinstance(data, Data) or outcome.folds is None or outcome.rule is None:
             continue
-        own_rows, own_folds = str(digest(res)).split()
-        if own_rows == rows and own_folds != folds and res.nobs == first.nobs:
-            again = tune(data, first.record.outcome.folds, outcome.recipe)
-            shared[name] = type(res)(replace(res.record, outcome=again, saved_inference=None))
+        own = _digest_of_rows(data, outcome.folds)
+        same_rows = own.rows == wanted.rows and record.fit.nobs == reference.fit.nobs
+        if same_rows and own.folds != wanted.folds:
+            retuned = tune(data, reference.outcome.folds, outcome.recipe)
+            shared[name] = replace(record, outcome=retuned, saved_inference=None)
     return shared
 
 
-def _facts(res: "Results", scored: "Results | None") -> dict[str, Any]:
-    facts: dict[str, Any] = {"rank": res.rank, "lam": res.lam}
-    if scored is not None:
-        facts["cv_error"], facts["cv_se"] = _error(scored)
-    facts["n_selected"] = len(res.selected)
-    if scored is not None:
-        rsquared = scored.record.outcome.cv_rsquared
-        facts["cv_rsquared"] = np.nan if rsquared is None else rsquared.value
-        facts["cv_rsquared_se"] = np.nan if rsquared is None else rsquared.se
-    return facts
+def _by_name(unnamed: Sequence[FitRecord], named: Mapping[str, FitRecord]) -> dict[str, FitRecord]:
+    """All the fits. One without a keyword is named by its method, and numbered if that clashes."""
+    methods = []
+    for record in unnamed:
+        candidate = record.fit.candidate
+        method = method_name(candidate)
+        if candidate.refit is not None:
+            method += f"+{candidate.refit}"
+        methods.append(method)
+    uses = Counter([*methods, *named])
+    fits = {}
+    for position, (method, record) in enumerate(zip(methods, unnamed), 1):
+        name = method if uses[method] == 1 else f"{method} ({position})"
+        fits[name] = record
+    return fits | dict(named)
 
 
-def table(
-    unnamed: Sequence["Results"], named: Mapping[str, "Results"], errors: bool
-) -> pd.DataFrame:
-    names = [penalty_name(r._fit.candidate) + f"+{r.refit}" * bool(r.refit) for r in unnamed]
-    taken = [*names, *named]
-    names = [f"{name} ({i})" if taken.count(name) > 1 else name for i, name in enumerate(names, 1)]
-    fits = dict(zip(names, unnamed)) | dict(named)
-    scored = _on_shared_folds(fits) if errors else {}
-    _check(scored)
-    chosen = [set(res.selected) for res in fits.values()]
-    terms = list(dict.fromkeys(term for res in fits.values() for term in res.selected))
-    terms.sort(key=lambda term: -sum(term in each for each in chosen))
-
-    facts = [_facts(res, scored.get(name)) for name, res in fits.items()]
-    columns = {
-        name: [*own.values(), *(term in selected for term in terms)]
-        for name, own, selected in zip(fits, facts, chosen)
+def _facts(record: FitRecord, scored: FitRecord | None) -> dict[str, Any]:
+    """A fit's column of ``.loc["fit"]``. Its errors are those of `scored`, or else left out."""
+    candidate = record.fit.candidate
+    n_selected = len(record.selected_terms)
+    if scored is None:
+        return {"rank": candidate.rank, "lam": candidate.lam, "n_selected": n_selected}
+    error, se = _cv_error(scored.outcome)
+    rsquared = scored.outcome.cv_rsquared
+    return {
+        "rank": candidate.rank,
+        "lam": candidate.lam,
+        "cv_error": error,
+        "cv_se": se,
+        "n_selected": n_selected,
+        "cv_rsquared": np.nan if rsquared is None else rsquared.value,
+        "cv_rsquared_se": np.nan if rsquared is None else rsquared.se,
     }
-    rows = [("fit", name) for name in facts[0]] + [("selected", term) for term in terms]
+
+
+def comparison_table(
+    unnamed: Sequence[FitRecord], named: Mapping[str, FitRecord], with_errors: bool
+) -> pd.DataFrame:
+    """See `penrrr.compare`."""
+    fits = _by_name(unnamed, named)
+    scored = _on_shared_folds(fits) if with_errors else {}
+    _check_comparable(scored)
+
+    times_selected = Counter(
+        term for record in fits.values() for term in record.selected_term_names
+    )
+    terms = [term for term, _ in times_selected.most_common()]  # ties stay in their order
+    columns = {}
+    for name, record in fits.items():
+        facts = _facts(record, scored.get(name))
+        selected = set(record.selected_term_names)
+        columns[name] = [*facts.values(), *(term in selected for term in terms)]
+    rows = [("fit", fact) for fact in facts] + [("selected", term) for term in terms]
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(rows), dtype=object)

@@ -1,4 +1,4 @@
-"""`load` and `compare`."""
+"""`load` and `compare`: the public functions that make or take a `Results`."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -8,7 +8,7 @@ import pandas as pd
 
 from penrrr import storage
 from penrrr.errors import InputError, check_choice
-from penrrr.results import comparison
+from penrrr.results.comparison import comparison_table
 from penrrr.results.results import Results
 
 
@@ -70,4 +70,6 @@ def compare(*results: Results, cv_error: bool = True, **named: Results) -> pd.Da
     if not every or not all(isinstance(res, Results) for res in every):
         raise InputError("compare() takes one or more Results, such as compare(first, second).")
     check_choice(cv_error, "cv_error", [True, False])
-    return comparison.table(results, named, cv_error)
+    unnamed_records = [res.record for res in results]
+    named_records = {name: res.record for name, res in named.items()}
+    return comparison_table(unnamed_records, named_records, cv_error)

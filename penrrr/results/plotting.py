@@ -1,228 +1,212 @@
-"""What goes into each plot of `Results`. `penrrr.plots` draws them, and loads matplotlib."""
+"""What goes into the plots of `Results` that show terms, responses or rows.
 
-from typing import TYPE_CHECKING, Any, cast
+`penrrr.plots` draws them. It loads matplotlib, so each function imports it only when called.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from penrrr.errors import InputError, check_choice, check_integer
-from penrrr.inference import Bootstrap
+from penrrr.errors import InputError, check_choice, check_integer, suggest
+from penrrr.inference import Bootstrap, CoefTest, cells
 from penrrr.plots.names import Labels, Names
-from penrrr.results import choice
+from penrrr.record import FitRecord
+from penrrr.results import coefficient_tables
+from penrrr.results.fit_cache import FitCache
 from penrrr.results.influence import diagnose
-from penrrr.results.ordination import Ordination, ordinate
-from penrrr.results.rows import as_penalized, row_terms
+from penrrr.results.prediction_intervals import held_out_linear_predictor
+from penrrr.results.term_tests import infer
+from penrrr.results.tuning_tables import path_table
 
 if TYPE_CHECKING:
-    from penrrr.formula import Sample
-    from penrrr.plots.biplot import Layer
-    from penrrr.results.results import Results
+    from matplotlib.axes import Axes
 
-_CENTROIDS = 30  # more names than this would hide the sites
+_DEFAULT_MAX_TERMS = {"heatmap": 30, "lines": 7}  # for each kind of plot_coef
+_DEFAULT_PANELS = 4  # in a plot that gives each response a panel
+_MAX_PANELS = 12
 
 
-def _names(res: "Results", labels: Labels) -> Names:
-    design = res._design
+def display_names(record: FitRecord, labels: Labels) -> Names:
+    """The names that a plot shows for the model's terms, columns and responses."""
+    design = record.design
     return Names(labels, [*design.terms, *design.columns, *design.responses])
 
 
-def cv(res: "Results", by: str | None, ax: Any) -> Any:
-    from penrrr.plots.tuning import FIELDS, KEPT, draw_cv
-
-    check_choice(by, "by", [None, *FIELDS])
-    curve, plan = res.record.outcome.curve, res.record.outcome.plan
-    if curve is None:
-        raise InputError(
-            "Nothing was chosen in this fit, so it has no curve. Leave out lam or rank, or "
-            "give a list."
-        )
-    outcome, count = res.record.outcome, len(res._design.responses)
-    rows = [
-        (
-            one.rank,
-            "ridge" if plan.auto and not one.lam else str(one.penalty).lower(),
-            float(f"{one.ridge:.2g}") if plan.auto and not plan.auto.ridges else one.ridge,
-            str(one.refit).lower() + f" at {one.ratio:g}λ" * bool(one.ratio),
-            one.shrink,
-            one.whiten,
-            one.n_responses or count,
-            one.lam,
-        )
-        for one in curve.candidates
-    ]
-    table = pd.DataFrame(rows, columns=[*FIELDS, "lam"])
-    table = table.assign(score=curve.error, se=curve.se, n_selected=curve.n_selected)
-    table["flat"] = table["penalty"].isin(["none", "ridge"])
-    chosen, least = curve.choose("cv"), choice.lowest(curve)
-    marks = {"Minimum": least} | ({KEPT: chosen} if chosen != least else {})
-    if not np.isnan(curve.se[chosen]):
-        marks["One-SE rule"] = curve.choose("cv1se")
-    what = f"Held-out mean {res.record.error_name}" if outcome.splits else plan.select.upper()
-    # at() can leave every curve, as from the ridge to a λ above 0.
-    entry = outcome.entry
-    own = [*curve.along(res._fit.candidate), chosen][0] if entry is None else entry
-    table["pinned"] = table.index == (choice.plain_ridge(curve) if plan.auto else None)
-    if plan.auto:
-        table = _of_auto(table, [own, *table.index[table["pinned"]], *marks.values()])
-        by = by or "penalty"
-    return draw_cv(table, marks, int(own), res.lam, what, by, ax)
+def renamed(index: pd.Index, names: Names) -> pd.Index:
+    """An index of terms or responses under their display names. A tuple stays one label."""
+    return pd.Index([names(name) for name in index], tupleize_cols=False)
 
 
-def _of_auto(table: pd.DataFrame, marked: list[Any]) -> pd.DataFrame:
-    """Only the best ridge and the marked ones; and each shrunk path as one curve."""
-    ridges = table["score"][table["penalty"] == "ridge"]
-    keep = ~table.index.isin(ridges.index) | table.index.isin([*marked, *ridges.nsmallest(1).index])
-    paths = table.groupby(["penalty", "ridge", "shrink", "whiten"])
-    one_rank = paths["lam"].transform("nunique") == paths["lam"].transform("size")
-    follows = one_rank & (paths["rank"].transform("nunique") > 1)
-    return table.assign(rank=table["rank"].mask(follows, 0))[keep]
-
-
-def path(res: "Results", max_terms: int, labels: Labels, ax: Any) -> Any:
+def plot_path(
+    record: FitRecord, cache: FitCache, max_terms: int, labels: Labels, ax: "Axes | None"
+) -> "Axes":
+    """See `Results.plot_path`."""
     from penrrr.plots.terms import draw_path
 
-    most, table = check_integer(max_terms, "max_terms", 0), res.path
-    keys = -table.max(), (table.to_numpy() > 0).argmax(axis=0), -res.importance[table.columns]
-    table = table.iloc[:, np.lexsort(keys)].rename(columns=_names(res, labels))
-    return draw_path(table, res.lam, most, ax)
+    max_terms = check_integer(max_terms, "max_terms", 0)
+    path = path_table(record, cache)
+    importance = coefficient_tables.importance(record)[path.columns]
+    entry_step = (path.to_numpy() > 0).argmax(axis=0)
+    # By importance in this fit, then by entry, then by peak: lexsort's last key comes first.
+    order = np.lexsort((-path.max(), entry_step, -importance))
+    path = path.iloc[:, order].rename(columns=display_names(record, labels))
+    return draw_path(path, record.fit.candidate.lam, max_terms, ax)
 
 
-def coef(
-    res: "Results",
+def plot_coef(
+    record: FitRecord,
     kind: str,
     x: Any,
     standardize: bool,
     max_terms: int | None,
     labels: Labels,
-    ax: Any,
-) -> Any:
+    ax: "Axes | None",
+) -> "Axes":
+    """See `Results.plot_coef`."""
     from penrrr.plots.terms import draw_heatmap, draw_profiles
 
     check_choice(kind, "kind", ["heatmap", "lines"])
     check_choice(standardize, "standardize", [True, False])
-    most = {"heatmap": 30, "lines": 7}[kind] if max_terms is None else max_terms
-    most = check_integer(most, "max_terms", 1)
-    rows, term = res.selected_rows, row_terms(res)
-    importance, what = res._fit.importance[term], "Coefficient"
-    if standardize:
-        rows, what = as_penalized(res, rows / res._fit.y_scale), "Standardized coefficient"
-    names = _names(res, labels)
-    rows = rows.set_axis(names.columns(rows.index, res._terms(term)))
-    rows = rows.set_axis(pd.Index(map(names, rows.columns), tupleize_cols=False), axis=1)
-    rows = rows.iloc[np.argsort(-importance, kind="stable")]
-    if kind == "heatmap":
-        if x is not None:
-            raise InputError("x= goes with kind='lines'.")
-        kept = res._fit.A.any(axis=1) | (res._fit.candidate.n_responses == 0)
-        return draw_heatmap(rows.loc[:, kept], rows.shape[1], most, what, ax)
+    if max_terms is None:
+        max_terms = _DEFAULT_MAX_TERMS[kind]
+    max_terms = check_integer(max_terms, "max_terms", 1)
+    table = _ranked_coefficients(record, standardize, display_names(record, labels))
+    quantity = "Standardized coefficient" if standardize else "Coefficient"
+    q = table.shape[1]
+    if kind == "lines":
+        return draw_profiles(table, _checked_positions(x, q), max_terms, quantity, ax)
     if x is not None:
-        x = np.asarray(x)
-        if x.shape != rows.shape[1:] or x.dtype.kind not in "iuf" or not np.isfinite(x).all():
-            raise InputError(f"x needs a number for each of the {rows.shape[1]:,} responses.")
-    return draw_profiles(rows, x, most, what, ax)
+        raise InputError("x= goes with kind='lines'.")
+    if record.fit.candidate.n_responses:
+        table = table.loc[:, record.has_slopes]
+    return draw_heatmap(table, q, max_terms, quantity, ax)
 
 
-def biplot(
-    res: "Results",
-    components: Any,
-    *,
-    scaling: int | None,
-    sites: str,
-    site_labels: Any,
-    color: Any,
-    side_by_side: bool,
-    max_terms: int,
-    max_responses: int,
-    labels: Labels,
-    ax: Any,
-) -> Any:
-    from penrrr.plots.biplot import Layer, Sites, draw_biplot
-
-    check_choice(side_by_side, "side_by_side", [True, False])
-    res.record.require_data("plot_biplot()")
-    tables, names = ordinate(res, scaling, sites), _names(res, labels)
-    which = _axes(components, len(tables.shares))
-    species = tables.species.iloc[:, which]
-    species = species.set_axis(pd.Index(map(names, species.index), tupleize_cols=False))
-    lengths = np.linalg.norm(species, axis=1) * res._fit.A.any(axis=1)
-    longest = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    longest = longest[: check_integer(max_responses, "max_responses", 0)]
-    layers = _term_layers(res, tables, which, check_integer(max_terms, "max_terms", 0), names)
-    layers.append(Layer("Responses", species.iloc[longest], len(species), scaling is None))
-
-    gaussian = res.record.likelihood.is_gaussian.all()
-    if scaling is None:
-        title = "{} score in SDs ({:.1%} of Y's " + ("variance)" if gaussian else "deviance)")
-        top = "Correlation (arrows)"
-    else:
-        title = "{} ({:.1%} of " + ("total variance)" if gaussian else "link-scale variance)")
-        top = "Correlation (predictors)" if scaling == 2 else "Scaled correlation (predictors)"
-    titles = [title.format(*each) for each in tables.shares.iloc[which].items()]
-    scores = tables.sites.iloc[:, which].set_axis(titles, axis=1)
-    if isinstance(site_labels, bool | np.bool_):
-        site_labels = scores.index.to_flat_index() if site_labels else None
-    marks = _by_row(res, color, "color"), _by_row(res, site_labels, "site_labels")
-    return draw_biplot(Sites(scores, *marks), layers, top, side_by_side, ax)
+def _ranked_coefficients(record: FitRecord, standardize: bool, names: Names) -> pd.DataFrame:
+    """The selected rows of `coef` under their display names, the most important first."""
+    coef = coefficient_tables.selected_rows(record)
+    values = coef.to_numpy()
+    if standardize:
+        values = coefficient_tables.scaled_to_importance(record, values / record.fit.y_scale)
+    terms = record.selected_column_terms
+    table = pd.DataFrame(values).set_axis(names.columns(coef.index, record.term_names(terms)))
+    table = table.set_axis(renamed(coef.columns, names), axis=1)
+    return table.iloc[np.argsort(-record.fit.importance[terms], kind="stable")]
 
 
-def _axes(components: Any, count: int) -> list[int]:
-    if components is None or not count:
-        return list(range(min(count, 2)))
-    which = [check_integer(h, "A component", 1, count) - 1 for h in np.ravel(components)]
-    if not 1 <= len(set(which)) == len(which) <= 2:
-        raise InputError("components must be one number, or two different ones.")
-    return which
-
-
-def _by_row(res: "Results", values: Any, option: str) -> pd.Series | None:
-    if values is None:
+def _checked_positions(x: Any, q: int) -> np.ndarray | None:
+    """The option `x`, which places each of the q responses on an axis."""
+    if x is None:
         return None
-    name = values if isinstance(values, str) else getattr(values, "name", None)
-    return pd.Series(
-        cast("Sample", res.record.sample).align(values, option), name=name
-    ).infer_objects()
+    x = np.asarray(x)
+    if x.shape != (q,) or x.dtype.kind not in "iuf" or not np.isfinite(x).all():
+        raise InputError(f"x needs a number for each of the {q:,} responses.")
+    return x
 
 
-def _term_layers(
-    res: "Results", tables: Ordination, which: list[int], most: int, names: Names
-) -> list["Layer"]:
-    """The most important arrows and factors; and of those factors' levels, the commonest."""
-    from penrrr.plots.biplot import Layer
-
-    numbers, factors = row_terms(res), tables.centroids.index.get_level_values("term")
-    terms = pd.Index(res._terms(numbers), object)
-    is_factor = terms.isin(factors)
-    order = np.argsort(-res._fit.importance[numbers], kind="stable")
-    order = order[~(is_factor & terms.duplicated())[order]][:most]
-    rows = order[~is_factor[order]]
-    arrows = tables.arrows.iloc[rows, which]
-    arrows.index = pd.Index(names.columns(arrows.index, terms[rows]), object)
-    rows = np.argsort(-tables.counts.to_numpy(), kind="stable")
-    centroids = tables.centroids.iloc[rows[factors[rows].isin(terms[order])][:_CENTROIDS], which]
-    centroids.index = pd.Index([names.level(*each) for each in centroids.index], object)
-    return [
-        Layer("Predictors", arrows, int(np.sum(~is_factor)), own_axes=True),
-        Layer("Centroids", centroids, len(factors)),
-    ]
-
-
-def diagnostics(res: "Results", max_labels: int, ax: Any) -> Any:
+def plot_diagnostics(record: FitRecord, max_labels: int, ax: Any) -> np.ndarray:
+    """See `Results.plot_diagnostics`."""
     from penrrr.plots.diagnostics import draw_diagnostics
 
-    most = check_integer(max_labels, "max_labels", 0)
-    measured = bool(res.record.likelihood.has_units.all())
-    return draw_diagnostics(*diagnose(res, "plot_diagnostics()"), measured, most, ax)
+    max_labels = check_integer(max_labels, "max_labels", 0)
+    linear, resid, outlying, table = diagnose(record, "plot_diagnostics()")
+    have_units = bool(record.likelihood.has_units.all())
+    return draw_diagnostics(linear, resid, outlying, table, have_units, max_labels, ax)
 
 
-def stability(res: "Results", boot: Bootstrap, max_terms: int, labels: Labels, ax: Any) -> Any:
+def plot_stability(
+    record: FitRecord, boot: Bootstrap, max_terms: int, labels: Labels, ax: Any
+) -> np.ndarray:
+    """See `Results.plot_stability`."""
     from penrrr.plots.terms import draw_stability
 
-    own = res.importance
-    if not (
+    importance = coefficient_tables.importance(record)
+    is_of_this_fit = (
         isinstance(boot, Bootstrap)
-        and boot.table.index.equals(own.index)
-        and np.allclose(boot.table["importance"], own, atol=0)
-    ):
+        and boot.table.index.equals(importance.index)
+        and np.allclose(boot.table["importance"], importance, atol=0)
+    )
+    if not is_of_this_fit:
         raise InputError("boot must be what this fit's bootstrap() returned.")
-    table = boot.table.rename(index=_names(res, labels))
+    table = boot.table.rename(index=display_names(record, labels))
     return draw_stability(table, boot.n, check_integer(max_terms, "max_terms", 1), ax)
+
+
+def plot_intervals(
+    record: FitRecord,
+    cache: FitCache,
+    tests: CoefTest | None,
+    responses: Any,
+    alpha: float,
+    max_terms: int,
+    labels: Labels,
+    ax: Any,
+) -> np.ndarray:
+    """See `Results.plot_intervals`."""
+    from penrrr.plots.intervals import draw_intervals
+
+    max_terms = check_integer(max_terms, "max_terms", 1)
+    coef = coefficient_tables.coef(record)
+    if tests is None:
+        tests = infer(record, cache)
+    is_of_this_fit = (
+        isinstance(tests, CoefTest)
+        and coef.index.equals(tests.params.index)
+        and coef.columns.equals(tests.params.columns)
+    )
+    if not is_of_this_fit:
+        raise InputError("inference must be what this fit's infer() returned.")
+
+    layout = record.layout
+    pvalues = tests.pvalues.fillna(1.0).to_numpy()  # p × q
+    if "members" in tests.table:  # its rows are sets of terms, so each term takes its best cell
+        term_pvalues = np.minimum.reduceat(pvalues.min(axis=1), layout.starts[:-1])
+    else:
+        term_pvalues = tests.table["pvalue"].to_numpy()
+    terms = np.argsort(term_pvalues, kind="stable")
+    rows = layout.columns(terms)[:max_terms]
+    row_terms = terms.repeat(layout.widths[terms])[:max_terms]
+    clearest_first = np.argsort(pvalues[rows].min(axis=0), kind="stable")
+    panels = _responses_to_show(record, responses, clearest_first)
+
+    names = display_names(record, labels)
+    bounds = tests.conf_int(alpha)
+    tables = [tests.params, bounds["lower"], bounds["upper"], coef]
+    return draw_intervals(
+        np.array([table.to_numpy()[np.ix_(rows, panels)] for table in tables]),
+        names.columns(coef.index[rows], record.term_names(row_terms)),
+        [names(name) for name in coef.columns[panels]],
+        coef.shape,
+        1 - alpha,
+        ax,
+    )
+
+
+def plot_predictions(
+    record: FitRecord, cache: FitCache, responses: Any, labels: Labels, ax: Any
+) -> np.ndarray:
+    """See `Results.plot_predictions`."""
+    from penrrr.plots.intervals import draw_predictions
+
+    Y = record.require_data("plot_predictions()").Y
+    all_responses = record.design.responses
+    panels = _responses_to_show(record, responses, np.arange(len(all_responses)))
+    names = Names(labels, all_responses)
+    predicted = cells.mean(record.likelihood, held_out_linear_predictor(record, cache))
+    titles = [names(name) for name in all_responses[panels]]
+    return draw_predictions(Y[:, panels], predicted[:, panels], titles, len(all_responses), ax)
+
+
+def _responses_to_show(record: FitRecord, responses: Any, ranked: np.ndarray) -> np.ndarray:
+    """The numbers of the responses that the user named; by default, the first few of `ranked`."""
+    if responses is None:
+        return np.sort(ranked[:_DEFAULT_PANELS])
+    known = list(record.design.responses)
+    # A tuple is one response's name. A Series makes a list both of one name and of several.
+    names = [responses] if isinstance(responses, tuple) else pd.Series(responses).tolist()
+    for name in names:
+        if name not in known:
+            raise InputError(f"{name!r} is not one of the responses.{suggest(name, known)}")
+    check_integer(len(names), "The number of responses", 1, _MAX_PANELS)
+    return np.array([known.index(name) for name in names])

@@ -1,65 +1,155 @@
-"""A fit applied to rows, old or new, in memory or on Dask."""
+"""A fit applied to rows, old or new, in memory or on Dask.
+
+Each function returns a labelled frame, or for Dask data a lazy one. The functions that Dask runs
+are partial applications that hold neither the record nor the training rows.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, check_choice
-from penrrr.formula import LazySample, is_lazy, lazy_new_rows
-from penrrr.results.spread import RangeCheck
-
-if TYPE_CHECKING:
-    from penrrr.results.results import Results
-
-
-def _labelled(function: Callable, frame: Callable, columns: pd.Index, rows: Any) -> pd.DataFrame:
-    return frame(function(rows), rows.index, columns)
+from penrrr.formula import LazySample, NewRows, Sample, is_lazy, lazy_new_rows
+from penrrr.record import FitRecord
+from penrrr.results.fit_cache import FitCache
+from penrrr.results.prediction_rule import Classifier, PredictionRule
+from penrrr.results.spread import RangeCheck, Spread, measure_spread
 
 
-def _checked(check: RangeCheck, function: Callable, rows: Any) -> pd.DataFrame:
-    check(rows)
-    return function(rows)
+def prediction_rule(record: FitRecord, cache: FitCache) -> PredictionRule:
+    if cache.rule is None:
+        cache.rule = PredictionRule.of(record)
+    return cache.rule
 
 
-def apply(
-    res: "Results",
-    function: Callable[..., Any],
-    columns: pd.Index,
-    new: Any,
-    frame: Callable[..., pd.DataFrame] = pd.DataFrame,
-    **options: Any,
+def classifier(record: FitRecord, cache: FitCache) -> Classifier:
+    if cache.classifier is None:
+        cache.classifier = Classifier.of(record, prediction_rule(record, cache))
+    return cache.classifier
+
+
+def training_spread(record: FitRecord, cache: FitCache) -> Spread | None:
+    """Where the training rows lie; None if neither they nor the fit's file can tell."""
+    if cache.spread is None:
+        if record.source is not None:
+            cache.spread = measure_spread(record.source, record.selected_columns)
+        elif record.design.spread is not None:
+            cache.spread = Spread(*record.design.spread)
+    return cache.spread
+
+
+@dataclass(frozen=True)
+class _Output:
+    """Something to compute for each row, such as its means, and how to label that."""
+
+    compute: Callable[[NewRows], np.ndarray]
+    columns: pd.Index
+    to_frame: Callable[[np.ndarray, pd.Index, pd.Index], pd.DataFrame] = pd.DataFrame
+    needs_offset: bool = True
+
+    def frame(self, rows: NewRows) -> pd.DataFrame:
+        return self.to_frame(self.compute(rows), rows.index, self.columns)
+
+    def empty_frame(self) -> pd.DataFrame:
+        """A frame without rows, which tells Dask the columns and their dtypes."""
+        return self.to_frame(np.empty((0, len(self.columns))), pd.RangeIndex(0), self.columns)
+
+
+def predict(
+    record: FitRecord, cache: FitCache, new: Any, which: str, offset: Any, covariates: Any
 ) -> Any:
-    """`function` of the new rows, or of the training rows, as a labelled frame."""
-    predictor, sample = res._predictor, res.record.sample
-    function = partial(_labelled, function, frame, columns)
-    meta = partial(frame, np.empty((0, len(columns))), pd.RangeIndex(0), columns)
-    if new is None:
-        if options.get("offset") is not None or options.get("covariates") is not None:
-            raise InputError("offset= and covariates= go with new data; pass that too.")
-        if sample is None:
-            raise InputError("This needs the training rows, which were not saved with this fit.")
-        function = partial(predictor.on_sample, function)
-        if isinstance(sample, LazySample):
-            return sample.map(function, meta())
-        return function(sample)
-    if res._spread is not None:
-        names = res._design.covariate_columns, res._design.columns
-        function = partial(_checked, RangeCheck(res._spread, *names, predictor.columns), function)
-    if is_lazy(new):
-        return lazy_new_rows(res._design, new, predictor.terms, function, meta(), **options)
-    return function(res._design.new_rows(new, predictor.terms, **options))
-
-
-def predict(res: "Results", new: Any, which: str, **options: Any) -> Any:
+    """See `Results.predict`."""
     check_choice(which, "which", ["mean", "linear", "class"])
-    if which != "class":
-        return apply(res, getattr(res._predictor, which), res._design.responses, new, **options)
-    if not res.record.likelihood.is_categorical.all():
+    if which == "class":
+        return _predict_classes(record, cache, new, offset, covariates)
+    rule = prediction_rule(record, cache)
+    compute = rule.mean if which == "mean" else rule.linear
+    output = _Output(compute, record.design.responses)
+    return _apply(record, cache, output, new, offset, covariates)
+
+
+def _predict_classes(
+    record: FitRecord, cache: FitCache, new: Any, offset: Any, covariates: Any
+) -> Any:
+    """A frame of binary responses' labels, or a series of a multinomial response's."""
+    if not record.likelihood.is_categorical.all():
         raise InputError("which='class' needs binomial or multinomial responses.")
-    name = res._design.response_name
-    columns = res._design.responses if name is None else pd.Index([name], tupleize_cols=False)
-    labels = apply(res, res._predictor.labels, columns, new, res._predictor.typed, **options)
-    return labels.iloc[:, 0] if name is not None and hasattr(labels, "columns") else labels
+    multinomial_name = record.design.response_name
+    if multinomial_name is None:
+        columns = record.design.responses
+    else:
+        columns = pd.Index([multinomial_name], tupleize_cols=False)
+    classify = classifier(record, cache)
+    output = _Output(classify.labels, columns, classify.to_frame)
+    labels = _apply(record, cache, output, new, offset, covariates)
+    is_frame = hasattr(labels, "columns")  # a Dask array gives an array
+    if multinomial_name is not None and is_frame:
+        return labels.iloc[:, 0]
+    return labels
+
+
+def transform(record: FitRecord, cache: FitCache, new: Any, covariates: Any) -> Any:
+    """See `Results.transform`."""
+    rule = prediction_rule(record, cache)
+    output = _Output(rule.scores, record.component_names, needs_offset=False)
+    return _apply(record, cache, output, new, offset=None, covariates=covariates)
+
+
+def residuals(record: FitRecord, cache: FitCache) -> Any:
+    """See `Results.resid`."""
+    sample = _training_sample(record)
+    rule = prediction_rule(record, cache)
+    responses = record.design.responses
+    if isinstance(sample, LazySample):
+        empty_frame = _Output(rule.mean, responses).empty_frame()
+        return sample.map(partial(_residual_frame, rule, responses), empty_frame)
+    return _residual_frame(rule, responses, sample)
+
+
+def _apply(
+    record: FitRecord, cache: FitCache, output: _Output, new: Any, offset: Any, covariates: Any
+) -> Any:
+    """The output for the rows of `new`; or if that is None, for the training rows."""
+    rule = prediction_rule(record, cache)
+    if new is None:
+        if offset is not None or covariates is not None:
+            raise InputError("offset= and covariates= go with new data; pass that too.")
+        sample = _training_sample(record)
+        if isinstance(sample, LazySample):
+            return sample.map(partial(_training_frame, rule, output), output.empty_frame())
+        return _training_frame(rule, output, sample)
+
+    design = record.design
+    spread = training_spread(record, cache)
+    check = None
+    if spread is not None:
+        check = RangeCheck(spread, design.covariate_columns, design.columns, rule.columns)
+    options = {"offset": offset, "covariates": covariates, "linear": output.needs_offset}
+    if is_lazy(new):
+        on_partition = partial(_new_frame, check, output)
+        return lazy_new_rows(design, new, rule.terms, on_partition, output.empty_frame(), **options)
+    return _new_frame(check, output, design.new_rows(new, rule.terms, **options))
+
+
+def _training_sample(record: FitRecord) -> Sample | LazySample:
+    if record.sample is None:
+        raise InputError("This needs the training rows, which were not saved with this fit.")
+    return record.sample
+
+
+def _training_frame(rule: PredictionRule, output: _Output, sample: Sample) -> pd.DataFrame:
+    return output.frame(rule.rows_of(sample))
+
+
+def _residual_frame(rule: PredictionRule, responses: pd.Index, sample: Sample) -> pd.DataFrame:
+    return pd.DataFrame(rule.residuals(sample), sample.index, responses)
+
+
+def _new_frame(check: RangeCheck | None, output: _Output, rows: NewRows) -> pd.DataFrame:
+    if check is not None:
+        check.warn_if_far(rows)
+    return output.frame(rows)

@@ -2,35 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from penrrr import inference, storage, text
+from penrrr import inference, storage
 from penrrr.core.penalties import Penalty
-from penrrr.errors import InputError, check_amount, check_choice, check_integer
-from penrrr.formula import LazySample, Sample
+from penrrr.errors import check_choice
+from penrrr.formula import LazySample
 from penrrr.plots.names import Labels
-from penrrr.record import FitRecord, ImportancePath, RowSummary
+from penrrr.record import FitRecord
 from penrrr.results import (
-    comparison,
+    coefficient_tables,
     disclosure,
+    goodness_of_fit,
     influence,
+    other_fits,
+    outliers,
     plotting,
+    plotting_biplot,
+    plotting_cv,
+    prediction_intervals,
     predictions,
-    spread,
     summary,
-    tables,
+    term_tests,
+    tuning_tables,
     validation,
 )
-from penrrr.results.notes import warn_about
+from penrrr.results.fit_cache import FitCache
 from penrrr.results.ordination import Ordination, ordinate
-from penrrr.results.predictor import Predictor
-from penrrr.results.uncertainty import Known, Uncertainty
-from penrrr.tuning import neighbours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,83 +55,76 @@ class Results:
 
     def __init__(self, record: FitRecord) -> None:
         self.record = record
-        self._design, self._fit = record.design, record.fit
-        self._predictor = Predictor.of(record, record.fit)
-        self._known = Known.of(record.source, record.saved_inference)
+        self._cache = FitCache()
 
     def __getstate__(self) -> dict[str, Any]:
         # A Dask graph may hold the whole frame, with columns that the model never read.
+        state = self.__dict__.copy()
         if isinstance(self.record.sample, LazySample):
-            return vars(self) | {"record": replace(self.record, sample=None)}
-        return vars(self)
-
-    @cached_property
-    def _spread(self) -> spread.Spread | None:
-        if self.record.source is not None:
-            return spread.measure(self.record.source, self._predictor.columns)
-        return None if self._design.spread is None else spread.Spread(*self._design.spread)
+            state["record"] = replace(self.record, sample=None)
+        return state
 
     # What was chosen and reached
 
     @property
     def rank(self) -> int:
         """The rank limit, given or chosen."""
-        return self._fit.candidate.rank
+        return self.record.fit.candidate.rank
 
     @property
     def rank_reached(self) -> int:
         """The rank of `coef`, which few selected terms can hold below `rank`."""
-        return self._fit.A.shape[1]
+        return self.record.rank_reached
 
     @property
     def penalty(self) -> Penalty | None:
         """The penalty, given or chosen. Where `lam` is 0, it only names the `path`."""
-        return self._fit.candidate.penalty
+        return self.record.fit.candidate.penalty
 
     @property
     def lam(self) -> float:
         """λ, given or chosen; 0 without a penalty, and for a plain ridge."""
-        return self._fit.candidate.lam
+        return self.record.fit.candidate.lam
 
     @property
     def ridge(self) -> float:
         """The ridge, given or chosen."""
-        return self._fit.candidate.ridge
+        return self.record.fit.candidate.ridge
 
     @property
     def whiten(self) -> bool:
         """Whether the fit was made in the metric of the residuals' covariance."""
-        return self._fit.candidate.whiten
+        return self.record.fit.candidate.whiten
 
     @property
     def shrink(self) -> float:
         """What each component lost, as a share of the first one's strength."""
-        return self._fit.candidate.shrink
+        return self.record.fit.candidate.shrink
 
     @property
     def refit(self) -> Penalty | str | None:
         """The second stage."""
-        return self._fit.candidate.refit
+        return self.record.fit.candidate.refit
 
     @property
     def refit_lam(self) -> float:
         """The second stage's λ."""
-        return self._fit.candidate.refit_lam
+        return self.record.fit.candidate.refit_lam
 
     @property
     def objective(self) -> float:
         """The loss plus the penalty, of the last stage. A likelihood's loss is deviance / 2n."""
-        return self._fit.objective
+        return self.record.fit.objective
 
     @property
     def converged(self) -> bool:
         """Whether this fit met the tolerance."""
-        return self._fit.converged
+        return self.record.fit.converged
 
     @property
     def nobs(self) -> int:
         """The rows used, all of positive weight."""
-        return self._fit.nobs
+        return self.record.fit.nobs
 
     @property
     def cv_curve(self) -> pd.DataFrame | None:
@@ -139,86 +134,54 @@ class Results:
         of its name stands in for `cv_error` and `cv_se`. The least of many errors is too low; the
         summary's CV R² allows for that.
         """
-        return tables.cv_curve(self)
+        return tuning_tables.cv_curve(self.record)
 
     @property
     def path(self) -> pd.DataFrame:
         """The importance of each term that is ever selected, with a row for each λ."""
-        lams, terms, values = self._trace
-        return pd.DataFrame(values, pd.Index(lams, name="lam"), self._terms(terms), copy=True)
-
-    @cached_property
-    def _trace(self) -> ImportancePath:
-        return tables.trace(self)
+        return tuning_tables.path_table(self.record, self._cache)
 
     # Coefficients
-
-    def _terms(self, which: np.ndarray) -> list[Any]:
-        terms = self._design.terms
-        return [terms[g] for g in which]
-
-    @property
-    def _components(self) -> pd.Index:
-        return pd.Index([f"RR{h + 1}" for h in range(self.rank_reached)], dtype=object)
-
-    def _table(self, values: np.ndarray, rows: Any) -> pd.DataFrame:
-        return pd.DataFrame(values + 0.0, rows, self._design.responses)
-
-    def _original(self, B: np.ndarray, gamma: np.ndarray | None = None) -> np.ndarray:
-        """The covariates' rows and then X's, for the columns as they are named."""
-        gamma = np.zeros((len(self._fit.gamma), B.shape[1])) if gamma is None else gamma
-        return self._design.to_original(np.vstack([gamma, B]))
-
-    @property
-    def _weights(self) -> np.ndarray:
-        return self._original(self._fit.B)[len(self._fit.gamma) :]
 
     @property
     def selected(self) -> list[Any]:
         """The names of the selected terms, in the design's order."""
-        return self._terms(self._predictor.terms)
+        return self.record.selected_term_names
 
     @property
     def selected_responses(self) -> list[Any]:
         """The names of the responses that have slopes."""
-        return list(self._design.responses[self._fit.A.any(axis=1)])
+        return self.record.selected_response_names
 
     @property
     def importance(self) -> pd.Series:
         """The norm of each term's standardized coefficients: what the penalty acts on."""
-        return pd.Series(self._fit.importance, self._design.terms, name="importance", copy=True)
+        return coefficient_tables.importance(self.record)
 
     @property
     def coef(self) -> pd.DataFrame:
         """The p × q coefficients. The rows of dropped terms are exactly zero."""
-        return self._table(self._weights @ self._predictor.model.At, self._design.columns)
+        return coefficient_tables.coef(self.record)
 
     @property
     def selected_rows(self) -> pd.DataFrame:
         """The selected terms' rows of `coef`."""
-        columns, At = self._predictor.columns, self._predictor.model.At
-        return self._table(self._weights[columns] @ At, self._design.columns[columns])
+        return coefficient_tables.selected_rows(self.record)
 
     @property
     def params(self) -> pd.DataFrame:
         """The intercept's row, the covariates' rows, then `coef`."""
-        rows = pd.Index(
-            [*self._design.covariate_columns, *self._design.columns], tupleize_cols=False
-        )
-        return self._table(
-            self._original(self._fit.B @ self._predictor.model.At, self._fit.gamma), rows
-        )
+        return coefficient_tables.params(self.record)
 
     @property
     def B(self) -> pd.DataFrame:
         """The predictors' weights in each component: coef = B·Aᵀ."""
-        return pd.DataFrame(self._weights + 0.0, self._design.columns, self._components)
+        return coefficient_tables.predictor_weights(self.record)
 
     @property
     def A(self) -> pd.DataFrame:
         """The responses' weights, in their own units. They are orthonormal in the fit's metric."""
-        A = self._predictor.model.At.T if self.record.scaled_a else self._fit.A
-        return pd.DataFrame(A + 0.0, self._design.responses, self._components)
+        return coefficient_tables.response_weights(self.record)
 
     @property
     def explained(self) -> pd.DataFrame:
@@ -226,37 +189,33 @@ class Results:
 
         Under a likelihood, Y's column divides the deviance explained by the scores' variances.
         """
-        return pd.DataFrame(self._fit.explained, self._components, ["Y", "X"], copy=True)
+        return coefficient_tables.explained(self.record)
 
     @property
     def loadings(self) -> pd.DataFrame:
         """Correlations with the scores, net of covariates: ``.loc["X"]`` and ``.loc["Y"]``."""
-        return tables.loadings(self)
+        return coefficient_tables.loadings(self.record)
 
     def tidy(self) -> pd.DataFrame:
         """The selected terms by importance, a row for each of their columns, with its row of B."""
-        return tables.tidy(self)
+        return coefficient_tables.tidy(self.record)
 
     # Goodness of fit
 
     @property
     def deviance(self) -> float:
         """The deviance; for Gaussian responses, the residual sum of squares."""
-        return float(self._fit.deviance.sum())
+        return float(self.record.fit.deviance.sum())
 
     @property
     def deviance_explained(self) -> float:
         """The share of the intercept-only model's deviance that is explained: the overall R²."""
-        units = self._fit.y_scale**2
-        null = np.sum(self._fit.null_deviance / units)
-        return float(1 - np.sum(self._fit.deviance / units) / null) if null else 0.0
+        return goodness_of_fit.deviance_explained(self.record.fit)
 
     @property
     def rsquared(self) -> pd.Series:
         """Each response's R², or share of deviance explained; 0 for a constant response."""
-        null = self._fit.null_deviance
-        left = np.divide(self._fit.deviance, null, out=np.ones(len(null)), where=null != 0)
-        return pd.Series(1 - left, self._design.responses, name="rsquared")
+        return goodness_of_fit.rsquared(self.record)
 
     @property
     def variance(self) -> pd.DataFrame:
@@ -269,7 +228,7 @@ class Results:
         1,500 columns are selected from as many rows. Under a likelihood, the deviance per row is
         parted.
         """
-        return tables.variance(self)
+        return goodness_of_fit.variance(self.record)
 
     @property
     def outliers(self) -> pd.DataFrame:
@@ -278,13 +237,12 @@ class Results:
         Each has its `row` and `response`, its `observed` and `fitted` values, its residual `z` in
         robust SDs, and the `weight` that it was left, where an ordinary cell has 1.
         """
-        return influence.outliers(self)
+        return outliers.outlier_table(self.record)
 
     @property
     def dispersion(self) -> pd.Series:
         """α of each negative binomial response, whose variance is μ + α·μ²."""
-        rows = np.flatnonzero(self.record.likelihood.reports_dispersion)
-        return pd.Series(1 / self._fit.theta[rows], self._design.responses[rows], name="alpha")
+        return goodness_of_fit.dispersion(self.record)
 
     @property
     def llf(self) -> float:
@@ -296,22 +254,24 @@ class Results:
         responses, is Pearson's statistic over the residual degrees of freedom, or over the rows if
         `df_model` leaves none.
         """
-        return self._fit.llf
+        return self.record.fit.llf
 
     @property
     def df_model(self) -> int:
         """r(s + q − r), for the rank r reached and s selected columns (at most n − 1)."""
-        return self._fit.df_model
+        return self.record.fit.df_model
 
     @property
     def aic(self) -> float:
         """−2·llf + 2k, where k adds the intercepts, covariates and dispersions to `df_model`."""
-        return -2 * self.llf + 2 * (self.df_model + self._fit.df_fixed)
+        n_parameters = self.df_model + self.record.fit.df_fixed
+        return -2 * self.llf + 2 * n_parameters
 
     @property
     def bic(self) -> float:
         """−2·llf + k·log(nobs), with k as in `aic`."""
-        return float(-2 * self.llf + np.log(self.nobs) * (self.df_model + self._fit.df_fixed))
+        n_parameters = self.df_model + self.record.fit.df_fixed
+        return float(-2 * self.llf + np.log(self.nobs) * n_parameters)
 
     # Rows, old and new
 
@@ -338,7 +298,7 @@ class Results:
         >>> penrrr.fit("Y1 + ... + Y10 ~ .", df[:80], rank=3).predict(df[80:]).shape
         (20, 10)
         """
-        return predictions.predict(self, new, which, offset=offset, covariates=covariates)
+        return predictions.predict(self.record, self._cache, new, which, offset, covariates)
 
     def transform(self, new: Any = None, *, covariates: Any = None) -> Any:
         """The component scores: X less its mean and its fit on the covariates, times B.
@@ -350,8 +310,7 @@ class Results:
         >>> list(penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3).transform(df))
         ['RR1', 'RR2', 'RR3']
         """
-        options = {"covariates": covariates, "linear": False}
-        return predictions.apply(self, self._predictor.scores, self._components, new, **options)
+        return predictions.transform(self.record, self._cache, new, covariates)
 
     @property
     def fittedvalues(self) -> Any:
@@ -361,7 +320,7 @@ class Results:
     @property
     def resid(self) -> Any:
         """The responses less `fittedvalues`; with `trials`, both as proportions."""
-        return predictions.apply(self, self._predictor.resid, self._design.responses, None)
+        return predictions.residuals(self.record, self._cache)
 
     # Other fits, the summary and the file
 
@@ -393,25 +352,7 @@ class Results:
         >>> len(penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3).at(n_selected=5).selected)
         5
         """
-        if sum(each is not None for each in (lam, n_selected, rank, select)) != 1:
-            raise InputError("at() takes exactly one of lam, n_selected, rank and select.")
-        source = self.record.require_source("at()")
-        if select is not None:
-            outcome = neighbours.choose_again(source, self.record.outcome, select)
-        elif rank is not None:
-            outcome = neighbours.move_to_rank(
-                source, self.record.outcome, check_integer(rank, "rank", 1)
-            )
-        elif self.penalty is None:
-            raise InputError("A fit with penalty=None has no path.")
-        elif lam is not None:
-            outcome = neighbours.move_to_lam(source, self.record.outcome, check_amount(lam, "lam"))
-        else:
-            size = check_integer(n_selected, "n_selected", 0, len(self._design.terms))
-            outcome = neighbours.move_to_size(source, self.record.outcome, size)
-        record = replace(self.record, outcome=outcome, saved_inference=None, row_summary=None)
-        warn_about(record, outcome, again=True)
-        return Results(record)
+        return Results(other_fits.record_at(self.record, lam, n_selected, rank, select))
 
     def summary(self, inference: Any = None, max_terms: int = 15) -> "Summary":
         """A statsmodels `Summary`, with ``as_text``, ``as_html`` and ``as_latex``.
@@ -432,10 +373,7 @@ class Results:
         >>> "10-fold CV, twice" in str(penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3).summary())
         True
         """
-        from penrrr.report import Report
-
-        most = check_integer(max_terms, "max_terms", 1)
-        return Report(summary.TITLE, *summary.content(self, inference, most))
+        return summary.summary(self.record, self._cache, inference, max_terms)
 
     def save(self, path: str | PathLike[str], remove_data: bool = False) -> None:
         """Write a file that `penrrr.load` reads, with the training rows unless `remove_data`.
@@ -444,36 +382,13 @@ class Results:
         The rows of Dask data are never stored. See `penrrr.load` for an example.
         """
         check_choice(remove_data, "remove_data", [True, False])
-        record = self.record
-        if remove_data:
-            disclosure.check_reproduction(self)
-            record, outcome = disclosure.without_wild_sums(self)
-            record = replace(record, outcome=outcome, sample=None, source=None)
-        findings = self._uncertainty.to_save(remove_data)
-        left = self._leaves() if remove_data or self.record.source is None else None
-        if remove_data and self._spread is not None:
-            record = replace(record, design=replace(record.design, spread=self._spread.rounded()))
-        storage.write(path, replace(record, saved_inference=findings, row_summary=left))
-
-    def _leaves(self) -> RowSummary:
-        """What a file needs in place of the rows."""
-        if self.record.source is None:
-            return (self.record.row_summary or RowSummary())._replace(
-                digest=comparison.digest(self)
-            )
-        tuned = (
-            self.record.outcome.plan.auto
-            and self.record.outcome.rule
-            and not tables.on_a_tuned_path(self)
-        )
-        path = self._trace if tuned and self.penalty else None
-        return RowSummary(comparison.digest(self), influence.outlier_counts(self), path)
+        storage.write(path, disclosure.record_to_save(self.record, self._cache, remove_data))
 
     def __repr__(self) -> str:
-        return summary.one_line(self)
+        return summary.one_line(self.record)
 
     def _repr_html_(self) -> str:
-        return text.html(*summary.brief(self))
+        return summary.notebook_html(self.record)
 
     # How far to trust it
 
@@ -508,18 +423,7 @@ class Results:
         >>> list(table.sort_values("cv_error").index)
         ['model', 'ridge', 'null']
         """
-        rows = self.record.require_data("cross_validate()"), cast(Sample, self.record.sample)
-        run = seed, n_jobs, progress
-        return validation.cross_validate(self.record, self.record.outcome, *rows, cv, repeats, run)
-
-    @property
-    def _uncertainty(self) -> Uncertainty:
-        return Uncertainty(self)
-
-    def _study(self, what: str, *run: Any) -> inference.Study:
-        return inference.Study(
-            self.record.require_data(what), self.record.outcome, self._uncertainty.names, *run
-        )
+        return validation.cross_validate(self.record, cv, repeats, seed, n_jobs, progress)
 
     def infer(
         self, cov_type: str | None = None, *, correlation: float | None = None
@@ -545,7 +449,7 @@ class Results:
         >>> bool(found.terms.loc["X3", "qvalue"] < 0.01), found.bse.shape
         (True, (30, 10))
         """
-        return self._uncertainty.infer(cov_type, correlation)
+        return term_tests.infer(self.record, self._cache, cov_type, correlation)
 
     def proxies(self, correlation: float = 0.8) -> pd.DataFrame:
         """The dropped terms that could stand in for each selected one.
@@ -562,7 +466,7 @@ class Results:
         >>> res.proxies()[["term", "proxy"]].to_numpy().tolist()
         [['X3', 'twin']]
         """
-        return self._uncertainty.proxies(correlation)
+        return term_tests.proxies(self.record, correlation)
 
     def get_prediction(
         self,
@@ -592,8 +496,8 @@ class Results:
         >>> list(res.get_prediction(df[80:]).summary_frame()["Y1"])
         ['mean', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
         """
-        return self._uncertainty.prediction(
-            new, weights, trials, offset=offset, covariates=covariates
+        return prediction_intervals.get_prediction(
+            self.record, self._cache, new, offset, covariates, weights, trials
         )
 
     def bootstrap(
@@ -614,7 +518,8 @@ class Results:
         >>> float(res.bootstrap(10).selection_frequency["X3"])
         1.0
         """
-        return inference.bootstrap(self._study("bootstrap()", n, seed, n_jobs, progress))
+        resamples = term_tests.resampling(self.record, "bootstrap()", n, seed, n_jobs, progress)
+        return inference.bootstrap(resamples)
 
     def split_test(
         self, n: int = 50, *, seed: int = 0, n_jobs: int | None = None, progress: bool | None = None
@@ -629,7 +534,8 @@ class Results:
         >>> bool(res.split_test(10).pvalues["X3"] < 0.05)
         True
         """
-        return inference.split_test(self._study("split_test()", n, seed, n_jobs, progress))
+        resamples = term_tests.resampling(self.record, "split_test()", n, seed, n_jobs, progress)
+        return inference.split_test(resamples)
 
     def permutation_test(
         self,
@@ -660,9 +566,7 @@ class Results:
         >>> penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3).permutation_test(19).pvalue
         0.05
         """
-        study = self._study("permutation_test()", n, seed, n_jobs, progress)
-        labels = None if strata is None else self.record.sample.align(strata, "strata")  # type: ignore[union-attr]
-        return inference.permutation_test(study, by, labels)
+        return term_tests.permutation_test(self.record, n, by, strata, seed, n_jobs, progress)
 
     def plot_intervals(
         self,
@@ -698,7 +602,9 @@ class Results:
         >>> [ax.get_title() for ax in res.plot_intervals(responses=["Y1", "Y2"])]
         ['Y1', 'Y2']
         """
-        return self._uncertainty.plot_intervals(inference, responses, alpha, max_terms, labels, ax)
+        return plotting.plot_intervals(
+            self.record, self._cache, inference, responses, alpha, max_terms, labels, ax
+        )
 
     def plot_predictions(
         self, responses: Any = None, *, labels: Labels = None, ax: Any = None
@@ -720,7 +626,7 @@ class Results:
         >>> penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3).plot_predictions("Y7")[0].get_title()
         'Y7'
         """
-        return self._uncertainty.plot_predictions(responses, labels, ax)
+        return plotting.plot_predictions(self.record, self._cache, responses, labels, ax)
 
     # Plots, and the tables behind them
 
@@ -745,7 +651,7 @@ class Results:
         >>> res.plot_cv().get_ylabel()
         'Held-out mean squared error'
         """
-        return plotting.cv(self, by, ax)
+        return plotting_cv.plot_cv(self.record, by, ax)
 
     def plot_path(
         self, *, max_terms: int = 10, labels: Labels = None, ax: "Axes | None" = None
@@ -768,7 +674,7 @@ class Results:
         >>> len(res.plot_path(max_terms=4).texts)
         4
         """
-        return plotting.path(self, max_terms, labels, ax)
+        return plotting.plot_path(self.record, self._cache, max_terms, labels, ax)
 
     def plot_coef(
         self,
@@ -806,7 +712,7 @@ class Results:
         10
         >>> ax = res.plot_coef("lines", x=range(0, 70, 7))
         """
-        return plotting.coef(self, kind, x, standardize, max_terms, labels, ax)
+        return plotting.plot_coef(self.record, kind, x, standardize, max_terms, labels, ax)
 
     def ordination(self, scaling: int | None = 2, *, sites: str = "predictors") -> Ordination:
         """The scores of sites, species, arrows and centroids, as in vegan's ``scores(rda(...))``.
@@ -831,7 +737,7 @@ class Results:
         >>> res.ordination(scaling=1)
         <Ordination: 2 axes; 100 sites, 10 species, 3 arrows, 0 centroids>
         """
-        return ordinate(self, scaling, sites)
+        return ordinate(self.record, scaling, sites)
 
     def plot_biplot(
         self,
@@ -879,8 +785,8 @@ class Results:
         >>> res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3)
         >>> left, right = res.plot_biplot((1, 3), color="X1", side_by_side=True)
         """
-        return plotting.biplot(
-            self,
+        return plotting_biplot.plot_biplot(
+            self.record,
             components,
             scaling=scaling,
             sites=sites,
@@ -909,7 +815,7 @@ class Results:
         >>> float(res.influence()["leverage"].sum().round(6))  # the intercept and three scores
         4.0
         """
-        return influence.diagnose(self, "influence()").table
+        return influence.diagnose(self.record, "influence()").table
 
     def plot_diagnostics(self, *, max_labels: int = 3, ax: Any = None) -> np.ndarray:
         """Residuals against fitted values, residual size against leverage, and Cook's distance.
@@ -931,7 +837,7 @@ class Results:
         >>> res.plot_diagnostics()[1].get_xlabel()
         'Leverage'
         """
-        return plotting.diagnostics(self, max_labels, ax)
+        return plotting.plot_diagnostics(self.record, max_labels, ax)
 
     def plot_stability(
         self,
@@ -961,4 +867,4 @@ class Results:
         >>> res.plot_stability(res.bootstrap(10))[0].get_xlabel()
         'Share of 10 resamples'
         """
-        return plotting.stability(self, boot, max_terms, labels, ax)
+        return plotting.plot_stability(self.record, boot, max_terms, labels, ax)

@@ -1,27 +1,19 @@
-"""Nested cross-validation: the whole call again without each fold, beside two baselines."""
+"""`Results.cross_validate`: its options, and labels for what `tuning.nested` finds."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 
 from penrrr import text
-from penrrr.core.data import TEST, TRAIN, Data
 from penrrr.core.estimate import Estimate
-from penrrr.core.families import Likelihood
-from penrrr.core.threads import check_run, one_blas_thread, progress_bar, workers
+from penrrr.core.threads import check_run
 from penrrr.cv_option import about_folds, check_cv, make_folds
-from penrrr.errors import ConvergenceWarning, InputError, check_integer, warn
-from penrrr.formula import Sample
+from penrrr.errors import ConvergenceWarning, check_integer, warn
 from penrrr.record import FitRecord
-from penrrr.results.choice import scheme
-from penrrr.tuning import Outcome
-from penrrr.tuning.baselines import baselines
-from penrrr.tuning.folds import independent_splits, random_folds
-from penrrr.tuning.retuning import retune
-from penrrr.tuning.scores import standard_errors
+from penrrr.results.choice import describe_folds, penalty_label
+from penrrr.tuning.nested import MODELS, NestedOutcome, nested_cross_validation
 
 if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
@@ -61,26 +53,11 @@ class CrossValidation(text.Displayed):
     _shown = 6
 
     def _parts(self, most: int) -> tuple[str, list[text.Block], list[str]]:
-        rows = [
-            [name, text.number(error), text.number(se, 2), f"{share:.3f}"]
-            + ([f"{more:+.3g}", text.number(more_se, 2)] if name != "model" else ["", ""])
-            for name, error, se, share, more, more_se in self.table.itertuples()
-            if not np.isnan(error)
-        ]
-        rows = [[cell.replace("nan", "") for cell in row] for row in rows]  # one split has no SE
-        header = ["", "CV error", "SE", "R-squared", "Over the model", "Paired SE"]
-        ranked = self.rsquared.sort_values(ascending=False, kind="stable")
-        each = [[str(name), f"{round(value, 3) + 0.0:.3f}"] for name, value in ranked.items()]
-        if len(each) > most:
-            each[most - most // 2 : len(each) - most // 2] = [[f"({len(each) - most:,} more)", ""]]
-        blocks = [
-            text.Block(rows, "lrrrrr", header),
-            text.Block(each, "lr", ["Response", "R-squared"]),
-        ]
-        low, high = (self.fits[["rank", "n_selected"]].agg(end) for end in ("min", "max"))
-        ranks, terms = (text.span(*ends) for ends in zip(low, high))
-        said = f"The folds' fits have rank {ranks}, and {terms} terms."
-        return "Nested Cross-Validation", blocks, [*self._notes, said]
+        blocks = [_models_block(self.table), _responses_block(self.rsquared, most)]
+        ranks = text.span(self.fits["rank"].min(), self.fits["rank"].max())
+        sizes = text.span(self.fits["n_selected"].min(), self.fits["n_selected"].max())
+        about_fits = f"The folds' fits have rank {ranks}, and {sizes} terms."
+        return "Nested Cross-Validation", blocks, [*self._notes, about_fits]
 
     def summary(self, max_responses: int = 12) -> "Summary":
         """The table, and the best and worst predicted responses, as a statsmodels `Summary`."""
@@ -89,117 +66,102 @@ class CrossValidation(text.Displayed):
         return Report(*self._parts(check_integer(max_responses, "max_responses", 1)))
 
 
-class _Fold(NamedTuple):
-    fit: Estimate
-    means: np.ndarray  # of the held-out rows
-    errors: np.ndarray  # 3 × q: the weighted sums, of the model, the ridge and the null
-    weight: float
+def _models_block(table: pd.DataFrame) -> text.Block:
+    """`CrossValidation.table` as text, without a ridge that was not fitted."""
+    rows = []
+    for name, error, se, rsquared, excess, excess_se in table.itertuples():
+        if np.isnan(error):
+            continue
+        cells = [name, text.number(error), text.number(se, 2), f"{rsquared:.3f}"]
+        if name == "model":
+            cells += ["", ""]
+        else:
+            cells += [f"{excess:+.3g}", text.number(excess_se, 2)]
+        rows.append([cell.replace("nan", "") for cell in cells])  # one split has no SE
+    header = ["", "CV error", "SE", "R-squared", "Over the model", "Paired SE"]
+    return text.Block(rows, "lrrrrr", header)
 
 
-@one_blas_thread()
-def _fold(
-    data: Data, outcome: Outcome, family: Likelihood, train: Any, test: Any, seed: int
-) -> _Fold:
-    plan = outcome.recipe
-    if plan.settings.summed_rows:
-        plan = replace(plan, settings=replace(plan.settings, summed_rows=len(train)))
-    try:
-        fit, own = retune(data, outcome.folds, plan, train), data.take(train)
-    except InputError as error:
-        raise InputError(
-            f"The tuning cannot be repeated on an outer fold's {len(train):,} training rows. "
-            f"{error} Give cv outer folds whose training rows reach into more of the fit's own "
-            "folds, or fit with more folds."
-        ) from error
-    ridge, null = baselines(own, random_folds(own, None, seed, None), plan.settings.control)
-
-    X, U, Y = data.filled_from(train).X.take_rows(test), data.U[test], data.Y[test].T
-    offset = 0.0 if data.offset is None else data.offset[test]
-    weights = ~np.isnan(Y) * (1.0 if data.weights is None else data.weights[test])
-    weights = weights * (1.0 if data.trials is None else data.trials[test].T)
-
-    def linear(one: Estimate) -> np.ndarray:
-        return (one.linear_model().linear_predictor(X, U) + offset).T
-
-    # As in the fit's own folds: the null model's theta for all, and the units of all the rows.
-    scale, theta = null.y_scale[:, None], null.theta[:, None]
-    y, errors = np.where(np.isnan(Y), family.mean(linear(null)), Y), np.full((3, len(Y)), np.nan)
-    for row, one in enumerate([fit, ridge, null]):
-        if one is not None:
-            cells = family.error(y / scale, linear(one) / scale, theta)
-            errors[row] = (cells * weights).sum(axis=1) * (null.y_scale / outcome.fit.y_scale) ** 2
-    weight = weights.sum() / (len(Y) if family.is_multinomial else 1)
-    return _Fold(fit, family.mean(linear(fit)).T, errors, weight)
+def _responses_block(rsquared: pd.Series, most: int) -> text.Block:
+    """The responses by their R², highest first. Of more than `most`, the middle is left out."""
+    ranked = rsquared.sort_values(ascending=False, kind="stable")
+    # Adding 0.0 turns −0 into 0.
+    rows = [[str(name), f"{round(value, 3) + 0.0:.3f}"] for name, value in ranked.items()]
+    if len(rows) > most:
+        n_worst = most // 2
+        best = rows[: most - n_worst]
+        worst = rows[len(rows) - n_worst :]
+        rows = [*best, [f"({len(rows) - most:,} more)", ""], *worst]
+    return text.Block(rows, "lr", ["Response", "R-squared"])
 
 
 def cross_validate(
-    record: FitRecord,
-    outcome: Outcome,
-    data: Data,
-    sample: Sample,
-    cv: Any,
-    repeats: int,
-    run: tuple[int, int | None, bool | None],
+    record: FitRecord, cv: Any, repeats: int, seed: int, n_jobs: int | None, progress: bool | None
 ) -> CrossValidation:
-    """`run` has the seed, `n_jobs` and `progress`."""
-    seed, threads = check_run(*run)
+    """See `Results.cross_validate`."""
+    data = record.require_data("cross_validate()")
+    sample = record.require_sample("cross_validate()")
+    seed, threads = check_run(seed, n_jobs, progress)
     check_cv(cv, repeats, sample)
     # With the fit's own seed, the outer folds would be the inner ones.
-    seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
-    folds = make_folds(cv, repeats, seed, sample, data)
-    pairs = [(folds.rows(s, TRAIN), folds.rows(s, TEST)) for s in range(folds.n_splits)]
-    calls = (delayed(_fold)(data, outcome, record.likelihood, *pair, seed) for pair in pairs)
-    with workers(1):
-        done = Parallel(threads, prefer="threads", return_as="generator")(calls)
-        found = list(progress_bar(run[2], iterable=done, total=len(pairs), desc="penrrr"))
-    if missed := sum(not each.fit.converged for each in found):
-        message = f"The fit did not converge in {missed} of {len(found)} folds."
-        warn(f"{message} Raise max_iter in penrrr.Control.", ConvergenceWarning)
+    outer_seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    folds = make_folds(cv, repeats, outer_seed, sample, data)
+    nested = nested_cross_validation(data, record.outcome, folds, outer_seed, threads, progress)
+    _warn_if_unconverged(nested.fits)
 
-    means, times = np.zeros(data.Y.shape), np.zeros((data.n, 1))
-    for (_, test), each in zip(pairs, found):
-        means[test] += each.means
-        times[test] += 1
-    sums, weights = np.array([each.errors for each in found]), np.array([f.weight for f in found])
-    errors, independent = sums.sum(axis=2) / weights[:, None], independent_splits(folds)
-    overall, responses = weights @ errors / weights.sum(), record.design.responses
+    responses = record.design.responses
     table = {
-        "cv_error": overall,
-        "cv_se": standard_errors(errors, independent),
-        "rsquared": _gain(overall, overall[2]),
-        "excess": overall - overall[0],
-        "excess_se": standard_errors(errors - errors[:, :1], independent),
+        "cv_error": nested.error,
+        "cv_se": nested.error_se,
+        "rsquared": nested.rsquared,
+        "excess": nested.excess,
+        "excess_se": nested.excess_se,
     }
     return CrossValidation(
-        pd.DataFrame(means / np.where(times, times, np.nan), sample.index, responses),
-        pd.Series(_gain(*sums.sum(axis=0)[::2]), responses, name="rsquared"),
-        pd.DataFrame(table, ["model", "ridge", "null"]),
-        pd.DataFrame([_chosen(each.fit) for each in found]).rename_axis("fold"),
-        _notes(record, outcome, scheme(len(pairs), round(len(pairs) / independent)))
-        + about_folds(cv, folds, data),
+        pd.DataFrame(nested.predictions, sample.index, responses),
+        pd.Series(nested.response_rsquared, responses, name="rsquared"),
+        pd.DataFrame(table, list(MODELS)),
+        pd.DataFrame([_choices(fit) for fit in nested.fits]).rename_axis("fold"),
+        _notes(record, nested) + about_folds(cv, folds, data),
     )
 
 
-def _gain(error: np.ndarray, null: np.ndarray) -> np.ndarray:
-    return 1 - np.divide(error, null, out=np.ones(len(error)), where=null > 0)
+def _warn_if_unconverged(fits: list[Estimate]) -> None:
+    unconverged = sum(not fit.converged for fit in fits)
+    if unconverged:
+        warn(
+            f"The fit did not converge in {unconverged} of {len(fits)} folds. "
+            "Raise max_iter in penrrr.Control.",
+            ConvergenceWarning,
+        )
 
 
-def _chosen(fit: Estimate) -> dict[str, Any]:
-    one = fit.candidate
-    values = {name: getattr(one, name) for name in ("lam", "ridge", "whiten", "shrink")}
-    first = {"rank": one.rank, "penalty": str(one.penalty).lower()}
-    return first | values | {"n_selected": np.count_nonzero(fit.importance)}
+def _choices(fit: Estimate) -> dict[str, Any]:
+    """One row of `CrossValidation.fits`."""
+    candidate = fit.candidate
+    return {
+        "rank": candidate.rank,
+        "penalty": penalty_label(candidate.penalty),
+        "lam": candidate.lam,
+        "ridge": candidate.ridge,
+        "whiten": candidate.whiten,
+        "shrink": candidate.shrink,
+        "n_selected": np.count_nonzero(fit.importance),
+    }
 
 
-def _notes(record: FitRecord, outcome: Outcome, folds: str) -> list[str]:
-    design, scaled = record.design, " of standardized responses" * any(outcome.fit.y_scale != 1)
-    covariates = len(design.covariate_columns) > design.intercept
+def _notes(record: FitRecord, nested: NestedOutcome) -> list[str]:
+    """What the errors are, and whether they are optimistic."""
+    error_name = record.error_name
+    if (record.fit.y_scale != 1).any():
+        error_name += " of standardized responses"
+    folds = describe_folds(len(nested.fits), nested.repeats)
+    null_terms = "only the covariates" if record.has_covariates else "no terms"
     notes = [
-        f"The mean {record.error_name}{scaled} in {folds}. Every choice was made again without "
-        "each fold, the ridge's too. R-squared is the gain on the null model, which has "
-        + ("only the covariates." if covariates else "no terms.")
+        f"The mean {error_name} in {folds}. Every choice was made again without each fold, the "
+        f"ridge's too. R-squared is the gain on the null model, which has {null_terms}."
     ]
-    if outcome.rule is None and outcome.curve is not None:
+    if record.outcome.rule is None and record.outcome.curve is not None:
         notes.append(
             "The values that at() gave this fit were held fixed. If you picked them from these "
             "rows, the model's error is optimistic."

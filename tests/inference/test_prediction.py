@@ -7,6 +7,8 @@ from scipy import special
 
 import penrrr
 from penrrr.datasets import simulate
+from penrrr.results.disclosure import inference_without_rows
+from penrrr.results.fit_cache import FitCache
 from penrrr.storage.inference import inference_from_state, inference_state
 
 GIVEN = {"rank": 2, "penalty": "lasso", "lam": 0.1}
@@ -94,7 +96,7 @@ def test_the_findings_outlive_the_rows(tmp_path):
         ratio = width(bare.get_prediction(new)) / width(res.get_prediction(new))
         assert ((ratio >= 1) & (ratio < 1.045)).all(axis=None)
     with pytest.raises(ValueError, match="its tests are not 13 × 4"):
-        inference_from_state(inference_state(res._uncertainty.to_save(True)), 13, 5)
+        inference_from_state(inference_state(inference_without_rows(res.record, FitCache())), 13, 5)
 
 
 def weighted(rng, w, power=1):

@@ -191,7 +191,7 @@ def test_a_rare_level_is_not_far_out(lazy, tmp_path):
 def test_the_spread_in_a_file_without_rows_does_not_tell_one_rows_value(df, tmp_path):
     def saved(data):
         penrrr.fit("Y1 ~ X1 + X2 + X9", data, **FIXED).save(tmp_path / "fit", remove_data=True)
-        return penrrr.load(tmp_path / "fit")._design.spread
+        return penrrr.load(tmp_path / "fit").record.design.spread
 
     other = df.copy()
     other.loc[df.X1.idxmax(), "X1"] += 0.02

@@ -145,7 +145,7 @@ def test_without_p_values_the_summary_says_why(df):
 
 
 def test_slow_p_values_wait_to_be_asked_for(df, monkeypatch):
-    monkeypatch.setattr("penrrr.results.uncertainty._UNASKED", 1000)
+    monkeypatch.setattr("penrrr.results.term_tests._MAX_AUTOMATIC_COST", 1000)
     res = penrrr.fit(PLAIN, df, rank=2, penalty="lasso", lam=0.1)
     assert "Call infer() first" in words(res)
     res.infer()

@@ -1,0 +1,116 @@
+"""What goes into `Results.plot_cv`. `penrrr.plots` draws it, and loads matplotlib."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from penrrr.core.candidate import Candidate
+from penrrr.errors import InputError, check_choice
+from penrrr.record import FitRecord
+from penrrr.results import choice
+from penrrr.tuning import Curve, Outcome
+from penrrr.tuning.plan import Auto
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
+    """See `Results.plot_cv`."""
+    from penrrr.plots.tuning import FIELDS, draw_cv
+
+    check_choice(by, "by", [None, *FIELDS])
+    outcome = record.outcome
+    curve = outcome.curve
+    auto = outcome.plan.auto
+    if curve is None:
+        raise InputError(
+            "Nothing was chosen in this fit, so it has no curve. Leave out lam or rank, or "
+            "give a list."
+        )
+    q = len(record.design.responses)
+    table = pd.DataFrame([_options(candidate, auto, q) for candidate in curve.candidates])
+    table = table.assign(score=curve.error, se=curve.se, n_selected=curve.n_selected)
+    table["flat"] = table["penalty"].isin(["none", "ridge"])
+    table["pinned"] = False
+    marks = _marks(curve)
+    own = _own_entry(outcome, curve)
+
+    if auto is not None:
+        marked = [own, *marks.values()]
+        plain_ridge = choice.plain_ridge_entry(curve)
+        if plain_ridge is not None:
+            table.loc[plain_ridge, "pinned"] = True
+            marked.append(plain_ridge)
+        table = _without_other_ridges(_with_shrunk_paths_joined(table), marked)
+        if by is None:
+            by = "penalty"
+    if outcome.splits:
+        quantity = f"Held-out mean {record.error_name}"
+    else:
+        quantity = outcome.plan.select.upper()
+    return draw_cv(table, marks, own, record.fit.candidate.lam, quantity, by, ax)
+
+
+def _options(candidate: Candidate, auto: Auto | None, q: int) -> dict[str, Any]:
+    """A candidate's options, as the legend shows them."""
+    penalty = choice.penalty_label(candidate.penalty)
+    if auto is not None and not candidate.lam:
+        penalty = "ridge"
+    ridge = candidate.ridge
+    if auto is not None and not auto.ridges:  # not the user's own value, so two digits will do
+        ridge = float(f"{ridge:.2g}")
+    refit = choice.penalty_label(candidate.refit)
+    if candidate.ratio:
+        refit += f" at {candidate.ratio:g}λ"
+    return {
+        "rank": candidate.rank,
+        "penalty": penalty,
+        "ridge": ridge,
+        "refit": refit,
+        "shrink": candidate.shrink,
+        "whiten": candidate.whiten,
+        "n_responses": choice.responses_kept(candidate, q),
+        "lam": candidate.lam,
+    }
+
+
+def _marks(curve: Curve) -> dict[str, int]:
+    """The entries that get a marker, under their names in the legend."""
+    from penrrr.plots.tuning import KEPT
+
+    chosen = curve.choose("cv")
+    lowest = choice.lowest_entry(curve)
+    marks = {"Minimum": lowest}
+    if chosen != lowest:
+        marks[KEPT] = chosen
+    if not np.isnan(curve.se[chosen]):
+        marks["One-SE rule"] = curve.choose("cv1se")
+    return marks
+
+
+def _own_entry(outcome: Outcome, curve: Curve) -> int:
+    """An entry on the line that is drawn as this fit's own."""
+    if outcome.entry is not None:
+        return outcome.entry
+    on_path = curve.along(outcome.fit.candidate)
+    if len(on_path):
+        return int(on_path[0])
+    # at() can leave every line, as from the ridge to a λ above 0.
+    return curve.choose("cv")
+
+
+def _with_shrunk_paths_joined(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with rank 0 on each path whose rank follows λ, so that it is drawn as one line."""
+    paths = table.groupby(["penalty", "ridge", "shrink", "whiten"])
+    one_rank_per_lam = paths["lam"].transform("nunique") == paths["lam"].transform("size")
+    rank_follows_lam = one_rank_per_lam & (paths["rank"].transform("nunique") > 1)
+    return table.assign(rank=table["rank"].mask(rank_follows_lam, 0))
+
+
+def _without_other_ridges(table: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
+    """The table less the many ridges of "auto", except for the best and the `marked` entries."""
+    is_ridge = table["penalty"] == "ridge"
+    best_ridge = table.loc[is_ridge, "score"].nsmallest(1).index
+    return table[~is_ridge | table.index.isin([*marked, *best_ridge])]

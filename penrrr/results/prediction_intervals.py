@@ -1,0 +1,154 @@
+"""`Results.get_prediction`: gathers what `inference.Prediction` needs to give intervals."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from penrrr.core.data import Data
+from penrrr.core.moments import Moments
+from penrrr.errors import InputError, warn
+from penrrr.formula import NewRows, is_lazy
+from penrrr.inference import Prediction, cells, linear
+from penrrr.inference.calibration import Calibration, from_residuals, from_sums
+from penrrr.inference.means import corrected_means
+from penrrr.inference.prediction import held_out
+from penrrr.record import FitRecord
+from penrrr.results.fit_cache import FitCache
+from penrrr.results.prediction_rule import fitted_linear_predictor
+from penrrr.results.predictions import predict
+from penrrr.results.term_tests import usable_saved_inference
+
+
+def held_out_linear_predictor(record: FitRecord, cache: FitCache) -> np.ndarray:
+    """n × q: each training row's linear predictor, by the chosen model fitted without that row."""
+    if cache.held_out is None:
+        data = record.require_data("Predicting held-out rows")
+        cache.held_out = held_out(data, record.outcome)
+    return cache.held_out
+
+
+def interval_calibration(record: FitRecord, cache: FitCache) -> Calibration:
+    """How far new responses fall from their predictions: from the fit's file, or from its rows."""
+    saved = usable_saved_inference(record)
+    if saved is not None and saved.calibration is not None:
+        return saved.calibration
+    source = record.require_source("get_prediction()")
+    if isinstance(source, Moments):
+        return from_sums(record.fit, source.total_weight / source.n)
+    if cache.calibration is None:
+        fitted_eta = fitted_linear_predictor(record, record.require_sample("get_prediction()"))
+        held_out_eta = held_out_linear_predictor(record, cache)
+        cache.calibration = from_residuals(
+            source, held_out_eta, fitted_eta, record.likelihood, record.fit
+        )
+    return cache.calibration
+
+
+def get_prediction(
+    record: FitRecord,
+    cache: FitCache,
+    new: Any,
+    offset: Any,
+    covariates: Any,
+    weights: Any,
+    trials: Any,
+) -> Prediction:
+    """See `Results.get_prediction`."""
+    likelihood = record.likelihood
+    if likelihood.is_multinomial:
+        raise InputError("A class has no interval. predict() gives each class's probability.")
+    if is_lazy(new) or (new is None and isinstance(record.source, Moments)):
+        raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
+    eta = predict(record, cache, new, "linear", offset, covariates)
+    corrected = _corrected_means(record, new, offset, covariates)
+    spread = cells.spread(likelihood, record.fit, eta.to_numpy())
+    calibration = interval_calibration(record, cache)
+    if calibration.floor is None and (weights is not None or trials is not None):
+        raise InputError(
+            "An older penrrr saved this fit without its rows, and its intervals cannot allow "
+            "for weights= or trials=. Fit again, or leave those out."
+        )
+    precisions = _cell_precisions(record, new, weights, trials, len(eta))
+    return Prediction(
+        eta, likelihood, spread, calibration, precisions.weights, precisions.trials, corrected
+    )
+
+
+def _corrected_means(
+    record: FitRecord, new: Any, offset: Any, covariates: Any
+) -> np.ndarray | None:
+    """`corrected_means` of the rows, with their offset; None if the means get no intervals."""
+    source = record.source
+    if source is None or record.related or linear.is_wide(source, record.fit):
+        return None
+    rows: Data | NewRows
+    try:
+        if new is None:
+            rows = record.require_data("get_prediction()")
+        else:
+            all_terms = np.arange(len(record.design.terms))
+            rows = record.design.new_rows(new, all_terms, offset=offset, covariates=covariates)
+        corrected = corrected_means(source, record.fit, rows.U, rows.X)
+    except InputError:  # infer() refuses, or the new rows lack a dropped term
+        return None
+    if rows.offset is not None:
+        corrected[0] += rows.offset
+    return corrected
+
+
+class _Precisions(NamedTuple):
+    """The two options that make one row's response less noisy than another's."""
+
+    weights: Any
+    trials: Any
+
+
+def _cell_precisions(record: FitRecord, new: Any, weights: Any, trials: Any, n: int) -> _Precisions:
+    """The weights and the trials of the n rows to predict, as n × q arrays.
+
+    A proportion has only trials, and any other response only weights. The rest is NaN, as is
+    whatever is unknown.
+    """
+    is_proportion = record.likelihood.is_binary & _has_trials(record)
+    if trials is not None and not is_proportion.any():
+        raise InputError("trials= is only for a model that was fitted with trials.")
+    if weights is not None and is_proportion.all():
+        raise InputError("A proportion's interval follows from trials=. Leave weights= out.")
+    of_rows = _row_precisions(record, new, weights, trials)
+    if of_rows.trials is None and is_proportion.any():
+        warn(
+            "The new rows' trials are unknown, so the intervals hold only on average over the "
+            "training rows' trials. Pass trials=."
+        )
+    return _Precisions(
+        np.where(is_proportion, np.nan, _positive_or_nan(of_rows.weights, n)),
+        np.where(is_proportion, _positive_or_nan(of_rows.trials, n), np.nan),
+    )
+
+
+def _has_trials(record: FitRecord) -> bool:
+    if isinstance(record.source, Data):
+        return record.source.trials is not None
+    return "trials" in record.design.given or "trials" in record.design.precision_columns
+
+
+def _row_precisions(record: FitRecord, new: Any, weights: Any, trials: Any) -> _Precisions:
+    """The weights and the trials of the new rows or the training rows; each None if unknown."""
+    if new is not None:
+        return _Precisions(
+            record.design.new_precisions(new, "weights", weights),
+            record.design.new_precisions(new, "trials", trials),
+        )
+    if weights is not None:
+        raise InputError("weights= goes with new data; pass that too.")
+    if trials is not None:
+        raise InputError("trials= goes with new data; pass that too.")
+    data = record.require_data("get_prediction()")
+    return _Precisions(data.weights, data.trials)
+
+
+def _positive_or_nan(values: np.ndarray | None, n: int) -> np.ndarray:
+    """The values as n × 1 or n × q. A zero says no more of a row than a missing value does."""
+    if values is None:
+        return np.full((n, 1), np.nan)
+    return np.column_stack([np.where(values > 0, values, np.nan)])

@@ -1,0 +1,101 @@
+"""A fit as `penrrr.inference` takes it, and the tests of its terms."""
+
+from typing import Any
+
+import pandas as pd
+
+from penrrr import inference
+from penrrr.errors import InputError
+from penrrr.inference import correlated, linear
+from penrrr.inference.coefficients import TERM_COLUMNS
+from penrrr.inference.working import as_rows
+from penrrr.record import FitRecord, SavedInference
+from penrrr.results.fit_cache import FitCache
+
+#: The multiplications that summary() and save() may spend on p-values. They take some seconds.
+_MAX_AUTOMATIC_COST = 1e10
+
+
+def _model_names(record: FitRecord) -> inference.Names:
+    design = record.design
+    c = len(design.covariate_columns)
+    moved_in_x = None if design.moved is None else design.moved[c:, c:]
+    return inference.Names(design.terms, design.columns, design.responses, moved_in_x)
+
+
+def usable_saved_inference(record: FitRecord) -> SavedInference | None:
+    """What the fit's file held, unless that is outdated and the rows allow it to be found anew."""
+    saved = record.saved_inference
+    if saved is not None and saved.outdated and record.source is not None:
+        return None
+    return saved
+
+
+def infer(
+    record: FitRecord,
+    cache: FitCache,
+    cov_type: str | None = None,
+    correlation: float | None = None,
+) -> inference.CoefTest:
+    """See `Results.infer`. The caller gets tables of its own, and cannot change the cached ones."""
+    is_default = cov_type is None and correlation is None
+    if is_default and cache.tests is not None:
+        return cache.tests.copy()
+    if cov_type is None and record.related:
+        raise InputError(
+            "To allow for the groups, or a series, infer() needs the rows in memory, but this "
+            "fit was made on Dask data. cov_type='nonrobust' treats the rows as independent."
+        )
+    source = record.require_source("infer()")
+    tests = inference.infer(source, record.fit, _model_names(record), cov_type, correlation)
+    if is_default:
+        cache.tests = tests.copy()
+    return tests
+
+
+def automatic_tests(record: FitRecord, cache: FitCache) -> SavedInference:
+    """The tests of the terms that a summary or a file gets, or the reason that there are none."""
+    tests = cache.tests
+    if tests is None:
+        saved = usable_saved_inference(record)
+        if saved is not None:
+            return saved
+        source = record.source
+        if source is not None and linear.cost(source, record.fit) > _MAX_AUTOMATIC_COST:
+            return SavedInference(None, "They take a while on data this large. Call infer() first.")
+        try:
+            tests = infer(record, cache)
+        except InputError as error:
+            return SavedInference(None, str(error))
+    return SavedInference(tests.table[TERM_COLUMNS].to_numpy(), tests.note)
+
+
+def proxies(record: FitRecord, correlation: float) -> pd.DataFrame:
+    """See `Results.proxies`."""
+    data = as_rows(record.require_source("proxies()"))
+    return correlated.proxies(data, record.fit.importance, record.design.terms, correlation)
+
+
+def resampling(
+    record: FitRecord, what: str, n: int, seed: int, n_jobs: int | None, progress: bool | None
+) -> inference.Study:
+    """All that the method `what` needs to resample the training rows `n` times."""
+    data = record.require_data(what)
+    return inference.Study(data, record.outcome, _model_names(record), n, seed, n_jobs, progress)
+
+
+def permutation_test(
+    record: FitRecord,
+    n: int,
+    by: str,
+    strata: Any,
+    seed: int,
+    n_jobs: int | None,
+    progress: bool | None,
+) -> inference.PermutationTest:
+    """See `Results.permutation_test`."""
+    resamples = resampling(record, "permutation_test()", n, seed, n_jobs, progress)
+    labels = None
+    if strata is not None:
+        labels = record.require_sample("permutation_test()").align(strata, "strata")
+    return inference.permutation_test(resamples, by, labels)
