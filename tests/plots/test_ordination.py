@@ -64,7 +64,8 @@ def test_the_geometry_holds_for_any_factors_of_the_coefficients(seed, rank):
     """A is neither orthogonal nor of unit length here, and one response has no part in the fit."""
     res = penrrr.fit(LEFT + ".", DF, rank=rank, **PLAIN)
     A = np.random.default_rng(seed).normal(size=(4, rank)) * [[1], [9], [0], [1]]
-    res._predictor = replace(res._predictor, model=res._predictor.model._replace(At=A.T))
+    outcome = replace(res.record.outcome, fit=replace(res.record.fit, A=A))
+    res = penrrr.Results(replace(res.record, outcome=outcome))
     fitted = (res.fittedvalues - res.fittedvalues.mean()).to_numpy()
     one, two, three = map(res.ordination, (1, 2, 3))
     for each in one, two, three:
