@@ -103,6 +103,8 @@ def _outcomes_show_other_folds(a: FitRecord, b: FitRecord) -> bool:
 
 
 class _CVError(NamedTuple):
+    """A CV error with its standard error."""
+
     error: float
     se: float
 
@@ -207,10 +209,11 @@ def comparison_table(
         term for record in fits.values() for term in record.selected_term_names
     )
     terms = [term for term, _ in times_selected.most_common()]  # ties stay in their order
+    facts = {name: _facts(record, scored.get(name)) for name, record in fits.items()}
+    fact_names = next(iter(facts.values())).keys()  # every fit has the same ones
+    rows = [("fit", fact) for fact in fact_names] + [("selected", term) for term in terms]
     columns = {}
     for name, record in fits.items():
-        facts = _facts(record, scored.get(name))
         selected = set(record.selected_term_names)
-        columns[name] = [*facts.values(), *(term in selected for term in terms)]
-    rows = [("fit", fact) for fact in facts] + [("selected", term) for term in terms]
+        columns[name] = [*facts[name].values(), *(term in selected for term in terms)]
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(rows), dtype=object)

@@ -47,7 +47,7 @@ class _RidgeRegression(NamedTuple):
 
 
 def diagnose(record: FitRecord, what: str) -> Diagnosis:
-    """`what` names the method that asks, for the error where the rows are not at hand."""
+    """See `Results.influence`. `what` names the caller, for the error if no rows are at hand."""
     data = record.require_data(what)
     sample = record.require_sample(what)
     cells = fitted_cells(record, what)
@@ -139,7 +139,7 @@ def _pearson_dispersion(pearson: np.ndarray, n_observed: int, model_df: float) -
 
 
 def _cooks_distances(pearson: np.ndarray, leverage: np.ndarray, dispersion: float) -> np.ndarray:
-    """For one response. A row of full leverage is fitted exactly, and its distance is 0 / 0."""
+    """Each row's distance for one response. At full leverage it is 0 / 0, and so NaN."""
     model_df = max(leverage.sum(), 1)
     complement = np.where(leverage < _FULL_LEVERAGE, 1 - leverage, np.nan)
     return pearson * leverage / (dispersion * model_df * complement**2)

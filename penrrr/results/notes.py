@@ -147,7 +147,7 @@ def _ends_of_grids(record: FitRecord) -> list[str]:
 def _end_of_grid(
     option: str, chosen: float, grid: Sequence[float], floor: float, ceiling: float | None
 ) -> str:
-    """`floor` and `ceiling` are the values beyond which no grid could go."""
+    """A note if the choice is at an end of its grid. No grid can pass `floor` or `ceiling`."""
     if len(grid) < 2:
         return ""
     if chosen == min(grid) and chosen != floor:

@@ -124,7 +124,7 @@ def _centre(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _scaled_responses(record: FitRecord, sample: Sample, weights: np.ndarray) -> _ScaledResponses:
-    """The linear predictor stands in for a response that is not Gaussian, and for a gap."""
+    """The responses, with the linear predictor in any cell that is missing or not Gaussian."""
     is_gaussian = record.likelihood.is_gaussian
     eta = fitted_linear_predictor(record, sample)
     Y = np.where(is_gaussian & ~np.isnan(sample.Y), sample.Y, eta)

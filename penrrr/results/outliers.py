@@ -24,7 +24,7 @@ class FittedCells(NamedTuple):
 
 
 def fitted_cells(record: FitRecord, what: str) -> FittedCells:
-    """`what` names the method that asks, for the error where the rows are not at hand."""
+    """The fit's training cells. `what` names the caller, for the error if they are not at hand."""
     sample = record.require_sample(what)
     scale = record.fit.y_scale[:, None]
     theta = record.fit.theta[:, None]

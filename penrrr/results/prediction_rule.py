@@ -23,9 +23,9 @@ class PredictionRule:
 
     @classmethod
     def of(cls, record: FitRecord) -> "PredictionRule":
-        columns = record.selected_columns
-        model = record.fit.linear_model(columns)
-        return cls(record.selected_terms, columns, model, record.likelihood)
+        terms = record.selected_terms
+        columns = record.layout.columns(terms)
+        return cls(terms, columns, record.fit.linear_model(columns), record.likelihood)
 
     def rows_of(self, sample: Sample) -> NewRows:
         """Training rows in the form that the other methods take."""

@@ -21,12 +21,14 @@ from penrrr.results.spread import RangeCheck, Spread, measure_spread
 
 
 def prediction_rule(record: FitRecord, cache: FitCache) -> PredictionRule:
+    """The fit's rule, which is made once, since it copies the selected rows of B."""
     if cache.rule is None:
         cache.rule = PredictionRule.of(record)
     return cache.rule
 
 
 def classifier(record: FitRecord, cache: FitCache) -> Classifier:
+    """The fit's classifier, which is made once, since it looks up each response's dtype."""
     if cache.classifier is None:
         cache.classifier = Classifier.of(record, prediction_rule(record, cache))
     return cache.classifier

@@ -117,7 +117,7 @@ def _leading_notes(record: FitRecord) -> list[str]:
 
 
 def _outlier_note(record: FitRecord, counts: np.ndarray) -> str:
-    """`counts` has each response's number of outliers."""
+    """How many outliers there are, and where. `counts` has each response's number."""
     if not counts.any():
         return "No cell is an outlier."
     if record.source is None:
@@ -161,6 +161,8 @@ def _suits_model(inference: Any, terms: list[Any]) -> bool:
 
 
 class _PValues(NamedTuple):
+    """The tests of the terms, as the summary shows them."""
+
     table: pd.DataFrame | None  # each term's "p-value" and "q-value"; None if there are none
     note: str  # what they mean, or why there are none
 

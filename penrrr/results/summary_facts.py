@@ -17,6 +17,7 @@ _CHOSEN_BY_WIDTH = 19  # the characters on a line, so that both halves stay on t
 
 
 def facts_block(record: FitRecord) -> Block:
+    """Four columns: a label and a value for each half. The last two facts even up the halves."""
     left = _about_the_fit(record)
     right = _options(record.fit.candidate)
     right += wrapped_fact("Chosen by:", choice.chosen_by(record.outcome), _CHOSEN_BY_WIDTH)

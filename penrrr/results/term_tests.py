@@ -17,6 +17,7 @@ _MAX_AUTOMATIC_COST = 1e10
 
 
 def _model_names(record: FitRecord) -> inference.Names:
+    """The labels that inference puts on its tables."""
     design = record.design
     c = len(design.covariate_columns)
     moved_in_x = None if design.moved is None else design.moved[c:, c:]

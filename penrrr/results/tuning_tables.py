@@ -63,6 +63,7 @@ def path_table(record: FitRecord, cache: FitCache) -> pd.DataFrame:
 
 
 def importance_path(record: FitRecord, cache: FitCache) -> ImportancePath:
+    """The fit's path as arrays. It is found once, since that may mean solving along it."""
     if cache.path is None:
         cache.path = _find_path(record)
     return cache.path
