@@ -6,107 +6,175 @@ from functools import cached_property
 import numpy as np
 
 from penrrr.core.layout import Grouping
-from penrrr.inference.evidence import Evidence
+from penrrr.inference.algebra import gram_square_root, orthonormal_basis, project_out, times_each
+from penrrr.inference.background import Background, estimate_background, row_whitener
+from penrrr.inference.effects import TermEffects, VarianceModel
 from penrrr.inference.jackknife import Jackknife
-from penrrr.inference.linear import Linear
-from penrrr.inference.regression import Adjusted, times
-from penrrr.inference.search import by_width
+from penrrr.inference.model_under_test import ModelUnderTest
+from penrrr.inference.regression import AdjustedTerms
+from penrrr.inference.stepwise import StepwiseSearch, by_width, leading_axes
 from penrrr.inference.wald import Directions, term_test
-from penrrr.inference.working import Working
+from penrrr.inference.working_model import WorkingModel
 
-_CONFIRMED = 2.0  # a term stays strong if the robust test's chance would give so many like it
+_CONFIRMED_EVALUE = 2.0  # a term stays strong if by the robust test chance would give fewer like it
 
 
-class Given:
-    """The model about one fit, regressed on the covariates and on some columns X."""
+class ConditionalRegression:
+    """A working model regressed on the covariates and some columns X, to test terms given those.
+
+    With a `row_whitener` it is made twice, on the whitened rows and on the rows as they were.
+    """
 
     def __init__(
-        self, model: Linear, working: Working, X: np.ndarray, mixer: np.ndarray | None = None
+        self,
+        model: ModelUnderTest,
+        working: WorkingModel,
+        X: np.ndarray,
+        row_whitener: np.ndarray | None = None,
     ) -> None:
-        self.working, self.X, self.mixer = working, X, mixer
-        self.first = model.predictors.U.shape[1] * model.repeats  # of X's columns in the design
-        self.settings = [model.setting(working, X)]  # as `Evidence.jackknives` explains
-        if mixer is not None:
-            # It only counts the clusters that decide a term. What they share is in the background.
-            plain = self.settings[0]
-            plain = replace(plain, errors=replace(plain.errors, groups=None))
-            self.settings = [model.setting(working, X, mixer), plain]
+        self.X = X
+        self.row_whitener = row_whitener
+        self._working = working
+        self._n_covariates = model.design.U.shape[1] * model.n_contrasts
+        self.unwhitened = model.regress(working, X)
+        self._whitened = self.unwhitened
+        if row_whitener is not None:
+            self._whitened = model.regress(working, X, row_whitener)
+            # The unwhitened rows serve only to count the clusters that decide a term. What the
+            # rows of a cluster share is in the background.
+            uncorrelated = replace(self.unwhitened.errors, correlated=None)
+            self.unwhitened = replace(self.unwhitened, errors=uncorrelated)
 
-    def inside(self, columns: np.ndarray) -> Evidence:
-        """For the terms with these columns of the weighted X, terms × m."""
-        return self._evidence([each.fit.inside(self.first + columns) for each in self.settings])
+    def own_effects(self, columns: np.ndarray) -> TermEffects:
+        """The effects of the terms that have these columns of the weighted X, terms × m."""
+        in_design = self._n_covariates + columns
+        unwhitened = self.unwhitened.regression.own_terms(in_design)
+        if self.row_whitener is None:
+            return self._effects(unwhitened, unwhitened)
+        return self._effects(self._whitened.regression.own_terms(in_design), unwhitened)
 
-    def outside(self, X: np.ndarray, terms: int) -> Evidence:
-        """For so many other terms of one width, each added alone."""
-        weighted = self.working.weigh(X)
-        weighted = weighted.reshape(len(weighted), terms, -1, weighted.shape[2])
-        forms = [weighted] if self.mixer is None else [times(weighted, self.mixer), weighted]
-        return self._evidence([each.fit.outside(own) for each, own in zip(self.settings, forms)])
+    def added_effects(self, other_X: np.ndarray, n_terms: int) -> TermEffects:
+        """The effects of other terms of one width, whose columns these are, each added alone."""
+        weighted = self._working.weigh(other_X)
+        b, _, n = weighted.shape
+        by_term = weighted.reshape(b, n_terms, -1, n)
+        unwhitened = self.unwhitened.regression.added_terms(by_term)
+        if self.row_whitener is None:
+            return self._effects(unwhitened, unwhitened)
+        whitened = self._whitened.regression.added_terms(times_each(by_term, self.row_whitener))
+        return self._effects(whitened, unwhitened)
 
-    def _evidence(self, terms: list[Adjusted]) -> Evidence:
-        pairs = zip(self.settings, terms)
-        jackknives = tuple(Jackknife.of(each.fit, own, each.errors) for each, own in pairs)
-        return Evidence(self.settings[0], terms[0], jackknives)
+    def _effects(self, whitened: AdjustedTerms, unwhitened: AdjustedTerms) -> TermEffects:
+        jackknife = _jackknife(self._whitened, whitened)
+        if self.row_whitener is None:
+            return TermEffects(self._whitened, whitened, jackknife, jackknife)
+        unwhitened_jackknife = _jackknife(self.unwhitened, unwhitened)
+        return TermEffects(self._whitened, whitened, jackknife, unwhitened_jackknife)
+
+
+def _jackknife(model: VarianceModel, terms: AdjustedTerms) -> Jackknife:
+    return Jackknife.of(model.regression, terms, model.errors)
 
 
 class Adjustment:
-    """For the terms of X, whose columns span the model's standardized predictors."""
+    """The strong terms and the background, among the terms that `grouping` makes of X's columns.
 
-    def __init__(self, model: Linear, X: np.ndarray, layout: Grouping) -> None:
-        self.model, self.X, self.layout = model, X, layout
-        self.ranked = model.ranked()
-        self.background = model.search(self.ranked.pooled(), X, layout)
-        self.search, self.strong = self.background.search, self.background.strong
-        if model.wide or not model.squares:  # elsewhere they only supply the directions
-            self.strong = self._confirmed(self.strong)
+    X is the model's standardized X, or other columns with the same span.
+    """
+
+    def __init__(self, model: ModelUnderTest, X: np.ndarray, grouping: Grouping) -> None:
+        self.model = model
+        self.X = X
+        self.grouping = grouping
+        #: How the regressions' columns form the terms. For classes, each has several.
+        self.weighted_grouping = Grouping(grouping.starts * model.n_contrasts)
+        self.rank_normalized = model.rank_normalized()
+
+        pooled = self.rank_normalized.pooled()
+        self.background = self._search(pooled)
+        self.strong = self.background.strong
+        if model.is_wide or not model.is_least_squares:  # else they only supply the directions
+            self.strong = self._confirmed(self.strong, pooled)
         #: The linear predictor of a fit on all the terms that need one.
-        self.eta = model.fit_on(self.columns(self.strong), None if model.wide else X)
+        self.eta = model.fit_on(self.columns(self.strong), None if model.is_wide else X)
 
     def columns(self, terms: list[int] | np.ndarray) -> np.ndarray:
-        return self.X[:, self.layout.columns(np.array(terms, int))]
+        """These terms' columns of X."""
+        return self.X[:, self.grouping.columns(np.array(terms, int))]
 
-    def others(self, term: int) -> list[int]:
+    def other_strong_terms(self, term: int) -> list[int]:
         """The strong terms that this one is adjusted for."""
-        if self.model.wide:
-            return self.search.without(term, self.strong)
-        return [each for each in self.strong if each != term]
+        if self.model.is_wide:
+            return self.background.search.strong_without(term, self.strong)
+        return [other for other in self.strong if other != term]
 
-    def directions(self, others: list[list[int]]) -> Directions:
-        """For terms that have these other strong terms."""
-        found = {terms: self.search.directions(list(terms)) for terms in set(map(tuple, others))}
-        vectors, shared = zip(*(found[tuple(terms)] for terms in others))
-        return Directions(self.search.axes.T, np.swapaxes(vectors, 1, 2), np.array(shared))
+    def directions(self, given: list[list[int]]) -> Directions:
+        """The directions in which to test some terms, from the other strong terms of each."""
+        search = self.background.search
+        distinct = {tuple(terms) for terms in given}
+        by_given = {terms: search.directions(list(terms)) for terms in distinct}
+        by_term = [by_given[tuple(terms)] for terms in given]
+        on_axes = np.array([each.on_axes for each in by_term]).swapaxes(1, 2)
+        n_shared = np.array([each.n_explained for each in by_term])
+        return Directions(search.axes.T, on_axes, n_shared)
 
-    def mixer(self, working: Working) -> np.ndarray | None:
-        """b × n × n: undoes the correlations that the background gives the weighted rows."""
-        if self.model.squares or self.background.mixer is None:
-            return self.background.mixer
-        root, n = working.root, self.model.n
-        covariance = np.einsum("biac,bjdc,ij->biajd", root, root, self._row_products)
-        values, vectors = np.linalg.eigh(covariance.reshape(-1, n, n))
+    def row_whitener(self, working: WorkingModel) -> np.ndarray | None:
+        """b × n × n: undoes the correlations that the background gives this model's rows."""
+        if self.model.is_least_squares or self.background.row_whitener is None:
+            return self.background.row_whitener
+        n = self.model.n
+        sqrt_w = working.sqrt_w
+        weighted_products = np.einsum("biac,bjdc,ij->biajd", sqrt_w, sqrt_w, self._row_products)
+        eigenvalues, eigenvectors = np.linalg.eigh(weighted_products.reshape(-1, n, n))
         # With weights of mean 1, one variance of the background suits every response.
-        return self.background.mixing(values / working.mean_weights[:, None], vectors)
+        eigenvalues = eigenvalues / working.relative_weights[:, None]
+        return row_whitener(self.background.variance, eigenvalues, eigenvectors)
 
     @cached_property
     def _row_products(self) -> np.ndarray:
         return self.X @ self.X.T
 
-    def _confirmed(self, terms: list[int]) -> list[int]:
-        """Drop terms until the robust test bears out each, given the rest.
+    def _search(self, pooled: WorkingModel) -> Background:
+        """Find the strong terms, and for wide data the background of the others."""
+        model = self.model
+        Q = orthonormal_basis(pooled.weigh(model.design.U)[0].T)
+        X = pooled.weigh(self.X)[0].T
+        if not model.is_least_squares:  # X has lost its fit on the covariates under other weights
+            X = project_out(Q, X)
+        Y = project_out(Q, pooled.Y.T)
+        df = model.n - Q.shape[1]
+        if model.is_wide:
+            return estimate_background(X, Y, self.weighted_grouping, df, leading_axes(Y, df))
+
+        n, p = X.shape
+        if n > 2 * (p + Y.shape[1]):  # the search needs only the cross-products, so few rows do
+            XY = X.T @ Y
+            rows = gram_square_root(np.block([[X.T @ X, XY], [XY.T, Y.T @ Y]]))
+            X, Y = np.split(rows, [p], axis=1)
+        search = StepwiseSearch(X, Y, self.weighted_grouping, df, leading_axes(Y, df))
+        return Background(search, search.strong_terms([]))
+
+    def _confirmed(self, terms: list[int], pooled: WorkingModel) -> list[int]:
+        """Drop terms until the robust test confirms each, given the rest.
 
         The search takes all rows for alike. Where a few are far noisier it picks terms that mimic
         those, and adjusting for such terms would make chance look like an effect.
         """
-        pooled = self.ranked.pooled()
         while terms:
-            given = Given(self.model, pooled, self.columns(terms), self.background.mixer)
-            starts = self.search.layout.locate(np.array(terms))[1]
-            pvalues = np.empty(len(terms))
-            for at, columns in by_width(Grouping(starts), np.arange(len(terms))):
-                directions = self.directions([terms[:i] + terms[i + 1 :] for i in at])
-                pvalues[at] = term_test(given.inside(columns), directions).pvalue
-            borne_out = pvalues * len(self.layout.widths) < _CONFIRMED
-            if borne_out.all():
+            evalues = self._pvalues_given_each_other(terms, pooled) * self.grouping.n_groups
+            is_confirmed = evalues < _CONFIRMED_EVALUE
+            if is_confirmed.all():
                 break
-            terms = np.compress(borne_out, terms).tolist()
+            terms = np.compress(is_confirmed, terms).tolist()
         return terms
+
+    def _pvalues_given_each_other(self, terms: list[int], pooled: WorkingModel) -> np.ndarray:
+        regression = ConditionalRegression(
+            self.model, pooled, self.columns(terms), self.background.row_whitener
+        )
+        grouping = Grouping(self.weighted_grouping.locate(np.array(terms)).starts)
+        pvalues = np.empty(len(terms))
+        for positions, columns in by_width(grouping, np.arange(len(terms))):
+            directions = self.directions([terms[:i] + terms[i + 1 :] for i in positions])
+            pvalues[positions] = term_test(regression.own_effects(columns), directions).pvalue
+        return pvalues

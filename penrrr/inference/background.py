@@ -1,85 +1,111 @@
 """Weak terms as random effects, for data too wide to adjust each term for all the others."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from penrrr.core.layout import Grouping
-from penrrr.inference.search import Search
+from penrrr.inference.algebra import TINY, project_out, transpose
+from penrrr.inference.stepwise import StepwiseSearch
 
-_SIZES = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]  # the weak terms' variance over the errors'
-_FIRST_SIZES = _SIZES[
-    _SIZES < 1.5
-]  # strong terms that are not found yet would hide in a larger one
-_WORTH = 1.0  # what a background must gain in −2 × the log-likelihood
-_LEADING = 200  # components of the background that the search allows for one by one
-_ROUNDS = 3
+# The ratios that are tried, of the variance that the weak terms give a row to that of its error.
+_RATIOS = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]
+# Strong terms that are not found yet would hide in a larger background than these.
+_FIRST_RATIOS = _RATIOS[_RATIOS < 1.5]
+_LEAST_GAIN = 1.0  # what a background must gain in −2 × the log-likelihood
+_EXACT_COMPONENTS = 200  # of the background, which the search allows for one by one
+_MOST_REFITS = 2  # of the variance, after the first search
+_LEAST_PIVOT = 1e-6  # keeps the log-determinant of collinear columns finite
 
 
 @dataclass(frozen=True)
 class Background:
-    """It gives the rows the covariance I + variance·XXᵀ."""
+    """The strong terms, and the variance of the weak terms' coefficients, relative to the errors'.
 
-    variance: float
-    search: Search  # in rows that are freed of it
+    The weak terms give the rows the covariance I + variance·XXᵀ. With few columns there are none.
+    """
+
+    search: StepwiseSearch  # on rows that are roughly whitened against that covariance
     strong: list[int]
-    mixer: np.ndarray | None = None  # 1 × n × n, which frees them; None if the variance is 0
-
-    def mixing(self, values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """The covariance's inverse root, from the eigenvalues and eigenvectors of each XXᵀ.
-
-        The symmetric root keeps each row nearest itself, as the jackknife needs.
-        """
-        scale = (1 + self.variance * np.maximum(values, 0.0)) ** -0.5
-        return vectors * scale[:, None] @ vectors.swapaxes(1, 2)
-
-    @classmethod
-    def estimate(
-        cls, X: np.ndarray, Y: np.ndarray, layout: Grouping, freedom: int, axes: np.ndarray
-    ) -> "Background":
-        """Alternate between the variance, by restricted likelihood, and the strong terms."""
-        values, vectors = np.linalg.eigh(X @ X.T)
-        values = np.maximum(values, 0.0)
-        unit = len(X) / max(values.sum(), 1e-300)
-
-        def likeliest(strong: list[int], count: int, sizes: np.ndarray) -> float:
-            fixed = vectors.T @ X[:, layout.columns(np.array(strong, int))]
-            leading = vectors.T @ (Y @ axes[:, :count])
-            losses = [_restricted(fixed, leading, 1 + s * unit * values, freedom) for s in sizes]
-            return float(unit * sizes[np.argmin(np.array(losses) + _WORTH * (sizes > 0))])
-
-        def search(variance: float, start: list[int]) -> "Background":
-            x, y = (_roughly_freed(M, variance * values, vectors) for M in (X, Y))
-            found = Search(x, y, layout, freedom, axes)
-            return cls(variance, found, found.strong(start))
-
-        found = search(likeliest([], 1, _FIRST_SIZES), [])
-        for _ in range(_ROUNDS - 1):
-            count = max(found.search.directions(found.strong)[1], 1)
-            variance = likeliest(found.strong, count, _SIZES)
-            if variance == found.variance:
-                break
-            found = search(variance, found.strong)
-        if not found.variance:
-            return found
-        return replace(found, mixer=found.mixing(values[None], vectors[None]))
+    variance: float = 0.0
+    row_whitener: np.ndarray | None = None  # 1 × n × n; None if the variance is 0
 
 
-def _roughly_freed(M: np.ndarray, variances: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """M freed of a background with these rising variances, taking all but the last few as equal."""
+def estimate_background(
+    X: np.ndarray, Y: np.ndarray, grouping: Grouping, df: int, axes: np.ndarray
+) -> Background:
+    """Alternate between the variance, by REML, and the strong terms.
+
+    The arguments are those of `StepwiseSearch`.
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(X @ X.T)
+    eigenvalues = np.maximum(eigenvalues, 0.0)
+    ratio_to_variance = len(X) / max(eigenvalues.sum(), TINY)
+
+    def likeliest_variance(strong: list[int], n_axes: int, ratios: np.ndarray) -> float:
+        # On the eigenvectors, the rows are independent.
+        fixed = eigenvectors.T @ X[:, grouping.columns(np.array(strong, int))]
+        responses = eigenvectors.T @ (Y @ axes[:, :n_axes])
+        variances = ratios * ratio_to_variance
+        losses = np.array(
+            [_reml_loss(fixed, responses, 1 + each * eigenvalues, df) for each in variances]
+        )
+        losses[ratios > 0] += _LEAST_GAIN
+        return float(variances[losses.argmin()])
+
+    def search_under(variance: float) -> StepwiseSearch:
+        whitened_X = _roughly_whitened(X, variance * eigenvalues, eigenvectors)
+        whitened_Y = _roughly_whitened(Y, variance * eigenvalues, eigenvectors)
+        return StepwiseSearch(whitened_X, whitened_Y, grouping, df, axes)
+
+    variance = likeliest_variance([], 1, _FIRST_RATIOS)
+    search = search_under(variance)
+    strong = search.strong_terms([])
+    for _ in range(_MOST_REFITS):
+        n_axes = max(search.directions(strong).n_explained, 1)
+        new_variance = likeliest_variance(strong, n_axes, _RATIOS)
+        if new_variance == variance:
+            break
+        variance = new_variance
+        search = search_under(variance)
+        strong = search.strong_terms(strong)
+
+    if variance == 0:
+        return Background(search, strong)
+    whitener = row_whitener(variance, eigenvalues[None], eigenvectors[None])
+    return Background(search, strong, variance, whitener)
+
+
+def row_whitener(variance: float, eigenvalues: np.ndarray, eigenvectors: np.ndarray) -> np.ndarray:
+    """b × n × n: (I + variance·XXᵀ)^−½, from the eigendecomposition of each of b matrices XXᵀ.
+
+    The symmetric square root keeps each row nearest itself, as the jackknife needs.
+    """
+    scale = (1 + variance * np.maximum(eigenvalues, 0.0)) ** -0.5
+    return eigenvectors * scale[:, None] @ transpose(eigenvectors)
+
+
+def _roughly_whitened(M: np.ndarray, variances: np.ndarray, eigenvectors: np.ndarray) -> np.ndarray:
+    """M (n × any), whitened against a background with these rising variances on the eigenvectors.
+
+    All but the largest few variances are taken to be equal, so that only those few need a product.
+    """
     if not variances.any():
         return M
-    rest = variances[:-_LEADING].mean() if len(variances) > _LEADING else 0.0
-    leading = vectors[:, -_LEADING:]
-    removed = 1 - np.sqrt((1 + rest) / (1 + variances[-_LEADING:]))
-    fitted = (M.T @ leading * removed) @ leading.T
-    return np.subtract(M.T, fitted, out=fitted).T
+    small = variances[:-_EXACT_COMPONENTS]
+    large = variances[-_EXACT_COMPONENTS:]
+    leading = eigenvectors[:, -_EXACT_COMPONENTS:]
+    mean_small = small.mean() if len(small) else 0.0
+    share_removed = 1 - np.sqrt((1 + mean_small) / (1 + large))
+    removed = (M.T @ leading * share_removed) @ leading.T
+    return np.subtract(M.T, removed, out=removed).T
 
 
-def _restricted(X: np.ndarray, Y: np.ndarray, variances: np.ndarray, freedom: int) -> float:
-    """−2 × the restricted log-likelihood of Y's columns, whose rows have these variances."""
-    root = variances[:, None] ** -0.5
-    Q, R = np.linalg.qr(X * root)
-    squares = ((Y * root - Q @ (Q.T @ (Y * root))) ** 2).sum(axis=0)
-    volume = np.log(variances).sum() + 2 * np.log(np.maximum(np.abs(np.diag(R)), 1e-6)).sum()
-    return float((freedom - X.shape[1]) * np.log(squares + 1e-300).mean() + volume)
+def _reml_loss(X: np.ndarray, Y: np.ndarray, variances: np.ndarray, df: int) -> float:
+    """−2 × the mean restricted log-likelihood of Y's columns, whose rows have these variances."""
+    sqrt_w = variances[:, None] ** -0.5
+    Q, R = np.linalg.qr(X * sqrt_w)
+    residual_squares = (project_out(Q, Y * sqrt_w) ** 2).sum(axis=0)
+    pivots = np.maximum(np.abs(np.diag(R)), _LEAST_PIVOT)
+    log_determinants = np.log(variances).sum() + 2 * np.log(pivots).sum()
+    return float((df - X.shape[1]) * np.log(residual_squares + TINY).mean() + log_determinants)

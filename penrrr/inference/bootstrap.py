@@ -1,15 +1,22 @@
-"""The stability of the selection."""
+"""The stability of the selection, over bootstrap resamples."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from penrrr.core.data import Data, Folds
-from penrrr.inference.study import Inference, Study, units
+from penrrr.inference.clusters import Clusters
+from penrrr.inference.model_labels import ModelLabels
+from penrrr.inference.resampling import Resampling, warn_unless_converged
+from penrrr.inference.result_table import Inference
 from penrrr.tuning import Plan
 from penrrr.tuning.retuning import retune
+
+_QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,8 +47,10 @@ class Bootstrap(Inference):
     def sign_frequency(self) -> pd.DataFrame:
         """For each coefficient in `coefs`, the share of resamples with its commoner sign."""
         shares = np.maximum((self.coefs > 0).mean(), (self.coefs < 0).mean())
-        rows, responses = (shares.index.unique(level) for level in range(2))
-        return pd.DataFrame(shares.to_numpy().reshape(len(rows), len(responses)), rows, responses)
+        columns = shares.index.unique("column")
+        responses = shares.index.unique("response")
+        values = shares.to_numpy().reshape(len(columns), len(responses))
+        return pd.DataFrame(values, index=columns, columns=responses)
 
     @property
     def note(self) -> str:
@@ -58,33 +67,74 @@ class Bootstrap(Inference):
         return self.table.sort_values(["frequency", "50%"], ascending=False)
 
 
-def _resample(
-    rng: np.random.Generator, data: Data, folds: Folds | None, plan: Plan
-) -> tuple[tuple[sparse.csr_array, sparse.csr_array, np.ndarray], bool]:
-    unit, count = units(data)
-    copies = np.bincount(rng.integers(count, size=count), minlength=count)[unit]
-    rows = np.flatnonzero(copies)  # a row's copies become its weight, so they share a fold
-    fit = retune(data, folds, plan, rows, copies[rows])
-    factors = sparse.csr_array(fit.B), fit.A.T * fit.y_scale
-    return (sparse.csr_array(fit.importance[None]), *factors), fit.converged
+class _Refit(NamedTuple):
+    """What is kept of the fit to one resample. Its coefficients are B·Aᵀ."""
+
+    importance: sparse.csr_array  # 1 × terms
+    B: sparse.csr_array  # p × rank
+    At: np.ndarray  # rank × q, in the responses' units
+    converged: bool
 
 
-def bootstrap(study: Study) -> Bootstrap:
-    outcome, terms = study.outcome, study.names.term_index
-    fits = study.repeat(_resample, study.data, outcome.folds, outcome.recipe)
-    draws = sparse.vstack([importance for importance, _, _ in fits], "csr")
-    seen = np.unique(draws.indices)
-    values, columns = draws[:, seen].toarray(), np.zeros((len(terms), 5))
-    columns[seen, 0], columns[:, 1] = (values > 0).mean(axis=0), outcome.fit.importance
-    columns[seen, 2:] = np.quantile(values, [0.05, 0.5, 0.95], axis=0).T.reshape(-1, 3)
-    table = pd.DataFrame(columns, terms, ["frequency", "importance", "5%", "50%", "95%"])
-    rows, names = study.data.layout.columns(seen), study.names
-    if names.moved is not None:
-        fits = [(importance, B + names.moved @ B, At) for importance, B, At in fits]
-        rows = np.union1d(rows, names.moved[:, rows].nonzero()[0])  # selected or not
-    levels = [names.columns[rows].to_flat_index(), names.responses.to_flat_index()]
-    coefs = pd.DataFrame(
-        np.array([(B[rows] @ At).ravel() for _, B, At in fits]),
-        columns=pd.MultiIndex.from_product(levels, names=["column", "response"]),
+def bootstrap(resampling: Resampling) -> Bootstrap:
+    """Tune and fit the model again on resamples of the rows, or of whole clusters."""
+    data = resampling.data
+    outcome = resampling.outcome
+    terms = resampling.labels.term_index
+    task = partial(_refit, data, Clusters.to_resample(data), outcome.folds, outcome.recipe)
+    refits = resampling.repeat(task)
+    warn_unless_converged([refit.converged for refit in refits])
+
+    all_importances = sparse.vstack([refit.importance for refit in refits], "csr")
+    ever_selected = np.unique(all_importances.indices)
+    importances = all_importances[:, ever_selected].toarray()
+
+    def for_all_terms(values: np.ndarray) -> np.ndarray:
+        filled = np.zeros(len(terms))
+        filled[ever_selected] = values
+        return filled
+
+    table = pd.DataFrame(index=terms)
+    table["frequency"] = for_all_terms((importances > 0).mean(axis=0))
+    table["importance"] = outcome.fit.importance
+    for name, probability in _QUANTILES.items():
+        table[name] = for_all_terms(np.quantile(importances, probability, axis=0))
+    return Bootstrap(
+        table=table,
+        n=resampling.n,
+        importances=pd.DataFrame(importances, columns=terms[ever_selected]),
+        coefs=_coefficients(refits, data.layout.columns(ever_selected), resampling.labels),
     )
-    return Bootstrap(table, study.n, pd.DataFrame(values, columns=terms[seen]), coefs)
+
+
+def _refit(
+    data: Data, clusters: Clusters, folds: Folds | None, plan: Plan, rng: np.random.Generator
+) -> _Refit:
+    """Fit one resample. A row's copies become its weight, so that they share a fold."""
+    drawn = rng.integers(clusters.count, size=clusters.count)
+    copies = np.bincount(drawn, minlength=clusters.count)[clusters.index]
+    rows = np.flatnonzero(copies)
+    fit = retune(data, folds, plan, rows, copies[rows])
+    return _Refit(
+        importance=sparse.csr_array(fit.importance[None]),
+        B=sparse.csr_array(fit.B),
+        At=fit.A.T * fit.y_scale,
+        converged=fit.converged,
+    )
+
+
+def _coefficients(refits: list[_Refit], columns: np.ndarray, labels: ModelLabels) -> pd.DataFrame:
+    """A row for each resample, with the coefficients of these columns under (column, response)."""
+    moved = labels.moved
+    if moved is not None:  # other columns then take a share of theirs, selected or not
+        receivers, _ = moved[:, columns].nonzero()
+        columns = np.union1d(columns, receivers)
+    rows = []
+    for refit in refits:
+        B = refit.B if moved is None else refit.B + moved @ refit.B
+        rows.append((B[columns] @ refit.At).ravel())
+    index = pd.MultiIndex.from_product(
+        [labels.columns[columns].to_flat_index(), labels.responses.to_flat_index()],
+        names=["column", "response"],
+    )
+    return pd.DataFrame(np.array(rows), columns=index)

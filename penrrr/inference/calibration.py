@@ -14,15 +14,23 @@ from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.dependence import effective_rows
-from penrrr.inference import cells
+from penrrr.inference import cell_likelihood
 
 #: The shares of the residuals that exceed each of the quantiles that are kept.
-ALPHAS = np.r_[1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.025, 0.03, 0.04, np.r_[1:21] / 20]
-_FLOORS = 60  # that are tried
-_HUGE = 1e100  # a log link can leave a residual whose square would overflow
-_BULK = 0.95  # the share of the residuals whose sizes count in full, so that a wild one does not
-_CROWD, _APART = 5, 4.0  # a quantile is one row's if it is so many times the fifth largest residual
-_STEPS = 16  # to a doubling, on the grid of the quantiles that are saved
+ALPHAS = np.concatenate(
+    [[1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.025, 0.03, 0.04], np.arange(1, 21) / 20]
+)
+
+_N_FLOORS = 60  # so many are tried
+_LARGEST_TRIALS_FLOOR = 0.99  # at 1, the number of trials would say nothing
+_LARGEST_WEIGHTS_FLOOR = 100  # times the largest 1 / weight; by then the weights hardly matter
+_LARGEST_RESIDUAL = 1e100  # a log link can leave a residual whose square would overflow
+_WINSORIZED_AT = 0.95  # the quantile at which sizes are capped, so that no outlier sets the floor
+
+# For the quantiles in a file without the rows:
+_STEPS_PER_DOUBLING = 16  # they are rounded up to this grid
+_REFERENCE_RANK = 5  # and are compared with the residual of this rank from the top
+_OUTLYING_RATIO = 4.0  # one that is so many times larger would be recognized as one row's
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,118 +45,147 @@ class Calibration:
     scaled: np.ndarray | None = None  # of the residuals over √(floor + 1 / weight)
     floor: np.ndarray | None = None
 
-    def blurred(self, counts: np.ndarray) -> "Calibration":
-        """For a file without the rows. `counts` are the numbers of residuals."""
-        scaled = None if self.scaled is None else _blur(self.scaled, counts)
-        return replace(self, quantiles=_blur(self.quantiles, counts), scaled=scaled)
+    def coarsened(self, n_residuals: np.ndarray) -> "Calibration":
+        """Quantiles that disclose no row's residual, given each response's number of them."""
+        quantiles = _coarsen(self.quantiles, n_residuals)
+        scaled = None if self.scaled is None else _coarsen(self.scaled, n_residuals)
+        return replace(self, quantiles=quantiles, scaled=scaled)
 
 
-def _blur(quantiles: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each quantile is one row's residual, or lies between two. These are not, and are no less."""
+def _coarsen(quantiles: np.ndarray, n_residuals: np.ndarray) -> np.ndarray:
+    """Round the quantiles up to a grid, and make the outlying ones infinite.
+
+    As they come, each is one row's residual, or lies between two.
+    """
     with np.errstate(divide="ignore"):
-        rounded = 2 ** (np.ceil(_STEPS * np.log2(quantiles) - 1e-9) / _STEPS)
-    crowded = np.searchsorted(ALPHAS, np.minimum(_CROWD / (counts + 1), 0.5))
-    usual = rounded[crowded, np.arange(len(counts))]
-    return np.where(rounded > _APART * usual, np.inf, rounded)
+        steps = np.ceil(_STEPS_PER_DOUBLING * np.log2(quantiles) - 1e-9)  # one on the grid stays
+    rounded = 2 ** (steps / _STEPS_PER_DOUBLING)
+    reference_alpha = np.minimum(_REFERENCE_RANK / (n_residuals + 1), 0.5)
+    reference = rounded[np.searchsorted(ALPHAS, reference_alpha), np.arange(len(n_residuals))]
+    return np.where(rounded > _OUTLYING_RATIO * reference, np.inf, rounded)
 
 
-def at_level(quantiles: np.ndarray, alpha: float) -> np.ndarray:
-    """For each response, the size that a new residual exceeds with this probability."""
-    places = np.log(ALPHAS)
-    return np.array([np.interp(np.log(alpha), places, each, left=np.inf) for each in quantiles.T])
+def quantile_at(quantiles: np.ndarray, alpha: float) -> np.ndarray:
+    """For each response, the size that a new residual exceeds with probability alpha."""
+    return np.array(
+        [np.interp(np.log(alpha), np.log(ALPHAS), each, left=np.inf) for each in quantiles.T]
+    )
 
 
 def proportion_variance(floor: np.ndarray | float, trials: np.ndarray) -> np.ndarray:
-    """As a share of one trial's."""
+    """The variance of a proportion of so many trials, as a share of one trial's variance."""
     return floor + (1 - floor) / trials
-
-
-def _quantiles(sizes: np.ndarray) -> np.ndarray:
-    ranks = np.round((1 - ALPHAS) * (len(sizes) + 1), 9)
-    return np.interp(ranks, np.arange(len(sizes) + 1), np.r_[0.0, np.sort(sizes)], right=np.inf)
-
-
-def _fit_error(outside: np.ndarray, inside: np.ndarray, precision: np.ndarray) -> float:
-    """The fit's mean squared error. It adds to a held-out residual what it takes from its own."""
-    return float(np.average(outside**2 - inside**2, weights=precision)) / 2
-
-
-def _floor_of_trials(outside: np.ndarray, inside: np.ndarray, trials: np.ndarray) -> float:
-    """The likeliest floor that is no less than the fit's error."""
-    # With many trials this rough estimate is the whole interval, so it is doubled.
-    least = np.clip(2 * _fit_error(outside, inside, trials), 0.5 / trials.sum(), 0.5)
-
-    def misfit(floor: float) -> float:
-        variance = proportion_variance(floor, trials)
-        return round(np.mean(np.log(variance) + outside**2 / variance), 12)  # ties go to the least
-
-    return min(np.geomspace(least, 0.99, _FLOORS), key=misfit)
-
-
-def _floor_of_weights(outside: np.ndarray, inside: np.ndarray, weights: np.ndarray) -> float:
-    """The same, where the noise has a scale of its own and may have heavy tails."""
-    total = np.average(outside**2, weights=weights)
-    if total == 0:
-        return 0.0
-    share = np.clip(_fit_error(outside, inside, weights) / total, 0.5 / len(weights), 0.5)
-    least = float(share / (1 - share) / weights.mean())
-    if np.ptp(weights) == 0:
-        return least
-
-    def misfit(floor: float) -> float:
-        sd = np.sqrt(floor + 1 / weights)
-        sizes = outside / sd
-        bulk = np.minimum(sizes, np.quantile(sizes[sizes > 0], _BULK))
-        return np.log(bulk.mean()) + np.log(sd).mean()
-
-    return min(np.geomspace(least, 100 / weights.min(), _FLOORS), key=misfit)
-
-
-def _widening(data: Data, residuals: np.ndarray) -> np.ndarray | float:
-    """A series' residuals are worth few independent ones, so its quantiles widen as t's do."""
-    if data.series is None:
-        return 1.0
-    in_time = residuals[data.series.rows()]
-    freedom = np.maximum(effective_rows(np.nan_to_num(in_time)) - 1, 1)
-    tails = np.minimum(ALPHAS, 0.99)[:, None] / 2
-    return special.stdtrit(freedom, tails) / special.ndtri(tails)
 
 
 def from_residuals(
     data: Data, held_out: np.ndarray, fitted: np.ndarray, likelihood: Likelihood, fit: Estimate
 ) -> Calibration:
-    """From the linear predictors, with their offset, of fits without each row and with it."""
-    spread = cells.spread(likelihood, fit, held_out)
-    residuals = np.clip((data.Y - cells.mean(likelihood, held_out)) / spread, -_HUGE, _HUGE)
-    outside, wider = np.abs(residuals), _widening(data, residuals)
-    inside = np.minimum(np.abs(data.Y - cells.mean(likelihood, fitted)) / spread, _HUGE)
-    weights = np.ones(data.n) if data.weights is None else data.weights
-    quantiles, scaled, floors = [], [], []
+    """Calibrate on n × q linear predictors, with their offset, fitted without each row and with."""
+    sd = cell_likelihood.relative_sd(likelihood, fit, held_out)
+
+    def pearson_residuals(full_eta: np.ndarray) -> np.ndarray:
+        residuals = (data.Y - cell_likelihood.mean(likelihood, full_eta)) / sd
+        return np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+
+    held_out_residuals = pearson_residuals(held_out)
+    training_residuals = pearson_residuals(fitted)
+    all_weights = np.ones(data.n) if data.weights is None else data.weights
+    quantiles = []
+    scaled = []
+    floors = []
     for k, family in enumerate(likelihood.families):
-        seen = ~np.isnan(outside[:, k])
-        sizes, own = outside[seen, k], inside[seen, k]
-        if not seen.any():
+        observed = ~np.isnan(held_out_residuals[:, k])
+        sizes = np.abs(held_out_residuals[observed, k])
+        training_sizes = np.abs(training_residuals[observed, k])
+        weights = all_weights[observed]
+        if not observed.any():
             floor = 0.0
         elif data.trials is not None and family.is_binary:
-            floor = _floor_of_trials(sizes, own, data.trials[seen, k])
+            floor = _floor_of_trials(sizes, training_sizes, data.trials[observed, k])
         else:
-            floor = _floor_of_weights(sizes, own, weights[seen])
-        quantiles.append(_quantiles(sizes))
-        scaled.append(_quantiles(sizes / np.sqrt(floor + 1 / weights[seen])))
+            floor = _floor_of_weights(sizes, training_sizes, weights)
+        quantiles.append(_conformal_quantiles(sizes))
+        scaled.append(_conformal_quantiles(sizes / np.sqrt(floor + 1 / weights)))
         floors.append(floor)
+
+    widening = _series_widening(data, held_out_residuals)
     return Calibration(
-        wider * np.transpose(quantiles), wider * np.transpose(scaled), np.array(floors)
+        widening * np.transpose(quantiles), widening * np.transpose(scaled), np.array(floors)
     )
 
 
 def from_sums(fit: Estimate, mean_weight: float) -> Calibration:
-    """For normal errors, from the residual sums of squares alone, which is all that moments hold.
+    """Calibrate for normal errors on the residual sums of squares, which is all that moments hold.
 
     The weights are taken for precisions, and a row whose weight is unknown has the mean.
     """
     q = len(fit.deviance)
-    used = (fit.df_model + fit.df_fixed) / q
-    variance = fit.deviance / max(fit.nobs - used, 1) * mean_weight
+    df_per_response = (fit.df_model + fit.df_fixed) / q
+    variance = fit.deviance / max(fit.nobs - df_per_response, 1) * mean_weight
     scaled = -special.ndtri(ALPHAS / 2)[:, None] * np.sqrt(variance)
-    floor = used / fit.nobs / mean_weight
+    floor = df_per_response / fit.nobs / mean_weight
     return Calibration(scaled * np.sqrt(floor + 1 / mean_weight), scaled, np.full(q, floor))
+
+
+def _conformal_quantiles(sizes: np.ndarray) -> np.ndarray:
+    """For each of ALPHAS, the size of rank (1 − alpha)·(n + 1), which is infinite beyond rank n."""
+    n = len(sizes)
+    ranks = np.round((1 - ALPHAS) * (n + 1), 9)  # rounding error must not push a rank past n
+    return np.interp(ranks, np.arange(n + 1), np.r_[0.0, np.sort(sizes)], right=np.inf)
+
+
+def _fit_error(sizes: np.ndarray, training_sizes: np.ndarray, precision: np.ndarray) -> float:
+    """The fit's mean squared error, from the sizes of the held-out and the training residuals.
+
+    It adds to a held-out residual's square what it takes from a training residual's.
+    """
+    return float(np.average(sizes**2 - training_sizes**2, weights=precision)) / 2
+
+
+def _floor_of_trials(sizes: np.ndarray, training_sizes: np.ndarray, trials: np.ndarray) -> float:
+    """For proportions, the likeliest floor that is no less than the fit's error."""
+    # With many trials this rough estimate is the whole interval, so it is doubled.
+    least = np.clip(2 * _fit_error(sizes, training_sizes, trials), 0.5 / trials.sum(), 0.5)
+
+    def normal_loss(floor: float) -> float:
+        variance = proportion_variance(floor, trials)
+        return round(np.mean(np.log(variance) + sizes**2 / variance), 12)  # ties go to the least
+
+    return min(np.geomspace(least, _LARGEST_TRIALS_FLOOR, _N_FLOORS), key=normal_loss)
+
+
+def _floor_of_weights(sizes: np.ndarray, training_sizes: np.ndarray, weights: np.ndarray) -> float:
+    """For weighted rows, the likeliest floor that is no less than the fit's error.
+
+    The noise has a scale of its own and may have heavy tails, so the likelihood is Laplace's.
+    """
+    mean_square = np.average(sizes**2, weights=weights)
+    if mean_square == 0:
+        return 0.0
+    fit_error = _fit_error(sizes, training_sizes, weights)
+    share = np.clip(fit_error / mean_square, 0.5 / len(weights), 0.5)
+    least = float(share / (1 - share) / weights.mean())
+    if np.ptp(weights) == 0:
+        return least
+
+    def laplace_loss(floor: float) -> float:
+        sd = np.sqrt(floor + 1 / weights)
+        scaled = sizes / sd
+        winsorized = np.minimum(scaled, np.quantile(scaled[scaled > 0], _WINSORIZED_AT))
+        return np.log(winsorized.mean()) + np.log(sd).mean()
+
+    largest = _LARGEST_WEIGHTS_FLOOR / weights.min()
+    return min(np.geomspace(least, largest, _N_FLOORS), key=laplace_loss)
+
+
+def _series_widening(data: Data, residuals: np.ndarray) -> np.ndarray | float:
+    """The multipliers of a series' quantiles, ALPHAS × q: the ratios of t's to the normal's.
+
+    Its residuals are worth only a few independent ones, which give t its degrees of freedom.
+    """
+    if data.series is None:
+        return 1.0
+    in_time = residuals[data.series.rows()]
+    df = np.maximum(effective_rows(np.nan_to_num(in_time)) - 1, 1)
+    tails = np.minimum(ALPHAS, 0.99)[:, None] / 2  # at alpha = 1 both quantiles are 0
+    return special.stdtrit(df, tails) / special.ndtri(tails)

@@ -1,4 +1,4 @@
-"""What `infer()` returns."""
+"""`infer()`, and the tables that it returns."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,13 +17,18 @@ from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.errors import InputError, check_choice
 from penrrr.inference.adjustment import Adjustment
-from penrrr.inference.correction import Coefficients, Correction
-from penrrr.inference.correlated import Correlations, check_correlation, regroup
-from penrrr.inference.linear import Linear
-from penrrr.inference.study import Inference, Names, cell
+from penrrr.inference.correlated import TermCorrelations, check_correlation, regroup
+from penrrr.inference.debiasing import CoefficientEstimates, debias
+from penrrr.inference.model_labels import ModelLabels
+from penrrr.inference.model_under_test import ModelUnderTest
+from penrrr.inference.result_table import Inference, format_cell
+from penrrr.inference.wald import LARGEST_DF, FTest
 
+#: The columns of the table of the terms' tests.
 TERM_COLUMNS = ["statistic", "df", "pvalue", "qvalue"]
+
 _JUST_ABOVE_ZERO = 1e-9  # in standard errors
+_NAMED_MEMBERS = 3  # the label of a set of terms names no more of them
 
 
 def check_alpha(alpha: Any) -> float:
@@ -32,19 +37,21 @@ def check_alpha(alpha: Any) -> float:
     return float(alpha)
 
 
-def critical(alpha: float, freedom: np.ndarray) -> np.ndarray:
-    """Half the width of an interval, in standard errors."""
-    t = -special.stdtrit(np.minimum(freedom, 1e9), check_alpha(alpha) / 2)
-    return np.where(np.isinf(freedom), -special.ndtri(alpha / 2), t)
+def critical_value(alpha: float, df: np.ndarray) -> np.ndarray:
+    """Half the width of a t interval, in standard errors. An infinite `df` gives a z interval."""
+    tail = check_alpha(alpha) / 2
+    t = -special.stdtrit(np.minimum(df, LARGEST_DF), tail)
+    return np.where(np.isinf(df), -special.ndtri(tail), t)
 
 
-def qvalues(pvalues: np.ndarray) -> np.ndarray:
-    """Benjamini and Hochberg's, among the tests that could be made."""
+def _qvalues(pvalues: np.ndarray) -> np.ndarray:
+    """Benjamini and Hochberg's q-values, among the tests that could be made."""
     from scipy.stats import false_discovery_control
 
-    adjusted, tested = np.full(pvalues.shape, np.nan), ~np.isnan(pvalues)
-    adjusted[tested] = false_discovery_control(pvalues[tested].clip(0, 1))
-    return adjusted
+    tested = ~np.isnan(pvalues)
+    qvalues = np.full(pvalues.shape, np.nan)
+    qvalues[tested] = false_discovery_control(pvalues[tested].clip(0, 1))
+    return qvalues
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,15 +74,20 @@ class CoefTest(Inference):
     bse: pd.DataFrame
     df: pd.DataFrame
     cov_type: str
-    method: str
-    labels: Callable[[], pd.DataFrame]  # of `pairs`
-    coefficients: Coefficients
+    method: str  # what the tests mean, in words
+    labels: Callable[[], pd.DataFrame]  # makes the labels of `pairs`, which may never be needed
+    coefficients: CoefficientEstimates
     title = "Tests of the Terms and Their Coefficients"
 
     def copy(self) -> "CoefTest":
-        """The same, with tables that can be changed without changing these."""
-        tables = {name: getattr(self, name).copy() for name in ("table", "params", "bse", "df")}
-        return replace(self, **tables)
+        """A copy whose tables can be changed without changing these."""
+        return replace(
+            self,
+            table=self.table.copy(),
+            params=self.params.copy(),
+            bse=self.bse.copy(),
+            df=self.df.copy(),
+        )
 
     @property
     def terms(self) -> pd.DataFrame:
@@ -103,24 +115,35 @@ class CoefTest(Inference):
 
         An interval excludes 0 exactly when its p-value is below alpha.
         """
-        found = self.coefficients
-        by_model = found.model_se * critical(alpha, found.model_df)
-        half = np.maximum(by_model, found.se * critical(alpha, found.df))
-        size, side = np.abs(found.estimate), np.where(found.estimate < 0, -1.0, 1.0)
+        estimate, model_se, model_df, se, df, retested = self.coefficients
+        half_width = np.maximum(
+            model_se * critical_value(alpha, model_df), se * critical_value(alpha, df)
+        )
+        # The ends are found for the estimate's size, and then take its sign.
+        far = np.abs(estimate) + half_width
+        near = np.abs(estimate) - half_width
         # Where another test gave the p-value, it decides on which side of 0 the nearer end lies.
-        near = size - half
-        near = np.where(found.retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * found.se), near)
-        near = np.where(found.retested >= alpha, np.minimum(near, 0.0), near)
-        lower, upper = np.sort([side * near, side * (size + half)], axis=0) + 0.0
+        near = np.where(retested < alpha, np.maximum(near, _JUST_ABOVE_ZERO * se), near)
+        near = np.where(retested >= alpha, np.minimum(near, 0.0), near)
+        sign = np.where(estimate < 0, -1.0, 1.0)
+        lower, upper = np.sort([sign * near, sign * far], axis=0) + 0.0  # −0.0 becomes 0.0
         return pd.concat({"lower": self._table(lower), "upper": self._table(upper)}, axis=1)
 
     @cached_property
     def _pairs(self) -> pd.DataFrame:
-        bounds, pvalues = self.conf_int(), self.pvalues.to_numpy()
-        values = {"estimate": self.params, "se": self.bse, "statistic": self.tvalues, "df": self.df}
-        values |= {"pvalue": pvalues, "qvalue": qvalues(pvalues)}
-        values |= {side: bounds[side] for side in ("lower", "upper")}
-        return self.labels().assign(**{name: np.ravel(each) for name, each in values.items()})
+        bounds = self.conf_int()
+        pvalues = self.pvalues.to_numpy()
+        tables = {
+            "estimate": self.params,
+            "se": self.bse,
+            "statistic": self.tvalues,
+            "df": self.df,
+            "pvalue": pvalues,
+            "qvalue": _qvalues(pvalues),
+            "lower": bounds["lower"],
+            "upper": bounds["upper"],
+        }
+        return self.labels().assign(**{name: np.ravel(table) for name, table in tables.items()})
 
     @property
     def pairs(self) -> pd.DataFrame:
@@ -140,78 +163,119 @@ class CoefTest(Inference):
         title, blocks, notes = super()._parts(most)
         shown = self._pairs.sort_values("pvalue", kind="stable").head(most)
         fields = ["estimate", "se", "pvalue", "qvalue", "lower", "upper"]
-        rows = [
-            [str(row["column"]), str(row["response"]), *(cell(f, row[f]) for f in fields)]
-            for _, row in shown.iterrows()
-        ]
         header = ["", "response", "coef", "std err", "P>|t|", "q", "[0.025", "0.975]"]
-        said = "The coefficients shown are those of least p-value; .pairs has all."
-        notes += [said] * (len(shown) < len(self._pairs))
-        return title, [*blocks, text.Block(rows, "llrrrrrr", header)], notes
-
-
-def _method(model: Linear, cov_type: str, sets: bool) -> str:
-    given = "the strong terms and a background of weak ones" if model.wide else "all other terms"
-    clusters = "groups" if model.data.series is None else "runs of rows"
-    covariance = {
-        "robust": "sandwich covariance",
-        "cluster": f"sandwich covariance over {model.clusters.count:,} {clusters}",
-        "nonrobust": "classical covariance",
-    }[cov_type]
-    return (
-        f"The null hypothesis is that a {'set of terms' if sets else 'term'} affects no response, "
-        f"given {given} ({covariance}). The q-values allow for testing all of them. A p-value "
-        "or an interval does not allow for its term having been selected."
-    )
+        rows = []
+        for _, pair in shown.iterrows():
+            cells = [format_cell(field, pair[field]) for field in fields]
+            rows.append([str(pair["column"]), str(pair["response"]), *cells])
+        blocks.append(text.Block(rows, "llrrrrrr", header))
+        if len(shown) < len(self._pairs):
+            notes.append("The coefficients shown are those of least p-value; .pairs has all.")
+        return title, blocks, notes
 
 
 def infer(
     source: Data | Moments,
     fit: Estimate,
-    names: Names,
+    labels: ModelLabels,
     cov_type: str | None,
     correlation: float | None,
 ) -> CoefTest:
+    """Estimate and test every coefficient, and test every term, or set of correlated terms."""
     check_choice(cov_type, "cov_type", [None, "robust", "nonrobust"])
-    least = None if correlation is None else check_correlation(correlation)
-    if isinstance(source, Moments) and cov_type == "robust":
-        raise InputError(
-            "The sandwich covariance needs the rows in memory, but this fit was made on Dask data. "
-            "Its sums give cov_type='nonrobust'."
-        )
-    if isinstance(source, Moments) or cov_type == "nonrobust":
-        cov_type = "nonrobust"
-    else:
-        cov_type = "robust" if source.clusters is None else "cluster"
+    if correlation is not None:
+        correlation = check_correlation(correlation)
+    cov_type = _covariance_type(source, cov_type)
+    layout = source.layout
     with workers(1):
-        model = Linear(source, fit, cov_type != "nonrobust")
-        X, layout, index = model.predictors.X, source.layout, names.term_index
-        found = Correction(Adjustment(model, X, layout))
-        method = _method(model, cov_type, least is not None)
-        moved, untested = names.moved_columns, names.moved_terms(layout)
-        if moved.any():
-            found.pairs[:, moved] = found.tests[untested] = np.nan
-            method += (
-                f" {text.listing(names.columns[moved])} would be tested where a variable is 0, far "
-                "from its data. To test them, center() that variable."
-            )
-        tests, members = found.tests, {}
-        if least is not None:
-            sets = Correlations(model.data, model.predictors).sets(least)
-            if len(sets) < len(tests):
-                tests = Correction(Adjustment(model, *regroup(X, layout, sets))).tests[: len(sets)]
-                tests[[untested[terms].all() for terms in sets]] = np.nan
-            members["members"] = [[names.terms[term] for term in terms] for terms in sets]
-            index = pd.Index([text.listing(each, 3) for each in members["members"]], name="terms")
-    table = pd.DataFrame(np.column_stack([tests, qvalues(tests[:, 2])]), index, TERM_COLUMNS)
-    pairs = Coefficients(*found.pairs)
-    for in_units in pairs.estimate, pairs.model_se, pairs.se:
-        in_units *= model.predictors.scale[:, None]
-    params, bse, df = (
-        pd.DataFrame(each, names.columns, names.responses, copy=True)
-        for each in (pairs.estimate, pairs.se, pairs.df)
-    )
-    labels = partial(names.pairs, layout)
+        model = ModelUnderTest(source, fit, robust=cov_type != "nonrobust")
+        coefficients, tests = debias(Adjustment(model, model.design.X, layout))
+        if correlation is None:
+            table = _test_table(tests, labels.moved_terms(layout), labels.term_index)
+        else:
+            table = _table_of_sets(model, tests, labels, correlation)
+
+    moved = labels.moved_columns
+    for values in coefficients:
+        values[moved] = np.nan
+    for values in (coefficients.estimate, coefficients.model_se, coefficients.se):
+        values *= model.design.x_scale[:, None]  # back to the columns' own units
+
+    def labelled(values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, labels.columns, labels.responses, copy=True)
+
     return CoefTest(
-        table.assign(**members), source.n, params, bse, df, cov_type, method, labels, pairs
+        table=table,
+        n=source.n,
+        params=labelled(coefficients.estimate),
+        bse=labelled(coefficients.se),
+        df=labelled(coefficients.df),
+        cov_type=cov_type,
+        method=_describe_method(model, labels.columns[moved], of_sets=correlation is not None),
+        labels=partial(labels.pairs, layout),
+        coefficients=coefficients,
     )
+
+
+def _covariance_type(source: Data | Moments, requested: str | None) -> str:
+    """The covariance that is used: "nonrobust", "robust" or "cluster"."""
+    if isinstance(source, Moments):
+        if requested == "robust":
+            raise InputError(
+                "The sandwich covariance needs the rows in memory, but this fit was made on Dask "
+                "data. Its sums give cov_type='nonrobust'."
+            )
+        return "nonrobust"
+    if requested == "nonrobust":
+        return "nonrobust"
+    return "robust" if source.clusters is None else "cluster"
+
+
+def _test_table(tests: FTest, is_moved: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    """The tests with their q-values. Those at a moved origin are blank."""
+    statistic, df, pvalue = (np.where(is_moved, np.nan, values) for values in tests)
+    values = np.column_stack([statistic, df, pvalue, _qvalues(pvalue)])
+    return pd.DataFrame(values, index=index, columns=TERM_COLUMNS)
+
+
+def _table_of_sets(
+    model: ModelUnderTest, term_tests: FTest, labels: ModelLabels, correlation: float
+) -> pd.DataFrame:
+    """The tests of the sets of correlated terms, with their members."""
+    layout = model.data.layout
+    sets = TermCorrelations(model.data, model.design.X).sets(correlation)
+    tests = term_tests
+    if len(sets) < layout.n_groups:
+        X, grouping = regroup(model.design.X, layout, sets)
+        with_minor_components = debias(Adjustment(model, X, grouping)).tests
+        tests = FTest(*(values[: len(sets)] for values in with_minor_components))
+
+    term_is_moved = labels.moved_terms(layout)
+    set_is_moved = np.array([term_is_moved[terms].all() for terms in sets])
+    members = [[labels.terms[term] for term in terms] for terms in sets]
+    index = pd.Index([text.listing(names, _NAMED_MEMBERS) for names in members], name="terms")
+    return _test_table(tests, set_is_moved, index).assign(members=members)
+
+
+def _describe_method(model: ModelUnderTest, moved_columns: pd.Index, of_sets: bool) -> str:
+    """The note under the table of tests."""
+    if not model.robust:
+        covariance = "classical covariance"
+    elif model.data.clusters is None:
+        covariance = "sandwich covariance"
+    else:
+        clusters = "groups" if model.data.series is None else "runs of rows"
+        covariance = f"sandwich covariance over {model.clusters.count:,} {clusters}"
+    tested = "set of terms" if of_sets else "term"
+    given = "the strong terms and a background of weak ones" if model.is_wide else "all other terms"
+    note = (
+        f"The null hypothesis is that a {tested} affects no response, given {given} "
+        f"({covariance}). The q-values allow for testing all of them. A p-value or an interval "
+        "does not allow for its term having been selected."
+    )
+    if len(moved_columns):
+        note += (
+            f" {text.listing(moved_columns)} would be tested where a variable is 0, far from its "
+            "data. To test them, center() that variable."
+        )
+    return note

@@ -1,26 +1,36 @@
 """Resampling tests of any association, of successive components, and of each term."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
-from penrrr.core.scaling import ROUNDING
 from penrrr.errors import InputError, check_choice
-from penrrr.inference import cells
+from penrrr.inference.algebra import TINY
 from penrrr.inference.clusters import Clusters
-from penrrr.inference.rearranging import Scheme, Shuffle, schemes
-from penrrr.inference.regression import Regression, dot, root_inflation
-from penrrr.inference.study import Inference, Names, Study
-from penrrr.inference.working import Predictors, basis, linearize, null_fit
+from penrrr.inference.model_labels import ModelLabels
+from penrrr.inference.permutation_schemes import Scheme, StratifiedPermutations, choose_schemes
+from penrrr.inference.permutation_statistics import (
+    AssociationStatistics,
+    NullResiduals,
+    PermutationStatistics,
+    TermStatistic,
+)
+from penrrr.inference.resampling import Resampling
+from penrrr.inference.result_table import Inference
+from penrrr.inference.standardized import StandardizedDesign
 from penrrr.text import listing
 
-_HOPELESS = 0.5  # past a component with this p-value, the later ones are not tested
-_TIE = 1e-9
+_STOPPING_PVALUE = 0.5  # past a component with a larger p-value, the later ones are not tested
+_TIE = 1e-9  # correlations, or standardized values of X, that differ by less are equal
+_Z_TIE = 1e-6  # standardized statistics that differ by less are equal
+_LEAST_RELATIVE_SD = 1e-6  # of a statistic, so that standardizing does not magnify rounding error
 _LEAST_THRESHOLD = 0.1  # of a robust loss, in robust SDs; below it no null model can be reached
+_NOTED_COMPONENTS = 8  # the note gives the p-values of no more
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,177 +60,174 @@ class PermutationTest(Inference):
         return self.table["pvalue"].copy()
 
     @property
+    def _is_by_term(self) -> bool:
+        return "df" in self.table
+
+    @property
     def summary_columns(self) -> pd.DataFrame:
-        return self.pvalues.to_frame("Perm. p") if "df" in self.table else pd.DataFrame()
+        return self.pvalues.to_frame("Perm. p") if self._is_by_term else pd.DataFrame()
 
     @property
     def note(self) -> str:
-        later = "".join(f", {name} {p:.3g}" for name, p in self.pvalues.iloc[1:8].items())
-        rest = ". Each term is tested given all the others" if "df" in self.table else later
-        return f"P-values from {self.n} {self.scheme}: any association {self.pvalue:.3g}{rest}."
+        overall = f"P-values from {self.n} {self.scheme}: any association {self.pvalue:.3g}"
+        if self._is_by_term:
+            return f"{overall}. Each term is tested given all the others."
+        later = self.pvalues.iloc[1:_NOTED_COMPONENTS]
+        parts = [overall, *(f"{name} {pvalue:.3g}" for name, pvalue in later.items())]
+        return ", ".join(parts) + "."
 
 
-class _Null:
-    """The model with `design` alone, and its Pearson residuals, to be rearranged."""
+class _NullDistribution(NamedTuple):
+    """Some statistics, as observed and in each resample of one scheme."""
 
-    def __init__(self, data: Data, fit: Estimate, design: np.ndarray, scheme: Scheme) -> None:
-        self.n, self.working = data.n, linearize(data, fit, null_fit(data, fit, design))
-        clusters = Clusters(scheme.clusters.repeat(len(self.working.contrasts)))
-        Y = self.working.Y
-        self.fit = Regression(self.working.weigh(design), Y, clusters, Y.shape[1])
-        real = (self.fit.residuals**2).sum(axis=1) > ROUNDING**2 * (Y**2).sum(axis=1)
-        self.observed = self.pool = self.fit.residuals * real[:, None]
-        if scheme.strata is None:  # the fit shrank each residual by its leverage
-            self.pool = self.fit.by_leverage(self.observed, root_inflation)
+    observed: np.ndarray
+    resampled: np.ndarray  # resamples × statistics
 
-    def residuals(self, shuffle: Shuffle | None) -> np.ndarray:
-        """As observed, or as the null model would leave them once rearranged."""
-        if shuffle is None:
-            return self.observed
-        moved = shuffle(self.pool.reshape(len(self.pool), self.n, -1))
-        return self.fit.residualize(moved.reshape(self.pool.shape))
+    @property
+    def pvalue(self) -> float:
+        """The p-value of whichever statistic is the most unusual, once all are standardized."""
+        # The observed ones are standardized along with the rest, which keeps them exchangeable.
+        values = np.vstack([self.observed, self.resampled])
+        mean = values.mean(axis=0)
+        sd = values.std(axis=0) + _LEAST_RELATIVE_SD * mean + TINY
+        largest_z = ((values - mean) / sd).max(axis=1)
+        return float(np.mean(largest_z >= largest_z[0] - _Z_TIE))
 
 
-class _Association:
-    """The correlations of X with the null model's scores, away from the `known` directions."""
+def permutation_test(resampling: Resampling, by: str, strata: np.ndarray | None) -> PermutationTest:
+    """Test for any association, for each pair, and for each component or each term."""
+    check_choice(by, "by", ["component", "term"])
+    data = resampling.data
+    clusters = Clusters.to_resample(data)
+    schemes, description = choose_schemes(data, clusters, strata)
+    design = StandardizedDesign.of(data, "permutation_test()")
+    for scheme in schemes:
+        if isinstance(scheme, StratifiedPermutations):
+            _check_terms_vary(data, scheme.strata, design.x_scale, resampling.labels)
+    if by == "term" and design.X.shape[1] + design.U.shape[1] >= data.n:
+        raise InputError(
+            "by='term' tests each term given all the others, which needs more rows than columns. "
+            "infer() tests the terms of wider data."
+        )
+
+    tests = _PermutationTests(resampling, design, clusters, schemes)
+    association = tests.association(n_earlier=0)
+    distributions = [tests.distribution(association, scheme) for scheme in schemes]
+    correlations = association.correlations(association.null.observed).ravel()
+    pair_pvalues = np.max([_pair_pvalues(correlations, each) for each in distributions], axis=0)
+    pairs = resampling.labels.pairs(data.layout)
+    return PermutationTest(
+        table=tests.term_table() if by == "term" else tests.component_table(distributions),
+        n=resampling.n,
+        pvalue=max(each.pvalue for each in distributions),
+        pairs=pairs.assign(correlation=correlations, pvalue=pair_pvalues),
+        scheme=description,
+    )
+
+
+class _PermutationTests:
+    """The tests of one fit. Each is made under every scheme, and its largest p-value counts."""
 
     def __init__(
-        self, data: Data, null: _Null, design: np.ndarray, X: np.ndarray, known: np.ndarray
+        self,
+        resampling: Resampling,
+        design: StandardizedDesign,
+        clusters: Clusters,
+        schemes: list[Scheme],
     ) -> None:
-        self.null, self.root = null, np.sqrt(cells.row_weights(data))
-        Q, X = basis(self.root * design), self.root * X
-        # Not scaled up again: what a score leaves of its main term points at the luckiest others.
-        self.X = (X - Q @ (Q.T @ X)) / np.sqrt(data.n)
-        norms = np.linalg.norm(self._scores(None), axis=0)
-        self.scale = np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
-        shifts = null.working.respond(known)
-        self.known = basis(shifts * self.scale[:, None])
+        self.resampling = resampling
+        self.data = resampling.data
+        self.design = design
+        self.clusters = clusters
+        self.schemes = schemes
+        self.fit = _with_usable_thresholds(self.data, resampling.outcome.fit)
+        self.scores = self.fit.linear_model().scores(self.data.X, self.data.U)
 
-    def _scores(self, shuffle: Shuffle | None) -> np.ndarray:
-        return self.null.working.scores(self.null.residuals(shuffle)) / self.root
+    def _null(self, null_design: np.ndarray) -> NullResiduals:
+        correct_leverage = all(scheme.corrects_leverage for scheme in self.schemes)
+        return NullResiduals(self.data, self.fit, null_design, self.clusters, correct_leverage)
 
-    def correlations(self, shuffle: Shuffle | None) -> np.ndarray:
-        scores = self._scores(shuffle) * self.scale
-        scores -= scores @ self.known @ self.known.T
-        squares = (scores**2).sum(axis=0)
-        return self.X.T @ (scores * (squares > ROUNDING) / np.sqrt(squares + 1e-300))
+    def distribution(self, statistics: PermutationStatistics, scheme: Scheme) -> _NullDistribution:
+        observed = statistics.of(statistics.null.observed)
+        resampled = self.resampling.repeat(partial(statistics.resampled, scheme))
+        return _NullDistribution(observed, np.array(resampled))
 
-    def statistics(self, shuffle: Shuffle | None) -> np.ndarray:
-        """The leading singular value, the strongest column's norm, and the strongest pair."""
-        r = self.correlations(shuffle)
-        top = np.linalg.eigvalsh(r.T @ r if len(r) > r.shape[1] else r @ r.T)[-1]
-        return np.sqrt([max(top, 0.0), (r**2).sum(axis=1).max(), (r**2).max()])
+    def association(self, n_earlier: int) -> AssociationStatistics:
+        """The statistics for any association beyond so many of the fit's components."""
+        null_design = np.hstack([self.design.U, self.scores[:, :n_earlier]])
+        earlier = self.fit.A[:, :n_earlier] * self.fit.y_scale[:, None]
+        null = self._null(null_design)
+        return AssociationStatistics(self.data, null, null_design, self.design.X, earlier)
+
+    def component_table(self, first: list[_NullDistribution]) -> pd.DataFrame:
+        """Test the components in turn. `first` has the first one's distribution by each scheme."""
+        by_scheme = np.array([each.pvalue for each in first])
+        rows = [(first[0].observed[0], by_scheme.max())]
+        for n_earlier in range(1, self.fit.A.shape[1]):
+            goes_on = by_scheme <= _STOPPING_PVALUE
+            by_scheme[~goes_on] = 1.0
+            statistic = np.nan
+            if goes_on.any():
+                association = self.association(n_earlier)
+                for i in np.flatnonzero(goes_on):
+                    distribution = self.distribution(association, self.schemes[i])
+                    by_scheme[i] = max(distribution.pvalue, by_scheme[i])
+                    if i == 0:  # the table shows a statistic as long as the first scheme goes on
+                        statistic = distribution.observed[0]
+            rows.append((statistic, by_scheme.max()))
+        index = pd.Index([f"RR{h + 1}" for h in range(len(rows))], name="component")
+        return pd.DataFrame(rows, index=index, columns=["statistic", "pvalue"])
+
+    def term_table(self) -> pd.DataFrame:
+        """Test each term, given all the others."""
+        layout = self.data.layout
+        labels = self.resampling.labels
+        X = self.design.X
+        rows = []
+        for term, is_moved in enumerate(labels.moved_terms(layout)):
+            columns = layout.span(term)
+            null = self._null(np.hstack([self.design.U, np.delete(X, columns, axis=1)]))
+            n_responses = len(null.observed)  # classes are one
+            f_ratio = TermStatistic(null, X[:, columns], self.fit.y_scale[:n_responses] ** -2.0)
+            if f_ratio.df == 0 or is_moved:
+                rows.append((np.nan, f_ratio.df, np.nan))
+                continue
+            distributions = [self.distribution(f_ratio, scheme) for scheme in self.schemes]
+            pvalue = max(each.pvalue for each in distributions)
+            rows.append((f_ratio.of(null.observed).item(), f_ratio.df, pvalue))
+        return pd.DataFrame(rows, index=labels.term_index, columns=["statistic", "df", "pvalue"])
 
 
-class _Term:
-    """The F ratio of what `own` columns add to a null model, pooled over the responses."""
-
-    def __init__(self, null: _Null, own: np.ndarray, scale: np.ndarray) -> None:
-        self.null, self.scale = null, scale
-        term = null.fit.outside(null.working.weigh(own)[:, None])
-        self.z, self.df = term.z, int(term.width.max())
-        self.freedom = null.fit.freedom.min() - self.df
-
-    def statistics(self, shuffle: Shuffle | None) -> np.ndarray:
-        residuals = self.null.residuals(shuffle)
-        explained = (dot(self.z, residuals[:, None]) ** 2).sum(axis=(1, 2))
-        left = (residuals**2).sum(axis=1) - explained
-        gain = explained @ self.scale
-        if gain == 0:
-            return np.zeros(1)
-        ratio = gain / max(left @ self.scale, ROUNDING * gain)  # an exact fit leaves only rounding
-        return np.array([ratio * self.freedom / max(self.df, 1)])
+def _pair_pvalues(correlations: np.ndarray, distribution: _NullDistribution) -> np.ndarray:
+    """Family-wise p-values: how often a resample's largest correlation reaches each of these."""
+    largest = np.sort(distribution.resampled[:, AssociationStatistics.LARGEST_PAIR])
+    n_reaching = len(largest) - np.searchsorted(largest, np.abs(correlations) - _TIE)
+    return (1 + n_reaching) / (1 + len(largest))
 
 
-def _resample(
-    rng: np.random.Generator, test: _Association | _Term, scheme: Scheme
-) -> tuple[np.ndarray, bool]:
-    return test.statistics(scheme.draw(rng)), True
+def _with_usable_thresholds(data: Data, fit: Estimate) -> Estimate:
+    """The fit, with any robust threshold raised to the least usable. A close fit leaves it tiny."""
+    if data.layout.is_least_squares:
+        return fit
+    least = np.where(data.layout.likelihood.has_units, _LEAST_THRESHOLD, 0.0)
+    return replace(fit, theta=np.maximum(fit.theta, least))
 
 
-def _run(study: Study, test: _Association | _Term, scheme: Scheme) -> tuple[np.ndarray, float]:
-    """The statistics, with the observed ones first, and the p-value of the most unusual."""
-    values = np.array([test.statistics(None), *study.repeat(_resample, test, scheme)])
-    # The observed row is standardized along with the rest, which keeps them exchangeable.
-    spread = values.std(axis=0) + 1e-6 * values.mean(axis=0) + 1e-300
-    unusual = ((values - values.mean(axis=0)) / spread).max(axis=1)
-    return values, float(np.mean(unusual >= unusual[0] - 1e-6))
-
-
-def _check_strata(data: Data, strata: np.ndarray, scale: np.ndarray, names: Names) -> None:
-    """Refuse terms that no permutation moves. `scale` is 0 for what the covariates explain."""
-    X, first = data.X.dense(), np.unique(strata, return_index=True)[1]
-    within = np.abs(X - X[first[strata]]).max(axis=0) * scale
+def _check_terms_vary(
+    data: Data, strata: np.ndarray, x_scale: np.ndarray, labels: ModelLabels
+) -> None:
+    """Refuse terms that no permutation moves. `x_scale` is 0 for what the covariates explain."""
+    X = data.X.dense()
+    _, first_row = np.unique(strata, return_index=True)
+    variation_within = np.abs(X - X[first_row[strata]]).max(axis=0) * x_scale
     starts = data.layout.starts[:-1]
-    fixed = (np.maximum.reduceat(scale, starts) > 0) & (np.maximum.reduceat(within, starts) < _TIE)
-    if fixed.any():
-        terms = listing(names.terms[g] for g in np.flatnonzero(fixed))
+    is_testable = np.maximum.reduceat(x_scale, starts) > 0
+    is_constant_within = np.maximum.reduceat(variation_within, starts) < _TIE
+    refused = np.flatnonzero(is_testable & is_constant_within)
+    if len(refused):
+        terms = listing(labels.terms[term] for term in refused)
         raise InputError(
             "Permuting within the strata cannot test a term that is constant within each of them: "
             f"{terms}. To test it, fit with the strata as groups= and leave strata out. To test "
             "the other terms within the strata, make it, or the strata, a covariate."
         )
-
-
-def _test(study: Study, by: str, scheme: Scheme, said: str) -> PermutationTest:
-    data, fit, names = study.data, study.outcome.fit, study.names
-    predictors = Predictors.of(data, "permutation_test()")
-    U, X, starts = predictors.U, predictors.X, data.layout.starts
-    if scheme.strata is not None:
-        _check_strata(data, scheme.strata, predictors.scale, names)
-    if by == "term" and X.shape[1] + U.shape[1] >= data.n:
-        raise InputError(
-            "by='term' tests each term given all the others, which needs more rows than columns. "
-            "infer() tests the terms of wider data."
-        )
-    if not data.layout.is_least_squares:  # a close fit leaves a tiny threshold
-        least = np.where(data.layout.likelihood.has_units, _LEAST_THRESHOLD, 0.0)
-        fit = replace(fit, theta=np.maximum(fit.theta, least))
-    scores = fit.linear_model().scores(data.X, data.U)
-
-    def association(h: int) -> _Association:
-        design, known = np.hstack([U, scores[:, :h]]), fit.A[:, :h] * fit.y_scale[:, None]
-        return _Association(data, _Null(data, fit, design, scheme), design, X, known)
-
-    values, overall = _run(study, first := association(0), scheme)
-    r, largest = first.correlations(None), np.sort(values[1:, 2])
-    beaten = len(largest) - np.searchsorted(largest, np.abs(r.ravel()) - _TIE)
-    pairs = names.pairs(data.layout).assign(
-        correlation=r.ravel(), pvalue=(1 + beaten) / len(values)
-    )
-
-    if by == "term":
-        rows: list[tuple[float, ...]] = []
-        scale = fit.y_scale[: len(first.null.observed)] ** -2.0
-        for own, moved in zip(map(slice, starts[:-1], starts[1:]), names.moved_terms(data.layout)):
-            null = _Null(data, fit, np.hstack([U, np.delete(X, own, axis=1)]), scheme)
-            values, pvalue = _run(study, test := _Term(null, X[:, own], scale), scheme)
-            known = test.df and not moved
-            rows.append((values[0, 0], test.df, pvalue) if known else (np.nan, test.df, np.nan))
-        index, columns = names.term_index, ["statistic", "df", "pvalue"]
-    else:
-        rows = [(values[0, 0], overall)]
-        for h in range(1, fit.A.shape[1]):
-            if rows[-1][1] > _HOPELESS:
-                rows.append((np.nan, 1.0))
-                continue
-            values, pvalue = _run(study, association(h), scheme)
-            rows.append((values[0, 0], max(pvalue, rows[-1][1])))
-        index = pd.Index([f"RR{h + 1}" for h in range(len(rows))], name="component")
-        columns = ["statistic", "pvalue"]
-    return PermutationTest(pd.DataFrame(rows, index, columns), study.n, overall, pairs, said)
-
-
-def _more_cautious(one: PermutationTest, other: PermutationTest) -> PermutationTest:
-    """The larger of each two p-values."""
-    table, pairs = (
-        own.assign(pvalue=np.maximum(own["pvalue"], theirs["pvalue"]))
-        for own, theirs in ((one.table, other.table), (one.pairs, other.pairs))
-    )
-    return replace(one, table=table, pairs=pairs, pvalue=max(one.pvalue, other.pvalue))
-
-
-def permutation_test(study: Study, by: str, strata: np.ndarray | None) -> PermutationTest:
-    check_choice(by, "by", ["component", "term"])
-    every, said = schemes(study.data, strata)
-    return reduce(_more_cautious, (_test(study, by, scheme, said) for scheme in every))

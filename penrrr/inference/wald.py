@@ -1,6 +1,7 @@
-"""Whether a term affects any response. docs/derivation.md derives the tests.
+"""Whether a term affects any response. "Many responses" in docs/derivation.md derives the tests.
 
-Each is made with the error model's variance and with the jackknife's, and the worse one counts.
+Each test is made with the error model's variance and with the jackknife's, and the larger p-value
+counts.
 """
 
 from functools import cached_property
@@ -9,192 +10,263 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from penrrr.inference.evidence import Evidence, least_share, unbiased
-from penrrr.inference.regression import transpose
+from penrrr.inference.algebra import TINY, transpose
+from penrrr.inference.effects import TermEffects, Variance
+from penrrr.inference.jackknife import least_variance_share, unbiased_variance
 
-#: How the tests along the shared directions, along all, and on the best response share the level.
+#: Stands in for infinite degrees of freedom, in functions that need a finite number.
+LARGEST_DF = 1e9
+
+# The shares of alpha for the tests along the shared directions, along all, and on one response.
 _THREE_TESTS = np.array([[0.5], [0.25], [0.25]])
 _TWO_TESTS = np.array([[0.0], [0.5], [0.5]])
 
+# These are added to a covariance's diagonal, so that it has a Cholesky decomposition.
+_RELATIVE_JITTER = 1e-12
+_ABSOLUTE_JITTER = 1e-100
 
-class Test(NamedTuple):
-    """One number of each for each term."""
+
+class FTest(NamedTuple):
+    """A test of some terms. Each array has a number for each term."""
 
     statistic: np.ndarray
-    df: np.ndarray
+    df: np.ndarray  # the numerator's
     pvalue: np.ndarray
+
+    @classmethod
+    def of(cls, statistic: np.ndarray, df: np.ndarray, df_denominator: np.ndarray) -> "FTest":
+        return cls(statistic, df, f_tail(statistic, df, df_denominator))
 
 
 class Directions(NamedTuple):
     """Combinations of the responses, led for each term by those that other strong terms explain."""
 
-    axes: np.ndarray  # d × q
-    turns: np.ndarray  # terms × d × d: each row is a combination of the axes
-    shared: np.ndarray  # how many of them those terms explain
+    axes: np.ndarray  # d × q: Y's leading principal components
+    on_axes: np.ndarray  # terms × d × d: each row is a direction, as a combination of the axes
+    n_shared: np.ndarray  # for each term, how many of its directions those other terms explain
 
 
-def term_test(evidence: Evidence, directions: Directions) -> Test:
-    """The best of three tests. It is NaN for a term that the data cannot tell from the others."""
-    joint = _Joint(evidence, directions)
-    every = np.full(len(directions.shared), joint.d)
-    found = _best_response(evidence, np.clip(joint.box(every) / joint.d, 1, joint.width))
-    if len(evidence.effects) > 1:
-        tests = [joint.test(directions.shared.clip(1, joint.d)), joint.test(every), found]
-        distinct = (directions.shared > 0) & (directions.shared < joint.d)
-        found = best(tests, np.where(distinct, _THREE_TESTS, _TWO_TESTS))
-    varies = evidence.terms.to_coefficients.any(axis=(0, 2, 3))
-    tested = varies & (evidence.dispersion > 0).any(axis=(0, 2))
-    return Test(*(np.where(tested, each, np.nan) for each in found))
+def term_test(effects: TermEffects, directions: Directions) -> FTest:
+    """The best of three tests: along the shared directions, along all, and on one response.
+
+    It is NaN for a term that the data cannot tell from the others.
+    """
+    joint = _JointTest(effects, directions)
+    n_shared = directions.n_shared
+    n_all = np.full(len(n_shared), joint.d)
+    df_per_direction = np.clip(joint.box_df(n_all) / joint.d, 1, joint.rank)
+    test = _best_response_test(effects, joint.rank, df_per_direction)
+    if len(effects.values) > 1:
+        along_shared = joint.test(n_shared.clip(1, joint.d))
+        along_all = joint.test(n_all)
+        are_distinct = (n_shared > 0) & (n_shared < joint.d)
+        shares = np.where(are_distinct, _THREE_TESTS, _TWO_TESTS)
+        test = best_test([along_shared, along_all, test], shares)
+
+    is_estimable = effects.terms.to_coefficients.any(axis=(0, 2, 3))
+    has_variance = (effects.dispersion > 0).any(axis=(0, 2))
+    return FTest(*(np.where(is_estimable & has_variance, field, np.nan) for field in test))
 
 
-def _best_response(evidence: Evidence, box: np.ndarray) -> Test:
-    """`box` has the numerator's degrees of freedom under the jackknife."""
-    squares = (evidence.effects**2).sum(axis=2)
-    ratios = [_divide(squares, each.value[..., 0]) for each in evidence.variances]
-    at = np.min(ratios, axis=0).argmax(axis=0), np.arange(squares.shape[1])
-    width = evidence.jackknife.width.max(axis=0)[:, 0]
-    tests = []
-    for ratio, variance, df in zip(ratios, evidence.variances, [width, box]):
-        freedom = np.broadcast_to(variance.freedom[..., 0], ratio.shape)[at]
-        tests.append(Test(ratio[at], df, f_tail(ratio[at], df, freedom)))
-    found = _worst(tests)
-    return found._replace(pvalue=sidak(found.pvalue, len(squares)))
+def _best_response_test(effects: TermEffects, rank: np.ndarray, box_df: np.ndarray) -> FTest:
+    """Each term's F test on the response where it is clearest, adjusted for that choice.
+
+    The numerator has `rank` degrees of freedom under the error model, and `box_df` under the
+    jackknife.
+    """
+    squares = (effects.values**2).sum(axis=2)  # q × terms
+    q, n_terms = squares.shape
+    terms = np.arange(n_terms)
+
+    def f_ratios(variance: Variance) -> np.ndarray:
+        return _divide_or_zero(squares, variance.value[..., 0])
+
+    def test_on(responses: np.ndarray, variance: Variance, df: np.ndarray) -> FTest:
+        df_denominator = np.broadcast_to(variance.df[..., 0], squares.shape)[responses, terms]
+        return FTest.of(f_ratios(variance)[responses, terms], df, df_denominator)
+
+    by_model, by_jackknife = effects.variances
+    if by_jackknife is None:
+        test = test_on(f_ratios(by_model).argmax(axis=0), by_model, rank)
+    else:
+        clearest = np.minimum(f_ratios(by_model), f_ratios(by_jackknife)).argmax(axis=0)
+        test = _more_cautious(
+            test_on(clearest, by_model, rank), test_on(clearest, by_jackknife, box_df)
+        )
+    return test._replace(pvalue=sidak(test.pvalue, q))
 
 
-class _Joint:
-    """Hotelling's test along the first few of each term's d directions.
+class _JointTest:
+    """Hotelling's test along the first `count` of each term's d directions.
 
-    The jackknife rescales it, and lowers its degrees of freedom as Box's rule says, so that no
-    noisy covariance has to be inverted.
+    The directions are whitened by the residuals, and the squared effects summed. The jackknife
+    rescales that sum, and lowers its degrees of freedom as Box's rule says, so that no noisy
+    covariance has to be inverted. Unless a shape is given, an array has a number for each term.
     """
 
-    def __init__(self, evidence: Evidence, directions: Directions) -> None:
-        self.evidence, self.axes = evidence, directions.axes
-        self.width = evidence.jackknife.width.max(axis=0)[:, 0]
-        self.left = evidence.left.min(axis=0)[:, 0]
-        self.d = min(directions.turns.shape[1], max(int(self.left.min()) // 2, 1))
-        #: Along the axes, the covariance that the residuals lack of their family's.
-        self.shortfall = (self.axes * evidence.shortfall.transpose(1, 2, 0)) @ self.axes.T
-        covariance = evidence.residuals.products_along(self.axes) / self.left[:, None, None]
-        turns = directions.turns[:, : self.d]
-        self.whitener = _whitener(turns @ (covariance + self.shortfall) @ transpose(turns)) @ turns
+    def __init__(self, effects: TermEffects, directions: Directions) -> None:
+        self.effects = effects
+        self.axes = directions.axes
+        self.rank = effects.jackknife.rank.max(axis=0)[:, 0]
+        self.df_resid = effects.df_resid.min(axis=0)[:, 0]
+        most_directions = max(int(self.df_resid.min()) // 2, 1)
+        self.d = min(directions.on_axes.shape[1], most_directions)
 
-        classical = (evidence.mean_squares + evidence.shortfall) * evidence.jackknife.width
-        ratios = _divide(evidence.variances[0].value, classical)
+        #: terms × axes × axes: the covariance that the residuals lack of their family's.
+        self.underdispersion = (
+            self.axes * effects.underdispersion.transpose(1, 2, 0)
+        ) @ self.axes.T
+        of_residuals = effects.residuals.products_along(self.axes) / self.df_resid[:, None, None]
+        on_axes = directions.on_axes[:, : self.d]
+        covariance = on_axes @ (of_residuals + self.underdispersion) @ transpose(on_axes)
+        #: terms × d × axes: from effects along the axes to whitened ones along the directions.
+        self.whitener = _inverse_cholesky(covariance) @ on_axes
+
+        classical = (effects.mean_squares + effects.underdispersion) * effects.jackknife.rank
+        ratios = _divide_or_zero(effects.variances.model.value, classical)
         #: The error model's variance over the classical one.
-        self.design_effect = np.maximum(ratios.mean(axis=(0, 2)), 1e-300)
+        self.design_effect = np.maximum(ratios.mean(axis=(0, 2)), TINY)
 
-    def _along(self, values: np.ndarray) -> np.ndarray:
-        """q × terms × any, as terms × axes × any."""
-        return np.tensordot(self.axes, values, 1).swapaxes(0, 1)
+    def test(self, count: np.ndarray) -> FTest:
+        df = self.rank * count
+        squares = self._whitened_squares(self.effects.values, count)
+        expected = self.design_effect * df
+        df_denominator = self.df_resid - count + 1
+        statistic = squares / expected * df_denominator / self.df_resid
+        by_model = FTest.of(statistic, df, df_denominator)
+        if not self.effects.model.robust:
+            return by_model
+        return _more_cautious(by_model, self._jackknife_test(squares, expected, count))
 
-    def _first(self, count: np.ndarray) -> np.ndarray:
+    def _jackknife_test(
+        self, squares: np.ndarray, expected: np.ndarray, count: np.ndarray
+    ) -> FTest:
+        """Test the sum of `squares`, whose mean under the error model is `expected`."""
+        effects = self.effects
+        family_variance = effects.model.family_variance[:, None]
+        least_share = least_variance_share(self._jackknife_df, family_variance).mean(axis=0)
+        unbiased = unbiased_variance(self._trace(count), self._bias, self.rank * count)
+        trace = np.maximum(unbiased, least_share * expected)
+
+        # The whitener was fitted to the residuals, and more closely to those of noisier rows.
+        df_used = count * np.maximum(trace / expected, 1)
+        df_left = np.maximum(self._whitener_df - df_used + 1, 1)
+
+        one_cluster_part = effects.unwhitened_jackknife.one_cluster_part(effects.values)
+        trace += self._whitened_squares(one_cluster_part, count)
+        statistic = squares / trace * df_left / self._whitener_df
+
+        # Pooling directions steadies the trace, but few rows cannot show that many are alike.
+        box_df = self.box_df(count)
+        n_pooled = np.clip(box_df / self.rank, 1, self._jackknife_df)
+        df_denominator = 1 / (1 / df_left + self._jackknife_noise / n_pooled)
+        return FTest.of(statistic, box_df, df_denominator)
+
+    def box_df(self, count: np.ndarray) -> np.ndarray:
+        """Box's (tr C)² / tr C², without the unevenness that estimating the covariance C adds."""
+        full_df = self.rank * count
+        if not self.effects.model.robust:
+            return full_df
+        used = self._first_directions(count)
+        trace_of_square = np.einsum("tabde,td,te->t", self._covariance**2, used, used)
+        observed = _divide_or_zero(trace_of_square, self._trace(count) ** 2)
+        # For a Wishart matrix of 1 / c degrees of freedom, a true unevenness u = tr C² / (tr C)²
+        # shows as about (u + c + uc) / (1 + 2uc), which is solved here for u. With fewer than two
+        # degrees of freedom, every sample is as uneven as can be.
+        c = np.minimum(self._jackknife_noise + (1 - 1 / self.rank) / self._whitener_df, 0.5)
+        unevenness = (observed - c) / (1 + c - 2 * c * observed)
+        return 1 / np.clip(unevenness, 1 / full_df, 1.0)
+
+    def _first_directions(self, count: np.ndarray) -> np.ndarray:
+        """terms × d: whether each direction is among the term's first `count`."""
         return np.arange(self.d) < count[:, None]
 
-    def _squares(self, effects: np.ndarray, count: np.ndarray) -> np.ndarray:
-        whitened = self.whitener @ self._along(effects)
-        return np.einsum("tdm,td->t", whitened**2, self._first(count))
+    def _whitened_squares(self, values: np.ndarray, count: np.ndarray) -> np.ndarray:
+        """The sum of squares of q × terms × m effects, along the first whitened directions."""
+        along_axes = np.tensordot(self.axes, values, 1).swapaxes(0, 1)
+        whitened = self.whitener @ along_axes
+        return np.einsum("tdm,td->t", whitened**2, self._first_directions(count))
 
     @cached_property
     def _covariance(self) -> np.ndarray:
-        """The jackknife's, of the whitened effects: terms × m × m × d × d."""
-        jackknife = self.evidence.jackknife
-        products = jackknife.products(self.evidence.residuals, self.axes)
-        lacking = self.shortfall * (self.design_effect * (1 + self._overshoot))[:, None, None]
+        """The jackknife's covariance C of the whitened effects: terms × m × m × d × d."""
+        products = self.effects.jackknife.sum_of_products(self.effects.residuals, self.axes)
+        lacking = self.underdispersion * (self.design_effect * (1 + self._bias))[:, None, None]
         diagonal = np.arange(products.shape[1])
         products[:, diagonal, diagonal] += lacking[:, None]
         whitener = self.whitener[:, None, None]
         return whitener @ products @ transpose(whitener)
 
     def _trace(self, count: np.ndarray) -> np.ndarray:
-        return np.einsum("tmmdd,td->t", self._covariance, self._first(count))
+        return np.einsum("tmmdd,td->t", self._covariance, self._first_directions(count))
 
     @cached_property
-    def _overshoot(self) -> np.ndarray:
-        return self.evidence.jackknife.overshoot.mean(axis=(0, 2))
+    def _bias(self) -> np.ndarray:
+        """The jackknife's bias, averaged over the responses."""
+        return self.effects.jackknife.bias.mean(axis=(0, 2))
 
     @cached_property
-    def _freedom(self) -> np.ndarray:
-        return 1 / np.mean(1 / self.evidence.variances[1].freedom, axis=(0, 2))
+    def _jackknife_df(self) -> np.ndarray:
+        """The jackknife's degrees of freedom, as their harmonic mean over the responses."""
+        variance = self.effects.variances.jackknife
+        assert variance is not None
+        return 1 / np.mean(1 / variance.df, axis=(0, 2))
 
     @cached_property
-    def _effective(self) -> np.ndarray:
-        """The degrees of freedom behind the whitener."""
-        return np.maximum(self.left * self.evidence.setting.errors.effective_share, 1)
+    def _whitener_df(self) -> np.ndarray:
+        """The effective degrees of freedom of the residuals that gave the whitener."""
+        return np.maximum(self.df_resid * self.effects.model.errors.effective_share, 1)
 
     @cached_property
-    def _noise(self) -> np.ndarray:
+    def _jackknife_noise(self) -> np.ndarray:
         """Half the relative variance of the jackknife's variance, once it has been whitened."""
-        return np.maximum(1 / self._freedom - 1 / self._effective, 0.0)
-
-    def box(self, count: np.ndarray) -> np.ndarray:
-        """Box's degrees of freedom, less the unevenness that estimating a covariance gives it."""
-        most, first = self.width * count, self._first(count)
-        if not self.evidence.setting.robust:
-            return most
-        squares = np.einsum("tabde,td,te->t", self._covariance**2, first, first)
-        uneven = _divide(squares, self._trace(count) ** 2)
-        # For a Wishart matrix of 1 / c degrees of freedom, a true unevenness u shows as about
-        # (u + c + uc) / (1 + 2uc). With fewer than two, every sample is as uneven as can be.
-        c = np.minimum(self._noise + (1 - 1 / self.width) / self._effective, 0.5)
-        return 1 / np.clip((uneven - c) / (1 + c - 2 * c * uneven), 1 / most, 1.0)
-
-    def test(self, count: np.ndarray) -> Test:
-        evidence, df = self.evidence, self.width * count
-        squares, expected = self._squares(evidence.effects, count), self.design_effect * df
-        rest = self.left - count + 1
-        statistic = squares / expected * rest / self.left
-        by_model = Test(statistic, df, f_tail(statistic, df, rest))
-        if not evidence.setting.robust:
-            return by_model
-
-        least = least_share(self._freedom, evidence.setting.known[:, None]).mean(axis=0)
-        trace = np.maximum(unbiased(self._trace(count), self._overshoot, df), least * expected)
-        # The whitener was fitted to the residuals, and more closely to those of noisier rows.
-        used = count * np.maximum(trace / expected, 1)
-        rest, box = np.maximum(self._effective - used + 1, 1), self.box(count)
-        trace += self._squares(evidence.jackknives[-1].lost(evidence.effects), count)
-        statistic = squares / trace * rest / self._effective
-        # Pooling directions steadies the trace, but few rows cannot show that many are alike.
-        pooled = np.clip(box / self.width, 1, self._freedom)
-        lower = 1 / (1 / rest + self._noise / pooled)
-        return _worst([by_model, Test(statistic, box, f_tail(statistic, box, lower))])
+        return np.maximum(1 / self._jackknife_df - 1 / self._whitener_df, 0.0)
 
 
-def _divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    """0 where the bottom is."""
-    return top / np.where(bottom > 0, bottom, np.inf)
+def _divide_or_zero(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, or 0 where the denominator is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)
 
 
-def _whitener(covariance: np.ndarray) -> np.ndarray:
-    """Gives uncorrelated directions of unit variance, with the same nested spans."""
-    jitter = 1e-12 * np.einsum("...dd->...", covariance)[..., None, None] + 1e-100
-    return np.linalg.inv(np.linalg.cholesky(covariance + jitter * np.eye(covariance.shape[-1])))
+def _inverse_cholesky(covariance: np.ndarray) -> np.ndarray:
+    """A whitener for each covariance, whose first k rows involve only the first k variables."""
+    trace = np.einsum("...dd->...", covariance)[..., None, None]
+    jitter = _RELATIVE_JITTER * trace + _ABSOLUTE_JITTER
+    cholesky = np.linalg.cholesky(covariance + jitter * np.eye(covariance.shape[-1]))
+    return np.linalg.inv(cholesky)
 
 
-def _pick(tests: list[Test], which: np.ndarray) -> Test:
-    return Test(*np.array(tests)[which, :, np.arange(len(which))].T)
+def _choose(tests: list[FTest], chosen: np.ndarray) -> FTest:
+    """For each term, the test that has this position in the list."""
+    return FTest(
+        statistic=np.choose(chosen, [test.statistic for test in tests]),
+        df=np.choose(chosen, [test.df for test in tests]),
+        pvalue=np.choose(chosen, [test.pvalue for test in tests]),
+    )
 
 
-def _worst(tests: list[Test]) -> Test:
-    return _pick(tests, np.argmax([each.pvalue for each in tests], axis=0))
+def _more_cautious(one: FTest, other: FTest) -> FTest:
+    """For each term, the test with the larger p-value."""
+    return _choose([one, other], np.argmax([one.pvalue, other.pvalue], axis=0))
 
 
-def best(tests: list[Test], shares: np.ndarray) -> Test:
-    """Each term's best test, where each test has its share of the level, tests × terms."""
-    pvalues = sidak(np.array([each.pvalue for each in tests]), _divide(np.ones(1), shares))
-    pvalues = np.where(shares > 0, pvalues, np.inf)
-    return _pick(tests, pvalues.argmin(axis=0))._replace(pvalue=pvalues.min(axis=0))
+def best_test(tests: list[FTest], shares: np.ndarray) -> FTest:
+    """Each term's best test, where each test has its share of alpha: tests × (terms, or 1)."""
+    pvalues = np.array([test.pvalue for test in tests])
+    adjusted = sidak(pvalues, _divide_or_zero(np.ones(1), shares))
+    adjusted = np.where(shares > 0, adjusted, np.inf)
+    return _choose(tests, adjusted.argmin(axis=0))._replace(pvalue=adjusted.min(axis=0))
 
 
-def f_tail(statistic: np.ndarray, upper: np.ndarray | float, lower: np.ndarray) -> np.ndarray:
-    """The F distribution's upper tail, which for infinite `lower` is a scaled χ²'s."""
-    if np.isfinite(lower).all():
-        return special.fdtrc(upper, lower, statistic)
-    tail = special.fdtrc(upper, np.minimum(lower, 1e9), statistic)
-    return np.where(np.isinf(lower), special.chdtrc(upper, upper * statistic), tail)
+def f_tail(statistic: np.ndarray, df: np.ndarray | float, df_denominator: np.ndarray) -> np.ndarray:
+    """The F distribution's upper tail. For an infinite `df_denominator` it is a scaled χ²'s."""
+    if np.isfinite(df_denominator).all():
+        return special.fdtrc(df, df_denominator, statistic)
+    by_f = special.fdtrc(df, np.minimum(df_denominator, LARGEST_DF), statistic)
+    by_chi_square = special.chdtrc(df, df * statistic)
+    return np.where(np.isinf(df_denominator), by_chi_square, by_f)
 
 
 def sidak(pvalues: np.ndarray, count: np.ndarray | float) -> np.ndarray:
-    """Šidák's allowance for taking the least of so many p-values."""
+    """Šidák's 1 − (1 − p)^count, which allows for taking the least of so many p-values."""
     return -special.expm1(special.xlog1py(count, -pvalues))

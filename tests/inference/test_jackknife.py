@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from penrrr.inference.algebra import weighted_sums
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.jackknife import Jackknife
-from penrrr.inference.regression import Regression, dot
-from penrrr.inference.residuals import Residuals
+from penrrr.inference.regression import Regression
+from penrrr.inference.residuals import TermResiduals
 
 N, Q = 30, 3
 
@@ -19,8 +20,8 @@ def jackknife(D, Y, labels, m, added):
     """For the term in D's last m rows. D is b × c × n."""
     fit = Regression(D[:, :-m] if added else D, Y, Clusters(labels), len(labels))
     columns = np.arange(D.shape[1])[None, -m:]
-    term = fit.outside(D[:, None, -m:]) if added else fit.inside(columns)
-    residuals = Residuals(fit.residuals, term, dot(term.z, Y[:, None]))
+    term = fit.added_terms(D[:, None, -m:]) if added else fit.own_terms(columns)
+    residuals = TermResiduals(fit.residuals, term, weighted_sums(term.z, Y[:, None]))
     return Jackknife.of(fit, term, ErrorModel.estimate(fit, None, None)), term, residuals
 
 
@@ -43,10 +44,12 @@ def test_the_changes_are_those_of_leaving_each_cluster_out(added, seed, m, count
     whole = effects(labels >= 0)
     changes = np.array([whole - effects(labels != g) for g in range(count)])
     assert_allclose(residuals.effects[:, 0], whole)
-    assert_allclose(ours.squares(residuals)[:, 0, 0], (changes**2).sum(axis=(0, 2)))
+    assert_allclose(ours.sum_of_squares(residuals)[:, 0, 0], (changes**2).sum(axis=(0, 2)))
     axes = r.normal(size=(2, Q))
     along = np.einsum("dq,gqm->gmd", axes, changes)
-    assert_allclose(ours.products(residuals, axes)[0], np.einsum("gad,gbe->abde", along, along))
+    assert_allclose(
+        ours.sum_of_products(residuals, axes)[0], np.einsum("gad,gbe->abde", along, along)
+    )
 
 
 @pytest.mark.parametrize("added", [False, True])
@@ -57,4 +60,4 @@ def test_the_freedom_is_near_bell_and_mccaffreys(n, carriers, added):
     whole = np.linalg.pinv(D.T)[1]
     changes = np.array([np.linalg.pinv((D * (np.arange(n) != i)).T)[1] - whole for i in range(n)])
     gram = changes @ changes.T
-    assert ours.freedom.item() == pytest.approx(np.trace(gram) ** 2 / np.sum(gram**2), rel=0.15)
+    assert ours.df.item() == pytest.approx(np.trace(gram) ** 2 / np.sum(gram**2), rel=0.15)

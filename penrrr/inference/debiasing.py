@@ -1,0 +1,257 @@
+"""Estimates that are free of the penalty's bias, with their errors, and each term's test."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from penrrr.inference.adjustment import Adjustment, ConditionalRegression
+from penrrr.inference.algebra import SQRT_TINY, small_matmul, times_each, weighted_sums
+from penrrr.inference.effects import TermEffects
+from penrrr.inference.stepwise import EqualWidthTerms, by_width
+from penrrr.inference.wald import Directions, FTest, best_test, f_tail, sidak, term_test
+
+_CHUNK_ENTRIES = 500_000  # numbers in each array of the terms that are tested together
+_LEAST_CHUNK_TERMS = 64  # for tall data, since each chunk reads the whole design
+_MOST_CHUNK_ENTRIES = 20_000_000  # unless so many terms would make an array larger than this
+_RANKS_ALPHA = 1e-3  # family-wise: the ranks must show a term so clearly for its likelihood ratio
+
+# The shares of alpha that a strong term's two tests get.
+_SCORE_SHARE = 0.98
+_RATIO_SHARE = 0.02
+
+
+class CoefficientEstimates(NamedTuple):
+    """Estimates with their two standard errors. Each array is columns × responses."""
+
+    estimate: np.ndarray
+    model_se: np.ndarray  # the error model's
+    model_df: np.ndarray
+    se: np.ndarray  # the jackknife's if it is used, and otherwise the error model's
+    df: np.ndarray
+    retested: np.ndarray  # the p-value where it does not follow from the above; elsewhere NaN
+
+    @property
+    def pvalues(self) -> np.ndarray:
+        """The larger p-value of the two t tests, unless the coefficient was tested again."""
+        with np.errstate(divide="ignore", invalid="ignore"):  # a perfect fit has no error
+            by_model = f_tail((self.estimate / self.model_se) ** 2, 1.0, self.model_df)
+            by_jackknife = f_tail((self.estimate / self.se) ** 2, 1.0, self.df)
+        return np.where(np.isnan(self.retested), np.maximum(by_model, by_jackknife), self.retested)
+
+
+class DebiasedFit(NamedTuple):
+    """All that `debias` finds. What the data cannot identify is NaN."""
+
+    coefficients: CoefficientEstimates  # p × q, for the standardized columns
+    tests: FTest  # of each term
+
+
+def debias(adjustment: Adjustment) -> DebiasedFit:
+    """Estimate every coefficient by one Newton step from the adjustment's fit; test every term."""
+    debiasing = _Debiasing(adjustment)
+    if adjustment.model.is_wide:
+        debiasing.test_given_strong_terms()
+    else:
+        debiasing.test_given_all_terms()
+    return DebiasedFit(debiasing.coefficients, debiasing.tests)
+
+
+class _Debiasing:
+    """Fills in `coefficients` and `tests`, a few terms at a time."""
+
+    def __init__(self, adjustment: Adjustment) -> None:
+        self.adjustment = adjustment
+        self.model = adjustment.model
+        self.all_terms = np.arange(adjustment.grouping.n_groups)
+        self.working = self.model.linearized(adjustment.eta)
+        self.row_whitener = adjustment.row_whitener(self.working)
+
+        shape = (adjustment.X.shape[1], len(self.model.testable))
+        self.coefficients = CoefficientEstimates(
+            *(np.full(shape, np.nan) for _ in CoefficientEstimates._fields)
+        )
+        self.tests = FTest(*(np.full(len(self.all_terms), np.nan) for _ in FTest._fields))
+
+    def test_given_all_terms(self) -> None:
+        """With few columns, one regression on all of them serves every term."""
+        adjustment = self.adjustment
+        model = self.model
+        regression = ConditionalRegression(model, self.working, adjustment.X)
+        for terms, columns in self._chunks(self.all_terms):
+            given = [adjustment.other_strong_terms(term) for term in terms]
+            self._record(terms, regression.own_effects(columns), adjustment.directions(given))
+        if model.is_least_squares or model.is_textbook:
+            return
+
+        on_ranks = ConditionalRegression(model, adjustment.rank_normalized, adjustment.X)
+        for term in adjustment.strong:
+            others = adjustment.other_strong_terms(term)
+            all_others = np.delete(self.all_terms, term)
+            eta_without = model.fit_on(adjustment.columns(others), adjustment.columns(all_others))
+            columns = adjustment.weighted_grouping.columns(np.array([term]))[None]
+            self._retest(term, columns, adjustment.directions([others]), eta_without, on_ranks)
+
+    def test_given_strong_terms(self) -> None:
+        """With many, a term is adjusted for the background and for terms chosen without it."""
+        adjustment = self.adjustment
+        strong = adjustment.strong
+        for term in strong:
+            self._test_strong_term(term)
+        strong_X = adjustment.columns(strong)
+        regression = ConditionalRegression(self.model, self.working, strong_X, self.row_whitener)
+        for terms, _ in self._chunks(np.setdiff1d(self.all_terms, strong)):
+            effects = regression.added_effects(adjustment.columns(terms), len(terms))
+            self._record(terms, effects, adjustment.directions([strong] * len(terms)))
+
+    def _test_strong_term(self, term: int) -> None:
+        """Test a strong term of wide data, in a regression of its own."""
+        adjustment = self.adjustment
+        model = self.model
+        others = adjustment.other_strong_terms(term)
+        directions = adjustment.directions([others])
+        X = adjustment.columns([term, *others])
+        columns = np.arange(adjustment.weighted_grouping.widths[term])[None]
+        regression = ConditionalRegression(model, self.working, X, self.row_whitener)
+        self._record(np.array([term]), regression.own_effects(columns), directions)
+        if not model.is_least_squares:
+            eta_without = model.fit_on(adjustment.columns(others))
+            on_ranks = ConditionalRegression(
+                model, adjustment.rank_normalized, X, adjustment.background.row_whitener
+            )
+            self._retest(term, columns, directions, eta_without, on_ranks)
+
+    def _chunks(self, terms: np.ndarray) -> Iterator[EqualWidthTerms]:
+        """Terms of one width that fit in an array together, with their weighted columns."""
+        for batch in by_width(self.adjustment.weighted_grouping, terms):
+            step = self._chunk_terms(m=batch.columns.shape[1])
+            for first in range(0, len(batch.terms), step):
+                chunk = slice(first, first + step)
+                yield EqualWidthTerms(batch.terms[chunk], batch.columns[chunk])
+
+    def _chunk_terms(self, m: int) -> int:
+        """How many terms of m columns are tested together."""
+        model = self.model
+        q, d = self.adjustment.background.search.axes.shape
+        if m == 1 and model.is_least_squares and model.clusters.are_single_rows:
+            # `TermResiduals` then forms no array of q × n for each term.
+            least = min(_LEAST_CHUNK_TERMS, _MOST_CHUNK_ENTRIES // max(model.n, q))
+            return max(_CHUNK_ENTRIES // max(model.n, q, d * d), least, 1)
+        entries_per_term = m * max(model.n * q, m * d * d)
+        return max(_CHUNK_ENTRIES // entries_per_term, 1)
+
+    def _cells(self, terms: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The index of these terms' coefficients on the testable responses."""
+        return np.ix_(self.adjustment.grouping.columns(terms), self.model.testable)
+
+    def _record_tests(self, terms: np.ndarray, tests: FTest) -> None:
+        for whole, part in zip(self.tests, tests):
+            whole[terms] = part
+
+    def _record(self, terms: np.ndarray, effects: TermEffects, directions: Directions) -> None:
+        self._record_tests(terms, term_test(effects, directions))
+        cells = self._cells(terms)
+        for whole, part in zip(self.coefficients, _estimates(effects, self.working.contrasts)):
+            whole[cells] = part
+
+    def _retest(
+        self,
+        term: int,
+        columns: np.ndarray,
+        directions: Directions,
+        eta_without: np.ndarray,
+        on_ranks: ConditionalRegression,
+    ) -> None:
+        """Replace a strong term's Wald tests by score tests, at the fit without it.
+
+        `on_ranks` is the regression of the rank-normalized model, and the term has its 1 × m
+        `columns`. A large effect is far from linear at that fit, and its misfit passes for noise.
+        So where the ranks leave no doubt of it, the likelihood ratio gets a small share of alpha.
+        """
+        contrasts = self.working.contrasts
+        working = self.model.linearized(eta_without)
+        regression = ConditionalRegression(self.model, working, on_ranks.X, self.row_whitener)
+        score_effects = regression.own_effects(columns)
+        score_test = term_test(score_effects, directions)
+        score_pvalues = _estimates(score_effects, contrasts).pvalues
+
+        rank_effects = on_ranks.own_effects(columns)
+        alpha = _RANKS_ALPHA / len(self.all_terms)
+        term_is_clear = term_test(rank_effects, directions).pvalue.item() < alpha
+        cell_is_clear = _estimates(rank_effects, contrasts).pvalues < alpha
+
+        ratio_test = score_test._replace(pvalue=np.ones(1))
+        ratio_pvalues = np.ones_like(score_pvalues)
+        if term_is_clear or cell_is_clear.any():
+            Y = self._ratio_responses(on_ranks, rank_effects.unwhitened_jackknife.z, eta_without)
+            ratio_effects = rank_effects.with_responses(Y)
+            if term_is_clear:
+                ratio_test = term_test(ratio_effects, directions)
+            ratio_pvalues[cell_is_clear] = _estimates(ratio_effects, contrasts).pvalues[
+                cell_is_clear
+            ]
+
+        terms = np.array([term])
+        shares = np.array([[_SCORE_SHARE], [_RATIO_SHARE]])
+        self._record_tests(terms, best_test([score_test, ratio_test], shares))
+        self.coefficients.retested[self._cells(terms)] = np.minimum(
+            sidak(score_pvalues, 1 / _SCORE_SHARE), sidak(ratio_pvalues, 1 / _RATIO_SHARE)
+        )
+
+    def _ratio_responses(
+        self, on_ranks: ConditionalRegression, z: np.ndarray, eta_without: np.ndarray
+    ) -> np.ndarray:
+        """Responses, q × n, on which the Wald test of the term z is its likelihood-ratio test.
+
+        Their squared effects sum to the deviance that the term explains, and their residuals are
+        the full fit's deviance residuals. The weights are those of the model without terms, which
+        no effect can make uneven.
+        """
+        regression = on_ranks.unwhitened.regression
+        deviance = self.model.deviance(self.adjustment.eta)
+        deviance_without = self.model.deviance(eta_without)
+        explained = np.maximum(deviance_without.sum(axis=1) - deviance.sum(axis=1), 0.0)
+        effects = _scaled_to_squares(weighted_sums(z, regression.Y[:, None]), explained[:, None])
+        fitted = small_matmul(effects[:, :, None], z)[:, 0, 0]
+
+        pearson_residuals = self.working.residuals.reshape(*deviance.shape, -1)  # q × rows × a
+        deviance_residuals = _scaled_to_squares(pearson_residuals, deviance)
+        Y = regression.residualize(deviance_residuals.reshape(regression.Y.shape)) + fitted
+        if on_ranks.row_whitener is None:
+            return Y
+        return times_each(Y, on_ranks.row_whitener)
+
+
+def _estimates(effects: TermEffects, contrasts: np.ndarray) -> CoefficientEstimates:
+    """The coefficients of these terms' columns of X, on the testable responses.
+
+    The a × K `contrasts` turn the a coefficients that a column has in a regression into one for
+    each of K classes. Elsewhere a = K = 1.
+    """
+    a, K = contrasts.shape
+    b, n_terms, m = effects.terms.identified.shape
+    to_classes = np.kron(np.eye(m // a), contrasts.T)
+    estimates, (by_model, by_jackknife) = effects.combinations(to_classes)
+    reported = by_model if by_jackknife is None else by_jackknife
+
+    column_is_identified = effects.terms.identified.reshape(b, n_terms, -1, a).all(axis=3)
+    has_residuals = effects.model.regression.df_resid[:, None, None] >= 1
+    is_known = column_is_identified.repeat(K, axis=2) & has_residuals
+
+    def as_table(values: np.ndarray | float) -> np.ndarray:
+        known = np.where(is_known, np.broadcast_to(values, estimates.shape), np.nan)
+        return known.transpose(1, 2, 0).reshape(-1, len(estimates) * K)
+
+    return CoefficientEstimates(
+        estimate=as_table(estimates),
+        model_se=as_table(by_model.value**0.5),
+        model_df=as_table(by_model.df),
+        se=as_table(reported.value**0.5),
+        df=as_table(reported.df),
+        retested=as_table(np.nan),
+    )
+
+
+def _scaled_to_squares(vectors: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The vectors along the last axis, each scaled to have this sum of squares."""
+    return vectors * np.sqrt(squares / ((vectors**2).sum(axis=-1) + SQRT_TINY))[..., None]

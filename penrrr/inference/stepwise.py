@@ -1,0 +1,284 @@
+"""The stepwise search for the strong terms, and for the directions in Y that they explain.
+
+None of it comes from the user's fit, which may be dense, and which has seen the term under test.
+A term is judged by its E-value: the number of terms as good that chance alone would give.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from penrrr.core.layout import Grouping
+from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.inference.algebra import TINY, inverse_column_norms, symmetric_power
+
+#: The most principal components of Y in which the joint tests are made.
+MAX_DIRECTIONS = 20
+
+_ROWS_PER_DIRECTION = 4  # with fewer, the directions' covariance is too noisy to whiten by
+_LEAST_COMPONENT = 1e-10  # of the first component's variance; any less is rounding error
+_MAX_STRONG = 40  # terms; any more are left to the background
+_SPARE_ROWS = 8  # of the rest, strong terms may take half; more of them would fit chance
+_STRONG_EVALUE = 1.0  # a term is strong if its E-value is less
+_LOOK_AHEAD = 8  # steps past the last strong term, since several can hide one another
+_LOOK_AHEAD_DISCOUNT = 0.3  # each such step is another try, so it multiplies the E-value needed
+_MAX_SUBSTITUTES = 2  # terms that may take the place of the one under test
+_LEADING_COUNTS = (1, 2, 4)  # a term is tried on so many of the residuals' components, and on all
+_CANCELLATION = 1e3  # a difference of cross-products has so many times their rounding error
+_NO_TERM = -1
+
+
+class EqualWidthTerms(NamedTuple):
+    """Some terms of m columns each."""
+
+    terms: np.ndarray
+    columns: np.ndarray  # terms × m
+
+
+def by_width(grouping: Grouping, terms: np.ndarray) -> list[EqualWidthTerms]:
+    """Sort terms by their number of columns, so that those of one width can share an array."""
+    widths = grouping.widths[terms]
+    batches = []
+    for m in np.unique(widths):
+        of_width = terms[widths == m]
+        batches.append(EqualWidthTerms(of_width, grouping.starts[of_width, None] + np.arange(m)))
+    return batches
+
+
+def leading_axes(Y: np.ndarray, df: int) -> np.ndarray:
+    """q × d: the directions that give the leading principal components of the standardized Y."""
+    scale = inverse_column_norms(Y)
+    Y = Y * scale
+    is_tall = len(Y) >= Y.shape[1]
+    values, vectors = np.linalg.eigh(Y.T @ Y if is_tall else Y @ Y.T)
+    rank = np.sum(values > _LEAST_COMPONENT * values[-1])
+    d = min(MAX_DIRECTIONS, max(df // _ROWS_PER_DIRECTION, 1), rank)
+    values = values[::-1][:d]
+    vectors = vectors[:, ::-1][:, :d]
+    if not is_tall:
+        vectors = Y.T @ vectors / np.sqrt(values)
+    return scale[:, None] * vectors
+
+
+class CanonicalDirections(NamedTuple):
+    """The directions in Y, from the one that some terms explain best to the worst."""
+
+    on_axes: np.ndarray  # d × d: each column is a direction, as a combination of the axes
+    n_explained: int  # how many of them the terms explain beyond chance
+    residual_products: np.ndarray  # d × d: the cross-products of the residuals along the axes
+
+
+class _GivenTerms(NamedTuple):
+    """The regression of Y on the k columns of some terms."""
+
+    products: np.ndarray  # k × p: their rows of XᵀX
+    T: np.ndarray  # k × rank: makes their columns orthonormal
+    effects: np.ndarray  # rank × q: Y's coefficients on the orthonormal columns
+
+
+class _EntryTests(NamedTuple):
+    """The tests of a term that might enter: on several sets of directions, and on each response."""
+
+    directions: np.ndarray  # q × any, along which the residuals have a sum of squares of 1
+    sets: np.ndarray  # directions × sets: 1 where the direction belongs to the set
+    residual_squares: np.ndarray  # each response's residual sum of squares
+
+
+class _Entry(NamedTuple):
+    """The best term by one test. As tuples, the better of two is the less."""
+
+    pvalue: float
+    minus_explained: float  # decides between p-values that have rounded to 0
+    term: int
+
+
+class StepwiseSearch:
+    """Stepwise regression of Y (n × q) on the terms of X (n × p), both net of the covariates.
+
+    `df` is the degrees of freedom that the covariates leave, and `axes` is from `leading_axes`.
+    """
+
+    def __init__(
+        self, X: np.ndarray, Y: np.ndarray, grouping: Grouping, df: int, axes: np.ndarray
+    ) -> None:
+        self.grouping = grouping
+        self.axes = axes
+        self._X = X
+        self._df = df
+        self._XY = X.T @ Y
+        self._y_squares = (Y**2).sum(axis=0)
+        self._axis_products = (Y @ axes).T @ (Y @ axes)
+        self._batches = by_width(grouping, np.arange(grouping.n_groups))
+        self._grams = [_term_grams(X, batch.columns) for batch in self._batches]
+        self._products_of_term: dict[int, np.ndarray] = {}
+
+    def strong_terms(self, start: list[int]) -> list[int]:
+        """Add terms while they are strong, then drop those that the later ones made needless."""
+        terms = list(start)
+        n_strong = len(start)
+        while len(terms) < min(n_strong + _LOOK_AHEAD, _MAX_STRONG):
+            evalue, term = self._best_term(terms, self._all_but(terms))
+            if term == _NO_TERM:
+                break
+            steps_ahead = len(terms) - n_strong
+            terms.append(term)
+            if evalue < _STRONG_EVALUE * _LOOK_AHEAD_DISCOUNT**steps_ahead:
+                n_strong = len(terms)
+
+        strong = terms[:n_strong]
+        for term in terms[:n_strong]:
+            others = [other for other in strong if other != term]
+            if self._evalue(term, others) >= _STRONG_EVALUE:
+                strong = others
+        return strong
+
+    def strong_without(self, term: int, strong: list[int]) -> list[int]:
+        """The strong terms, had this one not been measured. Others may then take its place."""
+        others = [other for other in strong if other != term]
+        substitutes: list[int] = []
+        for _ in range(_MAX_SUBSTITUTES):
+            given = others + substitutes
+            evalue, substitute = self._best_term(given, self._all_but([term, *given]))
+            if evalue >= _STRONG_EVALUE:
+                break
+            substitutes.append(substitute)
+        # Terms that were picked to mimic this one bias its estimate. So they are let go if it is
+        # still strong beside them.
+        if substitutes and self._evalue(term, others + substitutes) < _STRONG_EVALUE:
+            return others
+        return others + substitutes
+
+    def directions(self, terms: list[int]) -> CanonicalDirections:
+        """The directions in Y, led by those that these terms explain."""
+        return self._canonical_directions(self._regress_on(terms).effects)
+
+    def _regress_on(self, terms: list[int]) -> _GivenTerms:
+        blocks = [self._X[:0]]
+        for term in terms:
+            if term not in self._products_of_term:
+                self._products_of_term[term] = self._X[:, self.grouping.span(term)].T @ self._X
+            blocks.append(self._products_of_term[term])
+        products = np.concatenate(blocks)
+        columns = self.grouping.columns(np.array(terms, int))
+        T = orthonormalizer(products[:, columns])
+        return _GivenTerms(products, T, T.T @ self._XY[columns])
+
+    @cached_property
+    def _axis_whitener(self) -> np.ndarray:
+        return orthonormalizer(self._axis_products)
+
+    def _canonical_directions(self, effects: np.ndarray) -> CanonicalDirections:
+        """The canonical correlation analysis of Y's axes with columns that have these effects."""
+        along_axes = effects @ self.axes
+        fitted_products = along_axes.T @ along_axes
+        whitener = self._axis_whitener
+        squared_correlations, vectors = np.linalg.eigh(whitener.T @ fitted_products @ whitener)
+        n_explained = 0
+        if len(effects):
+            edge = _wachter_edge(len(effects) / self._df, len(squared_correlations) / self._df)
+            n_explained = max(int(np.sum(squared_correlations > edge)), 1)
+        residual_products = self._axis_products - fitted_products
+        return CanonicalDirections(whitener @ vectors[:, ::-1], n_explained, residual_products)
+
+    def _all_but(self, terms: list[int]) -> np.ndarray:
+        """A mask of all the terms except these."""
+        mask = np.ones(self.grouping.n_groups, bool)
+        mask[terms] = False
+        return mask
+
+    def _evalue(self, term: int, given: list[int]) -> float:
+        """The E-value of what one term adds to the `given` ones."""
+        evalue, _ = self._best_term(given, ~self._all_but([term]))
+        return evalue
+
+    def _best_term(self, given_terms: list[int], allowed: np.ndarray) -> tuple[float, int]:
+        """The E-value and the number of the allowed term that adds most to the given ones."""
+        given = self._regress_on(given_terms)
+        tests = self._entry_tests(given.effects)
+        df = self._df - len(given.effects)
+        room = max((self._df - _SPARE_ROWS) / 2, 1) - len(given.products)
+
+        entries = [_Entry(np.inf, 0.0, _NO_TERM)]
+        for (terms, columns), grams in zip(self._batches, self._grams):
+            kept = np.flatnonzero(allowed[terms])
+            if len(kept) and columns.shape[1] <= room:
+                effects = self._added_effects(given, columns[kept], grams[kept])
+                entries += _best_entries(terms[kept], effects, tests, df)
+        best = min(entries)
+        n_tests = min(tests.sets.shape[1] + 1, len(self._y_squares))
+        return float(best.pvalue) * len(allowed) * n_tests, int(best.term)
+
+    def _entry_tests(self, effects: np.ndarray) -> _EntryTests:
+        """The tests for a further term, given terms that have these effects."""
+        on_axes, n_explained, residual_products = self._canonical_directions(effects)
+
+        # Strong terms that are still missing show in the residuals' leading components.
+        values, vectors = np.linalg.eigh(residual_products)
+        values = np.maximum(values, ROUNDING * self._axis_products.trace())
+        components = (vectors / np.sqrt(values))[:, ::-1]
+        d = len(values)
+
+        # Or they share the directions that the given terms explain.
+        explained = on_axes[:, :n_explained]
+        gram = explained.T @ residual_products @ explained
+        shared = explained @ orthonormalizer(gram, np.ones(n_explained))
+
+        directions = self.axes @ np.hstack([components, shared])
+        position = np.arange(directions.shape[1])
+        counts = sorted({min(count, d) for count in (*_LEADING_COUNTS, d)})
+        sets = [position < count for count in counts]
+        if shared.shape[1]:
+            sets.append(position >= d)
+
+        unexplained = self._y_squares - (effects**2).sum(axis=0)
+        residual_squares = np.maximum(unexplained, ROUNDING * self._y_squares) + TINY
+        return _EntryTests(directions, np.column_stack(sets).astype(float), residual_squares)
+
+    def _added_effects(
+        self, given: _GivenTerms, columns: np.ndarray, grams: np.ndarray
+    ) -> np.ndarray:
+        """terms × m × q: the effects of terms with these columns, each added to the given ones."""
+        on_given = (given.products.T[columns.ravel()] @ given.T).reshape(*columns.shape, -1)
+        net_grams = grams - np.einsum("tas,tbs->tab", on_given, on_given)
+        net_XY = self._XY[columns] - np.tensordot(on_given, given.effects, 1)
+        whitener = symmetric_power(net_grams, -0.5, _CANCELLATION * np.einsum("taa->t", grams))
+        return np.einsum("tab,tbq->taq", whitener, net_XY)
+
+
+def _best_entries(
+    terms: np.ndarray, effects: np.ndarray, tests: _EntryTests, df: int
+) -> list[_Entry]:
+    """For each test, the best of these terms, whose effects are terms × m × q.
+
+    The statistic is Pillai's trace, referred to a beta distribution. The last test is on each
+    term's best response, with Bonferroni's allowance for that choice.
+    """
+    _, m, q = effects.shape
+    on_sets = (np.tensordot(effects, tests.directions, 1) ** 2).sum(axis=1) @ tests.sets
+    on_best_response = ((effects**2).sum(axis=1) / tests.residual_squares).max(axis=1)
+    traces = np.column_stack([on_sets, on_best_response])  # terms × tests
+    dimensions = np.append(tests.sets.sum(axis=0), 1)
+    multiplicity = np.append(np.ones(tests.sets.shape[1]), q)
+
+    greatest_trace = np.minimum(m, dimensions)
+    explained = np.minimum(traces.max(axis=0) / greatest_trace, 1.0)
+    df_hypothesis = m * dimensions
+    df_error = np.maximum(greatest_trace * df - df_hypothesis, 1)
+    pvalues = multiplicity * special.betainc(df_error / 2, df_hypothesis / 2, 1 - explained)
+    best_terms = terms[traces.argmax(axis=0)]
+    return [_Entry(*fields) for fields in zip(pvalues, -explained, best_terms)]
+
+
+def _term_grams(X: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """terms × m × m: the cross-products within each of the terms that have these columns."""
+    if columns.size < X.shape[1]:
+        X = X[:, columns.ravel()]
+    by_term = X.reshape(len(X), *columns.shape)
+    return np.einsum("nta,ntb->tab", by_term, by_term)
+
+
+def _wachter_edge(a: float, b: float) -> float:
+    """The largest squared canonical correlation of noise, for a and b variables per row."""
+    return (np.sqrt(a * max(1 - b, 0)) + np.sqrt(b * max(1 - a, 0))) ** 2
