@@ -33,7 +33,7 @@ What they share:
 
     cell_likelihood   each cell's loss, gradient and information
     working_model     a likelihood as weighted least squares
-    newton            unpenalized fits by Newton's method
+    newton_fits       unpenalized fits by Newton's method
     standardized      X, dense, net of the covariates and scaled
     clusters          sums over related rows, and their blocks of the hat matrix
     algebra           products and powers of stacks of matrices

@@ -93,7 +93,8 @@ class Adjustment:
         pooled = self.rank_normalized.pooled()
         self.background = self._search(pooled)
         self.strong = self.background.strong
-        if model.is_wide or not model.is_least_squares:  # else they only supply the directions
+        # In least squares on few columns, the strong terms only supply the directions of the tests.
+        if model.is_wide or not model.is_least_squares:
             self.strong = self._confirmed(self.strong, pooled)
         #: The linear predictor of a fit on all the terms that need one.
         self.eta = model.fit_on(self.columns(self.strong), None if model.is_wide else X)

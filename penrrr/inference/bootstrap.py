@@ -126,7 +126,8 @@ def _refit(
 def _coefficients(refits: list[_Refit], columns: np.ndarray, labels: ModelLabels) -> pd.DataFrame:
     """A row for each resample, with the coefficients of these columns under (column, response)."""
     moved = labels.moved
-    if moved is not None:  # other columns then take a share of theirs, selected or not
+    if moved is not None:
+        # Moving an origin back to 0 gives coefficients to other columns, selected or not.
         receivers, _ = moved[:, columns].nonzero()
         columns = np.union1d(columns, receivers)
     rows = []

@@ -21,16 +21,17 @@ ALPHAS = np.concatenate(
     [[1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.025, 0.03, 0.04], np.arange(1, 21) / 20]
 )
 
-_N_FLOORS = 60  # so many are tried
+_N_FLOORS = 60  # the number of floors that are tried
 _LARGEST_TRIALS_FLOOR = 0.99  # at 1, the number of trials would say nothing
 _LARGEST_WEIGHTS_FLOOR = 100  # times the largest 1 / weight; by then the weights hardly matter
 _LARGEST_RESIDUAL = 1e100  # a log link can leave a residual whose square would overflow
 _WINSORIZED_AT = 0.95  # the quantile at which sizes are capped, so that no outlier sets the floor
 
-# For the quantiles in a file without the rows:
-_STEPS_PER_DOUBLING = 16  # they are rounded up to this grid
-_REFERENCE_RANK = 5  # and are compared with the residual of this rank from the top
-_OUTLYING_RATIO = 4.0  # one that is so many times larger would be recognized as one row's
+# A file without the rows has its quantiles rounded up to a grid. One that is far larger than a
+# reference residual would still be recognized as one row's, and is left out.
+_STEPS_PER_DOUBLING = 16
+_REFERENCE_RANK = 5  # counted from the largest residual
+_OUTLYING_RATIO = 4.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from penrrr.inference.stepwise import EqualWidthTerms, by_width
 from penrrr.inference.wald import Directions, FTest, best_test, f_tail, sidak, term_test
 
 _CHUNK_ENTRIES = 500_000  # numbers in each array of the terms that are tested together
-_LEAST_CHUNK_TERMS = 64  # for tall data, since each chunk reads the whole design
-_MOST_CHUNK_ENTRIES = 20_000_000  # unless so many terms would make an array larger than this
+_LEAST_CHUNK_TERMS = 64  # tall data gets so many terms a chunk, since each reads the whole design
+_MOST_CHUNK_ENTRIES = 20_000_000  # the limit on an array, however tall the data is
 _RANKS_ALPHA = 1e-3  # family-wise: the ranks must show a term so clearly for its likelihood ratio
 
 # The shares of alpha that a strong term's two tests get.
@@ -93,7 +93,7 @@ class _Debiasing:
             self._retest(term, columns, adjustment.directions([others]), eta_without, on_ranks)
 
     def test_given_strong_terms(self) -> None:
-        """With many, a term is adjusted for the background and for terms chosen without it."""
+        """In wide data, adjust each term for the background and for terms chosen without it."""
         adjustment = self.adjustment
         strong = adjustment.strong
         for term in strong:
@@ -180,6 +180,7 @@ class _Debiasing:
         term_is_clear = term_test(rank_effects, directions).pvalue.item() < alpha
         cell_is_clear = _estimates(rank_effects, contrasts).pvalues < alpha
 
+        # Where the ranks leave doubt, the likelihood ratio's p-value counts as 1.
         ratio_test = score_test._replace(pvalue=np.ones(1))
         ratio_pvalues = np.ones_like(score_pvalues)
         if term_is_clear or cell_is_clear.any():
@@ -187,9 +188,8 @@ class _Debiasing:
             ratio_effects = rank_effects.with_responses(Y)
             if term_is_clear:
                 ratio_test = term_test(ratio_effects, directions)
-            ratio_pvalues[cell_is_clear] = _estimates(ratio_effects, contrasts).pvalues[
-                cell_is_clear
-            ]
+            ratio_estimates = _estimates(ratio_effects, contrasts)
+            ratio_pvalues = np.where(cell_is_clear, ratio_estimates.pvalues, 1.0)
 
         terms = np.array([term])
         shares = np.array([[_SCORE_SHARE], [_RATIO_SHARE]])

@@ -14,7 +14,7 @@ from penrrr.inference.algebra import TINY, times_each
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.effects import VarianceModel
 from penrrr.inference.error_model import ErrorModel
-from penrrr.inference.newton import newton_fit, null_fit
+from penrrr.inference.newton_fits import newton_fit, null_fit
 from penrrr.inference.regression import Regression
 from penrrr.inference.standardized import StandardizedDesign, as_rows, check_array_size
 from penrrr.inference.stepwise import MAX_DIRECTIONS

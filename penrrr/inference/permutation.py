@@ -160,21 +160,25 @@ class _PermutationTests:
         return AssociationStatistics(self.data, null, null_design, self.design.X, earlier)
 
     def component_table(self, first: list[_NullDistribution]) -> pd.DataFrame:
-        """Test the components in turn. `first` has the first one's distribution by each scheme."""
-        by_scheme = np.array([each.pvalue for each in first])
-        rows = [(first[0].observed[0], by_scheme.max())]
+        """Test the components in turn. `first` has the first one's distribution by each scheme.
+
+        Under each scheme the p-values never fall, and once one is large the later ones are 1.
+        """
+        scheme_pvalues = np.array([each.pvalue for each in first])
+        shown = AssociationStatistics.SINGULAR_VALUE
+        rows = [(first[0].observed[shown], scheme_pvalues.max())]
         for n_earlier in range(1, self.fit.A.shape[1]):
-            goes_on = by_scheme <= _STOPPING_PVALUE
-            by_scheme[~goes_on] = 1.0
+            goes_on = scheme_pvalues <= _STOPPING_PVALUE
+            scheme_pvalues[~goes_on] = 1.0
             statistic = np.nan
             if goes_on.any():
                 association = self.association(n_earlier)
                 for i in np.flatnonzero(goes_on):
                     distribution = self.distribution(association, self.schemes[i])
-                    by_scheme[i] = max(distribution.pvalue, by_scheme[i])
+                    scheme_pvalues[i] = max(distribution.pvalue, scheme_pvalues[i])
                     if i == 0:  # the table shows a statistic as long as the first scheme goes on
-                        statistic = distribution.observed[0]
-            rows.append((statistic, by_scheme.max()))
+                        statistic = distribution.observed[shown]
+            rows.append((statistic, scheme_pvalues.max()))
         index = pd.Index([f"RR{h + 1}" for h in range(len(rows))], name="component")
         return pd.DataFrame(rows, index=index, columns=["statistic", "pvalue"])
 

@@ -16,7 +16,7 @@ from penrrr.inference.algebra import (
 )
 from penrrr.inference.cell_likelihood import row_weights
 from penrrr.inference.clusters import Clusters, sqrt_inflation
-from penrrr.inference.newton import null_fit
+from penrrr.inference.newton_fits import null_fit
 from penrrr.inference.permutation_schemes import Scheme
 from penrrr.inference.regression import Regression
 from penrrr.inference.working_model import linearize
@@ -74,7 +74,8 @@ class AssociationStatistics(PermutationStatistics):
     of the `earlier` components.
     """
 
-    #: The position, among the statistics, of the largest correlation.
+    # The positions, in the vector of statistics, of those that are also used on their own.
+    SINGULAR_VALUE = 0
     LARGEST_PAIR = 2
 
     def __init__(
@@ -88,7 +89,8 @@ class AssociationStatistics(PermutationStatistics):
         self.null = null
         self._sqrt_w = np.sqrt(row_weights(data))
         Q = orthonormal_basis(self._sqrt_w * design)
-        # Not scaled up again: what a score leaves of its main term points at the luckiest others.
+        # X is not scaled up again. What an earlier component's scores leave of its main term
+        # points at the other terms that chance favoured most.
         self._X = project_out(Q, self._sqrt_w * X) / np.sqrt(data.n)
         self._y_scale = inverse_column_norms(self._gradients(null.observed))
         shifts = null.working.gradient_shifts(earlier)

@@ -220,7 +220,7 @@ class StepwiseSearch:
         components = (vectors / np.sqrt(values))[:, ::-1]
         d = len(values)
 
-        # Or they share the directions that the given terms explain.
+        # A missing term may also share the directions that the given terms explain.
         explained = on_axes[:, :n_explained]
         gram = explained.T @ residual_products @ explained
         shared = explained @ orthonormalizer(gram, np.ones(n_explained))

@@ -112,14 +112,13 @@ class _JointTest:
         most_directions = max(int(self.df_resid.min()) // 2, 1)
         self.d = min(directions.on_axes.shape[1], most_directions)
 
-        #: terms × axes × axes: the covariance that the residuals lack of their family's.
-        self.underdispersion = (
-            self.axes * effects.underdispersion.transpose(1, 2, 0)
-        ) @ self.axes.T
+        by_response = effects.underdispersion.transpose(1, 2, 0)  # terms × 1 × q
+        #: terms × d × d, on the axes: the covariance that the residuals lack of their family's.
+        self.underdispersion = (self.axes * by_response) @ self.axes.T
         of_residuals = effects.residuals.products_along(self.axes) / self.df_resid[:, None, None]
         on_axes = directions.on_axes[:, : self.d]
         covariance = on_axes @ (of_residuals + self.underdispersion) @ transpose(on_axes)
-        #: terms × d × axes: from effects along the axes to whitened ones along the directions.
+        #: terms × directions × axes: turns effects along the axes into whitened directions.
         self.whitener = _inverse_cholesky(covariance) @ on_axes
 
         classical = (effects.mean_squares + effects.underdispersion) * effects.jackknife.rank
