@@ -11,7 +11,7 @@ from penrrr.core.moments import Moments
 from penrrr.core.scaling import orthonormalizer
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
-from penrrr.inference import cells
+from penrrr.inference import cell_likelihood
 from penrrr.record import FitRecord
 from penrrr.results.influence import outlier_counts
 from penrrr.results.rows import row_terms
@@ -68,7 +68,7 @@ def _check_rows(res: "Results", data: Data, varies: np.ndarray, close: np.ndarra
     likelihood, names = res.record.likelihood, res._design.responses
     fitted = res.predict().to_numpy()
     try:
-        foretold = cells.mean(likelihood, res._uncertainty.held_out)
+        foretold = cell_likelihood.mean(likelihood, res._uncertainty.held_out)
     except InputError:  # too few rows or groups to hold any out
         foretold = np.broadcast_to(np.nanmean(data.Y, axis=0), data.Y.shape)
     labelled = likelihood.is_categorical
@@ -147,8 +147,9 @@ def _memorized_cells(
         if not suspects.any():
             return suspects
         moved = replace(data, Y=np.where(suspects, foretold, data.Y))
-        eta = cells.linear_predictor(moved, retune(moved, None, plan, np.arange(data.n)))
-        again = cells.mean(likelihood, eta if data.offset is None else eta + data.offset)
+        model = retune(moved, None, plan, np.arange(data.n)).linear_model()
+        eta = model.linear_predictor(moved.X, moved.U)
+        again = cell_likelihood.mean(likelihood, eta if data.offset is None else eta + data.offset)
         followed = np.abs((moved.Y - again) - (data.Y - fitted)) < _LEFT * surprise
         if followed[suspects].all():
             return suspects

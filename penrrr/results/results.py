@@ -516,8 +516,8 @@ class Results:
     def _uncertainty(self) -> Uncertainty:
         return Uncertainty(self)
 
-    def _study(self, what: str, *run: Any) -> inference.Study:
-        return inference.Study(
+    def _study(self, what: str, *run: Any) -> inference.Resampling:
+        return inference.Resampling(
             self.record.require_data(what), self.record.outcome, self._uncertainty.names, *run
         )
 

@@ -11,7 +11,7 @@ import pandas as pd
 from penrrr.errors import InputError
 from penrrr.inference import CoefTest, Inference
 from penrrr.inference.coefficients import TERM_COLUMNS
-from penrrr.inference.study import cell
+from penrrr.inference.result_table import format_cell
 from penrrr.results import choice, influence
 from penrrr.results.notes import notes
 from penrrr.text import WIDTH, Block, fixed, listing, number
@@ -180,7 +180,7 @@ def _terms(res: "Results", extra: pd.DataFrame, most: int) -> tuple[Block, list[
         shown += 1
         part = tidy[tidy["term"] == term]
         lead = [label, fixed(part["importance"].iloc[0])]
-        lead += map(cell, extra, extra.loc[[term]].iloc[0] if extra.shape[1] else [])
+        lead += map(format_cell, extra, extra.loc[[term]].iloc[0] if extra.shape[1] else [])
         head = part.head(max(most // 3, 6))
         hidden += len(part) - len(head)
         values = [list(map(fixed, row)) for row in head[components].to_numpy()]

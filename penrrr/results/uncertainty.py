@@ -12,12 +12,13 @@ from penrrr.core.data import Data
 from penrrr.core.moments import Moments
 from penrrr.errors import InputError, check_integer, suggest, warn
 from penrrr.formula import is_lazy
-from penrrr.inference import calibration, cells, linear, prediction
+from penrrr.inference import calibration, cell_likelihood, prediction
 from penrrr.inference.calibration import Calibration
 from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.inference.correlated import proxies
 from penrrr.inference.means import corrected_means
-from penrrr.inference.working import as_rows
+from penrrr.inference.model_under_test import infer_cost, is_wide
+from penrrr.inference.standardized import as_rows
 from penrrr.record import SavedInference
 from penrrr.tuning import Source
 
@@ -52,7 +53,7 @@ class Uncertainty:
         self.res, self.known, design = res, res._known, res._design
         c = len(design.covariate_columns)
         moved = None if design.moved is None else design.moved[c:, c:]
-        self.names = inference.Names(design.terms, design.columns, design.responses, moved)
+        self.names = inference.ModelLabels(design.terms, design.columns, design.responses, moved)
 
     def infer(self, cov_type: str | None, correlation: float | None) -> inference.CoefTest:
         res, known, default = self.res, self.known, cov_type is None and correlation is None
@@ -78,7 +79,7 @@ class Uncertainty:
         if (
             known.tests is None
             and source is not None
-            and linear.cost(source, self.res._fit) > _UNASKED
+            and infer_cost(source, self.res._fit) > _UNASKED
         ):
             return SavedInference(None, "They take a while on data this large. Call infer() first.")
         try:
@@ -97,7 +98,7 @@ class Uncertainty:
         found = self.tests()
         if remove_data and not self.res.record.likelihood.is_multinomial:
             with suppress(InputError):  # too few rows or groups to hold any out
-                return replace(found, calibration=self.calibration.blurred(self._counts))
+                return replace(found, calibration=self.calibration.coarsened(self._counts))
         return found
 
     @property
@@ -188,14 +189,13 @@ class Uncertainty:
             raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
         eta, corrected = res.predict(new, which="linear", **given), None
         source = None if res.record.related else res.record.source
-        if source is not None and not linear.is_wide(source, res._fit):
+        if source is not None and not is_wide(source, res._fit):
             # The means' intervals are left out where infer() refuses, or a dropped term is absent.
             with suppress(InputError):
                 terms = np.arange(len(self.names.terms))
                 rows: Any = source if new is None else res._design.new_rows(new, terms, **given)
-                corrected = corrected_means(source, res._fit, rows.U, rows.X)
-                corrected[0] += 0.0 if rows.offset is None else rows.offset
-        spread = cells.spread(likelihood, res._fit, eta.to_numpy())
+                corrected = corrected_means(source, res._fit, rows.U, rows.X, rows.offset)
+        spread = cell_likelihood.relative_sd(likelihood, res._fit, eta.to_numpy())
         sizes = self._weights_and_trials(new, weights, trials, len(eta))
         return inference.Prediction(eta, likelihood, spread, self.calibration, *sizes, corrected)
 
@@ -249,6 +249,6 @@ class Uncertainty:
 
         Y, known = self.res.record.require_data("plot_predictions()").Y, self.names.responses
         which, names = self._responses(responses, np.arange(len(known))), Names(labels, known)
-        mean = cells.mean(self.res.record.likelihood, self.held_out)
+        mean = cell_likelihood.mean(self.res.record.likelihood, self.held_out)
         titles = [names(name) for name in known[which]]
         return draw_predictions(Y[:, which], mean[:, which], titles, len(known), ax)
