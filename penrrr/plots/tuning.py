@@ -3,7 +3,7 @@
 It is drawn from a table with a row for each candidate, and these columns:
 
 - `FIELDS` and `lam`: its settings. A rank of 0 stands for one that changes along with λ.
-- `score` and `se`: its error or criterion, and the standard error of that.
+- `error` and `se`: its CV error or criterion, and the standard error of that.
 - `n_selected`: its number of terms.
 - `flat`: whether λ plays no part in it, so that its curve is a horizontal line.
 - `pinned`: whether its curve must be among those that are named.
@@ -79,7 +79,7 @@ def draw_cv(
     varied = [field for field in FIELDS if table[field].nunique() > 1]
     axis = _set_x_axis(panel, table, varied, fit_row, lam)
     table = table.assign(
-        score=table["score"].where(np.isfinite(table["score"])),
+        error=table["error"].where(np.isfinite(table["error"])),
         x=axis.x,
         curve=_curve_names(table, [field for field in varied if field != axis.field]),
         flat=table["flat"] & axis.is_lam,
@@ -90,11 +90,11 @@ def draw_cv(
     named, unnamed = _choose_curves(table, fit_curve, marked_rows, by)
     entries = _draw_curves(panel, table, named, unnamed, marker="" if axis.is_lam else ".")
 
-    fit_points = table[table["curve"] == fit_curve].dropna(subset=["x", "score"])
+    fit_points = table[table["curve"] == fit_curve].dropna(subset=["x", "error"])
     if fit_points["se"].notna().any():
         entries.append(_draw_se_band(panel, fit_points))
     for text, row in marks.items():
-        entries.append(_draw_mark(panel, text, table["x"][row], table["score"][row]))
+        entries.append(_draw_mark(panel, text, table["x"][row], table["error"][row]))
     if len(fit_points):
         line = panel.axvline(axis.x_of_fit, color=DARK, linestyle=":", linewidth=1)
         entries.append(LegendEntry(line, "This fit"))
@@ -152,7 +152,7 @@ def _choose_curves(
 ) -> tuple[list[str], list[str]]:
     """The curves to draw in colour and name, the fit's first; and those to draw faintly."""
     curves = table.groupby("curve", sort=False)
-    least_error = curves["score"].min().fillna(np.inf)
+    least_error = curves["error"].min().fillna(np.inf)
     by_error = list(least_error.drop(fit_curve).sort_values(kind="stable").index)
     ranked = [fit_curve, *by_error]
     if by is not None:
@@ -190,11 +190,11 @@ def _draw_curves(
 
 def _draw_curve(ax: Axes, name: str, points: pd.DataFrame, style: Style) -> Line2D:
     if points["flat"].all():
-        error = points["score"].iloc[0]
+        error = points["error"].iloc[0]
         (line,) = ax.plot(ax.get_xlim(), [error, error], label=name, **style)
     else:
         ordered = points.sort_values("x", ascending=False)
-        (line,) = ax.plot(ordered["x"], ordered["score"], label=name, **style)
+        (line,) = ax.plot(ordered["x"], ordered["error"], label=name, **style)
     return line
 
 
@@ -208,8 +208,8 @@ def _on_two_lines(name: str) -> str:
 
 def _draw_se_band(ax: Axes, points: pd.DataFrame) -> LegendEntry:
     x = ax.get_xlim() if points["flat"].all() else points["x"]
-    lower = points["score"] - points["se"]
-    upper = points["score"] + points["se"]
+    lower = points["error"] - points["se"]
+    upper = points["error"] + points["se"]
     band = ax.fill_between(x, lower, upper, color=BLUE, alpha=0.18, linewidth=0)
     return LegendEntry(band, "± 1 SE")
 
@@ -246,7 +246,7 @@ def _add_term_counts(ax: Axes, points: pd.DataFrame, axis: _XAxis) -> None:
 
 def _crop_high_errors(ax: Axes, table: pd.DataFrame) -> None:
     """Limit y, if an overfitted tail is so high that it would flatten the rest of the curves."""
-    errors = table["score"]
+    errors = table["error"]
     least = errors.min()
     at_largest_lam = errors[table["lam"].idxmax()]
     se = np.nan_to_num(table["se"][errors.idxmin()])

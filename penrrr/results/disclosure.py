@@ -66,7 +66,7 @@ def inference_without_rows(record: FitRecord, cache: FitCache) -> SavedInference
         counts = _residual_counts(record, cache)
     except InputError:  # too few rows or groups to hold any out
         return tests
-    return replace(tests, calibration=calibration.blurred(counts))
+    return replace(tests, calibration=calibration.coarsened(counts))
 
 
 def _residual_counts(record: FitRecord, cache: FitCache) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError, check_choice, check_integer, suggest
-from penrrr.inference import Bootstrap, CoefTest, cells
+from penrrr.inference import Bootstrap, CoefTest, cell_likelihood
 from penrrr.plots.names import Labels, Relabeller
 from penrrr.record import FitRecord
 from penrrr.results import coefficient_tables
@@ -193,7 +193,7 @@ def plot_predictions(
     all_responses = record.design.responses
     panels = _responses_to_show(record, responses, np.arange(len(all_responses)))
     names = Relabeller(labels, all_responses)
-    predicted = cells.mean(record.likelihood, held_out_linear_predictor(record, cache))
+    predicted = cell_likelihood.mean(record.likelihood, held_out_linear_predictor(record, cache))
     titles = [names(name) for name in all_responses[panels]]
     return draw_predictions(Y[:, panels], predicted[:, panels], titles, len(all_responses), ax)
 

@@ -33,7 +33,8 @@ def plot_biplot(
     ax: Any,
 ) -> Any:
     """See `Results.plot_biplot`."""
-    from penrrr.plots.biplot import Layer, Sites, draw_biplot
+    from penrrr.plots.biplot import Layer, draw_biplot
+    from penrrr.plots.sites import Sites
 
     check_choice(side_by_side, "side_by_side", [True, False])
     sample = record.require_sample("plot_biplot()")

@@ -31,7 +31,7 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
         )
     q = len(record.design.responses)
     table = pd.DataFrame([_options(candidate, auto, q) for candidate in curve.candidates])
-    table = table.assign(score=curve.error, se=curve.se, n_selected=curve.n_selected)
+    table = table.assign(error=curve.error, se=curve.se, n_selected=curve.n_selected)
     table["flat"] = table["penalty"].isin(["none", "ridge"])
     table["pinned"] = False
     marks = _marks(curve)
@@ -112,5 +112,5 @@ def _with_shrunk_paths_joined(table: pd.DataFrame) -> pd.DataFrame:
 def _without_other_ridges(table: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
     """The table less the many ridges of "auto", except for the best and the `marked` entries."""
     is_ridge = table["penalty"] == "ridge"
-    best_ridge = table.loc[is_ridge, "score"].nsmallest(1).index
+    best_ridge = table.loc[is_ridge, "error"].nsmallest(1).index
     return table[~is_ridge | table.index.isin([*marked, *best_ridge])]

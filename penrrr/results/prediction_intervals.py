@@ -8,9 +8,9 @@ from penrrr.core.data import Data
 from penrrr.core.moments import Moments
 from penrrr.errors import InputError, warn
 from penrrr.formula import NewRows, is_lazy
-from penrrr.inference import Prediction, cells, linear
+from penrrr.inference import Prediction, cell_likelihood, model_under_test
 from penrrr.inference.calibration import Calibration, from_residuals, from_sums
-from penrrr.inference.means import corrected_means
+from penrrr.inference.means import MeanEstimates, corrected_means
 from penrrr.inference.prediction import held_out
 from penrrr.record import FitRecord
 from penrrr.results.fit_cache import FitCache
@@ -61,7 +61,7 @@ def get_prediction(
         raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
     eta = predict(record, cache, new, "linear", offset, covariates)
     corrected = _corrected_means(record, new, offset, covariates)
-    spread = cells.spread(likelihood, record.fit, eta.to_numpy())
+    spread = cell_likelihood.relative_sd(likelihood, record.fit, eta.to_numpy())
     calibration = interval_calibration(record, cache)
     if calibration.floor is None and (weights is not None or trials is not None):
         raise InputError(
@@ -76,10 +76,10 @@ def get_prediction(
 
 def _corrected_means(
     record: FitRecord, new: Any, offset: Any, covariates: Any
-) -> np.ndarray | None:
+) -> MeanEstimates | None:
     """`corrected_means` of the rows, with their offset; None if the means get no intervals."""
     source = record.source
-    if source is None or record.related or linear.is_wide(source, record.fit):
+    if source is None or record.related or model_under_test.is_wide(source, record.fit):
         return None
     rows: Data | NewRows
     try:
@@ -88,12 +88,9 @@ def _corrected_means(
         else:
             all_terms = np.arange(len(record.design.terms))
             rows = record.design.new_rows(new, all_terms, offset=offset, covariates=covariates)
-        corrected = corrected_means(source, record.fit, rows.U, rows.X)
+        return corrected_means(source, record.fit, rows.U, rows.X, rows.offset)
     except InputError:  # infer() refuses, or the new rows lack a dropped term
         return None
-    if rows.offset is not None:
-        corrected[0] += rows.offset
-    return corrected
 
 
 class _Precisions(NamedTuple):

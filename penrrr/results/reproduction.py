@@ -15,7 +15,7 @@ from penrrr.core.moments import Moments
 from penrrr.core.scaling import orthonormalizer
 from penrrr.errors import InputError
 from penrrr.formula import LazySample, Sample
-from penrrr.inference import cells
+from penrrr.inference import cell_likelihood
 from penrrr.record import FitRecord
 from penrrr.results.fit_cache import FitCache
 from penrrr.results.prediction_intervals import held_out_linear_predictor
@@ -88,9 +88,9 @@ def _check_rows(record: FitRecord, cache: FitCache, data: Data) -> None:
     likelihood = record.likelihood
     names = record.design.responses
     sample = record.require_sample("save()")
-    fitted = cells.mean(likelihood, fitted_linear_predictor(record, sample))
+    fitted = cell_likelihood.mean(likelihood, fitted_linear_predictor(record, sample))
     try:
-        held_out = cells.mean(likelihood, held_out_linear_predictor(record, cache))
+        held_out = cell_likelihood.mean(likelihood, held_out_linear_predictor(record, cache))
     except InputError:  # too few rows or groups to hold any out
         held_out = np.broadcast_to(np.nanmean(data.Y, axis=0), data.Y.shape)
 
@@ -203,7 +203,7 @@ def _refitted_means(record: FitRecord, data: Data) -> np.ndarray:
     eta = fit.linear_model().linear_predictor(data.X, data.U)
     if data.offset is not None:
         eta = eta + data.offset
-    return cells.mean(record.likelihood, eta)
+    return cell_likelihood.mean(record.likelihood, eta)
 
 
 # Dask data

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from penrrr.inference.study import cell
+from penrrr.inference.result_table import format_cell
 from penrrr.record import FitRecord
 from penrrr.results import coefficient_tables
 from penrrr.text import WIDTH, Block, fixed
@@ -133,7 +133,7 @@ def _term_lines(
     term_cells = [fixed(columns["importance"].iloc[0])]
     if len(statistics.columns):
         values = statistics.loc[[term]].iloc[0]
-        term_cells += [cell(name, value) for name, value in zip(statistics.columns, values)]
+        term_cells += [format_cell(name, value) for name, value in zip(statistics.columns, values)]
     weights = [[fixed(weight) for weight in row] for row in columns[components].to_numpy()]
     suffixes = [str(column).removeprefix(str(term)) for column in columns["column"]]
     suffixes = _shortened(suffixes, _TERM_WIDTH)

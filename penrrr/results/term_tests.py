@@ -6,9 +6,9 @@ import pandas as pd
 
 from penrrr import inference
 from penrrr.errors import InputError
-from penrrr.inference import correlated, linear
+from penrrr.inference import correlated, model_under_test
 from penrrr.inference.coefficients import TERM_COLUMNS
-from penrrr.inference.working import as_rows
+from penrrr.inference.standardized import as_rows
 from penrrr.record import FitRecord, SavedInference
 from penrrr.results.fit_cache import FitCache
 
@@ -16,12 +16,12 @@ from penrrr.results.fit_cache import FitCache
 _MAX_AUTOMATIC_COST = 1e10
 
 
-def _model_names(record: FitRecord) -> inference.Names:
+def _model_names(record: FitRecord) -> inference.ModelLabels:
     """The labels that inference puts on its tables."""
     design = record.design
     c = len(design.covariate_columns)
     moved_in_x = None if design.moved is None else design.moved[c:, c:]
-    return inference.Names(design.terms, design.columns, design.responses, moved_in_x)
+    return inference.ModelLabels(design.terms, design.columns, design.responses, moved_in_x)
 
 
 def usable_saved_inference(record: FitRecord) -> SavedInference | None:
@@ -62,7 +62,10 @@ def automatic_tests(record: FitRecord, cache: FitCache) -> SavedInference:
         if saved is not None:
             return saved
         source = record.source
-        if source is not None and linear.cost(source, record.fit) > _MAX_AUTOMATIC_COST:
+        if (
+            source is not None
+            and model_under_test.infer_cost(source, record.fit) > _MAX_AUTOMATIC_COST
+        ):
             return SavedInference(None, "They take a while on data this large. Call infer() first.")
         try:
             tests = infer(record, cache)
@@ -79,10 +82,12 @@ def proxies(record: FitRecord, correlation: float) -> pd.DataFrame:
 
 def resampling(
     record: FitRecord, what: str, n: int, seed: int, n_jobs: int | None, progress: bool | None
-) -> inference.Study:
+) -> inference.Resampling:
     """All that the method `what` needs to resample the training rows `n` times."""
     data = record.require_data(what)
-    return inference.Study(data, record.outcome, _model_names(record), n, seed, n_jobs, progress)
+    return inference.Resampling(
+        data, record.outcome, _model_names(record), n, seed, n_jobs, progress
+    )
 
 
 def permutation_test(

@@ -1,6 +1,6 @@
 """Nested cross-validation: the whole tuning again without each outer fold, beside two baselines."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from penrrr.tuning.outcome import Outcome
 from penrrr.tuning.retuning import retune
 from penrrr.tuning.standard_errors import standard_errors
 
-#: The three models that are scored, in the order of every array that has a value for each.
+#: The three models that are evaluated, in the order of every array that has a value for each.
 MODELS = ("model", "ridge", "null")
 _MODEL = MODELS.index("model")
 _NULL = MODELS.index("null")
@@ -65,30 +65,32 @@ def held_out_predictor(data: Data, fit: Estimate, train: Array, test: Array) -> 
 def nested_cross_validation(
     data: Data, outcome: Outcome, folds: Folds, seed: int, threads: int, progress: bool | None
 ) -> NestedOutcome:
-    """Repeat the tuning that led to `outcome` without each of the outer `folds`, and score it.
+    """Repeat the tuning that led to `outcome` without each of the outer `folds`, and evaluate it.
 
     `seed` draws the inner folds on which the baseline ridge is tuned.
     """
     calls = (
-        delayed(_score_fold)(data, outcome, folds.rows(split, TRAIN), folds.rows(split, TEST), seed)
+        delayed(_evaluate_fold)(
+            data, outcome, folds.rows(split, TRAIN), folds.rows(split, TEST), seed
+        )
         for split in range(folds.n_splits)
     )
     with workers(1):
         finished = Parallel(threads, prefer="threads", return_as="generator")(calls)
-        scored = list(
+        evaluated = list(
             progress_bar(progress, iterable=finished, total=folds.n_splits, desc="penrrr")
         )
 
-    error_sums = np.array([fold.error_sums for fold in scored])  # folds × MODELS × q
-    weights = np.array([fold.weight for fold in scored])
+    error_sums = np.array([fold.error_sums for fold in evaluated])  # folds × MODELS × q
+    weights = np.array([fold.weight for fold in evaluated])
     fold_errors = error_sums.sum(axis=2) / weights[:, None]  # folds × MODELS
     response_errors = error_sums.sum(axis=0)  # MODELS × q
     error = weights @ fold_errors / weights.sum()
     independent = independent_splits(folds)
     return NestedOutcome(
-        fits=[fold.fit for fold in scored],
+        fits=[fold.fit for fold in evaluated],
         repeats=round(folds.n_splits / independent),
-        predictions=_average_predictions(data, scored),
+        predictions=_average_predictions(data, evaluated),
         response_rsquared=_rsquared(response_errors[_MODEL], response_errors[_NULL]),
         error=error,
         error_se=standard_errors(fold_errors, independent),
@@ -99,8 +101,10 @@ def nested_cross_validation(
 
 
 @one_blas_thread()
-def _score_fold(data: Data, outcome: Outcome, train: Array, test: Array, seed: int) -> _OuterFold:
-    """Tune the three MODELS on the rows `train`, and score them on the rows `test`."""
+def _evaluate_fold(
+    data: Data, outcome: Outcome, train: Array, test: Array, seed: int
+) -> _OuterFold:
+    """Tune the three MODELS on the rows `train`, and evaluate them on the rows `test`."""
     fit = _tune_again(data, outcome, train)
     training = data.take(train)
     inner_folds = random_folds(training, None, seed, None)
@@ -135,7 +139,7 @@ def _tune_again(data: Data, outcome: Outcome, train: Array) -> Estimate:
     """What the call behind `outcome` would have returned for the rows `train`."""
     plan = outcome.recipe
     if plan.settings.summed_rows:
-        plan = replace(plan, settings=replace(plan.settings, summed_rows=len(train)))
+        plan = plan.for_rows(len(train))
     try:
         return retune(data, outcome.folds, plan, train)
     except InputError as error:
@@ -156,11 +160,11 @@ def _cell_weights(data: Data, rows: Array) -> Array:
     return weights
 
 
-def _average_predictions(data: Data, scored: list[_OuterFold]) -> Array:
+def _average_predictions(data: Data, evaluated: list[_OuterFold]) -> Array:
     """n × q: each row's mean prediction over the folds that held it out."""
     sums = np.zeros(data.Y.shape)
     times_held_out = np.zeros((data.n, 1))
-    for fold in scored:
+    for fold in evaluated:
         sums[fold.test] += fold.means
         times_held_out[fold.test] += 1
     return sums / np.where(times_held_out > 0, times_held_out, np.nan)
