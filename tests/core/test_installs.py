@@ -109,9 +109,9 @@ def test_the_hash_follows_the_files(name, tmp_path):
     def source_hash():
         return runpy.run_path(str(core / "kernels" / "cache.py"))["_SOURCE_HASH"]
 
-    assert source_hash() == cache._SOURCE_HASH
+    assert source_hash() == cache._SOURCE_HASH  # noqa: SLF001
     (core / name).write_bytes((core / name).read_bytes() + b"\n")
-    assert source_hash() != cache._SOURCE_HASH
+    assert source_hash() != cache._SOURCE_HASH  # noqa: SLF001
 
 
 def test_a_blas_with_64_bit_integers_reads_the_same_sizes(monkeypatch):

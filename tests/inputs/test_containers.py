@@ -160,7 +160,7 @@ def test_classes_have_the_responses_dtype(df, labels, dtype, family, tmp_path):
     ):
         found = found.squeeze()
         assert found.dtype == df.kind.dtype and (found == df.kind).mean() > 0.9
-    assert pd.DataFrame(lazy._meta).dtypes["kind"] == df.kind.dtype
+    assert pd.DataFrame(lazy._meta).dtypes["kind"] == df.kind.dtype  # noqa: SLF001
     gap = res.predict(df.assign(X1=df.X1.where(df.index > 0)), which="class").squeeze()
     assert gap.isna().tolist() == [True] + [False] * 99 and (gap[1:] == found[1:]).all()
 

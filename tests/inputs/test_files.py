@@ -56,7 +56,7 @@ def test_a_pickle_holds_only_what_the_model_uses(df):
         content = pickle.dumps(each)
         assert not holds(content, "078-05-0042") and not holds(content, df.pay[42])
     assert_allclose(pickle.loads(content).predict(df), model.fit(**FIXED).fittedvalues)
-    assert list(pickle.loads(pickle.dumps(model))._sample.align("site", "color")) == list(df.site)
+    assert list(pickle.loads(pickle.dumps(model))._sample.align("site", "color")) == list(df.site)  # noqa: SLF001
 
 
 @pytest.fixture

@@ -161,7 +161,7 @@ def test_a_worker_dies_during_the_pass(df, client, tmp_path):
 
     lazy = dd.from_pandas(df, npartitions=10)
     with client.as_current():
-        res = penrrr.fit(PLAIN, lazy.map_partitions(read, meta=lazy._meta), rank=2, cv="fold")
+        res = penrrr.fit(PLAIN, lazy.map_partitions(read, meta=lazy._meta), rank=2, cv="fold")  # noqa: SLF001
     assert mark.exists()
     assert_same(res, penrrr.fit(PLAIN, df, rank=2, cv="fold"))
     client.wait_for_workers(2, timeout=20)

@@ -66,4 +66,4 @@ class _Cache(caching.FunctionCache):
 def enable_cache(kernel: Any, function: Callable[..., Any]) -> None:
     """What `cache=True` does, for a dispatcher or a C callback that is not yet compiled."""
     with suppress(RuntimeError):  # numba found no folder that it can write to
-        kernel._cache = _Cache(function)  # noqa: SLF001, RUF100
+        kernel._cache = _Cache(function)  # noqa: SLF001
