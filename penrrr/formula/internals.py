@@ -12,6 +12,7 @@ from patsy.tokens import normalize_token_spacing
 
 from penrrr.errors import InputError
 
+#: Python code with even spaces between its tokens.
 spaced = normalize_token_spacing
 
 
@@ -29,11 +30,13 @@ def leaf_text(node: Any) -> str | None:
     """A leaf as it was typed, and None for an operator."""
     if isinstance(node, str):
         return node
-    return None if node.args else node.token.origin.relevant_code().strip()
+    if node.args:
+        return None
+    return node.token.origin.relevant_code().strip()
 
 
 def is_number(node: Any) -> bool:
-    # patsy takes the names inf and nan for numbers too.
+    """Whether a leaf is a number. The names inf and nan are not, though patsy says so."""
     return node.type != "PYTHON_EXPR" and not node.token.extra.isidentifier()
 
 
@@ -48,49 +51,68 @@ def transform_class(function: Any) -> type | None:
 
 
 class Standardize:
-    """patsy's transform, without its Python loop over the rows."""
+    """patsy's transform of that name, without its Python loop over the rows."""
 
-    current_n, current_mean, current_M2 = 0, 0.0, 0.0
+    current_n = 0  # the rows seen so far
+    current_mean = 0.0
+    current_M2 = 0.0  # their sum of squares about that mean
 
     def memorize_chunk(self, x: Any, *args: Any, **kwargs: Any) -> None:
         x = np.asarray(x, float).reshape(len(x), -1)
-        before, mean = self.current_n, x.mean(0)
-        self.current_n = before + len(x)
-        shift, share = mean - self.current_mean, len(x) / self.current_n
-        self.current_M2 = self.current_M2 + ((x - mean) ** 2).sum(0) + shift**2 * before * share
+        n_before = self.current_n
+        self.current_n = n_before + len(x)
+        share = len(x) / self.current_n
+        chunk_mean = x.mean(0)
+        shift = chunk_mean - self.current_mean
+        squares_within = ((x - chunk_mean) ** 2).sum(0)
+        squares_between = shift**2 * n_before * share
+        self.current_M2 = self.current_M2 + squares_within + squares_between
         self.current_mean = self.current_mean + shift * share
 
     def memorize_finish(self) -> None:
         pass
 
     def transform(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Any:
-        sd = np.sqrt(self.current_M2 / (self.current_n - ddof))
-        return (np.asarray(x, float) - center * self.current_mean) / (sd if rescale else 1.0)
+        origin = center * self.current_mean
+        sd = np.sqrt(self.current_M2 / (self.current_n - ddof)) if rescale else 1.0
+        return (np.asarray(x, float) - origin) / sd
 
 
-_CENTER, _BS, _CR, _CC, _TE = (
-    transform_class(getattr(patsy, name)) for name in ("center", "bs", "cr", "cc", "te")
-)
-_CUBIC = {"_name": 0, "_cyclic": 0, "_all_knots": 1, "_constraints": 2}
-#: What each transform learns, with its number of dimensions. These names are in saved files.
-_LEARNT: dict[Any, dict[str, int]] = {
+_CENTER = transform_class(patsy.center)
+_B_SPLINE = transform_class(patsy.bs)
+_NATURAL_SPLINE = transform_class(patsy.cr)
+_CYCLIC_SPLINE = transform_class(patsy.cc)
+_TENSOR_PRODUCT = transform_class(patsy.te)
+
+_LEARNT_BY_CUBIC_SPLINE = {"_name": 0, "_cyclic": 0, "_all_knots": 1, "_constraints": 2}
+#: The attributes that each transform learns, with their numbers of dimensions. `learnt_by` gives
+#: them out to be kept, so `restore` must go on accepting these names if patsy's change.
+_LEARNT: dict[type | None, dict[str, int]] = {
     _CENTER: {"_sum": 1, "_count": 0},
     Standardize: {"current_n": 0, "current_mean": 1, "current_M2": 1},
-    _BS: {"_degree": 0, "_all_knots": 1},
-    _CR: _CUBIC,
-    _CC: _CUBIC,
-    _TE: {"_constraints": 2},
+    _B_SPLINE: {"_degree": 0, "_all_knots": 1},
+    _NATURAL_SPLINE: _LEARNT_BY_CUBIC_SPLINE,
+    _CYCLIC_SPLINE: _LEARNT_BY_CUBIC_SPLINE,
+    _TENSOR_PRODUCT: {"_constraints": 2},
 }
 
 
 def columns_asked(transform: Any, args: list[Any], kwargs: dict[str, Any]) -> float:
-    """About how many columns a spline would make, known before any is."""
-    if type(transform) is _TE:
-        return math.prod(math.prod(np.shape(each)[1:]) for each in args)
-    if type(transform) not in (_BS, _CR, _CC):
+    """About how many columns a transform would make from these arguments, before it makes any."""
+    kind = type(transform)
+    if kind is _TENSOR_PRODUCT:
+        widths = [math.prod(np.shape(basis)[1:]) for basis in args]
+        return math.prod(widths)
+    if kind is _B_SPLINE:
+        parameters = ["x", "df", "knots", "degree"]
+    elif kind in (_NATURAL_SPLINE, _CYCLIC_SPLINE):
+        parameters = ["x", "df", "knots"]
+    else:
         return 1
-    given = dict(zip(["x", "df", "knots", "degree" * (type(transform) is _BS)], args)) | kwargs
-    return max(given.get("df") or 0, np.size(given.get("knots", ())), given.get("degree", 0))
+    given = dict(zip(parameters, args)) | kwargs
+    df = given.get("df") or 0
+    n_knots = np.size(given.get("knots", ()))
+    return max(df, n_knots, given.get("degree", 0))
 
 
 def learnt_by(transform: Any) -> dict[str, Any]:
@@ -99,38 +121,52 @@ def learnt_by(transform: Any) -> dict[str, Any]:
 
 
 def finish(transform: Any) -> None:
+    """Tell a transform that it has seen all the training rows."""
     transform.memorize_finish()
     if type(transform) is _CENTER:  # long doubles do not travel between machines
-        vars(transform)["_sum"] = np.asarray(vars(transform)["_sum"], float)
+        learnt = learnt_by(transform)
+        learnt["_sum"] = np.asarray(learnt["_sum"], float)
 
 
 def is_builtin(transform: Any) -> bool:
+    """Whether a transform is patsy's or ours, so that what it learns is known."""
     return type(transform) in _LEARNT
 
 
 def restore(transform: Any, learnt: dict[str, Any]) -> None:
     """The inverse of `learnt_by`."""
     if is_builtin(transform):
-        found = {name: np.ndim(value) for name, value in learnt.items()}
-        if learnt.get("_constraints", 0) is None:
-            found["_constraints"] = 2
-        if found != _LEARNT[type(transform)]:
+        dimensions = {name: np.ndim(value) for name, value in learnt.items()}
+        if "_constraints" in learnt and learnt["_constraints"] is None:
+            dimensions["_constraints"] = 2  # None stands for a matrix without rows
+        if dimensions != _LEARNT[type(transform)]:
             raise ValueError("what a transform learnt has the wrong shape")
     transform.__dict__ = learnt
 
 
 def can_give(transform: Any, width: int) -> bool:
     """Whether what a transform has learnt suits a result of this width."""
-    learnt, kind = vars(transform), type(transform)
+    learnt = learnt_by(transform)
+    kind = type(transform)
+    basis_width = width
     constraints = learnt.get("_constraints")
-    if constraints is not None and constraints.shape[1] - len(constraints) != width:
-        return False
-    if kind is _BS:
-        knots, degree = learnt["_all_knots"], learnt["_degree"]
-        clamped = knots[0] == knots[int(degree)] and knots[-1] == knots[-int(degree) - 1]
-        return bool(clamped) and len(knots) - degree - width in (1, 2)
-    if kind in (_CR, _CC):
-        free = width if constraints is None else constraints.shape[1]
-        return len(learnt["_all_knots"]) - learnt["_cyclic"] == free
-    sums = (learnt[name] for name in ("_sum", "current_mean", "current_M2") if name in learnt)
-    return all(len(each) == width for each in sums)
+    if constraints is not None:  # each constraint takes one column from the basis
+        basis_width = constraints.shape[1]
+        if basis_width - len(constraints) != width:
+            return False
+    if kind is _B_SPLINE:
+        return _b_spline_can_give(learnt["_all_knots"], learnt["_degree"], width)
+    if kind is _NATURAL_SPLINE or kind is _CYCLIC_SPLINE:
+        n_knots = len(learnt["_all_knots"])
+        # A cyclic spline's last knot is its first again.
+        return basis_width == (n_knots - 1 if learnt["_cyclic"] else n_knots)
+    per_column = [learnt[name] for name in ("_sum", "current_mean", "current_M2") if name in learnt]
+    return all(len(values) == width for values in per_column)
+
+
+def _b_spline_can_give(knots: np.ndarray, degree: int, width: int) -> bool:
+    repeats = int(degree) + 1  # of each boundary knot
+    is_clamped = knots[0] == knots[repeats - 1] and knots[-1] == knots[-repeats]
+    basis_width = len(knots) - degree - 1
+    # Without include_intercept=True, the basis loses its first column.
+    return bool(is_clamped) and width in (basis_width, basis_width - 1)

@@ -15,7 +15,7 @@ def capture(eval_env: Any, depth: int) -> EvalEnvironment:
     Parameters
     ----------
     eval_env : None, int, mapping or patsy.EvalEnvironment
-        None is the frame ``depth`` levels above the caller; an integer goes further up.
+        None is the scope ``depth`` frames above the caller; an integer goes further up.
     depth : int
         1 is the caller's caller.
 
@@ -28,12 +28,12 @@ def capture(eval_env: Any, depth: int) -> EvalEnvironment:
         return eval_env
     if isinstance(eval_env, Mapping):
         return EvalEnvironment([eval_env])
-    levels = 0 if eval_env is None else eval_env
-    if not isinstance(levels, Integral) or levels < 0:
+    frames_up = 0 if eval_env is None else eval_env
+    if not isinstance(frames_up, Integral) or frames_up < 0:
         raise InputError(
             f"eval_env must be a mapping of names or a number of stack levels, not {eval_env!r}."
         )
     try:
-        return EvalEnvironment.capture(int(levels), reference=depth + 1)
+        return EvalEnvironment.capture(int(frames_up), reference=depth + 1)
     except (ValueError, AttributeError):
         raise InputError(f"eval_env={eval_env} is deeper than the call stack.") from None

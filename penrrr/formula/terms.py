@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import chain, groupby, product
 from operator import mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,29 +17,55 @@ from penrrr.formula.internals import pick_contrasts
 from penrrr.formula.parse import Term
 from penrrr.tables.table import Table, spans
 
+# A matrix is made sparse if one factor's indicators are more than this many of its columns, and
+# more than this share of them.
 _MANY_LEVELS = 300
+_MOST_COLUMNS = 0.9
 
-Coding = list[list[tuple[str, bool]]]  # per block of columns: its factors, and which have full rank
+# A dense matrix is filled a few rows at a time: about as many cells as fit in the cache, but
+# enough rows for the loop to cost little.
+_CELLS_PER_COPY = 2**16
+_LEAST_ROWS_PER_COPY = 512
+
+#: How a term becomes columns. It has one or more blocks of columns. Each block is the product of
+#: some factors, listed as (the factor's label, whether its contrast has full rank).
+Coding = list[list[tuple[str, bool]]]
 
 
 @dataclass
 class Terms:
-    """Terms over numeric columns and ``factors``. Those with a factor have a coding."""
+    """A list of terms, each a tuple of labels. A label names a `Factor` or a plain numeric column.
+
+    Attributes
+    ----------
+    terms : list of tuple of str
+    factors : dict
+        By label, for all but the plain columns.
+    codings : dict
+        By the term's number, for each term that has one of those factors.
+    origins : dict
+        By the term's number: the label of a variable that is measured from a nearer origin than
+        zero, and that origin. See origins.py.
+    fills : dict
+        By label, what stands in for a missing value: the mean, or the number of a level.
+    lag_spans : list
+        A term of the formula with several lags is here a span of terms, one for each lag. If there
+        is such a term, this has the label of each of the formula's terms and its span's length.
+    """
 
     terms: list[Term]
     factors: dict[str, Factor] = field(default_factory=dict)
     codings: dict[int, Coding] = field(default_factory=dict)
-    origins: dict[int, tuple[str, float]] = field(default_factory=dict)  # see origins.py
-    fills: dict[str, Any] = field(default_factory=dict)  # for a missing value: the mean or level
-    # A term of the formula with several lags is here a span of terms, one for each lag. If there is
-    # such a term, this has the label of each of the formula's terms, and the length of its span.
+    origins: dict[int, tuple[str, float]] = field(default_factory=dict)
+    fills: dict[str, Any] = field(default_factory=dict)
     lag_spans: list[tuple[str, int]] = field(default_factory=list)
+
+    # What the terms are made of
 
     @cached_property
     def plain(self) -> list[str]:
         """The numeric columns that are used as they are."""
-        labels = dict.fromkeys(chain.from_iterable(self.terms))
-        return [label for label in labels if label not in self.factors]
+        return [label for label in _distinct(self.terms) if label not in self.factors]
 
     @cached_property
     def simple(self) -> bool:
@@ -51,15 +77,41 @@ class Terms:
         """Every column that is read, in order of first use."""
         if not self.factors:
             return self.plain
-        labels = dict.fromkeys(chain.from_iterable(self.terms))
-        columns = (self.factors[k].columns if k in self.factors else [k] for k in labels)
-        return list(dict.fromkeys(chain.from_iterable(columns)))
+        return _distinct(
+            self.factors[label].columns if label in self.factors else [label]
+            for label in _distinct(self.terms)
+        )
 
     @cached_property
     def labels(self) -> list[str]:
-        return self.plain if self.simple else list(map(":".join, self.terms))
+        """The label of each term, as "a:b"."""
+        return self.plain if self.simple else [":".join(term) for term in self.terms]
+
+    def is_coded(self, label: str) -> bool:
+        """Whether a factor is categorical."""
+        return label in self.factors and self.factors[label].levels is not None
+
+    def is_number(self, label: str) -> bool:
+        """Whether a factor is one column of numbers."""
+        return not self.is_coded(label) and self._size(label, False) == 1
+
+    def coding(self, k: int) -> Coding:
+        """The coding of term k. For plain columns it is one block: their product."""
+        if k in self.codings:
+            return self.codings[k]
+        return [[(label, False) for label in self.terms[k]]]
+
+    def origin(self, k: int, label: str) -> float:
+        """The value from which a factor is measured in term k."""
+        if k not in self.origins:
+            return 0.0
+        moved_label, origin = self.origins[k]
+        return origin if moved_label == label else 0.0
+
+    # Fewer terms
 
     def subset(self, numbers: Sequence[int]) -> "Terms":
+        """These terms alone, numbered from 0."""
         terms = [self.terms[k] for k in numbers]
         used = set(chain.from_iterable(terms))
         factors = {label: each for label, each in self.factors.items() if label in used}
@@ -71,30 +123,14 @@ class Terms:
     def only(self, numbers: Sequence[int]) -> "Terms":
         """The same terms, of which only these can still be computed."""
         kept = self.subset(numbers)
-        factors = {k: kept.factors.get(k) or each.emptied() for k, each in self.factors.items()}
+        factors = {
+            label: factor if label in kept.factors else factor.emptied()
+            for label, factor in self.factors.items()
+        }
         origins = {k: each for k, each in self.origins.items() if k in numbers}
         return Terms(self.terms, factors, self.codings, origins, kept.fills, self.lag_spans)
 
-    def is_coded(self, label: str) -> bool:
-        return label in self.factors and self.factors[label].levels is not None
-
-    def is_number(self, label: str) -> bool:
-        """Whether a factor is one column of numbers."""
-        return not self.is_coded(label) and self._size(label, False) == 1
-
-    def coding(self, k: int) -> Coding:
-        return self.codings[k] if k in self.codings else [[(f, False) for f in self.terms[k]]]
-
-    def origin(self, k: int, label: str) -> float:
-        moved, origin = self.origins.get(k, (label, 0.0))
-        return origin if moved == label else 0.0
-
-    def measured(self) -> np.ndarray:
-        """Which columns are one variable each, and no dummy, spline or product."""
-        if self.simple:
-            return np.ones(len(self.terms), bool)
-        lone = [len(term) == 1 and self.is_number(term[0]) for term in self.terms]
-        return np.repeat(np.array(lone, bool), self.widths())
+    # The columns
 
     def _size(self, label: str, full: bool) -> int:
         return self.factors[label].size(full) if label in self.factors else 1
@@ -103,65 +139,70 @@ class Terms:
         return self.factors[label].names(full) if label in self.factors else [label]
 
     def coded_widths(self) -> list[int]:
+        """How many columns each of the `codings` makes, as Python's integers, which cannot wrap."""
         return [
-            sum(math.prod(self._size(*factor) for factor in block) for block in coding)
+            sum(math.prod(self._size(label, full) for label, full in block) for block in coding)
             for coding in self.codings.values()
         ]
 
     def widths(self) -> np.ndarray:
+        """How many columns each term has."""
         widths = np.ones(len(self.terms), np.int64)
         widths[list(self.codings)] = self.coded_widths()
         return widths
-
-    def mostly_levels(self) -> bool:
-        """Whether nearly all columns mark the many levels of one factor, and are best sparse."""
-        marks: Counter = Counter()  # by the columns read, so that a factor's lags count together
-        for term in map(self.terms.__getitem__, self.codings):
-            if len(term) == 1 and (factor := self.factors.get(term[0])):
-                widths = (M.shape[1] for M, _ in factor.coded.values() if M.nnz <= M.shape[0])
-                marks[tuple(factor.columns)] += max(widths, default=0)
-        return max(marks.values(), default=0) > max(_MANY_LEVELS, 0.9 * self.widths().sum())
 
     def names(self) -> list[str]:
         """The columns' names, as patsy has them: a product's first factor varies fastest."""
         if not self.codings:
             return self.labels
         names = []
-        for k, label in enumerate(self.labels):
-            for block in self.codings.get(k, [[(label, False)]]):
-                parts = [self._names(*each) for each in block] if k in self.codings else [[label]]
-                names += [":".join(reversed(some)) for some in product(*reversed(parts))]
+        for k, term_label in enumerate(self.labels):
+            if k not in self.codings:
+                names.append(term_label)
+                continue
+            for block in self.codings[k]:
+                # itertools varies the last one fastest, so give it the factors in reverse.
+                backwards = [self._names(label, full) for label, full in reversed(block)]
+                names += [":".join(reversed(parts)) for parts in product(*backwards)]
         return names
+
+    def measured(self) -> np.ndarray:
+        """Which columns are one variable each, and no dummy, spline or product."""
+        if self.simple:
+            return np.ones(len(self.terms), bool)
+        is_variable = [len(term) == 1 and self.is_number(term[0]) for term in self.terms]
+        return np.repeat(np.array(is_variable, bool), self.widths())
+
+    def mostly_levels(self) -> bool:
+        """Whether nearly all columns mark the many levels of one factor, and are best sparse."""
+        indicators: Counter = Counter()  # by the columns read, so that a factor's lags add up
+        for k in self.codings:
+            term = self.terms[k]
+            if len(term) == 1 and term[0] in self.factors:
+                factor = self.factors[term[0]]
+                indicators[tuple(factor.columns)] += _count_indicators(factor)
+        most = max(indicators.values(), default=0)
+        return most > max(_MANY_LEVELS, _MOST_COLUMNS * self.widths().sum())
+
+    # The matrix. `rows` is a mask over the table, and `values` has factors evaluated on the table.
 
     def matrix(
         self, table: Table, rows: np.ndarray, values: dict[str, Value], compressed: bool = False
     ) -> Any:
-        """The terms' columns on ``rows``, in a private array."""
+        """The terms' columns on ``rows``, in a private array: dense, or CSC if ``compressed``.
+
+        Any factor that ``values`` lacks is evaluated here.
+        """
         n = int(rows.sum())
-        values = {
-            k: values.get(k) or each.evaluate(table, rows) for k, each in self.factors.items()
+        all_values = {
+            label: values[label] if label in values else factor.evaluate(table, rows)
+            for label, factor in self.factors.items()
         }
         with np.errstate(all="ignore"):
-            pieces = self._pieces(table, rows, values, compressed)
+            pieces = self._pieces(table, rows, all_values, compressed)
             if compressed:
-                blocks = [sparse.csc_array(piece) for piece in pieces] or [sparse.csc_array((n, 0))]
-                return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csc")
-            out, start = np.empty((n, self.widths().sum()), order="F"), 0
-            for piece in pieces:
-                _fill(out[:, start : start + piece.shape[1]], piece, rows)
-                start += piece.shape[1]
-        return out
-
-    def _read(self, table: Table, names: Sequence[str], compressed: bool) -> Any:
-        """Plain columns on every row; perhaps a view."""
-        block: Any = table.compressed(names) if compressed else table.floats(names)
-        if not self.fills:
-            return block
-        means = np.array([self.fills.get(name, np.nan) for name in names])
-        if not compressed:
-            return np.where(np.isnan(block), means, block)
-        block.data = np.where(np.isnan(block.data), means.repeat(np.diff(block.indptr)), block.data)
-        return block
+                return _join_sparse(pieces, n)
+            return _join_dense(pieces, rows, (n, self.widths().sum()))
 
     def part(
         self,
@@ -173,132 +214,185 @@ class Terms:
         origin: float,
         compressed: bool = False,
     ) -> Any:
-        """One factor's columns on ``rows``."""
+        """One factor's columns on ``rows``, measured from ``origin``."""
         if label in self.factors:
             fill = self.fills.get(label)
             block = self.factors[label].matrix(values[label], rows, full, fill, compressed)
         else:
-            block = self._read(table, [label], False)[rows]
+            block = self._read(table, [label], compressed=False)[rows]
         return block - origin if origin else block
+
+    def _read(self, table: Table, names: Sequence[str], compressed: bool) -> Any:
+        """Plain columns on every row, with their gaps filled; perhaps a view."""
+        block: Any = table.compressed(names) if compressed else table.floats(names)
+        if not self.fills:
+            return block
+        means = np.array([self.fills.get(name, np.nan) for name in names])
+        if not compressed:
+            return np.where(np.isnan(block), means, block)
+        mean_of_each_entry = means.repeat(np.diff(block.indptr))
+        block.data = np.where(np.isnan(block.data), mean_of_each_entry, block.data)
+        return block
+
+    def _read_rows(
+        self, table: Table, rows: np.ndarray, names: Sequence[str], compressed: bool
+    ) -> Any:
+        block = self._read(table, names, compressed)
+        return block if rows.all() else block[np.flatnonzero(rows)]
 
     def _pieces(
         self, table: Table, rows: np.ndarray, values: dict[str, Value], compressed: bool
     ) -> Iterator[Any]:
-        everything = rows.all()
+        """The matrix in blocks of columns, from left to right.
 
-        def read(names: Sequence[str]) -> Any:
-            block = self._read(table, names, compressed)
-            return block if everything else block[np.flatnonzero(rows)]
-
-        def degree(k: int) -> int:
-            return 0 if k in self.codings or k in self.origins else len(self.terms[k])
-
-        for size, numbers in groupby(range(len(self.terms)), degree):
-            if size == 0:
+        Consecutive plain terms of one degree are computed together, as there may be very many.
+        """
+        for degree, numbers in groupby(range(len(self.terms)), self._plain_degree):
+            if degree is None:
                 for k in numbers:
-                    for block in self.coding(k):
-                        alone = compressed and len(block) == 1
-                        parts = (
-                            self.part(
-                                table, rows, values, label, full, self.origin(k, label), alone
-                            )
-                            for label, full in block
-                        )
-                        yield reduce(_interact, parts)
+                    yield from self._coded_pieces(table, rows, values, k, compressed)
                 continue
-            run = [self.terms[k] for k in numbers]
-            names = list(dict.fromkeys(chain.from_iterable(run)))
-            chunks = spans(len(run), 1 if compressed else table.n)
-            if size == 1 and not compressed:  # with every row, as these may be views
-                yield from (self._read(table, names[span], False) for span in table.pieces(names))
-                continue
-            if size == 1:
-                yield from (read(names[span]) for span in chunks)
-                continue
-            base, at = read(names), dict(zip(names, range(len(names))))
-            picks = np.array([[at[name] for name in term] for term in run])
-            yield from (reduce(mul, (base[:, j] for j in picks[span].T)) for span in chunks)
-
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "terms": list(map(list, self.terms)),
-            "factors": [factor.to_state() for factor in self.factors.values()],
-            "codings": [
-                [k, [list(map(list, block)) for block in coding]]
-                for k, coding in self.codings.items()
-            ],
-            "origins": [[k, *each] for k, each in self.origins.items()],
-            "fills": list(map(list, self.fills.items())),
-            "lag_spans": list(map(list, self.lag_spans)),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], env: Mapping, trusted: bool) -> "Terms":
-        found = cls(
-            list(map(tuple, state["terms"])),
-            {each["label"]: Factor.from_state(each, env, trusted) for each in state["factors"]},
-            {k: [list(map(tuple, block)) for block in coding] for k, coding in state["codings"]},
-            {k: (label, float(origin)) for k, label, origin in state.get("origins", [])},
-            dict(state.get("fills", [])),
-            [(str(label), int(length)) for label, length in state.get("lag_spans", [])],
-        )
-        lengths = [length for _, length in found.lag_spans]
-        if lengths and (min(lengths) < 1 or sum(lengths) != len(found.terms)):
-            raise ValueError("the terms and their lags differ in number")
-        for k, term in enumerate(found.terms):
-            blocks = found.coding(k)
-            named = all(block and {label for label, _ in block} <= set(term) for block in blocks)
-            uncoded = k not in found.codings and not found.factors.keys().isdisjoint(term)
-            if uncoded or not named or set(map(type, term)) != {str}:
-                raise ValueError(f"the term {term} is not coded as it is named")
-        for label, fill in found.fills.items():
-            factor = found.factors.get(label)
-            if factor and factor.levels is not None:
-                suits = type(fill) is int and 0 <= fill < len(factor.levels)
+            terms = [self.terms[k] for k in numbers]
+            if degree == 1:
+                yield from self._column_pieces(table, rows, _distinct(terms), compressed)
             else:
-                suits = fill.shape == (factor.width,) if factor else type(fill) is float
-            if not suits:
-                raise ValueError(f"what fills {label} has the wrong shape")
-        return found
+                yield from self._product_pieces(table, rows, terms, compressed)
+
+    def _plain_degree(self, k: int) -> int | None:
+        """How many plain columns term k multiplies; None if there is more to it than that."""
+        if k in self.codings or k in self.origins:
+            return None
+        return len(self.terms[k])
+
+    def _coded_pieces(
+        self, table: Table, rows: np.ndarray, values: dict[str, Value], k: int, compressed: bool
+    ) -> Iterator[Any]:
+        for block in self.coding(k):
+            stays_sparse = compressed and len(block) == 1  # interactions are computed densely
+            parts = (
+                self.part(table, rows, values, label, full, self.origin(k, label), stays_sparse)
+                for label, full in block
+            )
+            yield reduce(_interact, parts)
+
+    def _column_pieces(
+        self, table: Table, rows: np.ndarray, names: list[str], compressed: bool
+    ) -> Iterator[Any]:
+        if compressed:
+            for span in spans(len(names), 1):
+                yield self._read_rows(table, rows, names[span], compressed)
+        else:  # these keep every row, so that they can be views; `_join_dense` drops the others
+            for span in table.pieces(names):
+                yield self._read(table, names[span], compressed)
+
+    def _product_pieces(
+        self, table: Table, rows: np.ndarray, terms: list[Term], compressed: bool
+    ) -> Iterator[Any]:
+        names = _distinct(terms)
+        columns = self._read_rows(table, rows, names, compressed)
+        position_of = {name: j for j, name in enumerate(names)}
+        positions = np.array([[position_of[name] for name in term] for term in terms])
+        cells_per_column = 1 if compressed else table.n
+        for span in spans(len(terms), cells_per_column):
+            # The terms' first factors, times their second factors, and so on.
+            yield reduce(mul, (columns[:, nth] for nth in positions[span].T))
 
 
-def _fill(out: np.ndarray, piece: np.ndarray, rows: np.ndarray) -> None:
-    """Copy the kept rows a few at a time, so that a change of order happens in the cache."""
-    at = np.flatnonzero(rows) if len(piece) > len(out) else None
-    step = max(512, 2**16 // max(out.shape[1], 1))
-    for first in range(0, len(out), step):
-        span = slice(first, first + step)
-        out[span] = piece[span if at is None else at[span]]
+def _distinct(lists: Iterable[Iterable[str]]) -> list[str]:
+    """Each name in these lists, once, in the order of its first appearance."""
+    return list(dict.fromkeys(chain.from_iterable(lists)))
+
+
+def _count_indicators(factor: Factor) -> int:
+    """The width of a factor's widest contrast that has no more entries than levels; or 0."""
+    matrices = [matrix for matrix, _ in factor.coded.values()]
+    return max((each.shape[1] for each in matrices if each.nnz <= each.shape[0]), default=0)
 
 
 def _interact(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The product of each left column with each right one; the left ones vary fastest."""
     width = left.shape[1] * right.shape[1]
     return (right[:, :, None] * left[:, None, :]).reshape(len(left), width)
 
 
+def _join_sparse(pieces: Iterable[Any], n: int) -> sparse.csc_array:
+    blocks = [sparse.csc_array(piece) for piece in pieces]
+    if not blocks:
+        return sparse.csc_array((n, 0))
+    return blocks[0] if len(blocks) == 1 else sparse.hstack(blocks, format="csc")
+
+
+def _join_dense(pieces: Iterable[Any], rows: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    out = np.empty(shape, order="F")
+    start = 0
+    for piece in pieces:
+        stop = start + piece.shape[1]
+        _copy_rows(out[:, start:stop], piece, rows)
+        start = stop
+    return out
+
+
+def _copy_rows(out: np.ndarray, piece: np.ndarray, rows: np.ndarray) -> None:
+    """Copy the kept rows a few at a time, so that a change of order happens in the cache.
+
+    The piece has either just those rows, or all the table's.
+    """
+    kept = np.flatnonzero(rows) if len(piece) > len(out) else None
+    step = max(_LEAST_ROWS_PER_COPY, _CELLS_PER_COPY // max(out.shape[1], 1))
+    for first in range(0, len(out), step):
+        span = slice(first, first + step)
+        out[span] = piece[span] if kept is None else piece[kept[span]]
+
+
+# Choosing the codings
+
+
+class _ListedTerm(NamedTuple):
+    """A term, with the list that it is in and its number there."""
+
+    owner: Terms
+    number: int
+    term: Term
+
+    @property
+    def needs_coding(self) -> bool:
+        return not self.owner.factors.keys().isdisjoint(self.term)
+
+
 def choose_codings(lists: list[Terms], intercept: bool, contrasts: dict[str, Any]) -> None:
-    """Code the categorical factors by patsy's rule, so that no column repeats an earlier term."""
+    """Code the categorical factors by patsy's rule, so that no column repeats an earlier term.
+
+    ``contrasts`` has, for each categorical factor, the contrast given to C() or None.
+    """
     if not any(terms.factors for terms in lists):
         return
-    categorical = {k for each in lists for k, f in each.factors.items() if f.levels is not None}
+    categorical = {label for terms in lists for label in terms.factors if terms.is_coded(label)}
     # Only terms with the same numeric factors can span each other.
-    buckets = defaultdict(list)
+    by_numeric_factors = defaultdict(list)
     for terms in lists:
         for k, term in enumerate(terms.terms):
-            buckets[frozenset(term) - categorical].append((terms, k, term))
-    for numeric, members in buckets.items():
-        if all(terms.factors.keys().isdisjoint(term) for terms, _, term in members):
+            by_numeric_factors[frozenset(term) - categorical].append(_ListedTerm(terms, k, term))
+    for numeric, members in by_numeric_factors.items():
+        if any(member.needs_coding for member in members):
+            _code_together(members, numeric, intercept, contrasts)
+
+
+def _code_together(
+    members: list[_ListedTerm], numeric: frozenset[str], intercept: bool, contrasts: dict[str, Any]
+) -> None:
+    """Code the terms that have just these numeric factors, from the lowest degree up."""
+    spanned: set = set()  # patsy's record of what the earlier terms span
+    if intercept and not numeric:
+        pick_contrasts((), numeric, spanned)
+    for member in sorted(members, key=lambda member: len(member.term)):
+        # Each block says, for its categorical factors, whether they have full rank.
+        blocks = pick_contrasts(member.term, numeric, spanned)
+        if not member.needs_coding:
             continue
-        spanned: set = set()
-        if intercept and not numeric:
-            pick_contrasts((), numeric, spanned)
-        for terms, k, term in sorted(members, key=lambda member: len(member[2])):
-            blocks = pick_contrasts(term, numeric, spanned)
-            if terms.factors.keys().isdisjoint(term):
-                continue
-            terms.codings[k] = [
-                [(f, block.get(f, False)) for f in term if f in numeric or f in block]
-                for block in blocks
-            ]
-            for label, full in chain.from_iterable(block.items() for block in blocks):
-                terms.factors[label].code(full, contrasts[label])
+        coding = []
+        for block in blocks:
+            labels = [label for label in member.term if label in numeric or label in block]
+            coding.append([(label, block.get(label, False)) for label in labels])
+            for label, full in block.items():
+                member.owner.factors[label].code(full, contrasts[label])
+        member.owner.codings[member.number] = coding

@@ -1,186 +1,475 @@
-"""What a saved file must hold, and how one of an older version is brought up to date."""
+"""The table of saved fields. It drives writing, reading and checking.
 
-from collections.abc import Callable
-from itertools import product
-from typing import Any
+To save a new attribute, add one `Field` to its class's list, with a `default` for the files that
+lack it. No migration is needed. `fields.Field` describes the options.
+
+These dimensions come from the design:
+
+p   the columns of X
+q   the responses
+c   the columns of U, with the intercept
+g   the terms
+
+Any other named dimension, such as the rank r or the rows n, is set by the first array that has it.
+"""
+
+from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
+from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.control import Control
+from penrrr.core.data import Data, Folds, TimeOrder
+from penrrr.core.estimate import Estimate
 from penrrr.core.families import Family
+from penrrr.core.imputation import Gaps
+from penrrr.core.layout import Layout
+from penrrr.core.moments import Moments
 from penrrr.core.penalties import Penalty
-from penrrr.formula import Design
+from penrrr.formula import Design, Sample
+from penrrr.formula.expression import Expression
+from penrrr.formula.factor import Factor
+from penrrr.formula.order import Order
+from penrrr.formula.rows_read import RowsRead
+from penrrr.formula.terms import Terms
+from penrrr.inference.calibration import ALPHAS, Calibration
+from penrrr.inference.coefficients import TERM_COLUMNS
+from penrrr.record import FitRecord, ImportancePath, RowSummary, SavedInference
+from penrrr.storage import codec
+from penrrr.storage.fields import (
+    AnyMatrix,
+    Booleans,
+    Compressed,
+    Converted,
+    DictOf,
+    Doubles,
+    Field,
+    Floats,
+    InstanceOf,
+    Integers,
+    ListOf,
+    Named,
+    OneOf,
+    PairOf,
+    Positions,
+    SavedClass,
+    TotalOf,
+    TupleOf,
+)
+from penrrr.tuning import Curve, Outcome, Plan
+from penrrr.tuning.optimism import CVRSquared, SplitErrors
+from penrrr.tuning.plan import Auto
 
-State = dict[str, Any]
+FORMAT = "penrrr"
+VERSION = 3
 
-_KINDS: dict[str, Any] = {
-    **{"f": float | int, "i": int, "b": bool, "text": str},
-    **{"penalty": Penalty | None, "stage": Penalty | str | None, "family": Family},
-}
-_DTYPES = {"f": "fiu", "i": "iu", "b": "b"}
-_CANDIDATE = {
-    "rank": "i",
-    "penalty": "penalty",
-    "refit": "stage",
-    "whiten": "b",
-    "n_responses": "i",
-}
-_CANDIDATE |= dict.fromkeys(("lam", "ridge", "ratio", "shrink"), "f")
-#: By section, each field's kind (see `_KINDS`) and, for an array, its dimensions. "list" is a JSON
-#: list of that kind, and "?" allows null. p, q, c, g and d come from the design: the columns of X,
-#: Y and U, the terms, and c + p + q. Any other dimension is set by the first array that has it.
-SHAPES = {
-    "fit": {
-        **{"B": "f p r", "A": "f q r", "gamma": "f c q", "origin": "f c r", "importance": "f g"},
-        **{"explained": "f r 2", "loadings": "f p+q r", "constant": "i constants"},
-        **dict.fromkeys(("y_scale", "theta", "ceiling", "deviance", "null_deviance"), "f q"),
-        **{"covariate_deviance": "f q", "degenerate": "b q", "separated": "b q"},
-        **dict.fromkeys(("objective", "llf", "df_effective"), "f"),
-        **dict.fromkeys(("nobs", "df_model", "df_fixed"), "i"),
-        **dict.fromkeys(("converged", "unique"), "b"),
-    },
-    "design": {"formula": "text ?", "given": "text list", "intercept": "b"},
-    "choice": _CANDIDATE,
-    "candidates": _CANDIDATE,
-    "model": {
-        **{"n_dropped": "i", "notes": "text list", "families": "family list ?"},
-        **dict.fromkeys(("weighted", "standardize", "standardize_y", "scaled_a", "related"), "b"),
-    },
-    "plan": {
-        **{"factors": "f g ?", "ranks": "i list ?", "lams": "f list ?", "select": "text"},
-        **{"summed_rows": "i ?", "refits": "stage list", "ridge_factors": "f g ?"},
-        **{"whitens": "b list", "shrinks": "f list", "responses": "i list ?"},
-    },
-    "plan.auto": {"ridges": "f list ?", "whitens": "b list ?", "shrinks": "f list ?"},
-    "search": {
-        "degenerate_in_a_fold": "b q",
-        "splits": "i",
-        "rule": "text ?",
-        "repeats": "i",
-        "null_error": "f",
-        "dispersions": "f q ?",
-    },
-    "split_errors": {
-        "candidates": "f splits candidates",
-        "null": "f splits",
-        "weights": "f splits",
-    },
-    "cv_rsquared": {"value": "f", "se": "f"},
-    "curve": {
-        **dict.fromkeys(("score", "se"), "f candidates"),
-        **{"n_selected": "i candidates", "converged": "b candidates", "standing": "i candidates"},
-    },
-    "rows": {
-        **{"Y": "f n q", "X": "f n p sparse", "U": "f n c", "keep": "b given"},
-        **{"weights": "f n ?", "groups": "i n ?", "offset": "f n 1|q ?", "trials": "f n q ?"},
-        "time": "i n ?",
-    },
-    "rows.gaps": {
-        **{"factors": "f n factors", "blocks": "i coded 2", "codes": "i n coded"},
-        **{"products": "i products degree"},
-    },
-    "remains": {"digest": "text ?", "outliers": "i q ?"},
-    "remains.path": {"lams": "f steps", "terms": "i traced", "values": "f steps traced"},
-    "clusters": {"labels": "i n ?"},
-    "series": {"position": "i n", "gap": "i"},
-    "folds": {"block": "i n", "place": "i blocks splits"},
-    "moments": {
-        "products": "f blocks d|c+p d",
-        "squares": "f blocks d",
-        "totals": "f blocks 3",
-        "shift": "f d",
-    },
-}
-#: Arrays of positions, each with the dimension that its values must stay below.
-POSITIONS = {("fit", "constant"): "p", ("folds", "block"): "blocks", ("remains.path", "terms"): "g"}
-POSITIONS |= {("clusters", "labels"): "n", ("series", "position"): "n"}
+BOOLEAN = InstanceOf(bool)
+INTEGER = InstanceOf(int)
+FLOAT = InstanceOf(float | int)
+TEXT = InstanceOf(str)
+PENALTY = InstanceOf(Penalty | None)
+REFIT = InstanceOf(Penalty | str | None)
+LABELS = Converted(codec.encode_labels, codec.decode_labels)
+TAGGED = Converted(codec.encode_tagged, codec.decode_tagged)
+
+C_PLUS_P = TotalOf("c", "p")
+C_PLUS_P_PLUS_Q = TotalOf("c", "p", "q")
 
 
-def _sections(state: State, path: str) -> list[State]:
-    found: Any = state
-    for name in path.split("."):
-        found = None if found is None else found.get(name)
-    return [] if found is None else found if isinstance(found, list) else [found]
+# The model
+
+RECORD = SavedClass(
+    FitRecord,
+    "model",
+    [
+        Field("n_dropped", INTEGER),
+        Field("notes", ListOf(TEXT)),
+        Field("weighted", BOOLEAN),
+        Field("scaled_a", BOOLEAN, since=2, default=False),
+        Field("related", BOOLEAN),
+    ],
+    assembled=("design", "layout", "outcome", "sample", "source", "saved_inference", "row_summary"),
+)
+
+LAYOUT = SavedClass(
+    Layout,
+    "model",
+    [
+        Field("standardize", BOOLEAN),
+        Field("standardize_y", BOOLEAN),
+    ],
+    assembled=("starts", "intercept", "likelihood", "is_least_squares"),
+)
+
+#: The layout's likelihood, in the section "model". It is null for least squares.
+FAMILIES = Field("families", TupleOf(InstanceOf(Family)), nullable=True)
 
 
-def _suits(value: Any, spec: str, sizes: dict[str, int]) -> bool:
-    kind, *words = spec.split()
-    if (value is None and "?" in words) or (isinstance(value, dict) and "sparse" in words):
-        return True
-    dims = [word for word in words if word not in ("?", "sparse")]
-    if dims == ["list"]:
-        return isinstance(value, list) and all(isinstance(each, _KINDS[kind]) for each in value)
-    if not dims:
-        return isinstance(value, _KINDS[kind])
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in _DTYPES[kind]:
-        return False
-    return value.ndim == len(dims) and all(
-        any(sizes.setdefault(one, size) == size for one in dim.split("|"))
-        for dim, size in zip(dims, value.shape)
-    )
+# The fit
+
+CHOICE = SavedClass(
+    Candidate,
+    "choice",
+    [
+        Field("rank", INTEGER),
+        Field("penalty", PENALTY),
+        Field("lam", FLOAT),
+        Field("ridge", FLOAT),
+        Field("refit", REFIT),
+        Field("ratio", FLOAT),
+        Field("whiten", BOOLEAN, since=2, default=False),
+        Field("shrink", FLOAT, since=2, default=0.0),
+        Field("n_responses", INTEGER, since=2, default=0),
+    ],
+    exact=True,
+)
+
+ESTIMATE = SavedClass(
+    Estimate,
+    "fit",
+    [
+        Field("B", Floats("p", "r")),
+        Field("A", Floats("q", "r")),
+        Field("y_scale", Floats("q")),
+        Field("gamma", Floats("c", "q")),
+        Field("origin", Floats("c", "r")),
+        Field("importance", Floats("g")),
+        Field("theta", Floats("q")),
+        Field("ceiling", Floats("q")),
+        Field("objective", FLOAT),
+        Field("converged", BOOLEAN),
+        Field("nobs", INTEGER),
+        Field("llf", FLOAT),
+        Field("df_model", INTEGER),
+        Field("df_fixed", INTEGER),
+        Field("deviance", Floats("q")),
+        Field("null_deviance", Floats("q")),
+        Field("explained", Floats("r", 2)),
+        Field("loadings", Floats(TotalOf("p", "q"), "r")),
+        Field("constant", Positions("constant columns", within="p")),
+        Field("degenerate", Booleans("q")),
+        Field("separated", Booleans("q")),
+        Field("unique", BOOLEAN),
+        Field("covariate_deviance", Floats("q")),
+        Field("df_effective", FLOAT),
+    ],
+    assembled=("candidate",),
+    exact=True,
+)
 
 
-def check_shapes(state: State, design: Design) -> None:
-    """Raise ValueError unless the file's fields suit its design and one another."""
-    p, q = int(design.x.widths().sum()), len(design.responses)
-    c = int(design.u.widths().sum()) + design.intercept
-    sizes = {"p": p, "q": q, "c": c, "g": len(design.terms), "d": c + p + q, "p+q": p + q}
-    sizes |= {"c+p": c + p, "1": 1, "2": 2, "3": 3, "candidates": len(state.get("candidates", ()))}
-    for path, fields in SHAPES.items():
-        for section, (name, spec) in product(_sections(state, path), fields.items()):
-            if not _suits(section[name], spec, sizes):
-                raise ValueError(f"{path}.{name} has the wrong shape or type")
-    for (path, name), dim in POSITIONS.items():
-        for section in _sections(state, path):
-            values = section[name]
-            if values is not None and ((values < 0) | (values >= sizes[dim])).any():
-                raise ValueError(f"{path}.{name} points outside the data")
-    if len(state["model"]["families"] or range(q)) != q:
-        raise ValueError("model.families does not suit the responses")
-    if state.get("series") and (state["clusters"]["labels"] is None or state["series"]["gap"] < 0):
-        raise ValueError("its series has no runs, or a negative gap")
+# How the fit was chosen
+
+AUTO = SavedClass(
+    Auto,
+    "plan.auto",
+    [
+        Field("ridges", TupleOf(FLOAT), nullable=True),
+        Field("whitens", TupleOf(BOOLEAN), nullable=True),
+        Field("shrinks", TupleOf(FLOAT), nullable=True),
+    ],
+)
+
+PLAN = SavedClass(
+    Plan,
+    "plan",
+    [
+        Field("ranks", TupleOf(INTEGER), nullable=True),
+        Field("lams", TupleOf(FLOAT), nullable=True),
+        Field("refits", TupleOf(REFIT)),
+        Field("whitens", TupleOf(BOOLEAN), since=2, default=(False,)),
+        Field("shrinks", TupleOf(FLOAT), since=2, default=(0.0,)),
+        Field("responses", TupleOf(INTEGER), nullable=True, since=2, default=(0,)),
+        Field("pairs", TupleOf(PairOf(PENALTY, Converted(float, float)))),
+        Field("select", TEXT),
+        Field("auto", AUTO, nullable=True, since=2, default=None),
+    ],
+    assembled=("settings",),
+    not_saved=("given",),
+)
+
+SETTINGS = SavedClass(
+    Settings,
+    "plan",
+    [
+        Field("factors", Floats("g"), attribute="penalty_factors", nullable=True),
+        Field("summed_rows", INTEGER, nullable=True),
+        # An older fit had one ridge for every term, and at() must go on with that objective.
+        Field("ridge_factors", Floats("g"), nullable=True, since=3, default=None),
+    ],
+    assembled=("control",),
+)
+
+CONTROL = SavedClass(
+    Control,
+    "plan",
+    [
+        Field("tol", FLOAT),
+        Field("max_iter", INTEGER),
+        Field("per_decade", INTEGER),
+    ],
+)
+
+OUTCOME = SavedClass(
+    Outcome,
+    "search",
+    [
+        Field("degenerate_in_a_fold", Booleans("q")),
+        Field("rule", TEXT, nullable=True),
+        Field("splits", INTEGER),
+        Field("repeats", INTEGER, since=2, default=1),
+        Field("null_error", FLOAT, since=2, default=np.nan),
+        Field("dispersions", Floats("q"), nullable=True, since=3, default=None),
+    ],
+    assembled=("fit", "plan", "folds", "curve", "split_errors", "saved_rsquared"),
+    exact=True,
+)
+
+#: Each entry of the list of the curve's candidates.
+CANDIDATE = replace(CHOICE, section="candidates")
+
+CURVE = SavedClass(
+    Curve,
+    "curve",
+    [
+        Field("se", Floats("candidates")),
+        Field("n_selected", Integers("candidates")),
+        Field("converged", Booleans("candidates")),
+        Field("score", Floats("candidates"), attribute="error"),
+        Field("standing", Integers("candidates"), attribute="eligibility"),
+    ],
+    assembled=("candidates", "importance"),
+)
+
+SPLIT_ERRORS = SavedClass(
+    SplitErrors,
+    "split_errors",
+    [
+        Field("candidates", Floats("splits", "candidates")),
+        Field("null", Floats("splits")),
+        Field("weights", Floats("splits")),
+    ],
+    exact=True,
+)
+
+CV_RSQUARED = SavedClass(
+    CVRSquared,
+    "cv_rsquared",
+    [
+        Field("value", FLOAT),
+        Field("se", FLOAT),
+    ],
+    exact=True,
+)
+
+FOLDS = SavedClass(
+    Folds,
+    "folds",
+    [
+        Field("place", Integers("blocks", "splits")),
+        Field("block", Positions("n", within="blocks")),
+    ],
+    exact=True,
+)
 
 
-def _from_version_1(state: State) -> None:
-    state["design"] |= {"dtypes": {"dict": []}, "labels": None, "moved": None}
-    if "rows" in state:
-        state["rows"] |= {"trials": None, "gaps": None}
-    state["model"]["scaled_a"] = False
-    state["plan"] |= {"whitens": [False], "shrinks": [0.0], "responses": [0], "auto": None}
-    for candidate in [state["choice"], *state.get("candidates", ())]:
-        candidate |= {"whiten": False, "shrink": 0.0, "n_responses": 0}
-    search, fit = state["search"], state["fit"]
-    search |= {"degenerate_in_a_fold": search.pop("thin"), "repeats": 1, "null_error": np.nan}
-    # Only the total is known, from the share of it that the components explain.
-    left, gain = 1 - fit["explained"][:, 0].sum(), fit["null_deviance"] - fit["deviance"]
-    units = fit["y_scale"] ** 2
-    share = np.sum(fit["deviance"] / units) * (1 - left) / max(left * np.sum(gain / units), 1e-300)
-    fit["covariate_deviance"] = fit["deviance"] + gain * (
-        np.clip(share, 0, 1) if left > 1e-9 else 1
-    )
-    if "curve" in state:
-        state["curve"]["standing"] = np.zeros(len(state["candidates"]), int)
-    if "moments" in state:
-        state["moments"]["squares"] = np.diagonal(state["moments"]["products"], 0, 1, 2)
+# The training rows, or their moments
+
+GAPS = SavedClass(
+    Gaps,
+    "rows.gaps",
+    [
+        Field("factors", Floats("n", "factors")),
+        Field("blocks", Integers("categorical factors", 2)),
+        Field("codes", Integers("n", "categorical factors")),
+        Field("products", Integers("products", "degree")),
+        Field("filled", Compressed(csc_array, "n", "p")),
+        Field("missing", Compressed(csc_array, "n", TotalOf("p", "factors"))),
+    ],
+)
+
+SAMPLE = SavedClass(
+    Sample,
+    "rows",
+    [
+        Field("Y", Floats("n", "q")),
+        Field("U", Floats("n", "c")),
+        Field("weights", Floats("n"), nullable=True),
+        Field("offset", Floats("n", OneOf(1, "q")), nullable=True),
+        Field("groups", Integers("n"), nullable=True),
+        Field("keep", Booleans("original rows")),
+        Field("trials", Floats("n", "q"), nullable=True, since=2, default=None),
+        Field("time", Integers("n"), nullable=True, since=3, default=None),
+        Field("X", AnyMatrix("n", "p")),
+        Field("gaps", GAPS, nullable=True, since=2, default=None),
+        Field("index", LABELS, attribute="full_index"),
+        Field("n_dropped", INTEGER),
+        Field("notes", ListOf(TEXT)),
+        Field("response_reads", ListOf(TEXT)),
+    ],
+    assembled=("design", "index"),
+    not_saved=("frame", "wanted"),
+)
+
+DATA = SavedClass(
+    Data,
+    "clusters",
+    [
+        Field("labels", Positions("n", within="n"), attribute="clusters", nullable=True),
+    ],
+    assembled=("Y", "X", "U", "layout", "weights", "offset", "trials", "gaps", "series"),
+    not_saved=("shifted_already",),
+)
+
+TIME_ORDER = SavedClass(
+    TimeOrder,
+    "series",
+    [
+        Field("position", Positions("n", within="n")),
+        Field("gap", INTEGER),
+    ],
+    exact=True,
+)
+
+MOMENTS = SavedClass(
+    Moments,
+    "moments",
+    [
+        Field("products", Floats("blocks", OneOf(C_PLUS_P_PLUS_Q, C_PLUS_P), C_PLUS_P_PLUS_Q)),
+        Field("squares", Floats("blocks", C_PLUS_P_PLUS_Q)),
+        Field("totals", Floats("blocks", 3)),
+        Field("shift", Floats(C_PLUS_P_PLUS_Q)),
+    ],
+    assembled=("layout", "c"),
+    not_saved=("triangles",),
+    exact=True,
+)
 
 
-def _from_version_2(state: State) -> None:
-    # Its ridge was the same for every term. at() and the path must go on with that objective.
-    state["plan"]["ridge_factors"] = None
-    state["search"]["dispersions"] = None
-    state["model"]["related"] = bool(state.get("findings", {}).get("grouped"))
-    if "rows" in state:  # only its groups made rows related
-        state |= {"clusters": {"labels": state["rows"]["groups"]}, "series": None}
-        state["rows"]["time"] = None
-    shrunk = state["choice"]["ridge"] or state["choice"]["shrink"]
-    state["fit"]["df_effective"] = np.nan if shrunk else state["fit"]["df_model"]
+# What outlives the training rows
+
+INFERENCE = SavedClass(
+    SavedInference,
+    "findings",
+    [
+        Field("tests", Doubles("g", len(TERM_COLUMNS)), nullable=True),
+        Field("note", TEXT),
+    ],
+    assembled=("calibration", "outdated"),
+)
+
+#: All of these are null where there is no calibration.
+CALIBRATION = SavedClass(
+    Calibration,
+    "findings",
+    [
+        Field("quantiles", Doubles(len(ALPHAS), "q"), nullable=True),
+        Field("scaled", Doubles(len(ALPHAS), "q"), nullable=True, since=3, default=None),
+        Field("floor", Doubles("q"), nullable=True, since=3, default=None),
+    ],
+)
+
+IMPORTANCE_PATH = SavedClass(
+    ImportancePath,
+    "remains.path",
+    [
+        Field("lams", Floats("lams")),
+        Field("terms", Positions("terms on the path", within="g")),
+        Field("values", Floats("lams", "terms on the path")),
+    ],
+    exact=True,
+)
+
+ROW_SUMMARY = SavedClass(
+    RowSummary,
+    "remains",
+    [
+        Field("digest", TEXT, nullable=True),
+        Field("outliers", Integers("q"), nullable=True),
+        Field("path", IMPORTANCE_PATH, nullable=True),
+    ],
+)
 
 
-#: Each changes the state of its version into that of the next.
-UPGRADES: dict[int, Callable[[State], None]] = {1: _from_version_1, 2: _from_version_2}
-VERSION = max(UPGRADES) + 1
+# The design
 
+ORDER = SavedClass(
+    Order,
+    "design.order",
+    [
+        Field("time", InstanceOf(bool | str)),
+        Field("groups", TEXT, nullable=True),
+    ],
+    exact=True,
+)
 
-def upgrade(state: State) -> State:
-    for version in range(state["version"], VERSION):
-        UPGRADES[version](state)
-    return state
+DTYPES = Converted(codec.encode_tagged, codec.decode_dtypes)
+LEVEL_PAIRS = Converted(codec.encode_tagged, codec.decode_level_pairs)
+NAME_LISTS = Converted(dict, codec.decode_name_lists)
+ORIGIN_SHIFTS = Compressed(csr_array, C_PLUS_P, C_PLUS_P)
+
+DESIGN = SavedClass(
+    Design,
+    "design",
+    [
+        Field("formula", TEXT, nullable=True),
+        Field("intercept", BOOLEAN),
+        Field("responses", LABELS),
+        Field("response_name", TAGGED),
+        Field("dtypes", DTYPES, since=2, default={}),
+        Field("labels", TAGGED, since=2, default=None),
+        Field("moved", ORIGIN_SHIFTS, nullable=True, since=2, default=None),
+        Field("levels", LEVEL_PAIRS),
+        Field("given", ListOf(TEXT)),
+        Field("unnamed", BOOLEAN),
+        Field("precision_columns", NAME_LISTS, default={}),
+        Field("spread", Floats(3, C_PLUS_P), nullable=True, default=None),
+        Field("order", ORDER, nullable=True, default=None),
+    ],
+    assembled=("x", "u", "offset"),
+)
+
+CODING = ListOf(ListOf(PairOf(TEXT, BOOLEAN)))  # see `formula.terms.Coding`
+FILL = InstanceOf(int | float | np.ndarray)  # a level's number, a mean, or a mean for each column
+
+#: Each of design.predictors, design.covariates and design.offset.
+TERMS = SavedClass(
+    Terms,
+    "terms",
+    [
+        Field("terms", ListOf(TupleOf(TEXT))),
+        Field("codings", DictOf(INTEGER, CODING)),
+        Field("origins", Converted(codec.encode_origins, codec.decode_origins), default={}),
+        Field("fills", DictOf(TEXT, FILL), default={}),
+        Field("lag_spans", ListOf(PairOf(TEXT, INTEGER)), default=[]),
+    ],
+    assembled=("factors",),
+)
+
+FACTOR = SavedClass(
+    Factor,
+    "factor",
+    [
+        Field("label", TEXT),
+        Field("width", INTEGER),
+        Field("levels", TAGGED),
+    ],
+    assembled=("expression", "coded"),
+    not_saved=("categorical", "from_dot", "part_of"),  # they matter only while levels are learnt
+)
+
+ROWS_READ = Named({"row": RowsRead.OWN, "neighbours": RowsRead.NEIGHBOURS, "all": RowsRead.ALL})
+
+EXPRESSION = SavedClass(
+    Expression,
+    "expression",
+    [
+        Field("label", TEXT),
+        Field("code", TEXT),
+        Field("columns", ListOf(TEXT)),
+        Field("reach", ROWS_READ, attribute="rows_read"),
+        Field("distinct", INTEGER, nullable=True, default=None),
+    ],
+    assembled=("variables", "constants", "categories"),
+)

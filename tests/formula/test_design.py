@@ -11,7 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from penrrr.errors import InputError
-from penrrr.formula import Design, Sample, decode_labels, encode_labels, from_arrays, from_formula
+from penrrr.formula import from_arrays, from_formula
+from penrrr.storage import schema
+from penrrr.storage.codec import decode_labels, encode_labels
+from penrrr.storage.document import decode_sample
+from penrrr.storage.fields import FileContext
+from penrrr.storage.formulas import decode_design, encode_design
+from penrrr.storage.sandbox import Sandbox
 
 RICH = (
     "Y1 ~ C(site, Sum)*center(a) + bs(b, knots=k) + numpy.log(c) + double(standardize(c))"
@@ -34,6 +40,10 @@ def through_json(state):
 
     text = json.dumps(state, default=put, allow_nan=False)
     return json.loads(text, object_hook=lambda d: held[d["@"]] if "@" in d else d), held
+
+
+def read_design(state, env):
+    return decode_design(state, FileContext(schema.VERSION), Sandbox(env, trusted=False))
 
 
 def every(design, new, **options):
@@ -105,9 +115,9 @@ def test_array_models(df):
 
 
 def test_design_survives_json_and_pickle(df, rich):
-    state, held = through_json(rich.design.to_state())
+    state, held = through_json(encode_design(rich.design))
     assert all(len(df) not in array.shape for array in held)
-    loaded = Design.from_state(state, {"double": double})
+    loaded = read_design(state, {"double": double})
     for design in (loaded, pickle.loads(pickle.dumps(rich.design))):
         assert design.columns.equals(rich.design.columns)
         rows = every(design, df)
@@ -115,7 +125,7 @@ def test_design_survives_json_and_pickle(df, rich):
             np.c_[rows.X.values, rows.U, rows.offset], np.c_[rich.X.values, rich.U, rich.offset]
         )
     with pytest.raises(InputError, match="function 'double', which is not defined"):
-        Design.from_state(state, {})
+        read_design(state, {})
 
 
 def test_what_cannot_be_saved(df):
@@ -125,12 +135,12 @@ def test_what_cannot_be_saved(df):
     env = {"own": patsy.stateful_transform(Own), "day": datetime.timezone.utc}
     for term, message in [("own(a)", "not patsy's own"), ("I(a * (day != 1))", "variable 'day'")]:
         with pytest.raises(InputError, match=message):
-            from_formula(f"Y1 ~ {term}", df, env=env).design.to_state()
+            encode_design(from_formula(f"Y1 ~ {term}", df, env=env).design)
 
 
 def test_vectors_from_the_scope_are_not_stored(df):
     design = from_formula("Y1 ~ I(a * z)", df, env={"z": df.b.to_numpy()}).design
-    assert through_json(design.to_state())[1] == []
+    assert through_json(encode_design(design))[1] == []
     assert every(design, {"a": 2, "z": 3}).X.values == 6
 
 
@@ -138,7 +148,8 @@ def test_vectors_from_the_scope_are_not_stored(df):
 def test_sample_survives_json(df, kind):
     df.loc["r1", "Y1"] = np.nan
     sample = from_arrays(df.Y1, kind(df[["a", "b"]].to_numpy()), groups=df.site, weights=df.c)
-    back = Sample.from_state(through_json(sample.to_state())[0], sample.design)
+    state, _ = through_json(schema.SAMPLE.encode(sample))
+    back = decode_sample(state, FileContext(schema.VERSION, {"p": 2}), sample.design)
     assert back.index.equals(sample.index) and abs(back.X.values - sample.X.values).sum() == 0
     assert_array_equal(back.align(df.c[::-1], "cv"), sample.weights)
     assert_array_equal(back.align("X2", "color"), df.b.drop("r1"))
