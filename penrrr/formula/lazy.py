@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
-from penrrr.formula.design import Design, NewRows, refuse_partitions, refuse_reach
+from penrrr.formula.design import Design, refuse_other_rows, refuse_partitions
 from penrrr.formula.factor import Factor
+from penrrr.formula.new_data import NewRows
 from penrrr.formula.order import refuse_unsorted
 from penrrr.formula.past import lagged
 from penrrr.formula.plan import Plan
@@ -194,7 +195,7 @@ class LazySample:
         self._plan.survey({part: Table(frame) for part, frame in frames.items()})
         if any(map(len, frames.values())):
             for terms in self._plan.lists.values():
-                refuse_reach(terms, partitioned=True)
+                refuse_other_rows(terms)
 
     def _chunks(self) -> Iterator[Selection]:
         plan, total = _opaque(self._plan), Tally(Counter())

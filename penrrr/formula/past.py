@@ -11,7 +11,7 @@ from penrrr.errors import InputError, warn
 from penrrr.formula.binding import python_tree
 from penrrr.formula.expression import Expression
 from penrrr.formula.lags import fills_in_past, push_lags, source_of
-from penrrr.formula.reach import ALL, NEIGHBOURS, ROW
+from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.terms import Terms
 from penrrr.formula.vocabulary import COLUMN, row_operands
 from penrrr.tables.checks import written
@@ -112,7 +112,7 @@ def _nearest(lists: list[Terms]) -> dict[str, int]:
     nearest: dict[str, int] = {}
     for expression in _expressions(lists):
         sources = expression.sources
-        if expression.reach != ROW:
+        if expression.rows_read is not RowsRead.OWN:
             tree = push_lags(python_tree(expression.code), len(expression.columns))
             sources = list(_reads(tree, 0, expression))
         drawn = set(expression.columns).difference(name for name, _ in sources)  # as in a.mean()
@@ -171,13 +171,15 @@ def review_reach(lists: Iterable[Terms], timeline: Timeline) -> None:
     """Raise or warn where an expression's other rows are not those that the user will expect."""
     expressions = _expressions(lists)
     for expression in expressions:
-        if expression.reach == ALL and _longest_lag(expression):
+        if expression.rows_read is RowsRead.ALL and _longest_lag(expression):
             raise InputError(
                 f"{expression.label} has a lag, and depends on all the rows, as a rank does. "
                 "Compute that part as a column of the data, and lag the column."
             )
     for expression in expressions:
-        if expression.reach == NEIGHBOURS and (fault := _wrong_neighbours(expression, timeline)):
+        if expression.rows_read is RowsRead.NEIGHBOURS and (
+            fault := _wrong_neighbours(expression, timeline)
+        ):
             own = callable(expression.variables.get("lag"))
             hint = " Your own lag() hides it: rename yours." if own else ""
             warn(

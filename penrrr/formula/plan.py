@@ -10,9 +10,10 @@ import pandas as pd
 from penrrr.core.matrix import as_matrix
 from penrrr.errors import InputError, suggest
 from penrrr.formula import origins
-from penrrr.formula.design import Design, arrange
+from penrrr.formula.design import Design
 from penrrr.formula.factor import Factor, Seen
 from penrrr.formula.filling import find_gaps, learn_fills
+from penrrr.formula.new_data import arrange
 from penrrr.formula.responses import Responses
 from penrrr.formula.rows import PARTIAL, Selection, Source, compact, select
 from penrrr.formula.sample import Sample
@@ -53,7 +54,9 @@ class Plan:
 
     def unsurveyed(self) -> list[tuple[str, Factor]]:
         """The expressions that may look beyond their row, and must first see whole columns."""
-        return [(part, f) for part, f in self.factors if f.expression and not f.expression.reach]
+        return [
+            (part, f) for part, f in self.factors if f.expression and not f.expression.rows_read
+        ]
 
     def survey(self, tables: dict[str, Table]) -> None:
         for part, factor in self.unsurveyed():

@@ -5,7 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from penrrr.errors import InputError
-from penrrr.formula import Sample, from_arrays, from_formula
+from penrrr.formula import from_arrays, from_formula
+from penrrr.storage import schema
+from penrrr.storage.document import decode_sample
+from penrrr.storage.fields import FileContext
 
 
 @pytest.fixture
@@ -45,7 +48,8 @@ def test_no_trials_missing_trials_and_other_families(counts):
     assert sample.n_dropped == 1
     assert_array_equal(sample.Y[:2], [[np.nan, 2], [0.4, 3]])
     assert_array_equal(sample.trials[:2], [[0, 1], [5, 1]])
-    assert_array_equal(Sample.from_state(sample.to_state(), sample.design).trials, sample.trials)
+    back = decode_sample(schema.SAMPLE.encode(sample), FileContext(schema.VERSION), sample.design)
+    assert_array_equal(back.trials, sample.trials)
     each = np.c_[counts.n, np.full(40, 9)]
     sample = from_formula("s + f ~ a", counts, trials=each, kinds="binary", missing="observed")
     assert_array_equal(np.r_[sample.Y[1], sample.trials[1]], [np.nan, 2 / 9, 0, 9])

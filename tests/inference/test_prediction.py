@@ -7,7 +7,8 @@ from scipy import special
 
 import penrrr
 from penrrr.datasets import simulate
-from penrrr.storage.inference import inference_from_state, inference_state
+from penrrr.storage import schema
+from penrrr.storage.fields import FileContext
 
 GIVEN = {"rank": 2, "penalty": "lasso", "lam": 0.1}
 FORMULA = "Y1 + ... + Y5 ~ ."
@@ -93,8 +94,9 @@ def test_the_findings_outlive_the_rows(tmp_path):
     for new in df, df.drop(columns="w"):
         ratio = width(bare.get_prediction(new)) / width(res.get_prediction(new))
         assert ((ratio >= 1) & (ratio < 1.045)).all(axis=None)
+    stored = schema.INFERENCE.encode(bare.record.saved_inference)
     with pytest.raises(ValueError, match="its tests are not 13 × 4"):
-        inference_from_state(inference_state(res._uncertainty.to_save(True)), 13, 5)
+        schema.INFERENCE.attributes(stored, FileContext(schema.VERSION, {"g": 13}))
 
 
 def weighted(rng, w, power=1):
