@@ -22,7 +22,10 @@ from penrrr.storage.migrations import migrate
 from penrrr.storage.sandbox import Sandbox
 from penrrr.tuning import Curve, Outcome, Plan
 
-_FIRST_VERSION_WITH_SOUND_TESTS = 3
+_OLD_TESTS = (
+    "These p-values and q-values were saved by an older penrrr, whose test could make them far too "
+    "small. Do not rely on them: fit again."
+)
 
 
 # Writing
@@ -206,8 +209,13 @@ def _decode_inference(document: Stored, context: FileContext) -> SavedInference 
     stored = document.get("findings")
     if stored is None:  # as in version 1
         return None
+    # The floor came with the present test, so a file without it has the p-values of the older one.
+    outdated = "floor" not in stored
+    if outdated:
+        stored = stored | {"scaled": None, "floor": None}
+        if stored["tests"] is not None:
+            stored["note"] = _OLD_TESTS
     calibration = schema.CALIBRATION.build(stored, context)
     if calibration.quantiles is None:
         calibration = None
-    outdated = context.version < _FIRST_VERSION_WITH_SOUND_TESTS
     return schema.INFERENCE.build(stored, context, calibration=calibration, outdated=outdated)

@@ -16,11 +16,6 @@ from penrrr.storage.schema import VERSION
 _NOTHING_UNEXPLAINED = 1e-9  # a smaller share is rounding error, and cannot be divided by
 _TINY = 1e-300  # keeps a denominator above zero
 
-_OLD_TESTS = (
-    "These p-values and q-values were saved by an older penrrr, whose test could make them far too "
-    "small. Do not rely on them: fit again."
-)
-
 
 def _from_version_1(document: Stored) -> None:
     search = document["search"]
@@ -67,8 +62,6 @@ def _covariate_deviance(fit: Stored) -> np.ndarray:
 def _from_version_2(document: Stored) -> None:
     inference = document.get("findings", {})
     document["model"]["related"] = bool(inference.get("grouped"))
-    if inference.get("tests") is not None:
-        inference["note"] = _OLD_TESTS
     if "rows" in document:  # only its groups made rows related
         document["clusters"] = {"labels": document["rows"]["groups"]}
         document["series"] = None

@@ -365,8 +365,8 @@ CALIBRATION = SavedClass(
     "findings",
     [
         Field("quantiles", Doubles(len(ALPHAS), "q"), nullable=True),
-        Field("scaled", Doubles(len(ALPHAS), "q"), nullable=True, since=3, default=None),
-        Field("floor", Doubles("q"), nullable=True, since=3, default=None),
+        Field("scaled", Doubles(len(ALPHAS), "q"), nullable=True),
+        Field("floor", Doubles("q"), nullable=True),
     ],
 )
 
