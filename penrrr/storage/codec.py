@@ -55,6 +55,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     match value:
+        case str():  # first, as a wide model has a great many names
+            return value
         case np.ndarray():
             name = f"{len(arrays)}.npy"
             arrays[name] = value

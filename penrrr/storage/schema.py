@@ -1,7 +1,8 @@
 """The table of saved fields. It drives writing, reading and checking.
 
 To save a new attribute, add one `Field` to its class's list, with a `default` for the files that
-lack it. No migration is needed. `fields.Field` describes the options.
+lack it. No migration is needed. `fields.Field` describes the options. A field's name is part of
+the format: if its attribute is renamed, keep the name and give `attribute=`.
 
 These dimensions come from the design:
 
