@@ -11,9 +11,10 @@ from scipy import sparse
 from penrrr.core.imputation import Gaps
 from penrrr.core.matrix import Matrix, as_matrix
 from penrrr.errors import InputError
-from penrrr.formula.design import Design, arrange
+from penrrr.formula.design import Design
 from penrrr.formula.filling import KeptRows, find_gaps, learn_fills
 from penrrr.formula.inputs import Part
+from penrrr.formula.new_data import arrange
 from penrrr.formula.sample import Sample
 from penrrr.formula.specification import Specification
 from penrrr.formula.terms import Terms

@@ -9,10 +9,11 @@ import pandas as pd
 
 from penrrr.errors import InputError
 from penrrr.formula.assembly import Assembler
-from penrrr.formula.design import Design, NewRows, refuse_partitions, refuse_reach
+from penrrr.formula.design import Design, refuse_other_rows, refuse_partitions
 from penrrr.formula.factor import Factor
 from penrrr.formula.inputs import InputTables, Part
 from penrrr.formula.learning import Chunk, as_chunk, learn_design, survey, unsurveyed
+from penrrr.formula.new_data import NewRows
 from penrrr.formula.order import refuse_unsorted
 from penrrr.formula.partitioning import (
     ArrayPartitions,
@@ -88,7 +89,7 @@ class LazySample:
         survey(self._spec, tables)
         if any(table.n > 0 for table in tables.values()):
             for terms in self._spec.terms.values():
-                refuse_reach(terms, partitioned=True)
+                refuse_other_rows(terms)
 
     def _read_chunks(self) -> Iterator[Chunk]:
         """A pass over the partitions, one at a time, for `learn_design`."""

@@ -11,7 +11,7 @@ from penrrr.formula.binding import python_tree
 from penrrr.formula.expression import Expression
 from penrrr.formula.lags import push_lags, source_of
 from penrrr.formula.past import expressions_in
-from penrrr.formula.reach import ROW
+from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.terms import Terms
 from penrrr.formula.vocabulary import COLUMN, row_operands
 from penrrr.tables.checks import written
@@ -60,7 +60,7 @@ def _least_lags(lists: list[Terms]) -> dict[str, int]:
 
 def _column_lags(expression: Expression) -> list[tuple[str, int]]:
     """Each reading of a column by an expression, with the least lag that is certain."""
-    if expression.reach == ROW:
+    if expression.rows_read is RowsRead.OWN:
         found = list(expression.sources)
     else:
         tree = push_lags(python_tree(expression.code), len(expression.columns))

@@ -9,7 +9,7 @@ from scipy import sparse
 from penrrr.errors import InputError, warn
 from penrrr.formula.expression import Expression
 from penrrr.formula.lags import fills_in_past
-from penrrr.formula.reach import ALL, NEIGHBOURS
+from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.terms import Terms
 from penrrr.tables.checks import written
 from penrrr.tables.table import Table
@@ -93,13 +93,13 @@ def check_other_rows(lists: Iterable[Terms], timeline: Timeline) -> None:
     """Raise or warn where the other rows that an expression reads are not what a user expects."""
     expressions = expressions_in(lists)
     for expression in expressions:
-        if expression.reach == ALL and _longest_lag(expression) > 0:
+        if expression.rows_read is RowsRead.ALL and _longest_lag(expression) > 0:
             raise InputError(
                 f"{expression.label} has a lag, and depends on all the rows, as a rank does. "
                 "Compute that part as a column of the data, and lag the column."
             )
     for expression in expressions:
-        if expression.reach != NEIGHBOURS:
+        if expression.rows_read is not RowsRead.NEIGHBOURS:
             continue
         fault = _why_neighbours_mislead(expression, timeline)
         if fault is not None:
