@@ -7,10 +7,11 @@ from typing import Any
 
 from penrrr.core.matrix.base import ALL, Centring, Index, Matrix
 from penrrr.core.matrix.dense import DenseMatrix
+from penrrr.core.matrix.numeric import NumericMatrix
 from penrrr.core.matrix.sparse import SparseMatrix
 
 #: The first of these that accepts a container holds it.
-KINDS: tuple[type[Matrix], ...] = (SparseMatrix, DenseMatrix)
+KINDS: tuple[type[Matrix], ...] = (SparseMatrix, NumericMatrix, DenseMatrix)
 
 
 def as_matrix(values: Any) -> Matrix:
