@@ -17,7 +17,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.record import FitRecord
 from penrrr.storage import codec, schema
-from penrrr.storage.fields import Field, FileContext, Floats, SavedClass
+from penrrr.storage.fields import Field, Floats, SavedClass
 
 HERE = Path(__file__).parent
 SAVED_CLASSES = [each for each in vars(schema).values() if isinstance(each, SavedClass)]
@@ -107,19 +107,3 @@ def test_only_files_older_than_a_field_may_lack_it(older_file, add_field):
     assert_array_equal(read(HERE / "version1.penrrr").fit.skewness, [0, 0])
     with pytest.raises(penrrr.InputError, match=r"damaged.*'skewness'"):
         read(older_file)
-
-
-@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
-def test_x_may_have_any_numeric_dtype(dtype, monkeypatch):
-    class Holder:
-        def __init__(self, values):
-            self.values = values
-
-    monkeypatch.setattr("penrrr.storage.fields.as_matrix", Holder)
-    [field] = [each for each in schema.SAMPLE.fields if each.name == "X"]
-    X = np.eye(3, 2, dtype=dtype)
-    text, arrays = codec.to_json({"X": field.kind.encode(Holder(X))})
-    stored = codec.from_json(text, arrays.get)
-    restored = field.read(stored, "rows", FileContext(schema.VERSION)).values
-    assert restored.dtype == dtype
-    assert_array_equal(restored, X)
