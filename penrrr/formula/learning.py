@@ -9,7 +9,6 @@ from penrrr.formula import origins
 from penrrr.formula.design import Design
 from penrrr.formula.factor import Factor, Seen, Value
 from penrrr.formula.inputs import Part
-from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.specification import Specification
 from penrrr.formula.terms import Terms, choose_codings
 from penrrr.formula.usable_rows import UsableRows
@@ -50,7 +49,7 @@ def unsurveyed(spec: Specification) -> list[tuple[Part, Factor]]:
     return [
         (part, factor)
         for part, factor in spec.factors
-        if factor.expression and factor.expression.rows_read is RowsRead.OWN
+        if factor.expression and factor.expression.rows_read is None
     ]
 
 
