@@ -179,7 +179,7 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _x_checks(self) -> dict[str, Any]:
         finite = "allow-nan" if self.missing == "impute" else True
-        return {"accept_sparse": "csc", "dtype": float, "ensure_all_finite": finite}
+        return {"accept_sparse": "csc", "dtype": "numeric", "ensure_all_finite": finite}
 
     def _named(self, X: Any) -> Any:
         """X with its columns' names again, which scikit-learn's checks took off."""

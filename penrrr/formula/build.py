@@ -36,7 +36,7 @@ from penrrr.formula.specification import Specification
 from penrrr.formula.supports import Supports
 from penrrr.formula.usable_rows import UsableRows, find_usable_rows
 from penrrr.tables.containers import as_frame, is_lazy, is_lazy_frame, native
-from penrrr.tables.table import SparseTable, Table
+from penrrr.tables.table import MatrixTable, Table
 
 _RISING_ROWS = 8  # so many whole numbers seldom rise in a row by chance
 
@@ -173,7 +173,7 @@ def from_arrays(
 
     inputs = array_inputs(**arrays)
     table = inputs.tables[Part.X]
-    is_frame = has_names and not isinstance(table, SparseTable)
+    is_frame = has_names and not isinstance(table, MatrixTable)
     read = partial(read_arrays, inputs, not has_names, options)
     return _sample_in_memory(read, table if is_frame else None)
 

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.matrix import is_matrix
 from penrrr.errors import InputError
 from penrrr.tables import libraries
 from penrrr.tables.libraries import is_instance
-from penrrr.tables.table import SparseTable, Table
+from penrrr.tables.table import MatrixTable, SparseTable, Table
 
 
 def is_lazy_frame(data: Any) -> bool:
@@ -71,8 +72,8 @@ def _frame_of(data: Any, option: str) -> pd.DataFrame:
 
 
 def as_2d(data: Any, option: str) -> Any:
-    """Unlabelled values as a 2-D array, dense or sparse. An array keeps its memory and dtype."""
-    if not sparse.issparse(data):
+    """Unlabelled values in a 2-D container that is a kind of matrix. One that is so is not read."""
+    if isinstance(data, np.ndarray) or not is_matrix(data):
         if np.ma.isMaskedArray(data):
             data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
         try:
@@ -87,11 +88,13 @@ def as_2d(data: Any, option: str) -> Any:
 
 
 def matrix_table(matrix: Any, names: list[str], index: pd.Index) -> Table:
-    """A table over a 2-D array, dense or sparse. A dense one is not copied."""
+    """A table over what `as_2d` gives. A dense container is not copied."""
     columns = pd.Index(names, dtype=object)
     if sparse.issparse(matrix):
         return SparseTable(matrix, columns, index)
-    return Table(pd.DataFrame(matrix, index, columns, copy=False), container=matrix)
+    if isinstance(matrix, np.ndarray):  # which may hold text too
+        return Table(pd.DataFrame(matrix, index, columns, copy=False), container=matrix)
+    return MatrixTable(matrix, columns, index)
 
 
 def row_labels(data: Any) -> pd.Index | None:
@@ -130,7 +133,7 @@ def _sparse_by_label(table: SparseTable, index: pd.Index | None, option: str) ->
         return table
     positions = pd.Series(np.arange(table.n), table.index)
     rows = by_label(positions, index, option).to_numpy()
-    return SparseTable(table.matrix[rows], table.labels, index)
+    return SparseTable(table.container[rows], table.labels, index)
 
 
 def _index_by_position(n_rows: int, index: pd.Index | None, option: str) -> pd.Index:

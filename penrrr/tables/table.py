@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.matrix import as_matrix
 from penrrr.errors import InputError, suggest
 from penrrr.tables.checks import first_non_number, refuse_text
 from penrrr.tables.timeline import Timeline
@@ -327,25 +328,41 @@ def _with_flat_labels(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(frame.columns.to_flat_index().astype(object), axis=1)
 
 
-class SparseTable(Table):
-    """The columns of a scipy.sparse matrix. It has no `frame`."""
+class MatrixTable(Table):
+    """The columns of a container that pandas cannot view, read through its kind of `Matrix`.
 
-    def __init__(self, matrix: Any, labels: pd.Index, index: pd.Index) -> None:
-        self.matrix = sparse.csc_array(matrix)
-        self.container = None
+    It has no `frame`.
+    """
+
+    def __init__(self, container: Any, labels: pd.Index, index: pd.Index) -> None:
+        self.container = container
         self._set_labels(labels, index)
-        self.dtypes = [self.matrix.dtype] * len(labels)
+        self.dtypes = [container.dtype] * len(labels)
         self.non_numpy = set()
-        self.sparse = set(self.names)
+        self.sparse = set()
         self.has_integers = False
 
     def column(self, name: str) -> pd.Series:
         return pd.Series(self.floats([name])[:, 0], self.index)
 
     def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
+        return as_matrix(self.container).dense(columns=np.array(self.positions(names), int))
+
+    def pieces(self, names: Sequence[str]) -> Iterator[slice]:
+        return spans(len(names), self.n)
+
+
+class SparseTable(MatrixTable):
+    """The columns of a scipy.sparse matrix."""
+
+    def __init__(self, matrix: Any, labels: pd.Index, index: pd.Index) -> None:
+        super().__init__(sparse.csc_array(matrix), labels, index)
+        self.sparse = set(self.names)
+
+    def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
         return self.compressed(names).toarray()
 
     def compressed(self, names: Sequence[str]) -> sparse.csc_array:
-        columns = self.matrix[:, self.positions(names)].astype(float, copy=False)
+        columns = self.container[:, self.positions(names)].astype(float, copy=False)
         columns.sum_duplicates()
         return columns

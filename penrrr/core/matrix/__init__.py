@@ -1,6 +1,8 @@
 """X, whatever holds it. The rest of penrrr reads X only through `Matrix`.
 
-A new container is one subclass of `Matrix`, in a file of its own, listed in `KINDS`.
+A new container is one subclass of `Matrix`, in a file of its own, listed in `KINDS`. Given as X, it
+then reaches that subclass unread, by way of `tables.table.MatrixTable`. A fit keeps, and saves, the
+matrix that its `take_rows` returns.
 """
 
 from typing import Any
@@ -12,6 +14,11 @@ from penrrr.core.matrix.sparse import SparseMatrix
 
 #: The first of these that accepts a container holds it.
 KINDS: tuple[type[Matrix], ...] = (SparseMatrix, NumericMatrix, DenseMatrix)
+
+
+def is_matrix(values: Any) -> bool:
+    """Whether some kind of matrix accepts this container."""
+    return any(kind.accepts(values) for kind in KINDS)
 
 
 def as_matrix(values: Any) -> Matrix:
@@ -31,4 +38,5 @@ __all__ = [
     "Matrix",
     "SparseMatrix",
     "as_matrix",
+    "is_matrix",
 ]

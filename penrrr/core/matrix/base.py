@@ -60,7 +60,7 @@ class Matrix(ABC):
     @staticmethod
     @abstractmethod
     def accepts(values: Any) -> bool:
-        """Whether this kind holds such a container."""
+        """Whether this kind holds such a container, which must have `shape`, `ndim` and `dtype`."""
 
     @abstractmethod
     def dense(self, rows: Index = ALL, columns: Index = ALL) -> Array:
@@ -68,13 +68,14 @@ class Matrix(ABC):
 
     @abstractmethod
     def take_rows(self, rows: Array) -> "Matrix":
-        """A matrix of these rows, which shares no memory with this one."""
+        """A matrix of these rows in memory, which later changes to this one do not reach."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.values.shape
 
     def take_columns(self, columns: Index) -> "Matrix":
+        """A matrix of these columns, which are in increasing order."""
         return type(self)(self.values[:, columns])
 
     def with_columns(self, columns: Array, new: Array) -> Any:
@@ -146,6 +147,7 @@ class Matrix(ABC):
         return block
 
     def _centred(self, centring: Centring, columns: Index) -> Array:
+        """rows × columns: what the shift and the covariates leave."""
         block = self.shifted(centring.rows, columns, centring.shift)
         block -= (centring.along[:, columns].T @ centring.Q).T
         return block
