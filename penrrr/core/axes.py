@@ -8,7 +8,7 @@ import numpy as np
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix.columns import DenseColumns
 from penrrr.core.predictors import Predictors
-from penrrr.core.principal import is_wide, principal_components
+from penrrr.core.principal import principal_components, uses_row_products
 from penrrr.core.scaling import ROUNDING
 from penrrr.core.working_set import WorkingSet
 
@@ -58,7 +58,7 @@ class PrincipalAxes(Axes):
     def in_columns(self, B: Array) -> tuple[WorkingSet, Array]:
         predictors = self.predictors
         B = B @ self._weights
-        if is_wide(predictors):
+        if uses_row_products(predictors):
             B = predictors.scaling.standardize(predictors.times_x(B))
             if self._multipliers is not None:
                 B /= self._multipliers
@@ -69,30 +69,34 @@ class PrincipalAxes(Axes):
 class PartlyFreeAxes(Axes):
     """The axes of a ridge that does not act on the `free` groups.
 
-    The first axes span those groups. The rest are the principal axes of what they leave
-    unexplained. A fit is the sum of a part on the `principal` axes and a part on the free groups'
-    own columns.
+    A fit is the sum of a part on the free groups' own columns, which costs nothing, and a part a on
+    the m `principal` axes, which costs Σ a_i² / variance_i. The first axes here span the free
+    groups. The others are the principal axes of what those leave unexplained.
     """
 
     def __init__(self, principal: PrincipalAxes, free: WorkingSet) -> None:
         self._principal = principal
         self._free = free
 
-        # The new axes, as combinations of the principal ones
+        # Each axis is a row of m weights on the principal axes. The free columns are `products`ᵀ.
         products = free.train.left_times(principal.train.transposed * principal.split.train.w)
         left, singular_values, right = np.linalg.svd(products)
         count = np.count_nonzero(singular_values**2 > ROUNDING * np.sum(singular_values**2))
         spanning = left.T[:count]
-        rest = left.T[count:]
-        variances, rotation = np.linalg.eigh(rest * principal.variances @ rest.T)
-        rest = rotation.T @ rest
-        axes = np.vstack([spanning, rest])
+        complement = left.T[count:]
+        variances, rotation = np.linalg.eigh(complement * principal.variances @ complement.T)
+        others = rotation.T @ complement
+        axes = np.vstack([spanning, others])
 
-        # Of all the ways to make an axis from the two parts, the one that costs the ridge least
-        cheapest = rest * principal.variances / variances[:, None]
-        self._to_principal = np.vstack([np.zeros_like(spanning), cheapest])
-        left_to_free = (axes - self._to_principal) @ spanning.T
-        self._to_free = left_to_free / singular_values[:count] @ right[:count]
+        # The free part can supply anything within `spanning`. So to make axis j of the others, a
+        # need only have others·a = e_j. By Lagrange's rule, the a of least cost is then
+        # others_j·diag(principal.variances) / variances_j, and its cost is 1 / variances_j.
+        cheapest = others * principal.variances / variances[:, None]
+        self._to_principal = np.vstack([np.zeros_like(spanning), cheapest])  # axes × m
+
+        # The free columns make up the difference, through the pseudo-inverse of `products`.
+        difference = (axes - self._to_principal) @ spanning.T
+        self._to_free = difference / singular_values[:count] @ right[:count]  # axes × free columns
 
         train = principal.train.scores(axes)
         test = principal.test.scores(self._to_principal) + free.test.scores(self._to_free)

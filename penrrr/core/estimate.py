@@ -65,7 +65,7 @@ class Estimate:
     constant: Array  # columns of X that do not vary
     degenerate: Array  # responses that never leave the edge of their range
     separated: Array  # responses with no finite optimum
-    unique: bool  # whether no other coefficients fit as well
+    unique: bool  # false if there is no penalty, and some columns repeat the others
 
     def linear_model(self, columns: Index = ALL) -> LinearModel:
         """What predicts new rows from these columns of X, which include all that are selected."""

@@ -98,7 +98,7 @@ def _ridge_hat(working_set: WorkingSet, diagonal: Array) -> Array:
     by_column = diagonal.repeat(np.diff(working_set.starts))
     selected = np.flatnonzero(np.isfinite(by_column))
     divisors = np.sqrt(by_column[selected])
-    if working_set.is_wide:
+    if working_set.uses_root:
         L = working_set.gram_root[selected] / divisors[:, None]
         gram = L.T @ L if len(selected) > L.shape[1] else L @ L.T  # the smaller of the two
     else:

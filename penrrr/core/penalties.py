@@ -1,7 +1,8 @@
 """The penalties as users name them.
 
 A penalty is a subclass of `Penalty` that states its shape, and is listed in `PENALTIES`. What a
-shape means, and its formulas, are in `kernels.thresholds`.
+shape means, and its formulas, are in `kernels.thresholds`, which also says what a penalty of
+another form would need.
 """
 
 import math

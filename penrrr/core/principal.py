@@ -25,7 +25,7 @@ class PrincipalComponents(NamedTuple):
     weights: Array
 
 
-def is_wide(predictors: Predictors) -> bool:
+def uses_row_products(predictors: Predictors) -> bool:
     """Whether the components come from the rows' products, and not from the columns'."""
     return predictors.p > len(predictors.split.train.w)
 
@@ -38,7 +38,7 @@ def principal_components(
     `exact` takes them from Z itself, and not from its square. That is slower, but tells apart
     columns that differ only in their seventh digit.
     """
-    if is_wide(predictors):
+    if uses_row_products(predictors):
         return _from_rows(predictors, multipliers)
     return _from_columns(predictors, exact, multipliers)
 

@@ -72,22 +72,35 @@ class DummyCovariance:
     def directions(self, products: Array, metric: "DummyCovariance") -> Array:
         """Coefficients, orthonormal under G, that span the regressions with these products.
 
-        What these rows leave open, such as an absent level, is made smallest under `metric`.
+        The regressions are products·G⁻¹. Of the coefficients that give the same scores on these
+        rows, each direction is the smallest under `metric`.
         """
-        # An orthonormal basis of the products, in the coordinates where G is the identity
+        # With W = D·(D·G·D)^(−1/2), G⁻¹ = W·Wᵀ. So if the rows of `basis` are orthonormal and span
+        # products·W, then basis·Wᵀ spans products·G⁻¹, and is orthonormal under G.
         whitened = self._times_inverse_root(products * self._D)
         norms = np.linalg.norm(whitened, axis=1, keepdims=True)
         whitened /= np.where(norms > 0, norms, 1.0)
         _, singular_values, basis = np.linalg.svd(whitened, full_matrices=False)
         basis[singular_values <= ROUNDING] = 0.0
-        directions = self._times_inverse_root(basis) * self._D
+        return self._smallest(self._times_inverse_root(basis) * self._D, metric)
 
-        # Neither the absent levels nor the null space changes the scores on these rows.
-        absent = DummyCovariance(metric.squares * self.absent, metric.along)
-        directions -= absent.solve(metric.times(directions))
-        null = self._null_space - absent.solve(metric.times(self._null_space))
-        null = orthonormalizer(metric.times(null) @ null.T, null**2 @ metric.squares).T @ null
-        return directions - metric.times(directions) @ null.T @ null
+    def _smallest(self, B: Array, metric: "DummyCovariance") -> Array:
+        """For each row b of B, the b + v of least (b + v)·M·(b + v)ᵀ, where M is the `metric`.
+
+        v ranges over the coefficients that have no scores on these rows: those of the absent
+        levels, and the null space. So the answer is b's residual from a regression on both, under
+        M. That is done in two steps, by the Frisch-Waugh-Lovell theorem.
+        """
+        among_absent = DummyCovariance(metric.squares * self.absent, metric.along)
+
+        def net_of_absent(rows: Array) -> Array:
+            return rows - among_absent.solve(metric.times(rows))
+
+        B = net_of_absent(B)
+        null = net_of_absent(self._null_space)
+        null_gram = metric.times(null) @ null.T
+        orthonormal = orthonormalizer(null_gram, size=null**2 @ metric.squares).T @ null
+        return B - metric.times(B) @ orthonormal.T @ orthonormal
 
 
 def reduce_factor(

@@ -59,7 +59,7 @@ class WorkingSet:
         return self.cached("test", lambda: self.predictors.columns(self.groups, self.split.test))
 
     @property
-    def is_wide(self) -> bool:
+    def uses_root(self) -> bool:
         """Whether the solver should work on `gram_root`, and not on `gram`."""
         return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * self.split.n, _WIDE_COLUMNS)
 
@@ -82,11 +82,11 @@ class WorkingSet:
             return grown
         w = self.split.train.w
         size = len(grown.columns)
-        check_size(size, len(w) if grown.is_wide else size)
+        check_size(size, len(w) if grown.uses_root else size)
         new = self.predictors.columns(groups, self.split.train).transposed
         both = np.concatenate([old.transposed, new])
         grown.cached("train", lambda: DenseColumns(both))
-        if "gram" in self._cache and not grown.is_wide:
+        if "gram" in self._cache and not grown.uses_root:
             grown.cached("gram", lambda: _extended_gram(self.gram, new * w, both))
         return grown
 

@@ -62,9 +62,8 @@ class Expression:
     columns: list[str]  # the names of _0, _1...
     variables: dict[str, Any]  # from the caller's scope
     constants: dict[str, Any] = field(default_factory=dict)  # parts fixed at the fit, by their code
-    rows_read: RowsRead | None = (
-        None  # None until `survey` has seen the rows, if the code is unclear
-    )
+    #: None until `survey` has seen the rows, where the code alone does not tell.
+    rows_read: RowsRead | None = None
     distinct: int | None = None  # the most different values in one of its columns, if counted
     # If it uses .cat: the dtype of each categorical input, as an empty index.
     categories: dict[str, pd.Index] = field(default_factory=dict)

@@ -184,7 +184,8 @@ class _Debiasing:
         ratio_test = score_test._replace(pvalue=np.ones(1))
         ratio_pvalues = np.ones_like(score_pvalues)
         if term_is_clear or cell_is_clear.any():
-            Y = self._ratio_responses(on_ranks, rank_effects.unwhitened_jackknife.z, eta_without)
+            z = rank_effects.unwhitened_jackknife.z  # the term's columns, net of the others
+            Y = self._ratio_responses(on_ranks, z, eta_without)
             ratio_effects = rank_effects.with_responses(Y)
             if term_is_clear:
                 ratio_test = term_test(ratio_effects, directions)
@@ -203,9 +204,16 @@ class _Debiasing:
     ) -> np.ndarray:
         """Responses, q × n, on which the Wald test of the term z is its likelihood-ratio test.
 
-        Their squared effects sum to the deviance that the term explains, and their residuals are
-        the full fit's deviance residuals. The weights are those of the model without terms, which
-        no effect can make uneven.
+        A Wald test sees responses only through their effect z·y and their residuals e, as
+        (z·y)² / (‖e‖² / df). So take y = effect·z + e, with
+
+            effect² = (deviance without the term) − (deviance with it), signed as the ranks' effect;
+            e = the deviance residuals of the fit with the term, less their part along the columns.
+
+        That statistic is then the drop in deviance over the mean deviance, and the sandwich and the
+        directions of `term_test` apply to it as they are. z is the term's orthonormal columns net
+        of the others. Its weights are those of the model without terms, which no effect can make
+        uneven.
         """
         regression = on_ranks.unwhitened.regression
         deviance = self.model.deviance(self.adjustment.eta)

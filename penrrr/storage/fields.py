@@ -296,7 +296,8 @@ class Field:
     default : optional
         Its value in a file that lacks it. Without a default, such a file is damaged.
     since : int, optional
-        The first format version that always has it. Only older files then take the default.
+        The first format version that always has it, which is at most `schema.VERSION`. Only older
+        files then take the default.
     """
 
     name: str

@@ -1,7 +1,8 @@
 """How the document of an older file is brought up to date.
 
 A field that older files merely lack has its default in `schema`. A migration is needed only where
-a value is renamed, or must be worked out from others.
+a value is renamed, or must be worked out from others. The p-values of an older test are marked as
+such when they are read, in `document`.
 """
 
 import re

@@ -1,8 +1,11 @@
 """The table of saved fields. It drives writing, reading and checking.
 
 To save a new attribute, add one `Field` to its class's list, with a `default` for the files that
-lack it. No migration is needed. `fields.Field` describes the options. A field's name is part of
-the format: if its attribute is renamed, keep the name and give `attribute=`.
+lack it. No migration is needed, and no `since`: that marks the fields of versions up to VERSION.
+If the value tells of single rows, also strip it in `results.disclosure`.
+
+`fields.Field` describes the options. A field's name is part of the format: if its attribute is
+renamed, keep the name and give `attribute=`.
 
 These dimensions come from the design:
 

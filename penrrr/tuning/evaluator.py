@@ -8,7 +8,7 @@ import numpy as np
 
 from penrrr.core.candidate import Candidate
 from penrrr.core.fitting import stages
-from penrrr.core.fitting.path import Path, starting_penalty
+from penrrr.core.fitting.path import Path, Start, starting_penalty
 from penrrr.core.fitting.responses import prepare
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import Penalty
@@ -162,15 +162,12 @@ class Evaluator:
             parts: list[list[Assessment]] = [[] for _ in together]
             for start in path.starts(lasso_lams):
                 for k, evaluations in enumerate(together):
-                    lams = own_lams[k][start.which]
-                    for which, fits in stages.solve(path, start, evaluations.solved, lams):
-                        if i == _WHOLE:
-                            part = self._on_all_rows(evaluations, path, lams[which], fits)
-                        else:
-                            own_ranks = ranks[k][start.which][which] if ranks else None
-                            part = evaluations.in_fold(path.problem, fits, own_ranks)
-                        parts[k].append(part)
-            lasso_error = self._error(i, path.problem, start.fits[-1:]) if guided else np.inf
+                    own_ranks = None if ranks is None else ranks[k]
+                    parts[k] += self._from_start(
+                        i, path, start, evaluations, own_lams[k], own_ranks
+                    )
+                lowest_lasso = start.fits[-1:]
+            lasso_error = self._error(i, path.problem, lowest_lasso) if guided else np.inf
             return _Answer([join(each) for each in parts], lasso_error)
 
         answers = self._on_each_problem(assess, together)
@@ -181,6 +178,32 @@ class Evaluator:
             return np.inf
         judged = answers[1:] if len(answers) > 1 else answers
         return float(self.weights @ [answer.lasso_error for answer in judged])
+
+    def _from_start(
+        self,
+        i: int,
+        path: Path,
+        start: Start,
+        evaluations: Evaluations,
+        lams: Array,
+        ranks: Array | None,
+    ) -> list[Assessment]:
+        """Solve one candidate on problem i from these starts, and assess its fits.
+
+        `lams` and `ranks` have an entry for every λ of the batch, of which `start` has some.
+        """
+        lams = lams[start.which]
+        if ranks is not None:
+            ranks = ranks[start.which]
+        assessments = []
+        for which, fits in stages.solve(path, start, evaluations.solved, lams):
+            if i == _WHOLE:
+                assessment = self._on_all_rows(evaluations, path, lams[which], fits)
+            else:
+                own_ranks = None if ranks is None else ranks[which]
+                assessment = evaluations.in_fold(path.problem, fits, own_ranks)
+            assessments.append(assessment)
+        return assessments
 
     def _on_each_problem(
         self, assess: Callable[[int, _Ranks], _Answer], together: list[Evaluations]

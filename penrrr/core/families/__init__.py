@@ -1,7 +1,8 @@
 """The responses' distributions.
 
 A family is one subclass of `Family`, which states its traits and its formulas, and is listed in
-`FAMILIES`. The rest of penrrr reads the traits, and never asks which family it has.
+`FAMILIES`. The rest of penrrr reads the traits, and never asks which family it has. Its file
+belongs in this folder, because the cache of compiled code watches only this one and `kernels`.
 """
 
 from penrrr.core.families.base import Derivatives, Family

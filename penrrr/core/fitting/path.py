@@ -4,7 +4,11 @@ Under a rank limit even the lasso has local optima, so a fit depends on its star
 its working sets depend on the data alone, and a fit at λ starts between the two rungs around it.
 So no fit depends on which others were asked for.
 
-Rung number d is the lasso, roughly solved, at λ_max·ratio^d. A λ's depth is the d that gives it.
+Rung d is the lasso, roughly solved, at λ_max·ratio^d. A λ's depth is the d that gives it. With a
+ratio of 0.85, for example, λ = 0.66·λ_max has depth 2.56. Its fit starts between rungs 2 and 3,
+which are at 0.72 and 0.61, and so 58% of the way from the one to the other.
+
+Only a few rungs are kept: those of the last descent, and the two above them from which it started.
 """
 
 from collections.abc import Iterator
@@ -76,10 +80,10 @@ class Path:
         done = 0
         while done < len(lams):
             while self._depth == 0 or self._depth < depths[done]:
-                if self.penalized.screens:
-                    self._descend(self._spacing.rungs_a_set)
-                else:
-                    self._descend(int(np.clip(np.ceil(depths[-1]) - self._depth, 1, batch_size)))
+                count = self._spacing.rungs_a_set
+                if not self.penalized.screens:  # one working set serves all, so go all the way
+                    count = int(np.clip(np.ceil(depths[-1]) - self._depth, 1, batch_size))
+                self._descend(count)
             reached = int(np.sum(depths <= self._depth))
             which = slice(done, min(reached, done + batch_size))
             yield Start(which, self._interpolate(depths[which]), self._curvature)
@@ -90,12 +94,14 @@ class Path:
             working_set.release()
 
     def _interpolate(self, depths: Array) -> Solutions:
-        """The points between the rungs in hand at these depths, in a straight line in λ."""
+        """The points at these depths, each on the straight line in λ between two rungs."""
         ratio = self._spacing.ratio
-        places = depths + (len(self._rungs) - 1 - self._depth)  # among the rungs in hand
-        above = np.maximum(np.ceil(places).astype(int) - 1, 1)
-        shares = (1 - ratio ** (places - above)) / (1 - ratio)
-        return self._rungs.between(above, shares)
+        first_depth = self._depth - (len(self._rungs) - 1)
+        # The first rung in hand serves only to extrapolate from, so no point starts beside it.
+        upper_depths = np.maximum(np.ceil(depths).astype(int) - 1, first_depth + 1)
+        fall_to_point = 1 - ratio ** (depths - upper_depths)  # as shares of the upper rung's λ
+        fall_to_next_rung = 1 - ratio
+        return self._rungs.between(upper_depths - first_depth, fall_to_point / fall_to_next_rung)
 
     def _descend(self, count: int) -> None:
         """Solve the next `count` rungs. The two above them stay in hand."""
@@ -107,7 +113,9 @@ class Path:
         thresholds = lams[-1] * penalized.w  # at the lowest rung
 
         above = self._rungs[[-2, -1]]
-        if not above.working_set.has_all_groups:  # add the groups that head for their threshold
+        if not above.working_set.has_all_groups:
+            # Add the groups that head for their threshold. Gradients move about linearly in λ, and
+            # λ falls ratio^count times as far in this descent as it did in the last.
             foreseen = self._norms + ratio**count * (self._norms - self._earlier_norms)
             above = penalized.add_violators(above, foreseen - thresholds, thresholds)
         rungs = self._solve_rungs(above, lams, tols)

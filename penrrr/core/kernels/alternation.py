@@ -3,8 +3,12 @@
 It minimizes ½·tr(B·G·Bᵀ) − tr(A·S·Bᵀ) + penalty(B) over B (r × k), and over A (r × q) with
 orthonormal rows. S (q × k) is the paper's YᵀX / n. See `quadratic` for G, H and T = A·S.
 
-`_solve` is the loop. Each round takes the A-step (3.1), a sweep over B's groups, and the ridge
-regression (3.5). None of them can raise the objective.
+That is the paper's objective with RSS / 2n as its loss, so λ here is the paper's over 2n.
+
+`_solve` is the loop. Each round takes the A-step (3.1), and then a sweep over B's groups, which
+takes the place of the paper's threshold on small rows. Where the sweeps converge slowly, as with
+correlated predictors, each round also takes the ridge regression (3.5). None of the three can raise
+the objective. The extrapolation between rounds, and `_complete_A`, are not in the paper.
 """
 
 from typing import NamedTuple
@@ -209,7 +213,7 @@ def _solve(
             group_norms(norms, B, penalty.starts)
             lqa_steps += 1
 
-        # Extrapolate, unless the rounds so far were without (3.5), or H is too old.
+        # Extrapolate. The history starts afresh at the first (3.5), and when H is too old.
         if lqa_steps == 1 or rounds >= H_expiry + _H_LIFETIME:
             anderson.forget(history)
             objective_to_beat = np.inf

@@ -4,7 +4,9 @@ The paper's B = (XᵀX + Σ / 2)⁻¹·XᵀYA is here, divided by n and transpos
 
     B = T·(G + diag(weights))⁻¹,
 
-on the active columns. See `quadratic` for G, H and T, and `group_penalty` for `lqa_weights`.
+on the active columns. The weights are the paper's Σ / 2n, because the loss here is RSS / 2n where
+the paper's is RSS, and so the penalty here is the paper's over 2n.
+See `quadratic` for G, H and T, and `group_penalty` for `lqa_weights`.
 """
 
 import math

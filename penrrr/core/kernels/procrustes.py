@@ -74,18 +74,23 @@ def fill_free_directions(
     Each zero row of U in turn is pointed at the group that most violates optimality, while one
     does. `gradient` (q × k) is the loss's in C = AᵀB, of either sign, and is overwritten. `limits`
     are the groups' `gradient_limits`.
+
+    Split a group's squared gradient into its parts inside and outside the span of U's rows. If a
+    new row pointed along the outside part, a zero group would exceed its limit by
+    √(inside + outside) − limit, and an active one by √outside. That is its violation.
     """
     U, _, Vt = vectors
     k = gradient.shape[1]
-    # Each group's squared gradient is split into the parts inside and outside the span of U's rows.
+    total = np.empty(k)
+    group_squares(total, gradient, starts)
+    negligible = _NULL_GRADIENT * vector_sum(total[: len(limits)])
+
+    inside_part = _project_out(gradient, U)  # `gradient` is the outside part from here on
     inside = np.empty(k)
     outside = np.empty(k)
+    group_squares(inside, inside_part, starts)
+    group_squares(outside, gradient, starts)
     was_outside = np.empty(k)
-
-    group_squares(outside, gradient, starts)
-    negligible = _NULL_GRADIENT * vector_sum(outside[: len(limits)])
-    group_squares(inside, _project_out(gradient, U), starts)
-    group_squares(outside, gradient, starts)
 
     n_free = 0
     for c in range(len(U)):
@@ -98,6 +103,7 @@ def fill_free_directions(
         if not _aim_at_worst(U[c], gradient, inside, outside, limits, starts, negligible, is_last):
             break
         n_free -= 1
+        # The new row widens the span, so some of each gradient moves from outside to inside.
         _project_out(gradient, U[c : c + 1])
         copy_vector(was_outside, outside)
         group_squares(outside, gradient, starts)

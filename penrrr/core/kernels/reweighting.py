@@ -5,6 +5,16 @@ covariates' coefficients, and solves a weighted least-squares problem in B with 
 
 The covariates join the B-step as unpenalized groups, so that it can move the intercepts too. So k
 counts the c covariates as well as the working set. B's first c columns are zero between rounds.
+
+A step can overshoot, because the curvature changes along it. So each round begins by comparing its
+point's objective with that of the last accepted point:
+
+    objective    the point is    what is done
+    not higher   any             accept it, and damp less if the objective clearly fell
+    higher       extrapolated    undo the extrapolation, and compare again
+    higher       a plain step    go back to the accepted point, damp more, renew the curvature
+
+At the start, and after going back, there is nothing to compare with, and the point is accepted.
 """
 
 from typing import NamedTuple
@@ -248,7 +258,8 @@ def _solve(
     tol = run.tols[problem]
     curvature = LocalCurvature(design.rotation, design.grams, design.curvatures)
     round_cost, renewal_cost = _costs(design, work.A, work.n_covariates)
-    cost = 0.0 if len(curvature.grams) > 0 else renewal_cost  # of the rounds since a renewal
+    is_stale = len(curvature.grams) == 0  # whether the curvature must be renewed
+    cost = 0.0  # of the rounds since it was
     accepted_point = np.empty(len(history.point))
     accepted_objective = np.inf  # while there is no point to compare with
     damping = _Damping(multiplier=1.0, least_residual=np.inf)
@@ -268,7 +279,7 @@ def _solve(
                 anderson.forget(history)
                 accepted_objective = np.inf
                 damping = _after_rise(damping)
-                cost = renewal_cost
+                is_stale = True
             is_extrapolated = False
             continue
         is_undecided = objective > accepted_objective - noise  # it is the same but for rounding
@@ -283,8 +294,9 @@ def _solve(
         # Step 2: Newton's step in A and the covariates' coefficients. Then the test of optimality.
         residual, rank = _a_step(cells, X, penalty, damping.multiplier, work, values)
         if work.fits_B:
-            if cost >= renewal_cost:
+            if is_stale or cost >= renewal_cost:
                 curvature = _local_curvature(X, starts, work.A, values.W, cells.coupled, is_root)
+                is_stale = False
                 cost = 0.0
             cost += round_cost
             b_residual = _b_residual(X, penalty, curvature, work, values.slopes)
@@ -371,9 +383,9 @@ def _compute_lqa_matrix(penalty: GroupPenalty, work: _Workspace) -> None:
     """Fill `lqa_matrix`. Under the LQA, the penalty on C = AᵀB is ½·tr(Aᵀ·lqa_matrix·A)."""
     r, k = work.B.shape
     lqa_weights(work.weights, penalty, work.norms)
-    for c in range(r):
+    for component in range(r):
         for j in range(k):
-            work.weighted_B[c, j] = work.B[c, j] * work.weights[j]
+            work.weighted_B[component, j] = work.B[component, j] * work.weights[j]
     inner_products(work.lqa_matrix, work.weighted_B, work.B)
 
 

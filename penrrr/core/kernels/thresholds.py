@@ -4,6 +4,13 @@ A penalty's *shape* is (start, end, power). With power 1 its derivative is λ up
 falls in a straight line to zero at end·λ, and stays zero: that is the lasso, SCAD, MCP and HARD.
 These pieces of the penalty are called straight, bent and flat. With any other power it is the
 bridge, λ·t^power.
+
+A penalty of another form needs a fourth entry in the shape, and a branch in each formula here.
+Outside this file the shape is only rescaled, by two laws that a new form must obey too:
+
+- P(t; λ) / d is the penalty at λ / d with its bends times d. See `reweighting._divided` and
+  `Penalty.shape`.
+- P(u·t; λ) / u² is the penalty at λ·u^(power − 2). See `SquaresSolver.minimize`.
 """
 
 import math

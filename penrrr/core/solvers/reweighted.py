@@ -28,7 +28,7 @@ class _Regressors(NamedTuple):
 
     transposed: Array  # (c + k) × n
     starts: Array
-    is_wide: bool  # whether the kernel should work on these, and not on their Gram matrices
+    uses_root: bool  # whether the kernel should work on these, and not on their Gram matrices
 
 
 class ReweightedSolver(Solver):
@@ -66,24 +66,24 @@ class ReweightedSolver(Solver):
 
     def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
         loss = self.loss
-        transposed, starts, is_wide = self._regressors(fit.working_set)
-        if is_wide or not fit.B.any():
+        transposed, starts, uses_root = self._regressors(fit.working_set)
+        if uses_root or not fit.B.any():
             return None
         eta = loss.linear_predictor(fit)[0]
         derivatives = loss.likelihood.derivatives(loss.train.y, eta, theta_of(fit.nuisance[0]))
         W = derivatives.curvature * loss.cells.weights
-        return local_curvature(transposed, starts, fit.A[0], W, loss.cells.coupled, is_wide)
+        return local_curvature(transposed, starts, fit.A[0], W, loss.cells.coupled, uses_root)
 
     def _design(self, fits: Solutions, subproblem: Subproblem) -> CellDesign:
-        transposed, starts, is_wide = self._regressors(fits.working_set)
+        transposed, starts, uses_root = self._regressors(fits.working_set)
         size, n = transposed.shape
-        check_size(fits.r * size, n if is_wide else size)
+        check_size(fits.r * size, n if uses_root else size)
         curvature = subproblem.curvature
         if curvature is None or curvature.grams.shape[1] != size:  # the working set has grown
             curvature = NO_CURVATURE
         no_ridge = np.zeros(self.loss.split.u_rank)
         ridges = np.concatenate([no_ridge, subproblem.ridge * fits.working_set.ridge_weights])
-        return CellDesign(transposed, starts, ridges, is_wide, *curvature)
+        return CellDesign(transposed, starts, ridges, uses_root, *curvature)
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
         loss = self.loss
@@ -91,18 +91,18 @@ class ReweightedSolver(Solver):
         design = self._design(fits, subproblem)
 
         # The kernel takes the covariates as the first columns of B, and their coefficients as the
-        # first rows of P, above A.
+        # first rows of `coefs`, above A.
         lams = np.concatenate([np.zeros((len(fits), c)), subproblem.lams], axis=1)
         B = np.concatenate([np.zeros((len(fits), fits.r, c)), fits.B], axis=2)
-        P = np.concatenate([fits.nuisance[:, :-1], fits.A], axis=1)
+        coefs = np.concatenate([fits.nuisance[:, :-1], fits.A], axis=1)
         log_theta = fits.nuisance[:, -1].copy()
         run = subproblem._replace(lams=lams).as_run()
-        reweight(loss.cells, design, run, loss.curvature, B, P, log_theta, fits.status)
+        reweight(loss.cells, design, run, loss.curvature, B, coefs, log_theta, fits.status)
         raise_if_stopped()
 
         fits.B[:] = B[:, :, c:]
-        fits.A[:] = P[:, c:]
-        fits.nuisance[:, :-1] = P[:, :c]
+        fits.A[:] = coefs[:, c:]
+        fits.nuisance[:, :-1] = coefs[:, :c]
         fits.nuisance[:, -1] = log_theta
         fits.loss[subproblem.solved] -= loss.saturated_loss
         return fits

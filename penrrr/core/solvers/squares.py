@@ -34,7 +34,7 @@ class SquaresSolver(Solver):
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
         working_set = fits.working_set
-        is_root = working_set.is_wide
+        is_root = working_set.uses_root
         gram = working_set.gram_root if is_root else working_set.gram
         ridges = subproblem.ridge * working_set.ridge_weights
         curvatures = working_set.curvatures
