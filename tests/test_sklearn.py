@@ -37,10 +37,9 @@ def test_it_is_the_same_fit_under_the_same_names(dtype):
 
 
 def test_in_a_pipeline_and_a_grid_search():
-    pipeline = make_pipeline(
-        StandardScaler(), PenalizedRRRegressor(random_state=np.random.RandomState(0))
-    )
-    search = GridSearchCV(pipeline, {"penalizedrrregressor__rank": [1, 2]}, cv=3).fit(X, Y)
+    pipeline = make_pipeline(StandardScaler(), PenalizedRRRegressor(random_state=None))
+    search = GridSearchCV(pipeline, {"penalizedrrregressor__rank": [1, 2]}, cv=3)
+    search.fit(X, Y.assign(Y4=Y["Y4"] + 5 * X["x9"]))  # a second component beyond doubt
     assert search.best_params_ == {"penalizedrrregressor__rank": 2}
 
 

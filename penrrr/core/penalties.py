@@ -111,9 +111,8 @@ class Penalty:
         thresholds.evaluate(which, arguments.reshape(3, -1), self.shape())
         return arguments[0]
 
-    def _check(self, bound: str, holds: Callable[[Any], bool]) -> None:
-        """Refuse the one parameter unless it `holds`, and store it as a float."""
-        field = fields(self)[0].name
+    def _check(self, field: str, bound: str, holds: Callable[[Any], bool]) -> None:
+        """Refuse a parameter unless it `holds`, and store it as a float."""
         number = getattr(self, field)
         if not (isinstance(number, Real) and math.isfinite(number) and holds(number)):
             raise InputError(f"{type(self).__name__} needs {bound}; got {field}={number!r}.")
@@ -156,7 +155,7 @@ class SCAD(Penalty):
     a: float = 3.7
 
     def __post_init__(self) -> None:
-        self._check("a > 2", lambda a: a > 2)
+        self._check("a", "a > 2", lambda a: a > 2)
 
     def _shape(self) -> Shape:
         return 1.0, self.a, 1.0
@@ -181,7 +180,7 @@ class MCP(Penalty):
     gamma: float = 3.0
 
     def __post_init__(self) -> None:
-        self._check("gamma >= 1", lambda gamma: gamma >= 1)
+        self._check("gamma", "gamma >= 1", lambda gamma: gamma >= 1)
 
     def _shape(self) -> Shape:
         return 0.0, self.gamma, 1.0
@@ -223,7 +222,7 @@ class Bridge(Penalty):
     power: float = 0.5
 
     def __post_init__(self) -> None:
-        self._check("0 < power <= 2", lambda power: 0 < power <= 2)
+        self._check("power", "0 < power <= 2", lambda power: 0 < power <= 2)
 
     def _shape(self) -> Shape:
         return _NEVER, 2 * _NEVER, self.power
@@ -250,7 +249,7 @@ class AdaptiveLasso(Penalty):
     gamma: float = 1.0
 
     def __post_init__(self) -> None:
-        self._check("gamma > 0", lambda gamma: gamma > 0)
+        self._check("gamma", "gamma > 0", lambda gamma: gamma > 0)
 
 
 #: The penalties that the options, and a saved file, can name.

@@ -90,7 +90,12 @@ class DummyCovariance:
         v ranges over the coefficients that have no scores on these rows: those of the absent
         levels, and the null space. So the answer is b's residual from a regression on both, under
         M. That is done in two steps, by the Frisch-Waugh-Lovell theorem.
+
+        Say that a fold has levels a and b, and lacks c. It can tell b's effect from a's, but any
+        value fits for c. The one of least variance over all the rows is the mean of the other two,
+        weighted by their rows. The regression finds that, whichever level is the reference.
         """
+        # M's block for the absent levels. A level whose square is zero drops out, with its `along`.
         among_absent = DummyCovariance(metric.squares * self.absent, metric.along)
 
         def net_of_absent(rows: Array) -> Array:

@@ -56,7 +56,7 @@ def from_formula(
     groups: Any = None,
     time: Any = None,
     missing: str = "drop",
-    kinds: Supports = "real",
+    supports: Supports = "real",
     reserved: Iterable[Any] = (),
 ) -> Sample | LazySample:
     """The checked arrays for a formula.
@@ -72,7 +72,7 @@ def from_formula(
     time : bool, name of a column or of the index, or values, optional
     offset, trials : column names, expressions, a number, or n or n × q values, optional
     missing : {"drop", "raise", "observed", "impute"}
-    kinds : str or mapping from response to str
+    supports : str or mapping from response to str
         The `Support` of each response's family, such as "real" or "count".
     reserved : iterable of str
         Further columns that ``.`` skips.
@@ -100,7 +100,7 @@ def from_formula(
         raise InputError("With a formula, covariates must be terms, such as 'age + C(site)'.")
 
     rows = RowOptions(weights, offset, trials, groups, read_time(time, lazy))
-    options = DataOptions(covariates, rows, missing, kinds, list(reserved), in_memory=not lazy)
+    options = DataOptions(covariates, rows, missing, supports, list(reserved), in_memory=not lazy)
     table = Table(frame)
     read = partial(read_formula, formula, sides, table, scope, options)
     if not lazy:
@@ -135,7 +135,7 @@ def from_arrays(
     groups: Any = None,
     time: Any = None,
     missing: str = "drop",
-    kinds: Supports = "real",
+    supports: Supports = "real",
     reserved: Iterable[Any] = (),
 ) -> Sample | LazySample:
     """The checked arrays for Y and X: frames, Series or arrays, dense, sparse or on Dask.
@@ -162,7 +162,7 @@ def from_arrays(
     )
     lazy = any(map(is_lazy, arrays.values()))
     rows = RowOptions(weights, offset, trials, groups, read_time(time, lazy))
-    options = DataOptions(covariates, rows, missing, kinds, list(reserved), in_memory=not lazy)
+    options = DataOptions(covariates, rows, missing, supports, list(reserved), in_memory=not lazy)
     arrays["time"] = rows.time
 
     if lazy:

@@ -155,7 +155,12 @@ class Expression:
     # Learning from the whole frame, before any row is dropped
 
     def survey(self, table: Table) -> None:
-        """Fix the numbers that the code draws from columns, and find which rows it reads."""
+        """Fix the numbers that the code draws from columns, and find which rows it reads.
+
+        Take ``(a - a.mean()).shift(1)``. Each part is run, from the outside in. Only ``a.mean()``
+        has no value for each row, so it becomes a constant, and the code is compiled again with
+        that. `find_rows_read` then runs the result on trial, and finds that it reads neighbours.
+        """
         with self._explaining_errors():
             self.constants |= self._find_summaries(python_tree(self.code), table).values
             self._compile()

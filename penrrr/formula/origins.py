@@ -4,6 +4,13 @@ With t near 1.7e9, the columns of g:t are those of g to thirteen digits once the
 the slopes are lost to rounding. So such a term is computed from t less a value near its smallest,
 which is called its origin. Where the model also has the term without t, that changes only that
 term's coefficients, and by amounts that are known.
+
+In `y ~ g + g:t`, for example, the slope b of level a gets the column [g = a]·(t − origin). Since
+
+    b·[g = a]·(t − origin) = b·[g = a]·t − b·origin·[g = a],
+
+the coefficients for t itself are those that were fitted, plus −origin·b times the weights that make
+[g = a] from the intercept and g's columns. Those products are the entries of M, in b's column.
 """
 
 import math
@@ -117,11 +124,14 @@ def move_origins(u: Terms, x: Terms, intercept: bool, ranges: Ranges) -> sparse.
         rest = set(term.labels) - far_labels
         # Moving the origin subtracts a multiple of the term without its far variable. Other terms
         # can make up for that only if they have no factors but these.
-        allowed = rest | stand_in if all(map(term.owner.is_coded, rest)) else rest
+        allowed = rest
+        if all(map(term.owner.is_coded, rest)):  # dummies may need the intercept, or its stand-in
+            allowed = rest | stand_in
         others = [other for other in placed if allowed.issuperset(other.labels)]
         if term.owner is u:  # a covariate must keep its meaning whichever predictors are selected
             others = [other for other in others if other.owner is u]
 
+        # With its far variable at 1, the term's columns are those of the term without it.
         rows = _MadeUpRows(u, x, allowed, fixed=constants | {label: 1.0})
         weights = rows.express(term, others, intercept)
         if weights is not None:

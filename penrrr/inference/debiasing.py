@@ -167,6 +167,15 @@ class _Debiasing:
         `on_ranks` is the regression of the rank-normalized model, and the term has its 1 × m
         `columns`. A large effect is far from linear at that fit, and its misfit passes for noise.
         So where the ranks leave no doubt of it, the likelihood ratio gets a small share of alpha.
+
+        Each of the three is `term_test` on other responses:
+
+        - score: the working responses and weights of the fit without the term. It has most of
+          alpha.
+        - ranks: the responses and weights of `on_ranks`. It only decides whether the third is made.
+        - ratio: `_ratio_responses`, under the weights of `on_ranks`. It has the rest of alpha.
+
+        The third can only add its own share to the error, and only where the second has rejected.
         """
         contrasts = self.working.contrasts
         working = self.model.linearized(eta_without)

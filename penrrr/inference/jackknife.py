@@ -156,8 +156,15 @@ class Jackknife:
     def df(self) -> np.ndarray:
         """The degrees of freedom of Σδ² under the error model, as (b or q) × terms × k.
 
-        They are close to Bell and McCaffrey's, but need no n × n matrix. They are the effective
-        number of clusters, less what the fit took from their residuals.
+        Bell and McCaffrey's are (tr K)² / tr K², where K is the covariance of the clusters' δ. For
+        one effect and independent errors, K_gg = u_g·z_g =: E_g, and K_gh = −u_g·H_gh·u_h. So
+
+            1 / df = Σ E_g² / (Σ E_g)² + Σ_{g≠h} K_gh² / (Σ E_g)².
+
+        The first part is `concentration`. The second would need the n × n matrix H. The term's own
+        part of H is zᵀz, which gives K_gh = −E_g·E_h, and so (Σ E²)² − Σ E⁴ for the sum: that is
+        `through_term`. The other columns' part is not derived, but taken as bias / clusters, which
+        is about right where all leverages are equal. The larger of the two stands for both.
         """
         expected = self._expected_squares
         total = expected.sum(axis=3) + SQRT_TINY

@@ -140,7 +140,20 @@ class _JointTest:
     def _jackknife_test(
         self, squares: np.ndarray, expected: np.ndarray, count: np.ndarray
     ) -> FTest:
-        """Test the sum of `squares`, whose mean under the error model is `expected`."""
+        """Test the sum of `squares`, whose mean under the error model is `expected`.
+
+        With C the jackknife's covariance of the whitened effects, the statistic is
+
+            F = squares / tr C × df_left / whitener_df.
+
+        The first ratio and its `box_df` degrees of freedom are Box's approximation to a sum of
+        squares. The second is Hotelling's allowance for a whitener fitted to the same residuals.
+
+        Three steps are rules of thumb, with no derivation: the floor under tr C, the larger
+        `df_used` for noisier rows, and the denominator's degrees of freedom. There the relative
+        variances of the whitener and of tr C are added, each being 2 over its degrees of freedom.
+        `benchmarks/calibration.py` checks the level that results.
+        """
         effects = self.effects
         family_variance = effects.model.family_variance[:, None]
         least_share = least_variance_share(self._jackknife_df, family_variance).mean(axis=0)

@@ -25,7 +25,7 @@ from penrrr.tuning import tune
 def _reading_options(options: ModelOptions, family: FamilyOption) -> dict[str, Any]:
     """What the formula layer needs to know."""
     names = "covariates", "weights", "offset", "trials", "groups", "time", "missing"
-    return {name: getattr(options, name) for name in names} | {"kinds": family.supports}
+    return {name: getattr(options, name) for name in names} | {"supports": family.supports}
 
 
 def _layout(sample: Sample | LazySample, family: FamilyOption, options: ModelOptions) -> Layout:

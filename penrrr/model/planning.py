@@ -159,7 +159,7 @@ def _default_ridge(penalty: Penalty | None, refits: tuple[Refit, ...], layout: L
     return 0.0
 
 
-def _check_kinds(options: FitOptions, layout: Layout) -> None:
+def _check_single_options(options: FitOptions, layout: Layout) -> None:
     """Check the options that are not lists."""
     check_choice(options.select, "select", ["cv", "cv1se", *CRITERIA])
     check_choice(options.loss, "loss", ["mean", "sum"])
@@ -179,7 +179,7 @@ def _check_count(plan: Plan) -> None:
 
 def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     """The candidates that these options ask for."""
-    _check_kinds(options, layout)
+    _check_single_options(options, layout)
     q = len(design.responses)
     lams = _amounts(options.lam, "lam")
     responses = _responses(options.select_responses, q)

@@ -2,6 +2,7 @@
 
 To save a new attribute, add one `Field` to its class's list, with a `default` for the files that
 lack it. No migration is needed, and no `since`: that marks the fields of versions up to VERSION.
+Raise VERSION once for a release that adds fields, since the one before may refuse them as damage.
 If the value tells of single rows, also strip it in `results.disclosure`.
 
 `fields.Field` describes the options. A field's name is part of the format: if its attribute is

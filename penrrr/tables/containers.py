@@ -73,7 +73,8 @@ def _frame_of(data: Any, option: str) -> pd.DataFrame:
 
 def as_2d(data: Any, option: str) -> Any:
     """Unlabelled values in a 2-D container that is a kind of matrix. One that is so is not read."""
-    if isinstance(data, np.ndarray) or not is_matrix(data):
+    is_kept = sparse.issparse(data) or (is_matrix(data) and data.ndim == 2)
+    if isinstance(data, np.ndarray) or not is_kept:
         if np.ma.isMaskedArray(data):
             data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
         try:

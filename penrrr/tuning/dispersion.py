@@ -66,11 +66,13 @@ def _best_pilot(problem: Problem) -> _Pilot:
 
 
 def dispersions(problem: Problem) -> Array:
-    """Each response's Σ(y − μ)² / ΣV(μ), adjusted for the pilot's size; or 1 if that is more.
+    """How many times as much each response varies as its family allows; at least 1.
 
-    A column of noise gains so many times what the likelihood expects. It is
-    Pearson's statistic where the means are equal; where they are not, that one falls short.
-    It is 1 where the likelihood has a scale of its own, and for all if they show no excess.
+    A column of noise raises the log-likelihood by that many times what the family expects. The
+    estimate is Σ(y − μ)² / ΣV(μ) about the pilot, adjusted for its size. Pearson's statistic is the
+    same where all means are equal, and too low where they are not.
+
+    It is 1 for a family with a scale of its own, and for all if the excess could well be chance.
     """
     fixed = problem.reporter.fixed_dispersion
     multipliers = np.ones(len(fixed))

@@ -39,6 +39,18 @@ class Selection(NamedTuple):
     groups: Array
     importances: Array
 
+    def first(self, count: int) -> "Selection":
+        """The same for the first `count` fits."""
+        stored = self.counts[:count].sum()
+        return Selection(
+            self.ranks[:count],
+            self.n_selected[:count],
+            self.interpolates[:count],
+            self.counts[:count],
+            self.groups[:stored],
+            self.importances[:stored],
+        )
+
 
 class Assessment(NamedTuple):
     """L fits on one problem."""
@@ -46,6 +58,11 @@ class Assessment(NamedTuple):
     errors: Array  # L × S: the held-out error; or on all the rows, a criterion or the loss
     converged: Array  # L
     selection: Selection | None = None  # only on all the rows
+
+    def first(self, count: int) -> "Assessment":
+        """The same for the first `count` fits."""
+        selection = None if self.selection is None else self.selection.first(count)
+        return Assessment(self.errors[:count], self.converged[:count], selection)
 
 
 def join(parts: list[Assessment]) -> Assessment:
@@ -103,9 +120,10 @@ class Evaluations:
         self.error = np.einsum("k,kls->ls", weights, self.split_errors)
 
     def cut(self, count: int) -> None:
-        """Keep only the first `count` fits. None may be added afterwards."""
+        """Keep only the first `count` fits."""
         self.lams = self.lams[:count]
         self.ridges = self.ridges[:count]
+        self.parts = [part.first(count) for part in self.parts]
         self.split_errors = self.split_errors[:, :count]
         self.error = self.error[:count]
 
@@ -244,10 +262,10 @@ def as_curve(found: list[Evaluations], n_groups: int, independent: float) -> tup
         candidates += _candidates(evaluations)
         errors.append(evaluations.error.T.ravel())
         split_errors.append(evaluations.split_errors.T.reshape(S * L, -1))
-        everywhere = np.all([part.converged[:L] for part in evaluations.parts], axis=0)
+        everywhere = np.all([part.converged for part in evaluations.parts], axis=0)
         converged.append(np.tile(everywhere, S))
-        n_selected.append(np.tile(evaluations.selection.n_selected[:L], S))
-        interpolates.append(np.tile(evaluations.selection.interpolates[:L], S))
+        n_selected.append(np.tile(evaluations.selection.n_selected, S))
+        interpolates.append(np.tile(evaluations.selection.interpolates, S))
 
     table = np.concatenate(split_errors).T
     importance = sparse.vstack([_importances(each, n_groups) for each in found], "csr")

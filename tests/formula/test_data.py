@@ -207,21 +207,21 @@ def test_offsets(df):
 def test_response_ranges(df, kind, value, message):
     df["Y2"] = [1.0] * 39 + [value]
     with pytest.raises(InputError, match=f"response 'Y2' .*{message}"):
-        from_formula("Y1 + Y2 ~ a", df, kinds={"Y1": "real", "Y2": kind})
+        from_formula("Y1 + Y2 ~ a", df, supports={"Y1": "real", "Y2": kind})
 
 
 def test_categorical_responses(df):
     df["flag"] = df.b > 3
-    sample = from_formula("sex + flag + I(c > 2) ~ a", df, kinds="binary")
+    sample = from_formula("sex + flag + I(c > 2) ~ a", df, supports="binary")
     assert_array_equal(sample.Y, np.c_[df.sex == "m", df.flag, df.c > 2])
     assert sample.design.levels["sex"] == ("f", "m")
     assert sample.design.levels["flag"] == (False, True)
     for y in (df.site, df.site.map(ord), df.site.map(ord).astype(str), df.site.astype("category")):
-        sample = from_arrays(y, df.a, kinds="classes")
+        sample = from_arrays(y, df.a, supports="classes")
         assert_array_equal(sample.Y, pd.get_dummies(y))
         assert list(sample.design.responses) == sorted(set(y))
         assert sample.design.response_name == "site"
-    for formula, kinds, message in [
+    for formula, supports, message in [
         ("site ~ a", "binary", "needs two levels, but has 4"),
         ("site ~ a", "real", "multinomial family"),
         ("site + sex ~ a", "classes", "one response"),
@@ -229,7 +229,7 @@ def test_categorical_responses(df):
         ("Y1 ~ a", {"y1": "real"}, "Did you mean 'Y1'"),
     ]:
         with refused(message):
-            from_formula(formula, df, kinds=kinds)
+            from_formula(formula, df, supports=supports)
 
 
 def test_sparse_stays_sparse():
@@ -264,7 +264,7 @@ def test_one_copy_of_the_data(shape, layout):
 
 def test_a_binary_category_may_have_a_level_never_seen(df):
     df["seen"] = pd.Categorical(["no"] * 40, ["no", "yes"])
-    sample = from_formula("seen ~ a", df, kinds="binary")
+    sample = from_formula("seen ~ a", df, supports="binary")
     assert sample.design.levels == {"seen": ("no", "yes")} and not sample.Y.any()
 
 

@@ -46,7 +46,7 @@ class Family(ABC):
     is_gaussian = False
     #: The range within which theta is estimated. Where the ends are equal, it is fixed.
     theta_range = (1.0, 1.0)
-    #: Whether 1 / theta is shown to users, as the dispersion α.
+    #: Whether 1 / theta is shown to users, as the α of a variance μ + α·μ².
     reports_dispersion = False
 
     @property

@@ -9,20 +9,11 @@ from penrrr.core.kernels.elementary import formula
 from penrrr.core.kernels.jit import Array
 
 
-class Gaussian(Family):
-    """Half the squared residual."""
+class Measurement(Family):
+    """What the families share whose loss depends only on the residual, under the identity link."""
 
-    name = "gaussian"
     support = "real"
     has_units = True
-    is_gaussian = True
-
-    @staticmethod
-    @formula
-    def cell(y: Any, eta: Any, theta: Any) -> tuple[Any, Any, Any]:
-        gap = eta - y
-        ones = 1.0 + 0.0 * gap  # in the shape of the arguments, be they arrays or numbers
-        return 0.5 * gap * gap, gap, ones
 
     def link(self, mu: Array) -> Array:
         return mu
@@ -32,6 +23,20 @@ class Gaussian(Family):
 
     def saturated_loss(self, y: Array, theta: Array) -> Array:
         return np.zeros_like(y)
+
+
+class Gaussian(Measurement):
+    """Half the squared residual."""
+
+    name = "gaussian"
+    is_gaussian = True
+
+    @staticmethod
+    @formula
+    def cell(y: Any, eta: Any, theta: Any) -> tuple[Any, Any, Any]:
+        gap = eta - y
+        ones = 1.0 + 0.0 * gap  # in the shape of the arguments, be they arrays or numbers
+        return 0.5 * gap * gap, gap, ones
 
     def loglike(self, y: Array, eta: Array, theta: Array, w: Array, trials: Array) -> Array:
         count = w.sum(axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from penrrr.core.families.base import Family
+from penrrr.core.families.gaussian import Measurement
 from penrrr.core.kernels.elementary import formula
 from penrrr.core.kernels.jit import Array
 from penrrr.core.robust import median_sd, quantile, untied_spread
@@ -15,7 +15,7 @@ _MEAN_CLIPPED_SQUARE = 0.7101645 / _THRESHOLD_SDS**2  # E min(|residual| / thres
 _OUTLIER_SDS = 3.5  # one normal error in 2,000 is beyond it
 
 
-class Huber(Family):
+class Huber(Measurement):
     """Squares out to a residual of theta, and straight beyond. theta follows the residuals.
 
     In a response that is mostly one value it would follow them to zero, and make every other value
@@ -23,8 +23,6 @@ class Huber(Family):
     """
 
     name = "huber"
-    support = "real"
-    has_units = True
     theta_range = (1e-4, 1e2)
 
     @staticmethod
@@ -43,15 +41,6 @@ class Huber(Family):
         square = (eta - y) * (eta - y) / (theta * theta)
         is_inside = square < 1.0
         return np.minimum(square, 1.0) - _MEAN_CLIPPED_SQUARE, 2.0 * square * is_inside
-
-    def link(self, mu: Array) -> Array:
-        return mu
-
-    def mean(self, eta: Array) -> Array:
-        return eta
-
-    def saturated_loss(self, y: Array, theta: Array) -> Array:
-        return np.zeros_like(y)
 
     def loglike(self, y: Array, eta: Array, theta: Array, w: Array, trials: Array) -> Array:
         # The density is normal in the middle and exponential in the tails.

@@ -8,7 +8,13 @@ Rung d is the lasso, roughly solved, at λ_max·ratio^d. A λ's depth is the d t
 ratio of 0.85, for example, λ = 0.66·λ_max has depth 2.56. Its fit starts between rungs 2 and 3,
 which are at 0.72 and 0.61, and so 58% of the way from the one to the other.
 
-Only a few rungs are kept: those of the last descent, and the two above them from which it started.
+Only a few rungs are in hand: those of the last descent, and the two above them from which it
+started. The solver starts each new rung by extrapolating from the two above it. After descents of
+four rungs each, with the given ones in brackets:
+
+    at first    [-1] [0]                   both are the fit at λ_max
+    once        [-1] [0]  1   2   3   4    starts can be had from depth 0 to 4
+    twice        [3] [4]  5   6   7   8    and now from 4 to 8
 """
 
 from collections.abc import Iterator
@@ -110,7 +116,7 @@ class Path:
         shares = ratio ** np.arange(self._depth - 1, self._depth + count + 1)
         tols = np.maximum(_RUNG_TOL * penalized.gradient_unit * shares, penalized.least_tol)
         lams = shares * self.lam_max
-        thresholds = lams[-1] * penalized.w  # at the lowest rung
+        thresholds = lams[-1] * penalized.path_weights  # at the lowest rung
 
         above = self._rungs[[-2, -1]]
         if not above.working_set.has_all_groups:
@@ -120,7 +126,7 @@ class Path:
             above = penalized.add_violators(above, foreseen - thresholds, thresholds)
         rungs = self._solve_rungs(above, lams, tols)
         while not rungs.working_set.has_all_groups:
-            found = penalized.violations(rungs[-1:], penalized.convex, thresholds[None])
+            found = penalized.violations(rungs[-1:], penalized.path_penalty, thresholds[None])
             if found.excess.max() <= tols[-1]:
                 self._earlier_norms = self._norms
                 self._norms = found.norms[0]
@@ -138,12 +144,12 @@ class Path:
             self._rungs.working_set.release()
         if penalized.screens:
             self._curvature = solver.local_curvature(above[1:])
-        group_lams = np.outer(lams, penalized.w[above.working_set.groups])
-        subproblem = penalized.subproblem(penalized.convex, group_lams, tols)._replace(
+        group_lams = np.outer(lams, penalized.path_weights[above.working_set.groups])
+        subproblem = penalized.subproblem(penalized.path_penalty, group_lams, tols)._replace(
             stride=self._spacing.ratio, max_iter=_RUNG_ROUNDS, curvature=self._curvature
         )
-        # The solver starts each new rung from the two above it, so these only make room.
-        rungs = above[[0] + [1] * (len(lams) - 1)]
+        rungs = above[1:].repeated(len(lams))  # all but the first two only make room
+        rungs[0] = above[0]
         return solver.minimize(rungs, subproblem)
 
 

@@ -1,4 +1,15 @@
-"""A problem under a penalty: each group's weight, λ_max, the tolerances, and who must enter."""
+"""A problem under a penalty: each group's weight, λ_max, the tolerances, and who must enter.
+
+The user's λ is converted in two ways. For the lasso, SCAD, MCP and HARD on the mean loss, neither
+conversion changes it.
+
+    from the user's λ to   by                              for
+    the lasso's λ          `Settings.to_lasso_lam`         its place on the path, and the tolerance
+    each group's λ         w_j·λ / `loss_multiplier`       the solver; `weights` gives w_j
+
+The path follows a lasso whose groups enter where the penalty's would. So its `path_weights` are
+the penalty's own, except under a bridge below 1, where they are its entry thresholds at λ = 1.
+"""
 
 from typing import NamedTuple
 
@@ -35,7 +46,7 @@ class Violations(NamedTuple):
 class PenalizedProblem:
     """One problem at one rank and ridge, for the penalties whose `starting_penalty` is `penalty`.
 
-    A λ here is that of the lasso with the same entry threshold. See `Settings.to_lasso_lam`.
+    `lam_max` and `tols` are in terms of the lasso's λ.
     """
 
     def __init__(
@@ -48,18 +59,18 @@ class PenalizedProblem:
         #: Whether fits are made on working sets. Otherwise they are made on all the groups.
         self.screens = problem.predictors.p > problem.solver.few_columns and penalty.selects
         #: The penalty that the path follows.
-        self.convex = Lasso() if penalty.selects else penalty
+        self.path_penalty = Lasso() if penalty.selects else penalty
 
         ridges = ridge if settings.ridge_factors is None else ridge * settings.ridge_factors
         #: The objective's second derivative in each group, at the null model.
         self.curvatures = problem.loss.curvature * problem.predictors.scaling.curvature + ridges
         self._weights: dict[Penalty, Array] = {}
-        #: Each group's w_j under `convex`.
-        self.w = self.weights(penalty)
+        #: Each group's w_j under `path_penalty`.
+        self.path_weights = self.weights(penalty)
         if penalty.power < 1:
-            self.w = penalty.entry_threshold(self.w, self.curvatures)
+            self.path_weights = penalty.entry_threshold(self.path_weights, self.curvatures)
         #: The groups that are not penalized.
-        self.free = np.flatnonzero(self.w == 0)
+        self.free = np.flatnonzero(self.path_weights == 0)
 
         self._null_norms = np.sqrt(problem.null_squares)
         self._priority = self._per_weight(self._null_norms, unpenalized=np.inf)
@@ -73,7 +84,12 @@ class PenalizedProblem:
         self.lam_max, self.gradient_unit = self._top_of_path(penalty)
 
     def _per_weight(self, values: Array, unpenalized: float) -> Array:
-        return np.divide(values, self.w, out=np.full(len(values), unpenalized), where=self.w > 0)
+        return np.divide(
+            values,
+            self.path_weights,
+            out=np.full(len(values), unpenalized),
+            where=self.path_weights > 0,
+        )
 
     def _in_sweep_order(self, groups: Array) -> Array:
         """By decreasing ‖S_j‖ / w_j, so that the order of X's columns cannot matter."""
@@ -81,19 +97,21 @@ class PenalizedProblem:
 
     def _fit_free_groups(self) -> tuple[Solutions, Array]:
         problem = self.problem
-        groups = self._in_sweep_order(self.free if self.screens else np.arange(len(self.w)))
+        groups = self._in_sweep_order(
+            self.free if self.screens else np.arange(len(self.path_weights))
+        )
         working_set = WorkingSet(problem.predictors, groups, self.settings.ridge_factors)
         fit = problem.solver.null_fit(working_set, self.rank)
         if not len(self.free):
             return fit, self._null_norms
-        lams = np.where(self.w[groups] > 0, self.prohibitive_lam, 0.0)
+        lams = np.where(self.path_weights[groups] > 0, self.prohibitive_lam, 0.0)
         tol = _FREE_TOL * self._null_norms.max() + 1e-300
         problem.solver.minimize(fit, self.subproblem(Lasso(), lams[None], np.array([tol])))
         return fit, problem.gradient_norms(fit)[0]
 
     def _top_of_path(self, penalty: Penalty) -> tuple[float, float]:
         norms = self.top_norms
-        unit = norms[self.w > 0].max(initial=0.0)
+        unit = norms[self.path_weights > 0].max(initial=0.0)
         if penalty.selects:
             lam_max = float(self._per_weight(norms, unpenalized=0.0).max())
             unit = min(unit, lam_max)

@@ -3,7 +3,7 @@
 It minimizes ½·tr(B·G·Bᵀ) − tr(A·S·Bᵀ) + penalty(B) over B (r × k), and over A (r × q) with
 orthonormal rows. S (q × k) is the paper's YᵀX / n. See `quadratic` for G, H and T = A·S.
 
-That is the paper's objective with RSS / 2n as its loss, so λ here is the paper's over 2n.
+That is the paper's objective with RSS / 2n as its loss, so the penalty here is the paper's over 2n.
 
 `_solve` is the loop. Each round takes the A-step (3.1), and then a sweep over B's groups, which
 takes the place of the paper's threshold on small rows. Where the sweeps converge slowly, as with

@@ -4,7 +4,7 @@ Each response has m coefficients: first the covariates', then its column a of A.
 penalty is ½·aᵀ·lqa_matrix·a for each such column. So the responses are solved apart, unless they
 are classes, which the loss couples. A *block* is the responses solved together: one, or all.
 
-For least squares this step ends where the paper's (3.1) does.
+It takes the place of the paper's (3.1). Unlike that, it leaves A to be made orthonormal afterwards.
 """
 
 import math

@@ -146,8 +146,9 @@ def _aim_at_worst(
     right = np.empty(k)
     worst = 0.0
     for g in range(len(limits)):
-        # Inside the span, an active group's gradient is balanced by its penalty's.
-        unbalanced = inside[g] if limits[g] > 0.0 else 0.0
+        # An active group has a limit of 0, and its penalty balances its gradient inside the span.
+        is_zero_group = limits[g] > 0.0
+        unbalanced = inside[g] if is_zero_group else 0.0
         violation = math.sqrt(unbalanced + outside[g]) - limits[g]
         if outside[g] > negligible and violation > worst:
             leading_square = _leading_vectors(left, right, gradient, starts[g], starts[g + 1])

@@ -512,9 +512,9 @@ def _move_to_covariates(B: Array, coefs: Array) -> None:
     n_covariates = len(coefs) - len(B)
     A = coefs[n_covariates:]
     for j in range(n_covariates):
-        for c in range(len(B)):
-            add_scaled(coefs[j : j + 1], B[c, j], A[c : c + 1])
-            B[c, j] = 0.0
+        for component in range(len(B)):
+            add_scaled(coefs[j : j + 1], B[component, j], A[component : component + 1])
+            B[component, j] = 0.0
 
 
 @inner

@@ -6,7 +6,8 @@ These pieces of the penalty are called straight, bent and flat. With any other p
 bridge, λ·t^power.
 
 A penalty of another form needs a fourth entry in the shape, and a branch in each formula here.
-Outside this file the shape is only rescaled, by two laws that a new form must obey too:
+Elsewhere, look for what unpacks a shape or reads `Penalty.power`. The solvers also rescale a shape,
+by two laws that a new form must obey too:
 
 - P(t; λ) / d is the penalty at λ / d with its bends times d. See `reweighting._divided` and
   `Penalty.shape`.

@@ -2,7 +2,10 @@
 
 A new container is one subclass of `Matrix`, in a file of its own, listed in `KINDS`. Given as X, it
 then reaches that subclass unread, by way of `tables.table.MatrixTable`. A fit keeps, and saves, the
-matrix that its `take_rows` returns.
+matrix that its `take_rows` returns, which must be of a kind that is in memory.
+
+Three short cuts that only sparse data allows ask for a `SparseMatrix`: in `summing`, `wide_factor`
+and `tables.screening`. Every other kind takes the general route there.
 """
 
 from typing import Any
