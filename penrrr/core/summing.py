@@ -127,9 +127,10 @@ def _sum_sparse(data: Data, X: SparseMatrix, block: Array, n_blocks: int) -> Mom
     dense = (np.hstack([data.U, data.targets]) - moments.shift[others]) * sqrt_w[:, None]
 
     blocks = [np.flatnonzero(block == label) for label in range(n_blocks)]
-    x_products = X.products_by_block(data.x_shift, sqrt_w, dense, blocks)
+    parts = [dense[rows] for rows in blocks]
+    x_products = X.products_by_block(data.x_shift, sqrt_w, blocks, parts)
     for label, (with_x, with_others) in enumerate(x_products):
-        part = dense[blocks[label]]
+        part = parts[label]
         products = moments.products[label]
         products[x, x] = with_x
         products[x, others] = with_others

@@ -50,9 +50,8 @@ class Design:
     labels: pd.Index | None  # of the terms, where they are X's columns and not named by text
     moved: sparse.csr_array | None  # (c + p) × (c + p); see `to_original`
     precision_columns: dict[str, list[str]]  # those that "weights" and "trials" named, if any
-    spread: np.ndarray | None = (
-        None  # 3 × (c + p), once the rows are removed; see results/spread.py
-    )
+    #: 3 × (c + p), once the rows are removed. See results/spread.py.
+    spread: np.ndarray | None = None
     order: Order | None = None  # of a model with lags
 
     # Terms and columns

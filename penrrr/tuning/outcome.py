@@ -28,9 +28,8 @@ class Outcome:
     null_error: float = np.nan  # the held-out error without terms
     dispersions: Array | None = None  # of the responses, where a criterion was scaled by them
     split_errors: SplitErrors | None = None
-    saved_rsquared: CVRSquared | None = (
-        None  # takes the place of `split_errors` in a file without rows
-    )
+    #: What takes the place of `split_errors` in a file without the rows.
+    saved_rsquared: CVRSquared | None = None
 
     @property
     def recipe(self) -> Plan:

@@ -113,8 +113,9 @@ def test_a_gap_in_float32_drops_its_row_and_an_infinity_is_refused():
         penrrr.PenalizedRRR(Y, X)
 
 
-def test_int8_is_never_converted_whole():
-    X = np.random.default_rng(0).integers(0, 3, (1500, 12_000), np.int8)
+@pytest.mark.parametrize("shape", [(1500, 12_000), (100_000, 200)])
+def test_int8_is_never_converted_whole(shape):
+    X = np.random.default_rng(0).integers(0, 3, shape, np.int8)
     Y = responses(X)
     penrrr.PenalizedRRR(Y[:50], X[:50, :500]).fit(**LASSO)  # loads the compiled code
     tracemalloc.start()
@@ -122,7 +123,7 @@ def test_int8_is_never_converted_whole():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert set(res.selected) <= {"X1", "X2", "X3"} and res.selected
-    assert peak < 4 * X.nbytes  # float64 would take 8 times
+    assert peak < 3 * X.nbytes  # float64 would take 8 times
 
 
 class Hdf5Matrix(Matrix):

@@ -13,9 +13,7 @@ from penrrr.core.kernels.group_penalty import GroupPenalty, group_squares, sum_b
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner
 from penrrr.core.kernels.linalg import clear, copy_vector, dot, fill_vector, solve_small, vector_sum
 
-_JITTER = (
-    1e-9  # on the diagonal of the moves' Gram matrix, as a share of it; they are near parallel
-)
+_JITTER = 1e-9  # a share of the moves' Gram matrix for its diagonal, as they are nearly parallel
 _REVERSAL = -0.5  # the multiplier of an extrapolation that points backwards
 
 

@@ -84,23 +84,28 @@ class Matrix(ABC):
         values[:, columns] = new
         return values
 
-    def _column_blocks(self, n_rows: int) -> Iterator[slice]:
-        return _blocks(self.shape[1], _block_width(n_rows))
+    def _tiles(self) -> Iterator[tuple[slice, slice]]:
+        """The rows and the columns of some blocks that cover the matrix."""
+        n, p = self.shape
+        height = _BLOCK_ENTRIES // _LEAST_BLOCK_COLUMNS
+        for columns in _blocks(p, _block_width(n)):
+            for rows in _blocks(n, height):
+                yield rows, columns
 
     # Products
 
     def times(self, B: Array) -> Array:
         """X·B, for B of p × any."""
         out = np.zeros((self.shape[0], B.shape[1]))
-        for columns in self._column_blocks(self.shape[0]):
-            out += self.dense(ALL, columns) @ B[columns]
+        for rows, columns in self._tiles():
+            out[rows] += self.dense(rows, columns) @ B[columns]
         return out
 
     def left_times(self, R: Array) -> Array:
         """R·X, for R of any × n."""
-        out = np.empty((len(R), self.shape[1]))
-        for columns in self._column_blocks(self.shape[0]):
-            out[:, columns] = DenseColumns(self.dense(ALL, columns).T).left_times(R)
+        out = np.zeros((len(R), self.shape[1]))
+        for rows, columns in self._tiles():
+            out[:, columns] += DenseColumns(self.dense(rows, columns).T).left_times(R[:, rows])
         return out
 
     # What the columns look like
@@ -112,16 +117,18 @@ class Matrix(ABC):
 
     def extremes(self) -> tuple[Array, Array]:
         """Each column's least and greatest value, NaN aside."""
-        low = np.empty(self.shape[1])
-        high = np.empty(self.shape[1])
-        for columns in self._column_blocks(self.shape[0]):
-            low[columns], high[columns] = column_extremes(self.dense(ALL, columns))
+        low = np.full(self.shape[1], np.inf)
+        high = np.full(self.shape[1], -np.inf)
+        for rows, columns in self._tiles():
+            tile_low, tile_high = column_extremes(self.dense(rows, columns))
+            low[columns] = np.fmin(low[columns], tile_low)
+            high[columns] = np.fmax(high[columns], tile_high)
         return low, high
 
     def describe(self, columns: Array) -> ColumnSummary:
         """Plain statistics of these columns, without weights."""
         found = ColumnSummary(*np.empty((4, len(columns))))
-        for some in _blocks(len(columns), _block_width(self.shape[0])):
+        for some in _blocks(len(columns), max(_BLOCK_ENTRIES // self.shape[0], 1)):
             block = self.dense(ALL, columns[some])
             found.mean[some] = block.mean(axis=0)
             found.sd[some] = block.std(axis=0)
@@ -157,7 +164,7 @@ class Matrix(ABC):
         along = np.empty((len(Q), self.shape[1]))
         variance = np.empty(self.shape[1])
         weighted_Q = Q * w
-        for columns in self._column_blocks(len(rows)):
+        for columns in _blocks(self.shape[1], _block_width(len(rows))):
             block = self.shifted(rows, columns, shift)
             along[:, columns] = weighted_Q @ block
             block -= (along[:, columns].T @ Q).T

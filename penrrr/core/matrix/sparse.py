@@ -124,13 +124,16 @@ class SparseMatrix(Matrix):
         return _weighted_products(left_part, w, right_part) - explained
 
     def products_by_block(
-        self, shift: Array, sqrt_w: Array, beside: Array, blocks: list[Array]
+        self, shift: Array, sqrt_w: Array, blocks: list[Array], besides: list[Array]
     ) -> Iterator[tuple[Array, Array]]:
-        """XᵀX and Xᵀ·beside over each block of rows, with X shifted and its rows times `sqrt_w`."""
+        """XᵀX and Xᵀ·beside over each block of rows, where `besides` has other columns for each.
+
+        X is first shifted, and its rows multiplied by `sqrt_w`.
+        """
         X = sparse.csr_array(self._shifted(ALL, ALL, shift).multiply(sqrt_w[:, None]))
-        for rows in blocks:
+        for rows, beside in zip(blocks, besides):
             part = X[rows]
-            yield (part.T @ part).toarray(), part.T @ beside[rows]
+            yield (part.T @ part).toarray(), part.T @ beside
 
 
 class SparseColumns:
