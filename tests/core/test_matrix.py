@@ -113,7 +113,8 @@ def test_a_gap_in_float32_drops_its_row_and_an_infinity_is_refused():
         penrrr.PenalizedRRR(Y, X)
 
 
-@pytest.mark.parametrize("shape", [(1500, 12_000), (100_000, 200)])
+# The test for a series converts at least 128 rows, so the rows must be many more than that.
+@pytest.mark.parametrize("shape", [(4000, 8000), (100_000, 200)])
 def test_int8_is_never_converted_whole(shape):
     X = np.random.default_rng(0).integers(0, 3, shape, np.int8)
     Y = responses(X)
