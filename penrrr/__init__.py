@@ -5,7 +5,7 @@ from importlib.metadata import version
 from penrrr import datasets
 from penrrr.api import fit
 from penrrr.core.control import Control
-from penrrr.core.penalties import MCP, SCAD, AdaptiveLasso, Bridge, Hard, Lasso, Penalty
+from penrrr.core.penalties import MCP, SCAD, AdaptiveLasso, Bridge, Forward, Hard, Lasso, Penalty
 from penrrr.errors import ConvergenceWarning, DataWarning, InputError, PenrrrWarning
 from penrrr.model import PenalizedRRR
 from penrrr.plots.penalties import plot_penalties
@@ -20,6 +20,7 @@ __all__ = [
     "Control",
     "ConvergenceWarning",
     "DataWarning",
+    "Forward",
     "Hard",
     "InputError",
     "Lasso",

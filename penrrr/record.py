@@ -92,6 +92,19 @@ class FitRecord:
         return np.flatnonzero(self.fit.importance)
 
     @property
+    def ranking(self) -> np.ndarray:
+        """The numbers of all the terms, in the one order in which tables and plots show them.
+
+        The selected ones come first. Then it goes by the order of the short lists, where there is
+        one and as far as it reaches, and then by importance.
+        """
+        importance = self.fit.importance
+        place = np.full(len(importance), len(importance))
+        if self.outcome.order is not None:
+            place[self.outcome.order] = np.arange(len(self.outcome.order))
+        return np.lexsort([-importance, place, importance == 0])
+
+    @property
     def selected_columns(self) -> np.ndarray:
         """The numbers in X of the selected terms' columns."""
         return self.layout.columns(self.selected_terms)

@@ -64,6 +64,8 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ridge: Amounts = FitOptions.ridge,
         whiten: Any = FitOptions.whiten,
         shrink: Amounts = FitOptions.shrink,
+        per_response: Any = FitOptions.per_response,
+        n_selected: int | None = FitOptions.n_selected,
         refit: Penalties = FitOptions.refit,
         penalty_factor: Any = FitOptions.penalty_factor,
         select_responses: Any = FitOptions.select_responses,
@@ -86,6 +88,8 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.ridge = ridge
         self.whiten = whiten
         self.shrink = shrink
+        self.per_response = per_response
+        self.n_selected = n_selected
         self.refit = refit
         self.penalty_factor = penalty_factor
         self.select_responses = select_responses

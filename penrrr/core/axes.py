@@ -1,4 +1,4 @@
-"""All of Z, turned so that G = I and the ridge is diagonal.
+"""Some or all of Z's groups, turned so that G = I and the ridge is diagonal.
 
 A fit without selection needs nothing more, however wide X is.
 """
@@ -16,12 +16,16 @@ _NEGLIGIBLE = 1e-6  # with a smaller ridge factor, a term would drown the others
 
 
 class Axes(WorkingSet):
-    """A working set whose columns are uncorrelated scores of unit variance, each a group."""
+    """A working set whose columns are uncorrelated scores of unit variance, each a group.
+
+    They span the columns of X's groups `terms`, which are in increasing order.
+    """
 
     def __init__(
-        self, predictors: Predictors, train: Array, test: Array, ridge_weights: Array
+        self, predictors: Predictors, terms: Array, train: Array, test: Array, ridge_weights: Array
     ) -> None:
         super().__init__(predictors, np.zeros(0, int))
+        self.terms = terms
         count = len(train)
         self.groups = np.arange(count)
         self.columns = np.arange(count)
@@ -45,25 +49,25 @@ class PrincipalAxes(Axes):
     """The axes of a ridge, which positive `ridge_factors` may multiply for each group."""
 
     def __init__(
-        self, predictors: Predictors, exact: bool, ridge_factors: Array | None = None
+        self, predictors: Predictors, terms: Array, exact: bool, ridge_factors: Array | None = None
     ) -> None:
         self._multipliers = None
         if ridge_factors is not None:
-            self._multipliers = ridge_factors.repeat(predictors.grouping.widths)
-        components = principal_components(predictors, exact, self._multipliers)
+            self._multipliers = ridge_factors[terms].repeat(predictors.grouping.widths[terms])
+        components = principal_components(predictors, terms, exact, self._multipliers)
         self.variances = components.variances
         self._weights = components.weights
-        super().__init__(predictors, components.train, components.test, 1 / self.variances)
+        super().__init__(predictors, terms, components.train, components.test, 1 / self.variances)
 
     def in_columns(self, B: Array) -> tuple[WorkingSet, Array]:
         predictors = self.predictors
         B = B @ self._weights
-        if uses_row_products(predictors):
+        if uses_row_products(predictors, self.terms):
             B = predictors.scaling.standardize(predictors.times_x(B))
             if self._multipliers is not None:
                 B /= self._multipliers
-        everything = WorkingSet(predictors, np.arange(predictors.grouping.n_groups))
-        return everything, B * predictors.scaling.varies
+        own_groups = WorkingSet(predictors, self.terms)
+        return own_groups, B * predictors.scaling.varies[own_groups.columns]
 
 
 class PartlyFreeAxes(Axes):
@@ -101,22 +105,32 @@ class PartlyFreeAxes(Axes):
         train = principal.train.scores(axes)
         test = principal.test.scores(self._to_principal) + free.test.scores(self._to_free)
         ridge_weights = np.concatenate([np.zeros(count), 1 / variances])
-        super().__init__(principal.predictors, train, test, ridge_weights)
+        super().__init__(principal.predictors, principal.terms, train, test, ridge_weights)
 
     def in_columns(self, B: Array) -> tuple[WorkingSet, Array]:
-        everything, coefficients = self._principal.in_columns(B @ self._to_principal)
-        coefficients[..., self._free.columns] += B @ self._to_free
-        return everything, coefficients * self.predictors.scaling.varies
+        own_groups, coefficients = self._principal.in_columns(B @ self._to_principal)
+        free_columns = np.searchsorted(own_groups.columns, self._free.columns)
+        coefficients[..., free_columns] += B @ self._to_free
+        return own_groups, coefficients * self.predictors.scaling.varies[own_groups.columns]
 
 
-def ridge_axes(predictors: Predictors, ridge_factors: Array) -> Axes:
-    """The axes of a ridge that is multiplied by these factors, of which some may be 0."""
+def make_axes(
+    predictors: Predictors, terms: Array, exact: bool, ridge_factors: Array | None
+) -> Axes:
+    """The axes of a ridge on these terms, which is multiplied by factors of which some may be 0."""
+    if not len(terms):
+        split = predictors.split
+        train = np.zeros((0, len(split.train.w)))
+        test = np.zeros((0, len(split.test.w)))
+        return Axes(predictors, terms, train, test, np.zeros(0))
+    if ridge_factors is None:
+        return PrincipalAxes(predictors, terms, exact)
     free = free_of_ridge(ridge_factors)
     positive = np.where(free, ridge_factors[~free].min(), ridge_factors)
-    principal = PrincipalAxes(predictors, exact=False, ridge_factors=positive)
-    if not free.any():
+    principal = PrincipalAxes(predictors, terms, exact, positive)
+    if not free[terms].any():
         return principal
-    return PartlyFreeAxes(principal, WorkingSet(predictors, np.flatnonzero(free)))
+    return PartlyFreeAxes(principal, WorkingSet(predictors, terms[free[terms]]))
 
 
 def free_of_ridge(ridge_factors: Array) -> Array:

@@ -5,9 +5,13 @@ from typing import Literal
 
 from penrrr.core.control import Control
 from penrrr.core.kernels.jit import Array
-from penrrr.core.penalties import Lasso, Penalty
+from penrrr.core.penalties import Forward, Lasso, Penalty
 
-Refit = Penalty | Literal["ols"] | None
+Refit = Penalty | Literal["ols", "ridge"] | None
+
+#: A flat-tailed penalty has no minimizer under separation, so there it gets this ridge by default.
+#: On 100 rows it is a normal prior with SD 3 on a standardized coefficient.
+WEAK_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,35 @@ class Candidate:
     rank: int
     penalty: Penalty | None
     lam: float
-    ridge: float = 0.0
+    ridge: float = 0.0  # of both stages; but under refit="ridge", of the second alone
     refit: Refit = None
     ratio: float = 0.0  # the second stage's λ as a share of the first's
     whiten: bool = False
     shrink: float = 0.0  # if positive, the rank limit is applied afterwards, as `shrinkage` does
     n_responses: int = 0  # how many have slopes; 0 for all
+    per_response: bool = False  # whether each response multiplies `ridge` by a factor of its own
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether it is solved at full rank, and only then has its components cut or shrunk."""
+        return self.shrink > 0 or self.per_response
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether its last stage has no penalty but the ridge, which may be 0."""
+        return self.penalty is None or self.lam == 0 or self.refit == "ridge"
+
+    @property
+    def is_short_list(self) -> bool:
+        """Whether it is a ridge on some selected terms."""
+        if self.lam > 0:
+            return self.refit == "ridge"
+        return isinstance(self.penalty, Forward)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is a ridge on all the terms."""
+        return self.is_ridge and not self.is_short_list
 
     @property
     def refit_lam(self) -> float:
@@ -30,7 +57,7 @@ class Candidate:
 
     @property
     def refit_penalty(self) -> Penalty | None:
-        """The second stage's penalty, if there is one. "ols" is the lasso at λ = 0."""
+        """The second stage's penalty, if there is one. A named refit is the lasso at λ = 0."""
         return Lasso() if isinstance(self.refit, str) else self.refit
 
 

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core import shrinkage
+from penrrr.core.axes import Axes
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.fitting import stages
-from penrrr.core.fitting.responses import prepare
+from penrrr.core.fitting.path import Path
+from penrrr.core.fitting.ridges import RidgeProblem
 from penrrr.core.freedom import degrees_of_freedom, effective_df
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix import ALL, Index, Matrix
@@ -66,6 +68,7 @@ class Estimate:
     degenerate: Array  # responses that never leave the edge of their range
     separated: Array  # responses with no finite optimum
     unique: bool  # false if there is no penalty, and some columns repeat the others
+    response_ridges: Array | None = None  # each response's own, under `per_response`
 
     def linear_model(self, columns: Index = ALL) -> LinearModel:
         """What predicts new rows from these columns of X, which include all that are selected."""
@@ -76,8 +79,7 @@ class Estimate:
 def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estimate:
     """Fit one candidate to all the rows."""
     single = _SingleFit(whole, candidate, settings)
-    problem = single.problem
-    solved = single.solve(polish=True)
+    problem, solved = single.solve(polish=True)
     shrunk, multipliers = _shrink(problem, solved, candidate)
     fit = _in_canonical_form(problem, shrunk)
     on_groups = fit.in_columns()
@@ -108,7 +110,9 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
         nobs=problem.split.n,
         llf=float(statistics.llf),
         df_model=df_model,
-        df_effective=effective_df(problem, solved, multipliers[: fit.r], candidate, settings),
+        df_effective=effective_df(
+            problem, solved, multipliers[: fit.r], candidate, settings, single.response_ridges
+        ),
         df_fixed=problem.split.u_rank * problem.loss.free_responses + statistics.n_thetas,
         deviance=statistics.deviance,
         covariate_deviance=statistics.covariate_deviance,
@@ -117,8 +121,9 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
         loadings=loadings.correlations[:, order],
         constant=np.flatnonzero(problem.predictors.scaling.sd == 0),
         degenerate=problem.loss.degenerate,
-        separated=problem.reporter.separated(lambda: single.solve(polish=False), solved),
-        unique=candidate.lam > 0 or candidate.ridge > 0 or _has_independent_columns(solved),
+        separated=problem.reporter.separated(lambda: single.solve(polish=False)[1], solved),
+        unique=candidate.ridge > 0 or _has_independent_columns(solved),
+        response_ridges=single.response_ridges,
     )
 
 
@@ -127,28 +132,28 @@ class _SingleFit:
 
     def __init__(self, whole: Problem, candidate: Candidate, settings: Settings) -> None:
         self.candidate = candidate
-        self.settings = settings
-        self.problem, self.rank = prepare(whole, candidate)
-        self.path = None
-        if candidate.penalty is not None and candidate.lam > 0:
-            self.path = stages.path_of(whole, candidate, settings)
+        self.response_ridges = None
+        self._source: RidgeProblem | Path
+        if candidate.is_ridge:
+            self._source = RidgeProblem(whole, candidate, settings, exact=candidate.ridge == 0)
+            if self._source.factors is not None:
+                self.response_ridges = candidate.ridge * self._source.factors
+        else:
+            self._source = stages.path_of(whole, candidate, settings)
 
-    def solve(self, polish: bool) -> Solutions:
-        candidate = self.candidate
-        if self.path is None or candidate.penalty is None:
-            ridges = np.array([candidate.ridge])
-            return stages.solve_unpenalized(self.problem, self.rank, ridges, self.settings, polish)
-        lams = np.array([candidate.lam])
-        (start,) = self.path.starts(self.settings.to_lasso_lam(candidate.penalty, lams))
-        (batch,) = stages.solve(self.path, start, candidate, lams, polish)
-        return batch.fits
+    def solve(self, polish: bool) -> tuple[Problem, Solutions]:
+        """The fit, and the problem in whose responses it is."""
+        source = self._source
+        if isinstance(source, Path):
+            return source.problem, stages.solve_one(source, self.candidate, polish)
+        return source.solve(np.array([self.candidate.ridge]), polish)
 
 
 def _shrink(problem: Problem, fit: Solutions, candidate: Candidate) -> tuple[Solutions, Array]:
     """The fit with its components shrunk as the candidate asks, and their multipliers."""
-    if not candidate.shrink:
+    if not candidate.is_cut:
         return fit, np.ones(fit.r)
-    fit, shares = shrinkage.by_strength(problem.loss, fit)
+    fit, shares = shrinkage.by_strength(problem.loss, fit, candidate.rank)
     variants = shrinkage.multipliers(
         shares, np.array([candidate.rank]), np.array([candidate.shrink])
     )
@@ -157,10 +162,14 @@ def _shrink(problem: Problem, fit: Solutions, candidate: Candidate) -> tuple[Sol
 
 
 def _has_independent_columns(fit: Solutions) -> bool:
-    """Whether an unpenalized fit has as many principal axes as X has columns."""
-    scaling = fit.working_set.predictors.scaling
-    no_repeats = len(fit.working_set.columns) == scaling.varies.sum()
-    return bool(no_repeats and scaling.group_ranks.sum() == len(scaling.sd))
+    """Whether a fit on principal axes has as many of them as its terms have columns."""
+    axes = fit.working_set
+    if not isinstance(axes, Axes):  # a penalty makes it unique
+        return True
+    ranks = axes.predictors.scaling.group_ranks[axes.terms]
+    columns = axes.predictors.grouping.columns(axes.terms)
+    no_repeats = len(axes.columns) == axes.predictors.scaling.varies[columns].sum()
+    return bool(no_repeats and ranks.sum() == axes.split.layout.widths[axes.terms].sum())
 
 
 def _in_canonical_form(problem: Problem, fit: Solutions) -> Solutions:

@@ -30,7 +30,12 @@ def degrees_of_freedom(problem: Problem, fits: Solutions, n_responses: int) -> A
 
 
 def effective_df(
-    problem: Problem, fit: Solutions, multipliers: Array, candidate: Candidate, settings: Settings
+    problem: Problem,
+    fit: Solutions,
+    multipliers: Array,
+    candidate: Candidate,
+    settings: Settings,
+    response_ridges: Array | None,
 ) -> float:
     """What the fit takes from the residuals' degrees of freedom, over all the responses.
 
@@ -43,12 +48,21 @@ def effective_df(
     columns = (fit.norms[0] > 0) @ np.diff(working_set.starts)
     if not isinstance(working_set, Axes) and min(columns, problem.split.n) > _MOST_COLUMNS:
         return np.nan
-    hat = _hat_values(problem, fit, candidate.ridge, settings.ridge_factors)
+    if response_ridges is None:
+        hat = _hat_values(problem, fit, candidate.ridge, settings.ridge_factors)
+    else:
+        hat = _mean_hat_values(working_set, response_ridges)
     q = candidate.n_responses if candidate.n_responses else problem.loss.free_responses
     multipliers = multipliers[: min(len(hat), q)]
     counts = 1 - (1 - np.outer(multipliers, hat)) ** 2
     # Each component has its weights in X, and can turn toward q − r other directions in Y.
     return float(counts.sum() + (q - len(multipliers)) * np.trace(counts))
+
+
+def _mean_hat_values(axes: WorkingSet, ridges: Array) -> Array:
+    """One value for each axis, which counts as much as the responses' own do on average."""
+    lost = 1 - 1 / (1 + np.outer(ridges, axes.ridge_weights))
+    return np.sort(1 - np.sqrt(np.mean(lost**2, axis=0)))[::-1]
 
 
 def _hat_values(
@@ -58,13 +72,12 @@ def _hat_values(
     working_set = fit.working_set
     predictors = problem.predictors
     curvature = problem.loss.curvature
+    diagonal = np.full(predictors.grouping.n_groups, np.inf)
     if isinstance(working_set, Axes):
-        diagonal = np.full(predictors.grouping.n_groups, ridge)
-        if ridge_factors is not None:
-            diagonal = ridge * ridge_factors
+        terms = working_set.terms
+        diagonal[terms] = ridge if ridge_factors is None else ridge * ridge_factors[terms]
         hat = curvature / (curvature + ridge * working_set.ridge_weights)
     else:
-        diagonal = np.full(predictors.grouping.n_groups, np.inf)
         diagonal[working_set.groups] = _lqa_diagonal(problem, fit)
         hat = _ridge_hat(working_set, diagonal[working_set.groups] / curvature)
 

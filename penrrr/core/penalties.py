@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from penrrr.core.kernels import thresholds
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.thresholds import Shape
-from penrrr.errors import InputError
+from penrrr.errors import InputError, check_integer
 
 _NEVER = 1e60  # a bend that no coefficient reaches
 
@@ -252,7 +252,35 @@ class AdaptiveLasso(Penalty):
         self._check("gamma", "gamma > 0", lambda gamma: gamma > 0)
 
 
+@dataclass(frozen=True)
+class Forward(Penalty):
+    """The lasso on only the first terms of forward selection, which is how short lists are made.
+
+    At ``lam=0`` the fit has all of those terms, under `ridge` alone. ``fit(n_selected=)`` tunes
+    such fits.
+
+    Parameters
+    ----------
+    n_terms : int
+        How many terms to take. Those that are never penalized come first, and are all taken.
+
+    Examples
+    --------
+    >>> print(Forward(5))
+    forward(n_terms=5)
+    """
+
+    name = "forward"
+    n_terms: int = 10
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_terms", check_integer(self.n_terms, "Forward's n_terms", 0))
+
+    def __str__(self) -> str:
+        return f"{self.name}(n_terms={self.n_terms})"
+
+
 #: The penalties that the options, and a saved file, can name.
 PENALTIES: dict[str, type[Penalty]] = {
-    kind.name: kind for kind in (Lasso, SCAD, Hard, MCP, Bridge, AdaptiveLasso)
+    kind.name: kind for kind in (Lasso, SCAD, Hard, MCP, Bridge, AdaptiveLasso, Forward)
 }

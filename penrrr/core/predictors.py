@@ -12,6 +12,10 @@ from penrrr.core.scaling import Scaling
 from penrrr.core.split import Rows, Split
 from penrrr.core.wide_factor import DummyCovariance, find_wide_factor, reduce_factor
 
+# Principal axes are affordable up to these values of min(n, p), and of n·p·min(n, p).
+_MOST_AXES = 3000
+_MOST_AXES_OPERATIONS = 1e11
+
 
 class Predictors:
     """Z for one split. `whole` is Z for all the rows, where this split is a fold.
@@ -46,6 +50,12 @@ class Predictors:
         #: The number of Z's columns, which is X's unless a factor is reduced.
         self.p = int(self.grouping.starts[-1])
 
+        smaller, larger = sorted([len(train.w), self.p])
+        #: About how many operations the principal axes take.
+        self.axes_operations = float(smaller) ** 2 * larger
+        #: Whether all the rows are few enough, or the columns, for a ridge on every term.
+        self.has_axes: bool = whole.has_axes if whole else _affords_axes(smaller, larger)
+
     def _centring(self, rows: Rows) -> Centring:
         return Centring(rows.index, self.split.data.x_shift, rows.Q, self._along)
 
@@ -76,3 +86,7 @@ class Predictors:
     def on_covariates(self) -> Array:
         """c × p: the least-squares coefficients of X on U."""
         return self.split.x_on_covariates(self._along)
+
+
+def _affords_axes(smaller: int, larger: int) -> bool:
+    return smaller <= _MOST_AXES and smaller**2 * larger <= _MOST_AXES_OPERATIONS

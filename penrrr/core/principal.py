@@ -1,4 +1,4 @@
-"""The principal components of Z, for tall and for wide data."""
+"""The principal components of some or all of Z's groups, for tall and for wide data."""
 
 from typing import NamedTuple
 
@@ -25,42 +25,44 @@ class PrincipalComponents(NamedTuple):
     weights: Array
 
 
-def uses_row_products(predictors: Predictors) -> bool:
+def uses_row_products(predictors: Predictors, groups: Array) -> bool:
     """Whether the components come from the rows' products, and not from the columns'."""
-    return predictors.p > len(predictors.split.train.w)
+    has_all_groups = len(groups) == predictors.grouping.n_groups
+    return has_all_groups and predictors.p > len(predictors.split.train.w)
 
 
 def principal_components(
-    predictors: Predictors, exact: bool, multipliers: Array | None
+    predictors: Predictors, groups: Array, exact: bool, multipliers: Array | None
 ) -> PrincipalComponents:
-    """The components of Z, with each column divided by the square root of its ridge's multiplier.
+    """The components of these groups, with each column divided by the root of its `multipliers`.
 
     `exact` takes them from Z itself, and not from its square. That is slower, but tells apart
     columns that differ only in their seventh digit.
     """
-    if uses_row_products(predictors):
+    if uses_row_products(predictors, groups):
         return _from_rows(predictors, multipliers)
-    return _from_columns(predictors, exact, multipliers)
+    return _from_columns(predictors, groups, exact, multipliers)
 
 
 def _from_columns(
-    predictors: Predictors, exact: bool, multipliers: Array | None
+    predictors: Predictors, groups: Array, exact: bool, multipliers: Array | None
 ) -> PrincipalComponents:
     split = predictors.split
-    check_size(predictors.p, predictors.p)
-    groups = np.arange(predictors.grouping.n_groups)
+    widths = predictors.grouping.widths[groups]
+    p = int(widths.sum())
+    check_size(p, p)
     Z = predictors.columns(groups, split.train)
-    divisors = np.ones(predictors.p)
+    divisors = np.ones(p)
     if exact:  # there is no ridge then, so columns in their own units may be evened out
-        divisors = np.sqrt(predictors.scaling.curvature.repeat(predictors.grouping.widths))
+        divisors = np.sqrt(predictors.scaling.curvature[groups].repeat(widths))
     if multipliers is not None:
         divisors *= np.sqrt(multipliers)
 
     if exact and isinstance(Z, DenseColumns):
         R = np.linalg.qr((Z.transposed * np.sqrt(split.train.w)).T / divisors, "r")
-        _, singular_values, directions = np.linalg.svd(R)
+        _, singular_values, directions = np.linalg.svd(R, full_matrices=False)
         variances = singular_values**2
-        keep = variances > ROW_ROUNDING * predictors.p
+        keep = variances > ROW_ROUNDING * p
     else:
         variances, vectors = np.linalg.eigh(Z.gram(split.train.w) / np.outer(divisors, divisors))
         directions = vectors.T
@@ -68,14 +70,13 @@ def _from_columns(
 
     weights = directions[keep] / np.sqrt(variances[keep, None]) / divisors
     train = test = Z.scores(weights)
-    if split.test is not split.train:
+    if split.is_fold:
         test = predictors.columns(groups, split.test).scores(weights)
     return PrincipalComponents(variances[keep], train, test, weights)
 
 
 def _from_rows(predictors: Predictors, multipliers: Array | None) -> PrincipalComponents:
     split = predictors.split
-    has_test = split.test is not split.train
     sqrt_w = np.sqrt(split.train.w)
     n = len(sqrt_w)
     check_size(n, n)
@@ -89,7 +90,7 @@ def _from_rows(predictors: Predictors, multipliers: Array | None) -> PrincipalCo
         if multipliers is not None:
             divided = weighted / multipliers[predictors.grouping.columns(groups), None]
         products += divided.T @ weighted
-        if has_test:
+        if split.is_fold:
             test_products += divided.T @ predictors.columns(groups, split.test).transposed
 
     variances, vectors = np.linalg.eigh(products)
@@ -97,7 +98,7 @@ def _from_rows(predictors: Predictors, multipliers: Array | None) -> PrincipalCo
     directions = vectors.T[keep]
     weights = directions / variances[keep, None]
     train = directions / sqrt_w
-    test = weights @ test_products if has_test else train
+    test = weights @ test_products if split.is_fold else train
     return PrincipalComponents(variances[keep], train, test, weights * sqrt_w)
 
 

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from penrrr.core.axes import Axes, PrincipalAxes, ridge_axes
+from penrrr.core.axes import Axes, make_axes
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import Loss
 from penrrr.core.losses.cells import CellLoss
-from penrrr.core.losses.squares import NetResponses, SquaredLoss
+from penrrr.core.losses.net_responses import NetResponses
+from penrrr.core.losses.squares import SquaredLoss
 from penrrr.core.predictors import Predictors
 from penrrr.core.reports.base import Reporter
 from penrrr.core.reports.cells import CellReporter
@@ -77,20 +78,31 @@ class Problem:
         """The largest rank that the coefficients can have."""
         return max(1, min(self.loss.free_responses, self.predictors.p, self.split.free_rows))
 
-    def axes(self, exact: bool = False) -> Axes:
-        """Z's own principal axes."""
-        if exact not in self._axes:
-            self._axes[exact] = PrincipalAxes(self.predictors, exact)
-        return self._axes[exact]
-
-    def ridge_axes(self, ridge_factors: Array | None) -> Axes:
-        """The axes on which a ridge with these factors is diagonal."""
-        if ridge_factors is None:
-            return self.axes()
-        key = ridge_factors.tobytes()
+    def axes(self, exact: bool = False, ridge_factors: Array | None = None) -> Axes:
+        """The axes of all of Z, on which a ridge with these factors is diagonal."""
+        key = exact, None if ridge_factors is None else ridge_factors.tobytes()
         if key not in self._axes:
-            self._axes[key] = ridge_axes(self.predictors, ridge_factors)
+            every_term = np.arange(self.split.layout.n_groups)
+            self._axes[key] = make_axes(self.predictors, every_term, exact, ridge_factors)
         return self._axes[key]
+
+    def on_axes(self, axes: Axes) -> "Problem":
+        """A problem with the same fits on these axes, and if it can, a response for each."""
+        loss = axes.cached(("on axes", self.loss), lambda: self.loss.on_axes(axes))
+        return self if loss is self.loss else self.with_loss(loss)
+
+    def compressed(self, exact: bool = False) -> "Problem":
+        """A problem with the same fits on any terms, and few responses for the solver to see.
+
+        Unless it is `exact`, it may lose what tells columns apart in their seventh digit.
+        """
+        q = self.loss.q
+        p = self.predictors.p
+        rows = len(self.split.train.w)
+        axes_pay = p < rows and q > min(2 * p, rows) and self.predictors.has_axes
+        if axes_pay and self.solver.has_closed_form and not exact:
+            return self.cached("on axes", lambda: self.with_loss(self.on_axes(self.axes()).loss))
+        return self.cached("on rows", lambda: self.with_loss(self.loss.compressed()))
 
     @cached_property
     def null_squares(self) -> Array:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import Loss
@@ -11,10 +12,19 @@ from penrrr.core.solutions import Solutions
 _ROUNDING = 1e-12  # a component with less than this share of the first one's strength has none
 
 
-def by_strength(loss: Loss, fits: Solutions) -> tuple[Solutions, Array]:
-    """The same fits in their principal components, and L × r strengths as shares of the first."""
+def by_strength(loss: Loss, fits: Solutions, count: int) -> tuple[Solutions, Array]:
+    """The fits cut to their first `count` principal components, and the strengths of those.
+
+    The strengths are L × count, as shares of the first.
+    """
     strengths = loss.strengths(fits)
-    values, vectors = np.linalg.eigh(strengths + strengths.swapaxes(1, 2))
+    symmetric = strengths + strengths.swapaxes(1, 2)
+    if count >= fits.r:
+        values, vectors = np.linalg.eigh(symmetric)
+    else:
+        leading = fits.r - count, fits.r - 1
+        pairs = [linalg.eigh(each, subset_by_index=leading) for each in symmetric]
+        values, vectors = map(np.array, zip(*pairs))
     decreasing = values[:, ::-1]
     rotation = np.ascontiguousarray(vectors.swapaxes(1, 2)[:, ::-1])
     shares = decreasing / np.maximum(decreasing[:, :1], 1e-300)

@@ -85,6 +85,11 @@ class Split:
         return (self.data.U[rows.index] - self.data.u_shift).T
 
     @property
+    def is_fold(self) -> bool:
+        """Whether any rows are held out."""
+        return self.test is not self.train
+
+    @property
     def has_covariates(self) -> bool:
         """Whether there are any besides the intercept."""
         return self.u_rank > int(self.layout.intercept)

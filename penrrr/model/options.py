@@ -21,6 +21,9 @@ _ELSEWHERE = {
     "alpha": "lam",
     "lambda": "lam",
     "lambda_": "lam",
+    "alpha_per_target": "per_response",
+    "dfmax": "n_selected",
+    "keepX": "n_selected",
     "nrank": "rank",
     "nfolds": "cv",
     "random_state": "seed",
@@ -54,6 +57,8 @@ class FitOptions:
     ridge: Amounts = None
     whiten: bool | Sequence[bool] | None = None
     shrink: Amounts = None
+    per_response: bool | Sequence[bool] | None = None
+    n_selected: int | None = None
     refit: Penalties = None
     penalty_factor: Mapping[str, float] | None = None
     select_responses: bool | int | Sequence[int] = False

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from penrrr.core.candidate import Refit, Settings
+from penrrr.core.candidate import WEAK_RIDGE, Refit, Settings
 from penrrr.core.control import Control
 from penrrr.core.layout import Layout
 from penrrr.core.moments import MANY_RESPONSES
-from penrrr.core.penalties import PENALTIES, SCAD, Penalty
+from penrrr.core.penalties import PENALTIES, SCAD, Forward, Penalty
 from penrrr.errors import InputError, check_amount, check_choice, check_integer
 from penrrr.formula import Design
 from penrrr.model.options import FitOptions
+from penrrr.model.ridge_options import check_per_response, with_short_lists
 from penrrr.tuning import Plan
 from penrrr.tuning.auto import SPARSE
 from penrrr.tuning.criteria import CRITERIA
-from penrrr.tuning.plan import WEAK_RIDGE, Auto
+from penrrr.tuning.plan import Auto
 
 MAX_CANDIDATES = 200_000
 _TYPICAL_GRID = 50  # values of λ that the default grid counts as
@@ -35,14 +36,14 @@ def _listed(value: Any, option: str, check: Callable[[Any], Any]) -> tuple[Any, 
     return tuple(dict.fromkeys(map(check, value)))
 
 
-def _penalty(value: Any, option: str, keyword: str) -> Any:
-    """A penalty from its name, class or instance; or None, or the option's own `keyword`."""
+def _penalty(value: Any, option: str, *keywords: str) -> Any:
+    """A penalty from its name, class or instance; or None, or one of the option's `keywords`."""
     if value is None or isinstance(value, Penalty):
         return value
     if isinstance(value, type) and value in PENALTIES.values():
         return value()
     name = value.lower() if isinstance(value, str) else value
-    check_choice(name, option, [*PENALTIES, keyword])
+    check_choice(name, option, [*PENALTIES, *keywords])
     return PENALTIES[name]() if name in PENALTIES else name
 
 
@@ -96,15 +97,19 @@ def _shrinks(shrink: Any) -> tuple[float, ...] | None:
     return shrinks
 
 
-def _whitens(options: FitOptions, q: int, layout: Layout) -> tuple[bool, ...] | None:
-    def check(value: Any) -> bool:
-        if not isinstance(value, bool | np.bool_):
-            raise InputError(f"whiten must be True, False or a list of both; got {value!r}.")
-        return bool(value)
+def _flags(value: Any, option: str) -> tuple[bool, ...] | None:
+    def check(flag: Any) -> bool:
+        if not isinstance(flag, bool | np.bool_):
+            raise InputError(f"{option} must be True, False or a list of both; got {flag!r}.")
+        return bool(flag)
 
-    if options.whiten is None:
+    return None if value is None else _listed(value, option, check)
+
+
+def _whitens(options: FitOptions, q: int, layout: Layout) -> tuple[bool, ...] | None:
+    whitens = _flags(options.whiten, "whiten")
+    if whitens is None:
         return None
-    whitens = _listed(options.whiten, "whiten", check)
     if not any(whitens):
         return whitens
     if not layout.likelihood.has_units.all():
@@ -159,6 +164,19 @@ def _default_ridge(penalty: Penalty | None, refits: tuple[Refit, ...], layout: L
     return 0.0
 
 
+def _pairs(
+    penalties: list[Penalty | None], fixed: Auto, refits: tuple[Refit, ...], layout: Layout
+) -> tuple[tuple[Penalty | None, float], ...]:
+    """Each named penalty with each of its ridges."""
+    pairs = []
+    for penalty in penalties:
+        default = _default_ridge(penalty, refits, layout)
+        if fixed.per_responses is not None and True in fixed.per_responses:
+            default = 1.0  # which leaves each response's own ridge as it is
+        pairs += [(penalty, ridge) for ridge in fixed.ridges or [default]]
+    return tuple(dict.fromkeys(pairs))
+
+
 def _check_single_options(options: FitOptions, layout: Layout) -> None:
     """Check the options that are not lists."""
     check_choice(options.select, "select", ["cv", "cv1se", *CRITERIA])
@@ -177,20 +195,33 @@ def _check_count(plan: Plan) -> None:
         raise InputError(f"The lists make {count:,} candidates; the limit is {MAX_CANDIDATES:,}.")
 
 
+def _refit(value: Any) -> Refit:
+    refit: Refit = _penalty(value, "refit", "ols", "ridge")
+    if isinstance(refit, Forward):
+        raise InputError("Forward selection is no second stage. Give n_selected instead.")
+    return refit
+
+
 def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     """The candidates that these options ask for."""
     _check_single_options(options, layout)
     q = len(design.responses)
     lams = _amounts(options.lam, "lam")
     responses = _responses(options.select_responses, q)
-    ridges = _amounts(options.ridge, "ridge")
-    whitens = _whitens(options, q, layout)
-    shrinks = _shrinks(options.shrink)
+    fixed = Auto(
+        _amounts(options.ridge, "ridge"),
+        _whitens(options, q, layout),
+        _shrinks(options.shrink),
+        _flags(options.per_response, "per_response"),
+    )
     penalties = _listed(options.penalty, "penalty", lambda one: _penalty(one, "penalty", "auto"))
-    refits = _listed(options.refit, "refit", lambda one: _penalty(one, "refit", "ols"))
+    refits = _listed(options.refit, "refit", _refit)
+    n_selected = options.n_selected
+    if n_selected is not None:
+        n_selected = min(check_integer(n_selected, "n_selected", 0), len(design.terms))
     if penalties == (None,) and lams is not None and max(lams) > 0:
         raise InputError("lam has no meaning with penalty=None.")
-    if penalties == (None,) and any(refits):
+    if penalties == (None,) and any(refits) and n_selected is None:
         raise InputError("refit has no meaning with penalty=None.")
 
     substitutes = _in_place_of_auto(options, lams, responses, refits)
@@ -198,24 +229,24 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     named: list[Penalty | None] = []
     for penalty in penalties:
         named += substitutes if penalty == "auto" else [penalty]
-    pairs = []
-    for penalty in named:
-        own_ridges = [_default_ridge(penalty, refits, layout)] if ridges is None else ridges
-        pairs += [(penalty, ridge) for ridge in own_ridges]
 
     penalty_factors = _penalty_factors(options.penalty_factor, design)
     control = Control() if options.control is None else options.control
     plan = Plan(
         ranks=_ranks(options.rank, design, layout),
-        pairs=tuple(dict.fromkeys(pairs)),
+        pairs=_pairs(named, fixed, refits, layout),
         lams=None if lams is None else tuple(sorted(lams, reverse=True)),
         refits=refits,
         select=options.select,
         settings=Settings(control, penalty_factors, ridge_factors=penalty_factors),
-        whitens=(False,) if whitens is None else whitens,
-        shrinks=(0.0,) if shrinks is None else shrinks,
+        whitens=fixed.whitens or (False,),
+        shrinks=fixed.shrinks or (0.0,),
         responses=responses,
-        auto=Auto(ridges, whitens, shrinks) if searches else None,
+        per_responses=fixed.per_responses or (False,),
+        auto=fixed if searches else None,
     )
     _check_count(plan)
-    return plan
+    wants_list = n_selected is not None or "ridge" in refits
+    if any(plan.per_responses):
+        check_per_response(plan, layout, wants_list)
+    return with_short_lists(plan, penalties, fixed, n_selected) if wants_list else plan

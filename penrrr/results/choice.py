@@ -5,7 +5,7 @@ import numpy as np
 from penrrr.core.candidate import Candidate, Refit
 from penrrr.text import number
 from penrrr.tuning import Curve, Outcome, Plan
-from penrrr.tuning.curve import ELIGIBLE, INTERPOLATING, UNPROVEN
+from penrrr.tuning.curve import INTERPOLATING, UNPROVEN
 
 
 def penalty_label(penalty: Refit) -> str:
@@ -15,7 +15,7 @@ def penalty_label(penalty: Refit) -> str:
 
 def method_name(candidate: Candidate) -> str:
     """The penalty's label; but at λ = 0 the penalty plays no part, and a ridge is just "ridge"."""
-    if candidate.ridge and not candidate.lam:
+    if candidate.ridge and candidate.is_dense:
         return "ridge"
     return penalty_label(candidate.penalty)
 
@@ -60,21 +60,6 @@ def lowest_entry(curve: Curve) -> int:
     errors = np.where(curve.eligibility < INTERPOLATING, curve.error, np.inf)
     lowest = int(errors.argmin())
     return lowest if curve.eligibility[lowest] == UNPROVEN else chosen
-
-
-def plain_ridge_entry(curve: Curve) -> int | None:
-    """The entry that "auto" makes the others beat: the least shrunk ridge, of the highest rank."""
-
-    def plainest_first(entry: int) -> tuple[float, int, float]:
-        candidate = curve.candidates[entry]
-        return candidate.shrink, -candidate.rank, curve.error[entry]
-
-    ridges = [
-        entry
-        for entry, candidate in enumerate(curve.candidates)
-        if not candidate.lam and curve.eligibility[entry] == ELIGIBLE
-    ]
-    return min(ridges, key=plainest_first, default=None)
 
 
 def notes_on_choice(outcome: Outcome, null_name: str) -> list[str]:
@@ -130,7 +115,7 @@ def _about_the_winner(outcome: Outcome, curve: Curve, entry: int) -> list[str]:
 
 
 def _why_auto_chose(curve: Curve, chosen: int, beats_null: bool) -> str:
-    ridge = plain_ridge_entry(curve)
+    ridge = curve.plain_ridge
     lowest = lowest_entry(curve)
     reasons = []
     # A lead on the ridge is worth telling only if the fit predicts at all.

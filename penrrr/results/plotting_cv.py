@@ -39,7 +39,7 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
 
     if auto is not None:
         marked = [own, *marks.values()]
-        plain_ridge = choice.plain_ridge_entry(curve)
+        plain_ridge = curve.plain_ridge
         if plain_ridge is not None:
             table.loc[plain_ridge, "pinned"] = True
             marked.append(plain_ridge)

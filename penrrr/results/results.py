@@ -18,6 +18,7 @@ from penrrr.results import (
     coefficient_tables,
     disclosure,
     goodness_of_fit,
+    held_out,
     influence,
     other_fits,
     outliers,
@@ -100,6 +101,18 @@ class Results:
     def shrink(self) -> float:
         """What each component lost, as a share of the first one's strength."""
         return self.record.fit.candidate.shrink
+
+    @property
+    def per_response(self) -> bool:
+        """Whether each response has its own ridge, as in `response_ridges`."""
+        return self.record.fit.candidate.per_response
+
+    @property
+    def response_ridges(self) -> pd.Series:
+        """Each response's ridge: `ridge`, times its own factor under `per_response`."""
+        own = self.record.fit.response_ridges
+        values = self.ridge if own is None else own.copy()
+        return pd.Series(values, self.record.design.responses, name="ridge")
 
     @property
     def refit(self) -> Penalty | str | None:
@@ -216,6 +229,15 @@ class Results:
     def rsquared(self) -> pd.Series:
         """Each response's R², or share of deviance explained; 0 for a constant response."""
         return goodness_of_fit.rsquared(self.record)
+
+    @property
+    def cv_rsquared(self) -> pd.Series:
+        """Each response's held-out R², or share of deviance explained, on the fit's own folds.
+
+        The chosen options are fitted again without each fold, and compared with the model without
+        terms. Those folds also chose the options; `cross_validate` allows for that.
+        """
+        return held_out.response_rsquared(self.record, self._cache)
 
     @property
     def variance(self) -> pd.DataFrame:

@@ -28,8 +28,9 @@ def cv_curve(record: FitRecord) -> pd.DataFrame | None:
         "ridge": [candidate.ridge for candidate in candidates],
         "whiten": [candidate.whiten for candidate in candidates],
         "shrink": [candidate.shrink for candidate in candidates],
+        "per_response": [candidate.per_response for candidate in candidates],
     }
-    if any(plan.refits):
+    if any(candidate.refit is not None for candidate in candidates):
         table["refit"] = _labels([candidate.refit for candidate in candidates])
         table["refit_lam"] = [candidate.refit_lam for candidate in candidates]
     if selects_responses(plan):
@@ -53,7 +54,10 @@ def _labels(penalties: Sequence[Refit]) -> list[str]:
 
 def curve_has_path(outcome: Outcome) -> bool:
     """Whether tuning tried the fit's other options at more than one λ."""
-    return outcome.curve is not None and len(outcome.curve.along(outcome.fit.candidate)) > 1
+    candidate = outcome.fit.candidate
+    if outcome.curve is None or candidate.refit == "ridge":  # each list has a ridge of its own
+        return False
+    return len(outcome.curve.along(candidate)) > 1
 
 
 def path_table(record: FitRecord, cache: FitCache) -> pd.DataFrame:
@@ -81,11 +85,14 @@ def _find_path(record: FitRecord) -> ImportancePath:
         source = record.require_source("The path of a given lam")
         curve = neighbours.trace(source, record.outcome)
 
-    entries = curve.along(candidate)
+    entries = curve.along(neighbours.on_path(record.outcome))
     # The curve keeps no importances for a ridge that was not chosen.
     n_stored = np.diff(curve.importance.indptr)
     entries = entries[n_stored[entries] == curve.n_selected[entries]]
     importance = curve.importance[entries]
     terms = np.unique(importance.indices)
     lams = np.array([curve.candidates[entry].lam for entry in entries])
-    return ImportancePath(lams, terms, importance[:, terms].toarray())
+    values = importance[:, terms].toarray()
+    if candidate.per_response:
+        values[lams == 0] = record.fit.importance[terms]
+    return ImportancePath(lams, terms, values)

@@ -126,6 +126,7 @@ CHOICE = SavedClass(
         Field("whiten", BOOLEAN, since=2, default=False),
         Field("shrink", FLOAT, since=2, default=0.0),
         Field("n_responses", INTEGER, since=2, default=0),
+        Field("per_response", BOOLEAN, default=False),
     ],
     exact=True,
 )
@@ -158,6 +159,7 @@ ESTIMATE = SavedClass(
         Field("unique", BOOLEAN),
         Field("covariate_deviance", Floats("q")),
         Field("df_effective", FLOAT),
+        Field("response_ridges", Floats("q"), nullable=True, default=None),
     ],
     assembled=("candidate",),
     exact=True,
@@ -173,6 +175,9 @@ AUTO = SavedClass(
         Field("ridges", TupleOf(FLOAT), nullable=True),
         Field("whitens", TupleOf(BOOLEAN), nullable=True),
         Field("shrinks", TupleOf(FLOAT), nullable=True),
+        Field("per_responses", TupleOf(BOOLEAN), nullable=True, default=None),
+        Field("selectors", TupleOf(PENALTY), default=()),
+        Field("most_terms", INTEGER, nullable=True, default=None),
     ],
 )
 
@@ -186,6 +191,7 @@ PLAN = SavedClass(
         Field("whitens", TupleOf(BOOLEAN), since=2, default=(False,)),
         Field("shrinks", TupleOf(FLOAT), since=2, default=(0.0,)),
         Field("responses", TupleOf(INTEGER), nullable=True, since=2, default=(0,)),
+        Field("per_responses", TupleOf(BOOLEAN), default=(False,)),
         Field("pairs", TupleOf(PairOf(PENALTY, Converted(float, float)))),
         Field("select", TEXT),
         Field("auto", AUTO, nullable=True, since=2, default=None),
@@ -226,6 +232,7 @@ OUTCOME = SavedClass(
         Field("repeats", INTEGER, since=2, default=1),
         Field("null_error", FLOAT, since=2, default=np.nan),
         Field("dispersions", Floats("q"), nullable=True, since=3, default=None),
+        Field("order", Positions("ordered terms", within="g"), nullable=True, default=None),
     ],
     assembled=("fit", "plan", "folds", "curve", "split_errors", "saved_rsquared"),
     exact=True,
@@ -243,6 +250,7 @@ CURVE = SavedClass(
         Field("converged", Booleans("candidates")),
         Field("score", Floats("candidates"), attribute="error"),
         Field("standing", Integers("candidates"), attribute="eligibility"),
+        Field("terms_first", BOOLEAN, default=False),
     ],
     assembled=("candidates", "importance"),
 )

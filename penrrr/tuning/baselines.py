@@ -1,15 +1,17 @@
 """The two fits that a model is measured against: no terms, and a plain ridge."""
 
+from dataclasses import replace
+
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.control import Control
 from penrrr.core.data import Data, Folds
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.penalties import Lasso
 from penrrr.core.threads import workers
-from penrrr.tuning.auto import best_ridge
 from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.plan import Plan
 from penrrr.tuning.problems import problems
+from penrrr.tuning.ridges import best_ridge
 
 _NO_TERMS = Candidate(1, Lasso(), 1e100)  # a λ that nothing can pass
 
@@ -20,10 +22,10 @@ def baselines(data: Data, folds: Folds, control: Control) -> tuple[Estimate | No
     with workers(1) as team:
         every = problems(data, folds, team)
         whole = every[0]
-        ridge = best_ridge(Evaluator(every, plan, team))
         ridge_fit = None
-        if ridge > 0:
-            ridge_fit = estimate(
-                whole, Candidate(whole.full_rank, Lasso(), 0.0, ridge), plan.settings
-            )
+        if whole.predictors.has_axes:
+            evaluator = Evaluator(every, plan, team)
+            dense = Candidate(whole.full_rank, Lasso(), 0.0)
+            ridge = best_ridge(evaluator, evaluator.ridge_problems(dense, exact=False))
+            ridge_fit = estimate(whole, replace(dense, ridge=ridge), plan.settings)
         return ridge_fit, estimate(whole, _NO_TERMS, plan.settings)

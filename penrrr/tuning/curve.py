@@ -1,6 +1,7 @@
 """Every candidate's error, and the rules that pick one."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,7 @@ from penrrr.errors import InputError
 ELIGIBLE = 0
 UNPROVEN = 1  # not clearly better than the ridge of "auto"
 INTERPOLATING = 2  # it nearly reproduces the training responses
+EXCLUDED = 3  # it is there for comparison, but is not the kind of fit that was asked for
 
 _TIE = 1e-10  # errors this close, as a share, differ only by rounding
 
@@ -32,8 +34,9 @@ class Curve:
     se: Array  # NaN without at least two splits
     n_selected: Array
     converged: Array  # on all rows and in every fold
-    eligibility: Array  # ELIGIBLE, UNPROVEN or INTERPOLATING
+    eligibility: Array  # one of the four kinds above
     importance: sparse.csr_array  # candidates × groups, on all rows; empty for a ridge not chosen
+    terms_first: bool = False  # whether "cv1se" prefers fewer terms to a lower rank
 
     def choose(self, select: str, rank: int | None = None) -> int:
         """The entry of lowest error, among those of this rank if one is given.
@@ -66,7 +69,25 @@ class Curve:
         """What "cv1se" makes smallest, in order."""
         candidate = self.candidates[entry]
         responses = candidate.n_responses if candidate.n_responses else np.inf
-        return candidate.rank, self.n_selected[entry], responses, -candidate.lam, self.error[entry]
+        size = candidate.rank, self.n_selected[entry]
+        if self.terms_first:
+            size = size[::-1]
+        return *size, responses, -candidate.lam, self.error[entry]
+
+    @cached_property
+    def plain_ridge(self) -> int | None:
+        """The entry that "auto" makes the others beat: the plainest ridge on all the terms."""
+
+        def plainest_first(entry: int) -> tuple[float, ...]:
+            candidate = self.candidates[entry]
+            return candidate.per_response, candidate.shrink, -candidate.rank, self.error[entry]
+
+        ridges = [
+            entry
+            for entry, candidate in enumerate(self.candidates)
+            if candidate.is_dense and self.eligibility[entry] != INTERPOLATING
+        ]
+        return min(ridges, key=plainest_first, default=None)
 
     def along(self, candidate: Candidate) -> Array:
         """The entries on this candidate's path, by decreasing λ; of its own rank where possible."""

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from penrrr.core.candidate import WEAK_RIDGE
 from penrrr.core.fitting.pilots import entry_order
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
 from penrrr.core.reports.base import Overdispersion
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.working_set import WorkingSet
-from penrrr.tuning.plan import WEAK_RIDGE
 
 _PILOT_SHARE = 0.5  # the pilot's most columns, as a share of the rows
 _ENOUGH_COLUMNS = 100  # the lasso is followed no further

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from penrrr.core import shrinkage
+from penrrr.core.axes import Axes
 from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
@@ -21,6 +22,8 @@ from penrrr.tuning.standard_errors import standard_errors
 
 #: As a variant's rank: as many components as the shrinkage leaves on all the rows.
 OPEN_RANK = 0
+#: It is never more than this. Finding all the components of a larger fit costs more than the fit.
+MOST_OPEN_RANK = 200
 
 
 class Variant(NamedTuple):
@@ -134,10 +137,12 @@ class Evaluations:
         if self.variants == [Variant(self.solved.rank, 0.0)]:
             return _Varied(fits, None, limits)
         shrinks = np.array([variant.shrink for variant in self.variants])
-        fits, shares = shrinkage.by_strength(problem.loss, fits)
+        count = max(variant.rank or MOST_OPEN_RANK for variant in self.variants)
+        fits, shares = shrinkage.by_strength(problem.loss, fits, count)
         if ranks is None:
             left = np.count_nonzero(shares[:, None] > shrinks[:, None], axis=2)
-            ranks = np.where(limits == OPEN_RANK, np.clip(left, 1, self.solved.rank), limits)
+            most = min(self.solved.rank, MOST_OPEN_RANK)
+            ranks = np.where(limits == OPEN_RANK, np.clip(left, 1, most), limits)
         return _Varied(fits, shrinkage.multipliers(shares, ranks, shrinks), ranks)
 
     def in_fold(self, problem: Problem, fits: Solutions, ranks: Array | None) -> Assessment:
@@ -155,7 +160,7 @@ class Evaluations:
         interpolates: Array,
         with_importances: bool = True,
     ) -> Assessment:
-        """Assess fits to all the rows. Those that keep every term can do without importances."""
+        """Assess fits to all the rows. Those on principal axes can do without importances."""
         varied = self._varied(problem, fits, None)
         if criterion is None:
             errors = np.broadcast_to(fits.loss[:, None], varied.ranks.shape)
@@ -163,7 +168,9 @@ class Evaluations:
             errors = _criterion_values(criterion, problem, varied, self.solved.n_responses)
         if with_importances:
             return Assessment(errors, fits.converged, _selection(varied, interpolates))
-        every_term = np.count_nonzero(problem.predictors.scaling.group_ranks)
+        axes = fits.working_set
+        assert isinstance(axes, Axes)
+        every_term = np.count_nonzero(problem.predictors.scaling.group_ranks[axes.terms])
         selection = Selection(
             varied.ranks,
             n_selected=np.full(len(fits), every_term),
@@ -209,7 +216,7 @@ def grouped(templates: list[Candidate], full_rank: int) -> list[Evaluations]:
     variants: dict[Candidate, list[Variant]] = {}
     for template in templates:
         solved = template
-        if template.shrink:
+        if template.is_cut:
             solved = replace(template, rank=full_rank, shrink=0.0)
         variants.setdefault(solved, []).append(Variant(template.rank, template.shrink))
     return [Evaluations(solved, own) for solved, own in variants.items()]
@@ -234,6 +241,7 @@ def _candidates(evaluations: Evaluations) -> list[Candidate]:
             solved.whiten,
             variant.shrink,
             solved.n_responses,
+            solved.per_response,
         )
         for variant, ranks in zip(evaluations.variants, evaluations.selection.ranks.T.tolist())
         for rank, lam, ridge in zip(ranks, lams, ridges)

@@ -2,23 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.candidate import Candidate
+from penrrr.core.candidate import WEAK_RIDGE, Candidate
 from penrrr.core.fitting import stages
 from penrrr.core.fitting.path import Path, Start, starting_penalty
-from penrrr.core.fitting.responses import prepare
+from penrrr.core.fitting.ridges import RidgeProblem
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.threads import Workers
 from penrrr.tuning import grid
+from penrrr.tuning.budget import Budget
 from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, Criterion
 from penrrr.tuning.evaluations import Assessment, Evaluations, grouped, join
-from penrrr.tuning.plan import WEAK_RIDGE, Plan
+from penrrr.tuning.plan import Plan
 
 _WHOLE = 0  # the place of the problem on all the rows; the folds' problems follow it
 
@@ -53,6 +55,15 @@ class Evaluator:
         if plan.select in CRITERIA:
             self.criterion = team.run(lambda: Criterion.of(plan.select, self.whole))
 
+    @cached_property
+    def null_errors(self) -> Array:
+        """Each split's held-out error without terms."""
+        return np.array([fold.null_error() for fold in self.problems[1:]])
+
+    @property
+    def null_error(self) -> float:
+        return float(self.weights @ self.null_errors)
+
     def evaluate(self, templates: list[Candidate]) -> list[Evaluations]:
         """Evaluate these candidates at the plan's λ, or on the default grid."""
         lams = self.plan.lams
@@ -63,7 +74,7 @@ class Evaluator:
                 self.follow(together)
             if not has_penalty or (lams is not None and min(lams) == 0):
                 for evaluations in together:
-                    self.unpenalized(evaluations, np.array([evaluations.solved.ridge]))
+                    self.add_ridge(evaluations)
             new += together
         self.found += new
         return new
@@ -85,14 +96,30 @@ class Evaluator:
         # A given λ must be at the same place on the path for all who share that.
         return *key, start, self.plan.settings.loss_multiplier(candidate.penalty)
 
-    def unpenalized(
-        self, evaluations: Evaluations, ridges: Array, with_importances: bool = True
+    def ridge_problems(self, candidate: Candidate, exact: bool) -> list[RidgeProblem]:
+        """Each problem, made ready for this candidate's ridges."""
+        settings = self.plan.settings
+        return self.team.each(
+            lambda problem: RidgeProblem(problem, candidate, settings, exact), self.problems
+        )
+
+    def add_ridge(self, evaluations: Evaluations) -> None:
+        """Add the fit that is `evaluations.solved` itself, whose last stage is a ridge."""
+        ridge = evaluations.solved.ridge
+        prepared = self.ridge_problems(evaluations.solved, exact=ridge == 0)
+        self.add_ridges(evaluations, prepared, np.array([ridge]), with_importances=True)
+
+    def add_ridges(
+        self,
+        evaluations: Evaluations,
+        prepared: list[RidgeProblem],
+        ridges: Array,
+        with_importances: bool = False,
     ) -> None:
-        """Add the fits at λ = 0 with these ridges."""
+        """Add the fits with these ridges."""
 
         def assess(i: int, ranks: _Ranks) -> _Answer:
-            problem, rank = prepare(self.problems[i], evaluations.solved)
-            fits = stages.solve_unpenalized(problem, rank, ridges, self.plan.settings)
+            problem, fits = prepared[i].solve(ridges)
             if i != _WHOLE:
                 return _Answer([evaluations.in_fold(problem, fits, ranks[0] if ranks else None)])
             interpolates = self._interpolates(ridges, len(fits.working_set.columns))
@@ -103,18 +130,15 @@ class Evaluator:
 
         answers = self._on_each_problem(assess, [evaluations])
         parts = [answer.assessments[0] for answer in answers]
-        evaluations.extend(0.0, ridges, parts, self.weights)
+        evaluations.extend(evaluations.solved.lam, ridges, parts, self.weights)
 
     def follow(
         self,
         together: list[Evaluations],
         per_decade: int | None = None,
-        enough: Callable[[Evaluations], bool] = lambda _: False,
+        budget: Budget | None = None,
     ) -> None:
-        """Evaluate candidates that share a path, at the plan's λ or on the default grid.
-
-        `enough` can end a candidate's grid earlier than the rules of `grid` do.
-        """
+        """Evaluate candidates that share a path, at the plan's λ or on the default grid."""
         settings = self.plan.settings
         paths = _Paths(self.problems, together[0].solved, self.plan)
         if self.plan.lams is not None:
@@ -133,13 +157,13 @@ class Evaluator:
             lasso_errors.append(self._advance(paths, together, batch, own_lams, guided))
             going_on = []
             for evaluations in together:
-                place = grid.first_interpolating(evaluations)
-                if place is not None:
-                    evaluations.cut(place)
-                elif not (
-                    grid.has_ended(evaluations, self.whole, lasso_errors) or enough(evaluations)
-                ):
+                if budget is not None:
+                    budget.spend_on(evaluations, len(batch))
+                ending = grid.why_ended(evaluations, self.whole, lasso_errors, budget)
+                if ending is None:
                     going_on.append(evaluations)
+                elif ending is grid.Ending.INTERPOLATES:
+                    evaluations.cut(grid.first_interpolating(evaluations))
             together = going_on
             if not together:
                 break

@@ -1,12 +1,12 @@
-"""The default grid of λ: its values, how many are solved at a time, and the rules that end it.
+"""The default grid of λ: its values, how many are solved at a time, and the rules that end it."""
 
-The search of `auto` adds rules of its own, through the argument `enough` of `Evaluator.follow`.
-"""
+from enum import Enum
 
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.problem import Problem
+from penrrr.tuning.budget import Budget
 from penrrr.tuning.evaluations import Evaluations
 
 _DECADES = 7  # the grid never runs further below λ_max
@@ -29,29 +29,46 @@ def batches(whole: Problem, lam_max: float, per_decade: int) -> list[Array]:
     return np.split(lams, range(first, len(lams), later))
 
 
-def first_interpolating(evaluations: Evaluations) -> int | None:
+class Ending(Enum):
+    """Why a grid ends before its lowest λ."""
+
+    INTERPOLATES = "a fit nearly reproduces the responses"
+    SATURATED = "the criterion can no longer judge the fits"
+    OVER_BUDGET = "the default has spent its operations"
+    PAST_BEST = "the error has stopped falling"
+
+
+def first_interpolating(evaluations: Evaluations) -> int:
     """The place of the first fit that nearly reproduces the responses. The grid ends before it."""
-    below_top = np.flatnonzero(evaluations.selection.interpolates[1:])
-    return int(below_top[0]) + 1 if len(below_top) else None
+    return int(evaluations.selection.interpolates[1:].argmax()) + 1
 
 
-def has_ended(evaluations: Evaluations, whole: Problem, lasso_errors: list[float]) -> bool:
-    """Whether lower λ are not worth solving.
+def why_ended(
+    evaluations: Evaluations, whole: Problem, lasso_errors: list[float], budget: Budget | None
+) -> Ending | None:
+    """Why lower λ are not worth solving; or None if they are.
 
     `lasso_errors` has the error of the lasso, from which the fits start, after each batch so far.
+    Only the default has a `budget`.
     """
     errors = evaluations.error.min(axis=1)
-    if not np.isfinite(errors[-1]):  # a criterion can no longer judge the fits
-        return True
+    if evaluations.selection.interpolates[1:].any():
+        return Ending.INTERPOLATES
+    if not np.isfinite(errors[-1]):
+        return Ending.SATURATED
+    if budget is not None and budget.is_spent:
+        return Ending.OVER_BUDGET
 
     # A nonconvex penalty's error can rise for a while as true terms enter. The lasso's does not.
     *earlier, latest = lasso_errors
     if latest < errors.min() and latest < min(earlier, default=np.inf) - _TIE * abs(latest):
-        return False
+        return None
 
     n_terms = int(np.count_nonzero(whole.predictors.scaling.group_ranks))
     most = min(n_terms, whole.split.n / 2)
-    return well_past(evaluations.lams, errors, evaluations.selection.n_selected, most)
+    if well_past(evaluations.lams, errors, evaluations.selection.n_selected, most):
+        return Ending.PAST_BEST
+    return None
 
 
 def well_past(lams: Array, errors: Array, n_selected: Array, most: float) -> bool:

@@ -1,30 +1,30 @@
-"""Other fits near a tuned one, with no new cross-validation."""
+"""Other fits near a tuned one. Only a short list of a new size takes new cross-validation."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
-from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.candidate import Candidate
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.fitting import stages
-from penrrr.core.penalties import Penalty
+from penrrr.core.penalties import Forward, Penalty
 from penrrr.core.problem import Problem
-from penrrr.core.threads import Workers, workers
+from penrrr.core.threads import workers
 from penrrr.errors import InputError
 from penrrr.text import listing
+from penrrr.tuning import lists
 from penrrr.tuning.curve import Curve
-from penrrr.tuning.evaluations import as_curve
+from penrrr.tuning.eligibility import judge
+from penrrr.tuning.evaluations import as_curve, grouped
 from penrrr.tuning.evaluator import Evaluator
+from penrrr.tuning.folds import independent_splits
 from penrrr.tuning.outcome import Outcome
 from penrrr.tuning.problems import Source, problems
+from penrrr.tuning.search import tune
 
 _PATH_POINTS = 30  # values of λ on the path to a fit that was given
 _PATH_DEPTH = 1e-2  # how far below λ_max that runs, before a fit at λ = 0
-# The search for a number of terms ends when its two λ are this close, as a share; or when λ has
-# fallen so far since a term last entered.
-_CLOSE = 1e-6
-_FAR_BELOW = 1e-9
 
 
 def _move(source: Source, outcome: Outcome, to: Candidate, rule: str | None) -> Outcome:
@@ -64,20 +64,57 @@ def move_to_rank(source: Source, outcome: Outcome, rank: int) -> Outcome:
     return _move(source, outcome, curve.candidates[entry], None)
 
 
+def on_path(outcome: Outcome) -> Candidate:
+    """The fit's candidate as its path has it. Terms are selected under one ridge: the least."""
+    fit = outcome.fit
+    if fit.response_ridges is None:
+        return fit.candidate
+    return replace(fit.candidate, per_response=False, ridge=float(fit.response_ridges.min()))
+
+
 def move_to_lam(source: Source, outcome: Outcome, lam: float) -> Outcome:
-    return _move(source, outcome, replace(outcome.fit.candidate, lam=lam), None)
+    candidate = on_path(outcome) if lam > 0 else outcome.fit.candidate
+    return _move(source, outcome, replace(candidate, lam=lam), None)
 
 
 def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
-    """A fit on the same path with `size` terms, or with the most below that which λ can give."""
-    least = _never_dropped(outcome)
-    if size < least:
-        raise InputError(f"n_selected must be at least {least}: so many terms are never dropped.")
+    """The best short list of at most `size` terms; or after a named penalty, a point of its path.
+
+    That has `size` terms, or the most below it which λ can give.
+    """
+    settings = outcome.plan.settings
+    if outcome.plan.auto is not None:
+        lists.check_size(size, lists.never_dropped(settings))
+        return _best_list(source, outcome, size)
+    lists.check_size(size, _never_dropped(outcome))
     with workers(1, None) as team:
         (whole,) = problems(source, None, team)
-        start = replace(outcome.fit.candidate, lam=_first_lam(whole, outcome, size))
-        fit = _bisect_lam(whole, start, outcome.plan.settings, size, team)
+
+        @lru_cache(1)
+        def fit_at(lam: float) -> Estimate:
+            candidate = replace(on_path(outcome), lam=lam)
+            return team.run(partial(estimate, whole, candidate, settings))
+
+        def count(lam: float) -> int:
+            return int(np.count_nonzero(fit_at(lam).importance))
+
+        fit = fit_at(lists.lam_for_size(count, _first_lam(whole, outcome, size), size))
     return replace(outcome, fit=fit, rule=None)
+
+
+def _best_list(source: Source, outcome: Outcome, size: int) -> Outcome:
+    """What the same call with ``n_selected=size`` returns."""
+    plan = replace(outcome.plan, lams=None).with_most_terms(size)
+    assert plan.auto is not None
+    curve = outcome.curve
+    errors = outcome.split_errors
+    wanted = Forward(size)
+    is_scored = curve is not None and any(one.penalty == wanted for one in curve.candidates)
+    if curve is None or errors is None or not (is_scored and plan.auto.lists_by_forward):
+        return tune(source, outcome.folds, plan, progress=None)
+    curve = judge(curve, errors.candidates, independent_splits(outcome.folds), plan.auto)
+    limited = replace(outcome, plan=plan, curve=curve)
+    return _move(source, limited, curve.candidates[curve.choose(plan.select)], plan.select)
 
 
 def _never_dropped(outcome: Outcome) -> int:
@@ -107,40 +144,9 @@ def _first_lam(whole: Problem, outcome: Outcome, size: int) -> float:
     return largest_gradient if largest_gradient > 0 else 1.0
 
 
-def _bisect_lam(
-    whole: Problem, start: Candidate, settings: Settings, size: int, team: Workers
-) -> Estimate:
-    """The fit with the most terms up to `size`, by bisection on the logarithm of λ."""
-    too_low, too_high = 0.0, np.inf
-    lam = start.lam
-    best, best_count = None, -1
-    while too_high > too_low * (1 + _CLOSE):
-        fit = team.run(partial(estimate, whole, replace(start, lam=lam), settings))
-        count = np.count_nonzero(fit.importance)
-        if count == size:
-            return fit
-        if count > size:
-            too_low = lam
-        else:
-            too_high = lam
-            if count > best_count:
-                best, best_count = fit, int(count)
-
-        if too_high == np.inf:
-            lam = 2 * too_low
-        elif too_low == 0:
-            lam = too_high / 2
-        else:
-            lam = np.sqrt(too_low * too_high)
-        if best is not None and lam <= _FAR_BELOW * best.candidate.lam:
-            break
-    assert best is not None
-    return best
-
-
 def trace(source: Source, outcome: Outcome) -> Curve:
     """The path from λ_max to a fit that lies on none of the curve's paths."""
-    candidate = outcome.fit.candidate
+    candidate = on_path(outcome)
     settings = outcome.plan.settings
     assert candidate.penalty is not None
     with workers(1, None) as team:
@@ -153,6 +159,12 @@ def trace(source: Source, outcome: Outcome) -> Curve:
         else:
             lams = [*np.geomspace(lam_max, _PATH_DEPTH * lam_max, _PATH_POINTS).tolist(), 0.0]
         plan = replace(outcome.plan, select="cv", lams=tuple(lams))
-        found = Evaluator([whole], plan, team).evaluate([candidate])
+        evaluator = Evaluator([whole], plan, team)
+        if candidate.refit == "ridge":
+            found = grouped([replace(candidate, lam=lam) for lam in lams], whole.full_rank)
+            for evaluations in found:
+                evaluator.add_ridge(evaluations)
+        else:
+            found = evaluator.evaluate([replace(candidate, lam=0.0)])
     curve, _ = as_curve(found, len(outcome.fit.importance), independent=1)
     return curve

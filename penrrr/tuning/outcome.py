@@ -30,6 +30,8 @@ class Outcome:
     split_errors: SplitErrors | None = None
     #: What takes the place of `split_errors` in a file without the rows.
     saved_rsquared: CVRSquared | None = None
+    #: The first terms to enter the short lists, in their order; None if no such list was made.
+    order: Array | None = None
 
     @property
     def recipe(self) -> Plan:

@@ -4,21 +4,27 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from penrrr.core.candidate import Candidate, Refit, Settings
-from penrrr.core.penalties import Penalty
+from penrrr.core.penalties import Forward, Penalty
 
-#: A flat-tailed penalty has no minimizer under separation, so there it gets this ridge by default.
-#: On 100 rows it is a normal prior with SD 3 on a standardized coefficient.
-WEAK_RIDGE = 1e-3
 _RATIOS = (1.0, 0.5, 0.25, 0.1, 0.03)  # of a second stage's λ to the first's
 
 
 @dataclass(frozen=True)
 class Auto:
-    """What the user has fixed of penalty="auto". None leaves an option to it."""
+    """What the user has fixed of the search in `auto`. None leaves an option to it."""
 
     ridges: tuple[float, ...] | None = None
     whitens: tuple[bool, ...] | None = None
     shrinks: tuple[float, ...] | None = None
+    per_responses: tuple[bool, ...] | None = None
+    #: If there are any, only the short lists that they select can win. `Forward` has every size.
+    selectors: tuple[Penalty, ...] = ()
+    most_terms: int | None = None  # of such a list
+
+    @property
+    def lists_by_forward(self) -> bool:
+        """Whether all of its short lists are those of forward selection."""
+        return all(isinstance(selector, Forward) for selector in self.selectors)
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Plan:
     whitens: tuple[bool, ...] = (False,)
     shrinks: tuple[float, ...] = (0.0,)
     responses: tuple[int, ...] | None = (0,)  # how many are kept; 0 for all
+    per_responses: tuple[bool, ...] = (False,)
     auto: Auto | None = None  # adds the candidates of `tuning.auto`
     given: Candidate | None = None  # stands in for all the rest
 
@@ -48,9 +55,17 @@ class Plan:
     def templates(self, rank: int, responses: int) -> list[Candidate]:
         """The listed candidates of this rank and number of responses, with λ still to be set."""
         found = []
-        for (penalty, ridge), whiten, shrink in product(self.pairs, self.whitens, self.shrinks):
+        options = product(self.pairs, self.whitens, self.shrinks, self.per_responses)
+        for (penalty, ridge), whiten, shrink, per_response in options:
             first = Candidate(
-                rank, penalty, 0.0, ridge, whiten=whiten, shrink=shrink, n_responses=responses
+                rank,
+                penalty,
+                0.0,
+                ridge,
+                whiten=whiten,
+                shrink=shrink,
+                n_responses=responses,
+                per_response=per_response,
             )
             if penalty is None:
                 found.append(first)
@@ -76,6 +91,14 @@ class Plan:
         if self.lams is None or len(self.lams) > 1:
             return None
         return replace(template, lam=self.lams[0])
+
+    def with_most_terms(self, count: int) -> "Plan":
+        """The plan of ``n_selected=count``, from that of the same call without it."""
+        assert self.auto is not None
+        named = [penalty for penalty, _ in self.pairs if penalty is not None]
+        selectors = dict.fromkeys([*(self.auto.selectors or [Forward()]), *named])
+        auto = replace(self.auto, selectors=tuple(selectors), most_terms=count)
+        return replace(self, pairs=(), auto=auto)
 
     def for_rows(self, n: int) -> "Plan":
         """The plan of loss="sum" on so many rows."""

@@ -28,7 +28,7 @@ def retune(
         if folds.n_splits < least_splits:
             raise InputError("A resample has too few rows, or groups, to be cross-validated.")
     try:
-        return tune(own, folds, plan).fit
+        return tune(own, folds, plan, brief=True).fit
     except InputError as error:
         raise InputError(
             f"A resample of {len(rows)} distinct rows could not be tuned as the model was. {error}"

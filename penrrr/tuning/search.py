@@ -8,9 +8,13 @@ import numpy as np
 from penrrr.core.candidate import Candidate
 from penrrr.core.data import Folds
 from penrrr.core.estimate import estimate
+from penrrr.core.fitting.forward import forward_terms
+from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
 from penrrr.core.threads import Workers, workers
-from penrrr.tuning import auto
+from penrrr.tuning import auto, lists
+from penrrr.tuning.eligibility import judge
 from penrrr.tuning.evaluations import as_curve
 from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.folds import independent_splits
@@ -24,15 +28,23 @@ _FIRST_RANK = 3  # at which the number of responses is first searched, if both a
 
 
 def tune(
-    source: Source, folds: Folds | None, plan: Plan, n_jobs: int = 1, progress: bool | None = False
+    source: Source,
+    folds: Folds | None,
+    plan: Plan,
+    n_jobs: int = 1,
+    progress: bool | None = False,
+    brief: bool = False,
 ) -> Outcome:
-    """Choose among the plan's candidates on shared folds, and fit the choice to all the rows."""
+    """Choose among the plan's candidates on shared folds, and fit the choice to all the rows.
+
+    `brief` is for callers who need only the fit, and leaves out the candidates that cannot win.
+    """
     with workers(n_jobs, progress) as team:
         every = problems(source, folds, team)
         only = plan.only()
         if only is not None:
             return _fit(every, folds, plan, only, team)
-        return _choose_and_fit(every, folds, plan, team)
+        return _choose_and_fit(every, folds, plan, team, brief)
 
 
 def _fit(
@@ -45,35 +57,49 @@ def _fit(
     for split in splits:
         degenerate |= split.loss.degenerate
     return Outcome(
-        fit, plan, folds, curve=None, degenerate_in_a_fold=degenerate, rule=None, splits=len(splits)
+        fit,
+        plan,
+        folds,
+        curve=None,
+        degenerate_in_a_fold=degenerate,
+        rule=None,
+        splits=len(splits),
+        order=team.run(lambda: _order_of_lists(whole, plan, candidate)),
     )
 
 
+def _order_of_lists(whole: Problem, plan: Plan, candidate: Candidate) -> Array | None:
+    """The first terms of forward selection, where the fit or its search used that."""
+    count = candidate.penalty.n_terms if isinstance(candidate.penalty, Forward) else None
+    if plan.auto is not None and plan.given is None and plan.auto.lists_by_forward:
+        count = max(lists.LONGEST, count or 0)
+    return None if count is None else forward_terms(whole, plan.settings, count)
+
+
 def _choose_and_fit(
-    every: list[Problem], folds: Folds | None, plan: Plan, team: Workers
+    every: list[Problem], folds: Folds | None, plan: Plan, team: Workers, brief: bool
 ) -> Outcome:
     whole, *splits = every
     independent = independent_splits(folds)
     evaluator = Evaluator(every, plan, team)
     if plan.auto is not None:
-        auto.search(evaluator, independent)
+        auto.search(evaluator, independent, brief)
     if plan.pairs:
         _ListSearch(evaluator).run()
     curve, errors = as_curve(evaluator.found, whole.split.layout.n_groups, independent)
     if plan.auto is not None:
-        curve = auto.demand_proof(curve, errors, independent)
+        curve = judge(curve, errors, independent, plan.auto)
 
     entry = curve.choose(plan.select)
     outcome = _fit(every, folds, plan, curve.candidates[entry], team)
     outcome = replace(outcome, curve=curve.with_fit(entry, outcome.fit), rule=plan.select)
     if evaluator.criterion is not None:
         return replace(outcome, dispersions=evaluator.criterion.dispersions)
-    null_errors = np.array([split.null_error() for split in splits])
     return replace(
         outcome,
         repeats=max(round(len(splits) / independent), 1),
-        null_error=evaluator.weights @ null_errors,
-        split_errors=SplitErrors(errors, null_errors, evaluator.weights),
+        null_error=evaluator.null_error,
+        split_errors=SplitErrors(errors, evaluator.null_errors, evaluator.weights),
     )
 
 

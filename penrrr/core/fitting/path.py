@@ -25,7 +25,7 @@ import numpy as np
 from penrrr.core.fitting.penalized import PenalizedProblem
 from penrrr.core.kernels.curvature import LocalCurvature
 from penrrr.core.kernels.jit import Array
-from penrrr.core.penalties import AdaptiveLasso, Lasso, Penalty
+from penrrr.core.penalties import AdaptiveLasso, Forward, Lasso, Penalty
 from penrrr.core.solutions import Solutions
 
 
@@ -50,7 +50,7 @@ _KEPT_ENTRIES = 300_000  # of a working set's columns, that may stay in memory b
 
 def starting_penalty(penalty: Penalty) -> Penalty:
     """The penalty that decides the path. Those for which it is the same can share one."""
-    if penalty.power == 1 and not isinstance(penalty, AdaptiveLasso):
+    if penalty.power == 1 and not isinstance(penalty, AdaptiveLasso | Forward):
         return Lasso()
     return penalty
 

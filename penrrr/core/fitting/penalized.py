@@ -46,12 +46,20 @@ class Violations(NamedTuple):
 class PenalizedProblem:
     """One problem at one rank and ridge, for the penalties whose `starting_penalty` is `penalty`.
 
-    `lam_max` and `tols` are in terms of the lasso's λ.
+    `lam_max` and `tols` are in terms of the lasso's λ. If `allowed` lists some groups, no other
+    can enter.
     """
 
     def __init__(
-        self, problem: Problem, rank: int, ridge: float, penalty: Penalty, settings: Settings
+        self,
+        problem: Problem,
+        rank: int,
+        ridge: float,
+        penalty: Penalty,
+        settings: Settings,
+        allowed: Array | None = None,
     ) -> None:
+        self._allowed = allowed
         self.problem = problem
         self.rank = rank
         self.ridge = ridge
@@ -138,6 +146,8 @@ class PenalizedProblem:
                 w = w * np.maximum(importance, _LEAST_IMPORTANCE) ** -penalty.gamma
             if self.settings.penalty_factors is not None:
                 w = w * self.settings.penalty_factors
+            if self._allowed is not None:
+                w = np.where(np.isin(np.arange(len(w)), self._allowed), w, _PROHIBITIVE)
             self._weights[penalty] = w
         return self._weights[penalty]
 

@@ -7,7 +7,8 @@ import numpy as np
 from penrrr.core.candidate import Candidate
 from penrrr.core.fitting.pilots import lasso_pilot
 from penrrr.core.kernels.jit import Array
-from penrrr.core.losses.squares import NetResponses, SquaredLoss
+from penrrr.core.losses.net_responses import NetResponses
+from penrrr.core.losses.squares import SquaredLoss
 from penrrr.core.problem import Problem
 from penrrr.core.scaling import orthonormalizer
 from penrrr.core.solutions import Solutions
@@ -27,19 +28,17 @@ class Prepared(NamedTuple):
     rank: int  # the limit while it is solved; shrunk components are cut to their rank afterwards
 
 
-def prepare(problem: Problem, candidate: Candidate) -> Prepared:
-    """The problem with the candidate's responses and metric."""
-    rank = problem.full_rank if candidate.shrink else candidate.rank
+def prepare(problem: Problem, candidate: Candidate, exact: bool = False) -> Prepared:
+    """The problem with the candidate's responses and metric. `exact` is as in `compressed`."""
+    rank = problem.full_rank if candidate.is_cut else candidate.rank
+    if candidate.per_response:
+        return Prepared(problem, rank)
     if candidate.n_responses:
         selected = _with_best_responses(problem, candidate.rank, candidate.n_responses)
         return Prepared(selected, min(rank, candidate.n_responses))
     if candidate.whiten:
         return Prepared(_whitened(problem), rank)
-    return Prepared(_compressed(problem), rank)
-
-
-def _compressed(problem: Problem) -> Problem:
-    return problem.cached("compressed", lambda: problem.with_loss(problem.loss.compressed()))
+    return Prepared(problem.compressed(exact), rank)
 
 
 def _whitened(problem: Problem) -> Problem:
@@ -57,7 +56,7 @@ class _WhiteningPilot:
         self.most_columns = min(_WHITENING_SHARE * problem.split.free_rows, _WHITENING_COLUMNS)
 
     def fit(self) -> Solutions:
-        return lasso_pilot(_compressed(self.problem), self.problem.full_rank, self.most_columns)
+        return lasso_pilot(self.problem.compressed(), self.problem.full_rank, self.most_columns)
 
     def terms(self) -> WorkingSet:
         """All the terms if they leave enough rows, or else the lasso's most important."""

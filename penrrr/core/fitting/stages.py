@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.fitting.forward import forward_terms
 from penrrr.core.fitting.path import Path, Start, starting_penalty
 from penrrr.core.fitting.penalized import PenalizedProblem
 from penrrr.core.fitting.responses import prepare
 from penrrr.core.kernels.jit import Array
-from penrrr.core.penalties import Penalty
+from penrrr.core.penalties import Forward, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import leading_directions
-from penrrr.core.subproblem import Subproblem
 
 _SMALL_START = 1e-3  # of a gradient step, as a start that only points out a direction
 _CLEARLY_LOWER = 1e-6  # the share by which a second start's objective must be lower, to be taken
@@ -31,7 +31,10 @@ def path_of(problem: Problem, candidate: Candidate, settings: Settings) -> Path:
     assert candidate.penalty is not None
     prepared, rank = prepare(problem, candidate)
     penalty = starting_penalty(candidate.penalty)
-    return Path(PenalizedProblem(prepared, rank, candidate.ridge, penalty, settings))
+    allowed = None
+    if isinstance(penalty, Forward):
+        allowed = forward_terms(problem, settings, penalty.n_terms)
+    return Path(PenalizedProblem(prepared, rank, candidate.ridge, penalty, settings, allowed))
 
 
 def solve(
@@ -47,20 +50,13 @@ def solve(
     return [stages.refit(batch, second, candidate.ratio) for batch in batches]
 
 
-def solve_unpenalized(
-    problem: Problem, rank: int, ridges: Array, settings: Settings, polish: bool = False
-) -> Solutions:
-    """The fits without selection, on the principal axes. All the ridges are 0, or none is."""
-    solver = problem.solver
-    axes = problem.ridge_axes(settings.ridge_factors) if ridges.any() else problem.axes(exact=True)
-    tol = settings.control.tol * problem.loss.gradient_scale
-    max_iter = settings.control.max_iter
-    starts = solver.null_fit(axes, rank).repeated(len(ridges))
-    fits = solver.unpenalized(starts, ridges, tol, max_iter)
-    if polish and not solver.has_closed_form:
-        (ridge,) = ridges
-        solver.polish(fits, Subproblem.unpenalized(len(axes.groups), ridge, tol, max_iter))
-    return fits
+def solve_one(path: Path, candidate: Candidate, polish: bool = False) -> Solutions:
+    """The candidate's fit at its own λ, which the path must not have passed."""
+    assert candidate.penalty is not None
+    lams = np.array([candidate.lam])
+    (start,) = path.starts(path.penalized.settings.to_lasso_lam(candidate.penalty, lams))
+    (batch,) = solve(path, start, candidate, lams, polish)
+    return batch.fits
 
 
 class _Stages:

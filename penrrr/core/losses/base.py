@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from penrrr.core.axes import Axes
 from penrrr.core.kernels.jit import Array
 from penrrr.core.solutions import Solutions
 from penrrr.core.split import Split
@@ -46,12 +47,17 @@ class Loss(ABC):
     # The null model has the covariates, and no terms.
 
     null_loss: float
-    #: Responses × n: its Pearson residuals, standardized and not weighted.
-    null_residuals: Array
     #: q × n: its negative gradient in each cell, which is orthogonal to the covariates.
     null_gradient: Array
+    #: The mean square of each response's `null_residuals`, for all of Y's own responses.
+    null_variances: Array
     #: Its mean second derivative.
     curvature: float
+
+    @property
+    @abstractmethod
+    def null_residuals(self) -> Array:
+        """q × n: its Pearson residuals, standardized and not weighted."""
 
     @property
     def gradient_scale(self) -> float:
@@ -72,7 +78,11 @@ class Loss(ABC):
 
     @abstractmethod
     def compressed(self) -> "Loss":
-        """A loss with the same fits, and as few responses for the solver to see as can be."""
+        """A loss with the same fits, and if it can, no more responses to see than rows."""
+
+    @abstractmethod
+    def on_axes(self, axes: Axes) -> "Loss":
+        """A loss with the same fits on these axes, and if it can, no more responses than they."""
 
     @abstractmethod
     def whitened(self, pilot: Pilot) -> "Loss":

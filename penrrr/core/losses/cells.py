@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from penrrr.core.axes import Axes
 from penrrr.core.kernels.cells import Cells
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import GradientSquares, Loss, Pilot
@@ -47,7 +48,12 @@ class CellLoss(Loss):
         self.null_gradient = self.null.gradient
         self.curvature = overall_curvature(self.null.mean_curvatures)
         sds = np.sqrt(self.null.mean_curvatures.clip(1e-300))
-        self.null_residuals = self.null_gradient / split.train.w / sds[:, None]
+        self._null_residuals = self.null_gradient / split.train.w / sds[:, None]
+        self.null_variances = self._null_residuals**2 @ split.train.w
+
+    @property
+    def null_residuals(self) -> Array:
+        return self._null_residuals
 
     def _fit_null_model(self) -> tuple[Cells, NullModel]:
         train = self.train
@@ -112,6 +118,9 @@ class CellLoss(Loss):
         return other
 
     def compressed(self) -> "CellLoss":
+        return self
+
+    def on_axes(self, axes: Axes) -> "CellLoss":
         return self
 
     def whitened(self, pilot: Pilot) -> "CellLoss":

@@ -1,60 +1,41 @@
 """Least squares on complete responses."""
 
-import copy
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
+from penrrr.core.axes import Axes
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import GradientSquares, Loss, Pilot
+from penrrr.core.losses.net_responses import NetResponses
 from penrrr.core.losses.whitening import whitening
-from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.core.scaling import orthonormalizer
 from penrrr.core.solutions import Solutions
 from penrrr.core.split import Split
 from penrrr.core.working_set import WorkingSet
 
+_JITTER = 1e-14  # of a Gram matrix's trace, which lets it be factored whatever its rank
 
-class NetResponses(NamedTuple):
-    """Y on the training rows, net of the covariates, and divided by `scale`."""
 
-    values: Array  # q × n
-    variance: Array  # of `values`; exactly 0 where only rounding error is left
-    scale: Array
-    total_variance: Array  # of Y itself, about the intercept alone
-    along: Array  # c × q: the coefficients of the shifted Y on the orthonormal covariates
+class _View(NamedTuple):
+    """Some combinations of another loss's responses, which the solver sees in their place."""
 
-    @classmethod
-    def of(cls, split: Split) -> "NetResponses":
-        data = split.data
-        train = split.train
-        Y = (data.targets[train.index] - data.y_shift).T
-        along = train.Q * train.w @ Y.T
-        Y -= along.T @ train.Q
-
-        net = np.einsum("qn,qn,n->q", Y, Y, train.w) + train.y_rest_squares
-        explained = along**2  # by each covariate, of which the first may be the intercept
-        total = net + explained[int(split.layout.intercept) :].sum(axis=0)
-        rounding = ROUNDING * (net + explained.sum(axis=0))
-        scale = np.ones(len(Y))
-        if split.layout.standardize_y:
-            scale = np.sqrt(np.where(total > rounding, total, 1.0))
-        total[total <= rounding] = 0.0
-        net[net <= rounding] = 0.0
-        Y *= np.where(net > 0, 1 / scale, 0.0)[:, None]
-        return cls(Y, net / scale**2, scale, total, along)
-
-    @classmethod
-    def of_residuals(cls, split: Split, residuals: Array) -> "NetResponses":
-        """Residuals that are net of the covariates already, as the responses of a pilot."""
-        variance = residuals**2 @ split.train.w
-        q = len(residuals)
-        return cls(residuals, variance, np.ones(q), variance, np.zeros((split.u_rank, q)))
+    parent: "SquaredLoss"
+    targets: Array  # q × n
+    back: Array  # the parent's q × q: from fits to these targets, to fits to the parent's
 
 
 class _HeldOut(NamedTuple):
-    weighted: Array  # q × n: Y less the training rows' fit on the covariates, times the weights
-    null_error: float  # its mean square, summed over the responses
+    """Predictions P, q × n, have the error null_error − 2·Σ P∘weighted + Σ w·P∘(metric·P)."""
+
+    null_error: float  # summed over the responses
+    weighted: Array  # q × n
+    metric: Array  # q × q, or only its diagonal
+
+    def times_metric(self, A: Array) -> Array:
+        return A * self.metric if self.metric.ndim == 1 else A @ self.metric
 
 
 class SquaredLoss(Loss):
@@ -62,18 +43,33 @@ class SquaredLoss(Loss):
 
     curvature = 1.0
 
-    def __init__(self, split: Split, responses: NetResponses, whole: Loss | None = None) -> None:
+    def __init__(
+        self,
+        split: Split,
+        responses: NetResponses,
+        whole: Loss | None = None,
+        view: _View | None = None,
+    ) -> None:
         self.split = split
         self.responses = responses
-        self.q = self.free_responses = len(responses.values)
+        self.view = view
+        self.free_responses = len(responses.scale)
+        self.q = self.free_responses if view is None else len(view.targets)
         self.y_scale = responses.scale
-        self.error_scale = self.y_scale if whole is None else whole.y_scale
-        self.degenerate = np.zeros(self.q, bool)
+        self.error_scale = self.y_scale if whole is None else whole.error_scale
+        self.degenerate = np.zeros(self.free_responses, bool)
+        self.null_variances = responses.variance
         self.null_loss = 0.5 * float(responses.variance.sum())
-        self.null_residuals = responses.values
-        self.null_gradient = responses.values * split.train.w
-        #: Responses × q, from those that the solver sees back to Y's; None if they are Y's.
-        self.back: Array | None = None
+        if view is not None:
+            self.null_loss = view.parent.null_loss
+
+    @property
+    def null_residuals(self) -> Array:
+        return self.responses.values if self.view is None else self.view.targets
+
+    @cached_property
+    def null_gradient(self) -> Array:  # type: ignore[override]
+        return self.null_residuals * self.split.train.w
 
     @property
     def test_weight(self) -> float:
@@ -83,6 +79,9 @@ class SquaredLoss(Loss):
         """S = YᵀZ / n, q × k."""
 
         def compute() -> Array:
+            if isinstance(working_set, Axes) and len(working_set.groups) < self.q:
+                weighted = working_set.train.transposed * self.split.train.w  # the smaller side
+                return self.null_residuals @ weighted.T
             return np.ascontiguousarray(working_set.train.left_times(self.null_gradient))
 
         return working_set.cached(self, compute)
@@ -93,19 +92,15 @@ class SquaredLoss(Loss):
         Y = self.responses.values
         covariance = Y * train.w @ Y.T
         if train.y_rest is not None:
-            inverse_scale = np.where(self.responses.variance > 0, 1 / self.y_scale, 0.0)
+            inverse_scale = self.responses.inverse_scale
             covariance += train.y_rest * np.outer(inverse_scale, inverse_scale)
         return covariance
 
     # Other losses on the same responses
 
     def _seeing(self, targets: Array, back: Array) -> "SquaredLoss":
-        """The loss in which the solver sees `targets`, and `back` returns its fits to Y's."""
-        other = copy.copy(self)
-        other.q = len(targets)
-        other.null_gradient = targets * self.split.train.w
-        other.back = back
-        return other
+        """The loss in which the solver sees `targets`, whose fits `back` turns into its own."""
+        return SquaredLoss(self.split, self.responses, self, _View(self, targets, back))
 
     def only(self, responses: Array) -> "SquaredLoss":
         back = np.zeros((self.q, len(responses)))
@@ -114,11 +109,41 @@ class SquaredLoss(Loss):
 
     def compressed(self) -> "SquaredLoss":
         # Where responses outnumber rows, their span is enough.
-        q, n = self.responses.values.shape
-        if q <= n:
+        if self.q <= len(self.split.train.w):
             return self
-        span, targets = np.linalg.qr(self.responses.values)
+        span, targets = self._orthonormal_span(self.null_residuals)
+        self.responses.release()
         return self._seeing(targets, span)
+
+    def on_axes(self, axes: Axes) -> "SquaredLoss":
+        # Every fit on m axes lies in the span of S's m columns, and turning Y changes no fit.
+        if not 0 < len(axes.groups) < self.q:
+            return self
+        span, S = self._orthonormal_span(self.cross(axes))
+        self.responses.release()
+        return self._seeing_axes(axes, S, span)
+
+    def spanning(self, axes: Axes, C: Array) -> tuple["SquaredLoss", Array]:
+        """A loss with no more responses than axes, and in it the coefficients C, q × axes."""
+        if not 0 < len(axes.groups) < self.q:
+            return self, C
+        span, C = self._orthonormal_span(C)
+        return self._seeing_axes(axes, span.T @ self.cross(axes), span), C
+
+    def _seeing_axes(self, axes: Axes, S: Array, back: Array) -> "SquaredLoss":
+        """The loss whose targets lie in the span of the axes, and have the products S with them."""
+        return self._seeing(axes.train.scores(S), back)
+
+    def _orthonormal_span(self, M: Array) -> tuple[Array, Array]:
+        """Q with orthonormal columns and a square R, such that the tall M is Q·R."""
+        if not self.split.is_fold:
+            return linalg.qr(M, mode="economic", check_finite=False)
+        # This is several times faster. Columns of Q that carry under 1e-7 of M come out too short,
+        # which no held-out error can show.
+        gram = M.T @ M
+        gram[np.diag_indices_from(gram)] += _JITTER * np.trace(gram) + 1e-300
+        R = linalg.cholesky(gram, check_finite=False)
+        return linalg.solve_triangular(R, M.T, trans="T", check_finite=False).T, R
 
     def whitened(self, pilot: Pilot) -> "SquaredLoss":
         terms = pilot.terms()
@@ -136,9 +161,10 @@ class SquaredLoss(Loss):
         return other
 
     def to_responses(self, A: Array) -> Array:
-        if self.back is None:
+        if self.view is None:
             return A
-        return np.where(self.responses.variance > 0, A @ self.back.T, 0.0)
+        in_responses = self.view.parent.to_responses(A @ self.view.back.T)
+        return np.where(self.responses.variance > 0, in_responses, 0.0)
 
     # Of L fits
 
@@ -153,7 +179,7 @@ class SquaredLoss(Loss):
         return A * (2 * weighted @ self.responses.values.T - weighted @ scores.swapaxes(1, 2) @ A)
 
     def comparable_loss(self, fits: Solutions) -> Array:
-        if self.back is None:
+        if self.view is None:
             return np.maximum(fits.loss, 0.0)
         explained = self.explained_variance(fits).sum(axis=(1, 2))
         return 0.5 * np.maximum(self.responses.variance.sum() - explained, 0.0)
@@ -171,13 +197,21 @@ class SquaredLoss(Loss):
         return found
 
     @cached_property
-    def _held_out(self) -> _HeldOut:
-        data = self.split.data
+    def held_out_form(self) -> _HeldOut:
+        """The held-out error, as a quadratic form in the predictions of what the solver sees."""
+        if self.view is not None:
+            parent, _, back = self.view
+            null_error, weighted, metric = parent.held_out_form
+            if metric.ndim == 1:
+                scaled = back * np.sqrt(metric)[:, None]
+                return _HeldOut(null_error, back.T @ weighted, scaled.T @ scaled)
+            return _HeldOut(null_error, back.T @ weighted, back.T @ metric @ back)
         test = self.split.test
-        Y = (data.targets[test.index] - data.y_shift).T - self.responses.along.T @ test.Q
-        Y /= self.error_scale[:, None]
+        Y = self.responses.unscaled(test) / self.error_scale[:, None]
         mean_squares = Y**2 @ test.w + test.y_rest_squares / self.error_scale**2
-        return _HeldOut(Y * test.w, float(mean_squares.sum()))
+        to_common_units = np.where(self.responses.variance > 0, self.y_scale / self.error_scale, 0)
+        weighted = Y * test.w * to_common_units[:, None]
+        return _HeldOut(float(mean_squares.sum()), weighted, to_common_units**2)
 
     def _held_out_terms(self, fits: Solutions) -> tuple[Array, Array]:
         """The held-out error, expanded so that no q × n residuals are formed.
@@ -185,15 +219,24 @@ class SquaredLoss(Loss):
         With multipliers m on the components, it is null_error − 2·m·linear + m·quadratic·m.
         """
         scores = fits.test_scores()
-        A = self.to_responses(fits.A) * (self.y_scale / self.error_scale)
-        linear = np.einsum("lrn,lrn->lr", A @ self._held_out.weighted, scores)
-        quadratic = (scores * self.split.test.w) @ scores.swapaxes(1, 2) * (A @ A.swapaxes(1, 2))
+        held_out = self.held_out_form
+        linear = np.einsum("lrn,lrn->lr", fits.A @ held_out.weighted, scores)
+        overlaps = held_out.times_metric(fits.A) @ fits.A.swapaxes(1, 2)
+        quadratic = (scores * self.split.test.w) @ scores.swapaxes(1, 2) * overlaps
         return linear, quadratic
 
     def held_out(self, fits: Solutions) -> Array:
         linear, quadratic = self._held_out_terms(fits)
-        errors = self._held_out.null_error + quadratic.sum(axis=(1, 2)) - 2 * linear.sum(axis=1)
+        errors = self.held_out_form.null_error + quadratic.sum(axis=(1, 2)) - 2 * linear.sum(axis=1)
         return np.maximum(errors, 0.0) / len(self.y_scale)
+
+    def held_out_on_axes(self, axes: Axes, C: Array) -> float:
+        """The held-out error per cell of the coefficients C, q × axes."""
+        held_out = self.held_out_form
+        P = axes.test.scores(C).T
+        change = np.vdot(P, held_out.times_metric(P) * self.split.test.w[:, None])
+        change -= 2 * np.vdot(P, held_out.weighted.T)
+        return max(held_out.null_error + float(change), 0.0) / len(self.y_scale)
 
     # Of fits whose components are scaled
 
@@ -213,5 +256,5 @@ class SquaredLoss(Loss):
     def held_out_scaled(self, fits: Solutions, multipliers: Array) -> Array:
         linear, quadratic = self._held_out_terms(fits)
         inner = multipliers @ quadratic - 2 * linear[:, None]
-        errors = self._held_out.null_error + np.einsum("lsr,lsr->ls", multipliers, inner)
+        errors = self.held_out_form.null_error + np.einsum("lsr,lsr->ls", multipliers, inner)
         return np.maximum(errors, 0.0) / len(self.y_scale)

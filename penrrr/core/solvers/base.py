@@ -39,6 +39,10 @@ class Solver(ABC):
         """Turn null fits on principal axes into the fits without selection, one for each ridge."""
 
     @abstractmethod
+    def operations(self, columns: float, rank: int) -> float:
+        """About how many operations a fit on a path takes, where it selects so many columns."""
+
+    @abstractmethod
     def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
         """What would speed up `minimize` near this fit, if anything."""
 

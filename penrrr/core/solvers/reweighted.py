@@ -21,6 +21,8 @@ _MOST_UNLIMITED = 256  # responses, up to which a limit that cannot bind is drop
 _WIDE_COLUMNS_A_ROW = 0.6  # from here on, the components' Gram matrices cost more than they save
 _ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
 _OTHER_CUTS = 2  # weak components of the full-rank fit that are each swapped for the next one
+_TYPICAL_ROUNDS = 10
+_CELL_OPERATIONS = 300  # of one cell's formulas
 
 
 class _Regressors(NamedTuple):
@@ -63,6 +65,14 @@ class ReweightedSolver(Solver):
             return _Regressors(transposed, starts, len(working_set.columns) > most)
 
         return working_set.cached("regressors", compute)
+
+    def operations(self, columns: float, rank: int) -> float:
+        n = self.loss.split.n
+        q = self.loss.q
+        a_step = q * rank**2 if rank < q else 0
+        one_round = n * (q * _CELL_OPERATIONS + a_step + 8 * rank * columns)
+        grams = rank * n * columns * min(columns, _WIDE_COLUMNS_A_ROW * n)
+        return _TYPICAL_ROUNDS * one_round + grams
 
     def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
         loss = self.loss

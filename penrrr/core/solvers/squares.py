@@ -12,6 +12,8 @@ from penrrr.core.subproblem import Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
 
+_TYPICAL_ROUNDS = 10
+
 
 class SquaresSolver(Solver):
     """Alternates between A and B, as the paper does."""
@@ -69,6 +71,13 @@ class SquaresSolver(Solver):
         fits.penalty[:] = 0.5 * ridges * ((fits.B**2).sum(axis=1) @ axes.ridge_weights)
         fits.rank[:] = fits.r
         return fits
+
+    def operations(self, columns: float, rank: int) -> float:
+        rows = len(self.loss.split.train.w)
+        q = min(self.loss.q, rows)
+        sweep = 4 * rank * columns * min(columns, 2 * rows)
+        a_step = 4 * rank * columns * q if rank < q else 0.0
+        return _TYPICAL_ROUNDS * (sweep + a_step)
 
     def local_curvature(self, fit: Solutions) -> None:
         return None  # G is the same everywhere

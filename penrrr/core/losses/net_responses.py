@@ -1,0 +1,78 @@
+"""The responses of least squares: Y on the training rows, net of the covariates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from penrrr.core.kernels.jit import Array
+from penrrr.core.scaling import ROUNDING
+from penrrr.core.split import Rows, Split
+
+
+@dataclass(eq=False)
+class NetResponses:
+    """Y on a split's training rows, net of the covariates, and divided by `scale`."""
+
+    split: Split
+    variance: Array  # of `values`; exactly 0 where only rounding error is left
+    scale: Array
+    total_variance: Array  # of Y itself, about the intercept alone
+    along: Array  # c × q: the coefficients of the shifted Y on the orthonormal covariates
+    _values: Array | None
+
+    @classmethod
+    def of(cls, split: Split) -> "NetResponses":
+        train = split.train
+        Y = _shifted(train)
+        along = train.Q * train.w @ Y.T
+        Y -= (train.Q.T @ along).T
+
+        net = np.einsum("qn,qn,n->q", Y, Y, train.w) + train.y_rest_squares
+        explained = along**2  # by each covariate, of which the first may be the intercept
+        total = net + explained[int(split.layout.intercept) :].sum(axis=0)
+        rounding = ROUNDING * (net + explained.sum(axis=0))
+        scale = np.ones(len(Y))
+        if split.layout.standardize_y:
+            scale = np.sqrt(np.where(total > rounding, total, 1.0))
+        total[total <= rounding] = 0.0
+        net[net <= rounding] = 0.0
+        responses = cls(split, net / scale**2, scale, total, along, Y)
+        Y *= responses.inverse_scale[:, None]
+        return responses
+
+    @classmethod
+    def of_residuals(cls, split: Split, residuals: Array) -> "NetResponses":
+        """Residuals that are net of the covariates already, as the responses of a pilot."""
+        variance = residuals**2 @ split.train.w
+        q = len(residuals)
+        return cls(split, variance, np.ones(q), variance, np.zeros((split.u_rank, q)), residuals)
+
+    @property
+    def inverse_scale(self) -> Array:
+        """1 / `scale`, and 0 for a response that does not vary."""
+        return np.where(self.variance > 0, 1 / self.scale, 0.0)
+
+    @property
+    def values(self) -> Array:
+        """q × n."""
+        if self._values is None:
+            self._values = self.unscaled(self.split.train)
+            self._values *= self.inverse_scale[:, None]
+        return self._values
+
+    def unscaled(self, rows: Rows) -> Array:
+        """q × rows: Y less the training rows' fit on the covariates."""
+        Y = _shifted(rows)
+        Y -= (rows.Q.T @ self.along).T
+        return Y
+
+    def release(self) -> None:
+        """Let go of a fold's `values`, which all the folds would otherwise hold at once."""
+        if self.split.is_fold and self.along.any():  # a pilot's could not be made again
+            self._values = None
+
+
+def _shifted(rows: Rows) -> Array:
+    Y = rows.data.targets[rows.index]
+    Y -= rows.data.y_shift
+    return Y.T

@@ -1,0 +1,71 @@
+"""Which of the candidates of `auto` may win."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from penrrr.core.candidate import Candidate
+from penrrr.core.kernels.jit import Array
+from penrrr.tuning.curve import ELIGIBLE, EXCLUDED, INTERPOLATING, UNPROVEN, Curve
+from penrrr.tuning.plan import Auto
+from penrrr.tuning.standard_errors import standard_errors
+
+# In paired standard errors. A list or a nonconvex fit jumps with the rows, so it needs more.
+_PROOF = 1.0
+_PROOF_OF_A_JUMP = 1.5
+
+
+def judge(curve: Curve, errors: Array, independent: float, auto: Auto) -> Curve:
+    """The curve with each candidate's eligibility. `errors` are splits × candidates."""
+    sound = curve.eligibility != INTERPOLATING
+    asked = _asked_for(curve, auto)
+    eligibility = np.full(len(sound), ELIGIBLE)
+    if not auto.selectors:
+        eligibility[~_proven(curve, errors, independent, sound & asked)] = UNPROVEN
+    eligibility[~sound] = INTERPOLATING
+    eligibility[~asked] = EXCLUDED
+    return replace(curve, eligibility=eligibility, terms_first=True)
+
+
+def _asked_for(curve: Curve, auto: Auto) -> Array:
+    """Which candidates are not there for comparison alone."""
+    candidates = curve.candidates
+    if not auto.selectors:
+        allowed = auto.per_responses or (False, True)
+        return np.array([candidate.per_response in allowed for candidate in candidates])
+    if auto.most_terms is None:
+        return np.array([not candidate.is_dense for candidate in candidates])
+    is_list = np.array([candidate.is_short_list for candidate in candidates])
+    return is_list & (curve.n_selected <= auto.most_terms)
+
+
+def _is_nonconvex(candidate: Candidate) -> bool:
+    return not candidate.is_ridge and candidate.penalty is not None and not candidate.penalty.convex
+
+
+def _proven(curve: Curve, errors: Array, independent: float, contending: Array) -> Array:
+    """Which candidates beat the simpler ones by enough paired standard errors.
+
+    Among so many, some are lucky. So each must beat the plain ridge, and a list or a nonconvex fit
+    must also beat those of lower rank.
+    """
+
+    def paired_se(entry: int) -> Array:
+        return np.nan_to_num(standard_errors(errors - errors[:, [entry]], independent))
+
+    ranks = np.array([candidate.rank for candidate in curve.candidates])
+    jumps = np.array([one.is_short_list or _is_nonconvex(one) for one in curve.candidates])
+
+    proven = contending.copy()
+    ridge = curve.plain_ridge
+    if ridge is not None and contending[ridge]:
+        margins = np.where(jumps, _PROOF_OF_A_JUMP, _PROOF) * paired_se(ridge)
+        proven &= curve.error + margins < curve.error[ridge]
+        proven[ridge] = True
+
+    rivals = proven & jumps
+    if rivals.any():
+        best = int(np.argmin(np.where(rivals, curve.error, np.inf)))
+        as_good = rivals & (curve.error <= curve.error[best] + _PROOF * paired_se(best))
+        proven &= ~rivals | (ranks <= ranks[as_good].min())
+    return proven

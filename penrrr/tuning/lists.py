@@ -1,0 +1,114 @@
+"""The short lists that are scored: which sizes, and for a named penalty, at which λ."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from penrrr.core.axes import free_of_ridge
+from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.fitting import stages
+from penrrr.core.fitting.forward import forward_terms
+from penrrr.core.fitting.ridges import kept_terms
+from penrrr.core.penalties import Forward
+from penrrr.core.problem import Problem
+from penrrr.errors import InputError
+from penrrr.tuning.criteria import NEARLY_ALL
+
+#: The sizes that every search scores, and that the summary reports.
+HEADLINE_SIZES = (5, 10, 20)
+#: The default's longest list, and so the number of terms that have a place in its order.
+LONGEST = 50
+_OTHER_SIZES = (1, 2, 3, 4, 7, 14, 30, LONGEST, 70, 100, 150, 200, 300, 500)
+
+_DECADES = 4  # how far below λ_max a named penalty's lists are sought
+_GROWTH = 1.25  # beyond the headline sizes, each of its lists is longer than the last by this
+# The search for a number of terms ends when its two λ are this close, as a share; or when λ has
+# fallen so far since a term last entered.
+_CLOSE = 1e-6
+_FAR_BELOW = 1e-9
+
+
+def never_dropped(settings: Settings) -> int:
+    """The number of terms that are on every list."""
+    factors = settings.penalty_factors
+    return 0 if factors is None else int(np.count_nonzero(free_of_ridge(factors)))
+
+
+def check_size(size: int, least: int) -> None:
+    """Refuse a list that has no room for the `least` terms that are never dropped."""
+    if size < least:
+        raise InputError(f"n_selected must be at least {least}: so many terms are never dropped.")
+
+
+def forward_lists(
+    whole: Problem, template: Candidate, settings: Settings, wanted: int | None, sparingly: bool
+) -> Iterator[Candidate]:
+    """Lists of increasing size, one of them the size `wanted`; `sparingly`, few besides that."""
+    least = never_dropped(settings)
+    sizes = {least, *HEADLINE_SIZES}
+    if not sparingly:
+        sizes.update(_OTHER_SIZES)
+    if wanted is not None:
+        sizes.add(wanted)
+    reached = -1
+    for size in sorted(size for size in sizes if size >= least):
+        count = len(forward_terms(whole, settings, size))
+        if count > reached:
+            yield replace(template, penalty=Forward(count))
+        reached = count
+
+
+def penalty_lists(
+    whole: Problem, template: Candidate, settings: Settings, wanted: int | None
+) -> Iterator[Candidate]:
+    """The template's selections down its path, one of them as near to `wanted` as can be."""
+    assert template.penalty is not None
+
+    def count(lam: float) -> int:
+        return len(kept_terms(whole, replace(template, lam=lam), settings))
+
+    per_decade = settings.control.per_decade
+    shares = 10 ** (-np.arange(-1, _DECADES * per_decade) / per_decade)
+    lam_max = stages.path_of(whole, template, settings).lam_max
+    lams = settings.from_lasso_lam(template.penalty, shares * lam_max)
+    last_size = -1
+    for size, plateau in groupby(lams.tolist(), count):
+        # The folds are likeliest to select as many in the middle of the λ that give this size.
+        own_lams = list(plateau)
+        lam = own_lams[len(own_lams) // 2]
+        if wanted is not None and last_size < wanted < size:
+            nearest = lam_for_size(count, lam, wanted)
+            if count(nearest) > last_size:
+                yield replace(template, lam=nearest)
+        if size > NEARLY_ALL * whole.split.free_rows and last_size >= 0:
+            return
+        is_due = size <= max(HEADLINE_SIZES) or size >= _GROWTH * last_size or size == wanted
+        if size > last_size and is_due:
+            yield replace(template, lam=lam)
+            last_size = size
+
+
+def lam_for_size(count: Callable[[float], int], lam: float, size: int) -> float:
+    """A λ with the most terms up to `size`, by bisection on its logarithm from this one."""
+    too_low, too_high = 0.0, np.inf
+    best, best_count = 0.0, -1
+    while too_high > too_low * (1 + _CLOSE) and lam > _FAR_BELOW * best:
+        found = count(lam)
+        if found == size:
+            return lam
+        if found > size:
+            too_low = lam
+        else:
+            too_high = lam
+            if found > best_count:
+                best, best_count = lam, found
+
+        if too_high == np.inf:
+            lam = 2 * too_low
+        elif too_low == 0:
+            lam = too_high / 2
+        else:
+            lam = float(np.sqrt(too_low * too_high))
+    return best
