@@ -60,15 +60,15 @@ def real(folder: Path, name: str) -> Data:
     Y = frame.filter(regex="^y_")
     if name.endswith("-presence"):
         Y = (Y > 0).astype(int)
-    elif name in CONTINUOUS:
+    elif name not in DISCRETE:
         Y = Y / Y.std(ddof=0)
     frame = pd.concat([Y, frame.drop(columns=Y.columns)], axis=1)
     return labelled(frame, Y.shape[1], DISCRETE.get(name, "gaussian"))
 
 
-def outer_folds(data: Data) -> list[tuple[Data, Data]]:
+def outer_folds(data: Data, shuffle: int = 0) -> list[tuple[Data, Data]]:
     """Four pairs of training and test rows."""
-    fold = np.argsort(np.random.default_rng(0).permutation(len(data.frame))) % 4
+    fold = np.argsort(np.random.default_rng(shuffle).permutation(len(data.frame))) % 4
     return [(data.rows(fold != k), data.rows(fold == k)) for k in range(4)]
 
 

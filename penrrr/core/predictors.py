@@ -50,11 +50,8 @@ class Predictors:
         #: The number of Z's columns, which is X's unless a factor is reduced.
         self.p = int(self.grouping.starts[-1])
 
-        smaller, larger = sorted([len(train.w), self.p])
-        #: About how many operations the principal axes take.
-        self.axes_operations = float(smaller) ** 2 * larger
         #: Whether all the rows are few enough, or the columns, for a ridge on every term.
-        self.has_axes: bool = whole.has_axes if whole else _affords_axes(smaller, larger)
+        self.has_axes: bool = whole.has_axes if whole else _affords_axes(len(train.w), self.p)
 
     def _centring(self, rows: Rows) -> Centring:
         return Centring(rows.index, self.split.data.x_shift, rows.Q, self._along)
@@ -88,5 +85,6 @@ class Predictors:
         return self.split.x_on_covariates(self._along)
 
 
-def _affords_axes(smaller: int, larger: int) -> bool:
+def _affords_axes(rows: int, columns: int) -> bool:
+    smaller, larger = sorted([rows, columns])
     return smaller <= _MOST_AXES and smaller**2 * larger <= _MOST_AXES_OPERATIONS

@@ -10,6 +10,7 @@ from penrrr.core.losses.base import Loss
 from penrrr.core.solutions import Solutions
 
 _ROUNDING = 1e-12  # a component with less than this share of the first one's strength has none
+_FEW = 0.25  # of the components: with more, it is faster to find them all
 
 
 def by_strength(loss: Loss, fits: Solutions, count: int) -> tuple[Solutions, Array]:
@@ -19,14 +20,14 @@ def by_strength(loss: Loss, fits: Solutions, count: int) -> tuple[Solutions, Arr
     """
     strengths = loss.strengths(fits)
     symmetric = strengths + strengths.swapaxes(1, 2)
-    if count >= fits.r:
+    if count > _FEW * fits.r:
         values, vectors = np.linalg.eigh(symmetric)
     else:
         leading = fits.r - count, fits.r - 1
         pairs = [linalg.eigh(each, subset_by_index=leading) for each in symmetric]
         values, vectors = map(np.array, zip(*pairs))
-    decreasing = values[:, ::-1]
-    rotation = np.ascontiguousarray(vectors.swapaxes(1, 2)[:, ::-1])
+    decreasing = values[:, ::-1][:, :count]
+    rotation = np.ascontiguousarray(vectors.swapaxes(1, 2)[:, ::-1][:, :count])
     shares = decreasing / np.maximum(decreasing[:, :1], 1e-300)
     return replace(fits, A=rotation @ fits.A, B=rotation @ fits.B), np.maximum(shares, _ROUNDING)
 

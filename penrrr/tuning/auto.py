@@ -28,7 +28,9 @@ SPARSE = Lasso(), MCP(8), SCAD(), Hard()
 
 _WORTH = 0.005  # the least gain, as a share of the error, that is worth a further stage
 _SUPPORT = 2.0  # in log-likelihood, for ridges that differ between the responses
-_LISTS_KEEP = 0.8  # of the best gain on the null model, where an elastic net may pay
+_BESIDE_SHRINKAGE = 0.25  # and they must promise this share of what shrinking has gained
+# An elastic net may pay where the lists keep between these shares of what all the terms gain.
+_NET_RANGE = (0.8, 1.1)
 _TYPICAL_PATH = 10  # fits, of which the budget must afford as many before a path is begun
 _MOST_WHITENED = 200  # responses
 
@@ -74,6 +76,11 @@ class _Search:
         """Whether fits with any number of terms can win."""
         return not self.fixed.selectors and self.fixed.per_responses != (True,)
 
+    @property
+    def dense_error(self) -> float:
+        """The lowest of any fit that keeps all the terms."""
+        return _lowest(each for each in self.evaluator.found if each not in self.sparse)
+
     # 1. A ridge
 
     def ridge_is_needed(self) -> bool:
@@ -113,8 +120,8 @@ class _Search:
         wanted = self.fixed.most_terms
         if isinstance(template.penalty, Forward):
             size = max(lists.HEADLINE_SIZES)
-            cost = self.budget.cost(size, min(size, self.whole.full_rank))
-            sparingly = not self.whole.solver.has_closed_form and cost * 30 > self.budget.left
+            is_cheap = self.budget.affords(size, min(size, self.whole.full_rank), fits=5)
+            sparingly = not (is_cheap or self.whole.solver.has_closed_form)
             return lists.forward_lists(self.whole, template, settings, wanted, sparingly)
         template = replace(template, refit="ridge")
         if self.plan.lams is not None:
@@ -145,7 +152,10 @@ class _Search:
         if not (is_open and whole.solver.has_closed_form and whole.predictors.has_axes):
             return False
         found = self.evaluator.team.run(lambda: own_ridges(whole, self.plan.settings))
-        return found.support > _SUPPORT
+        # The log-likelihood is −½·log(error) a cell, so the support tells what share they gain.
+        promised = 2 * found.support / (whole.split.n * whole.loss.q)
+        by_shrinking = 1 - self.dense_error / self.ridge_error
+        return found.support > _SUPPORT and promised > _BESIDE_SHRINKAGE * by_shrinking
 
     def try_ridge_per_response(self) -> None:
         template = replace(self.dense[0], whiten=False, per_response=True)
@@ -157,7 +167,10 @@ class _Search:
         if not (self.selects_freely and self._affords_path(self.whole.full_rank)):
             return False
         null = self.evaluator.null_error
-        return null - _lowest(self.sparse) >= _LISTS_KEEP * (null - _lowest(self.evaluator.found))
+        if not self.whole.predictors.has_axes:
+            return True
+        least, most = np.multiply(_NET_RANGE, null - self.dense_error)
+        return bool(least <= null - _lowest(self.sparse) <= most)
 
     def try_elastic_net(self) -> None:
         full = self.whole.full_rank
@@ -179,7 +192,7 @@ class _Search:
             self.sparse.append(evaluations)
 
     def _affords_path(self, rank: int) -> bool:
-        return _TYPICAL_PATH * self.budget.cost(self.list_size, rank) < self.budget.left
+        return self.budget.affords(self.list_size, rank, _TYPICAL_PATH)
 
     def _density(self, share: float) -> int:
         return max(round(share * self.plan.settings.control.per_decade), 1)

@@ -6,9 +6,12 @@ They are counted from the fits' sizes and never from a clock, so every machine g
 from penrrr.core.problem import Problem
 from penrrr.tuning.evaluations import Evaluations
 
-_LEAST = 1e10  # about half a second, which even the smallest data gets
-_TIMES_THE_AXES = 30.0  # and so many times the operations of the principal axes, on each split
-_COMPONENT_OPERATIONS = 30  # times the cube of the rank, to find and score a fit's components
+_LEAST = 2e10  # about half a second, which even the smallest data gets
+# Beyond that, so many times what the principal axes took: a product, and an eigendecomposition.
+_TIMES_THE_AXES = 3.0
+_EIGEN_OPERATIONS = 10  # times the cube of a matrix's order
+_SLOWER = 8.0  # a solver's operations take so many times as long as those of one large product
+_LEAST_PASS = 4  # a pass over X is limited by memory, and costs as much as for this rank
 
 
 class Budget:
@@ -17,24 +20,26 @@ class Budget:
     def __init__(self, problems: list[Problem]) -> None:
         self._whole = problems[0]
         self._n_problems = len(problems)
-        axes = self._whole.predictors.axes_operations * self._n_problems
-        self.left = _LEAST + _TIMES_THE_AXES * axes
+        predictors = self._whole.predictors
+        smaller, larger = sorted([float(len(predictors.split.train.w)), float(predictors.p)])
+        axes = smaller**2 * larger + _EIGEN_OPERATIONS * smaller**3
+        self._left = _LEAST + _TIMES_THE_AXES * axes * self._n_problems
 
-    @property
-    def is_spent(self) -> bool:
-        return self.left <= 0
+    def affords(self, n_terms: float, rank: int, fits: int) -> bool:
+        """Whether so many more fits of this size can be made."""
+        return fits * self._cost(n_terms, rank) < self._left
 
-    def cost(self, n_terms: float, rank: int) -> float:
+    def _cost(self, n_terms: float, rank: int) -> float:
         """Of one fit on a path in every split, where it selects so many terms."""
         whole = self._whole
         predictors = whole.predictors
         columns = n_terms * predictors.p / predictors.grouping.n_groups
-        operations = whole.solver.operations(columns, rank) + _COMPONENT_OPERATIONS * rank**3
+        operations = whole.solver.operations(columns, rank) + _EIGEN_OPERATIONS * rank**3
         if predictors.p > whole.solver.few_columns:  # a pass over X finds the terms that enter
-            operations += 4 * max(rank, 4) * predictors.p * len(whole.split.train.w)
-        return operations * self._n_problems
+            operations += 2 * max(rank, _LEAST_PASS) * predictors.p * len(whole.split.train.w)
+        return _SLOWER * operations * self._n_problems
 
     def spend_on(self, evaluations: Evaluations, count: int) -> None:
         """Take off the last `count` fits of a path."""
         for n_terms in evaluations.selection.n_selected[-count:]:
-            self.left -= self.cost(n_terms, evaluations.solved.rank)
+            self._left -= self._cost(n_terms, evaluations.solved.rank)

@@ -46,26 +46,37 @@ def _is_nonconvex(candidate: Candidate) -> bool:
 def _proven(curve: Curve, errors: Array, independent: float, contending: Array) -> Array:
     """Which candidates beat the simpler ones by enough paired standard errors.
 
-    Among so many, some are lucky. So each must beat the plain ridge, and a list or a nonconvex fit
-    must also beat those of lower rank.
+    Among so many, some are lucky. So each must beat the plain ridge. A list or a nonconvex fit must
+    also beat those of its kind that have a lower rank, and a list every other kind.
     """
 
     def paired_se(entry: int) -> Array:
         return np.nan_to_num(standard_errors(errors - errors[:, [entry]], independent))
 
     ranks = np.array([candidate.rank for candidate in curve.candidates])
-    jumps = np.array([one.is_short_list or _is_nonconvex(one) for one in curve.candidates])
+    is_list = np.array([candidate.is_short_list for candidate in curve.candidates])
+    is_nonconvex = np.array([_is_nonconvex(candidate) for candidate in curve.candidates])
+    margins = np.where(is_list | is_nonconvex, _PROOF_OF_A_JUMP, _PROOF)
+
+    def beat(entry: int) -> Array:
+        return curve.error + margins * paired_se(entry) < curve.error[entry]
+
+    def best_of(some: Array) -> int:
+        return int(np.argmin(np.where(some, curve.error, np.inf)))
 
     proven = contending.copy()
     ridge = curve.plain_ridge
     if ridge is not None and contending[ridge]:
-        margins = np.where(jumps, _PROOF_OF_A_JUMP, _PROOF) * paired_se(ridge)
-        proven &= curve.error + margins < curve.error[ridge]
+        proven &= beat(ridge)
         proven[ridge] = True
 
-    rivals = proven & jumps
-    if rivals.any():
-        best = int(np.argmin(np.where(rivals, curve.error, np.inf)))
-        as_good = rivals & (curve.error <= curve.error[best] + _PROOF * paired_se(best))
-        proven &= ~rivals | (ranks <= ranks[as_good].min())
+    for kind in is_nonconvex, is_list:
+        rivals = proven & kind
+        if rivals.any():
+            best = best_of(rivals)
+            as_good = rivals & (curve.error <= curve.error[best] + _PROOF * paired_se(best))
+            proven &= ~rivals | (ranks <= ranks[as_good].min())
+
+    if (proven & ~is_list).any():
+        proven &= ~is_list | beat(best_of(proven & ~is_list))
     return proven

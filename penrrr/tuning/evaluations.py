@@ -87,7 +87,7 @@ class _Varied(NamedTuple):
     ranks: Array  # L × S
 
 
-@dataclass
+@dataclass(eq=False)
 class Evaluations:
     """The fits of one candidate so far, and their errors."""
 

@@ -5,6 +5,7 @@ from enum import Enum
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import Lasso
 from penrrr.core.problem import Problem
 from penrrr.tuning.budget import Budget
 from penrrr.tuning.evaluations import Evaluations
@@ -17,6 +18,9 @@ _SMALL_STEPS = 0.6, 0.2
 _PAST = 4.0  # see `well_past`
 _FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
 _TIE = 1e-4  # errors this close, as a share, count as equal
+# An elastic net is nearly a ridge with this share of the terms, or with so many for each row.
+_DENSE_SHARE = 0.9
+_DENSE_A_ROW = 4.0
 
 
 def batches(whole: Problem, lam_max: float, per_decade: int) -> list[Array]:
@@ -35,6 +39,7 @@ class Ending(Enum):
     INTERPOLATES = "a fit nearly reproduces the responses"
     SATURATED = "the criterion can no longer judge the fits"
     OVER_BUDGET = "the default has spent its operations"
+    NEARLY_DENSE = "the default's path only approaches its ridge"
     PAST_BEST = "the error has stopped falling"
 
 
@@ -56,17 +61,22 @@ def why_ended(
         return Ending.INTERPOLATES
     if not np.isfinite(errors[-1]):
         return Ending.SATURATED
-    if budget is not None and budget.is_spent:
-        return Ending.OVER_BUDGET
+    n_terms = int(np.count_nonzero(whole.predictors.scaling.group_ranks))
+    n_selected = evaluations.selection.n_selected
+    if budget is not None:
+        if not budget.affords(n_selected[-1], evaluations.solved.rank, fits=2):
+            return Ending.OVER_BUDGET
+        is_convex = evaluations.solved.penalty == Lasso()
+        if is_convex and n_selected[-1] > min(_DENSE_SHARE * n_terms, _DENSE_A_ROW * whole.split.n):
+            return Ending.NEARLY_DENSE
 
     # A nonconvex penalty's error can rise for a while as true terms enter. The lasso's does not.
     *earlier, latest = lasso_errors
     if latest < errors.min() and latest < min(earlier, default=np.inf) - _TIE * abs(latest):
         return None
 
-    n_terms = int(np.count_nonzero(whole.predictors.scaling.group_ranks))
     most = min(n_terms, whole.split.n / 2)
-    if well_past(evaluations.lams, errors, evaluations.selection.n_selected, most):
+    if well_past(evaluations.lams, errors, n_selected, most):
         return Ending.PAST_BEST
     return None
 

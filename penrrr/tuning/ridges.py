@@ -106,22 +106,31 @@ def tune_ridge(
     The template has full rank, and no ridge or shrinkage.
     """
     prepared = cache(evaluator.ridge_problems)
+    found = _empty_evaluations(evaluator, template)
+    best = None
     if given is None:
         best = best_ridge(evaluator, prepared(template, exact=False))
-        given = (best, max(_WITH_SHRINKAGE * best, least_ridge(evaluator.whole)))
-        if template.per_response:
-            given = (best,)
-    ridges = np.unique(given)[::-1]
-    batches = [ridges[ridges > 0], ridges[ridges == 0]]
-    if template.per_response:
-        batches = list(ridges[:, None])
-
-    found = _empty_evaluations(evaluator, template)
     for evaluations in found:
+        ridges = np.unique(given if best is None else _near(best, evaluations, evaluator.whole))
+        batches = [ridges[ridges > 0][::-1], ridges[ridges == 0]]
+        if template.per_response:
+            batches = list(ridges[:, None])
         for batch in filter(len, batches):
             problems = prepared(evaluations.solved, exact=not batch.any())
             evaluator.add_ridges(evaluations, problems, batch)
     return found
+
+
+def _near(best: float, evaluations: Evaluations, whole: Problem) -> list[float]:
+    """The ridges to evaluate: the best for a plain fit, and a weaker one for its variants."""
+    solved = evaluations.solved
+    plain = Variant(solved.rank, 0.0)
+    weaker = max(_WITH_SHRINKAGE * best, least_ridge(whole))
+    if evaluations.variants == [plain] or solved.per_response:
+        return [best]
+    if solved.is_dense and solved.rank > MOST_OPEN_RANK:  # each ridge's components are dear
+        return [weaker]
+    return [best, weaker]
 
 
 def _empty_evaluations(evaluator: Evaluator, template: Candidate) -> list[Evaluations]:

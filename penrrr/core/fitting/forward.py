@@ -68,8 +68,7 @@ def _target(problem: Problem, settings: Settings) -> _Target:
         return _Target(_leading(residuals), _MOST_RIDGE, variance / n)
 
     axes = problem.axes(ridge_factors=settings.ridge_factors)
-    residuals = problem.on_axes(axes).loss.null_residuals
-    S = axes.train.left_times(residuals * problem.split.train.w)
+    S = problem.on_axes(axes).loss.residual_products(axes)
     evidence = Evidence.of(axes, np.sum(S**2, axis=0)[None], np.array([variance]))
     best = evidence.log_likelihood[0].argmax()
     ridge = _STRONGER * evidence.ridges[best]

@@ -59,6 +59,10 @@ class Loss(ABC):
     def null_residuals(self) -> Array:
         """q × n: its Pearson residuals, standardized and not weighted."""
 
+    def residual_products(self, working_set: WorkingSet) -> Array:
+        """q × k: the mean products of `null_residuals` with these columns."""
+        return working_set.train.left_times(self.null_residuals * self.split.train.w)
+
     @property
     def gradient_scale(self) -> float:
         """The most that a standardized column's gradient could be at the null model, roughly."""

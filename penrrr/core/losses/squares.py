@@ -86,6 +86,9 @@ class SquaredLoss(Loss):
 
         return working_set.cached(self, compute)
 
+    def residual_products(self, working_set: WorkingSet) -> Array:
+        return self.cross(working_set)
+
     def covariance(self) -> Array:
         """The covariance matrix of the standardized responses, net of the covariates."""
         train = self.split.train
@@ -132,7 +135,9 @@ class SquaredLoss(Loss):
 
     def _seeing_axes(self, axes: Axes, S: Array, back: Array) -> "SquaredLoss":
         """The loss whose targets lie in the span of the axes, and have the products S with them."""
-        return self._seeing(axes.train.scores(S), back)
+        other = self._seeing(axes.train.scores(S), back)
+        axes.cached(other, lambda: np.ascontiguousarray(S))  # which is its `cross`
+        return other
 
     def _orthonormal_span(self, M: Array) -> tuple[Array, Array]:
         """Q with orthonormal columns and a square R, such that the tall M is Q·R."""

@@ -66,9 +66,11 @@ class SquaresSolver(Solver):
         found = A.shape[-2]
         fits.A[:, :found] = A
         fits.B[:, :found] = B
-        gain = np.einsum("lrk,lrk->l", fits.B, fits.A @ S - 0.5 * fits.B)
+        # A·S is B times 1 + ridge·weight, so the loss and the penalty follow from B alone.
+        squares = np.einsum("lrk,lrk->lk", fits.B, fits.B)
+        fits.penalty[:] = 0.5 * ridges * (squares @ axes.ridge_weights)
+        gain = 0.5 * squares.sum(axis=1) + 2 * fits.penalty
         fits.loss[:] = np.maximum(self.loss.null_loss - gain, 0.0)
-        fits.penalty[:] = 0.5 * ridges * ((fits.B**2).sum(axis=1) @ axes.ridge_weights)
         fits.rank[:] = fits.r
         return fits
 
