@@ -207,24 +207,18 @@ class _Search:
             for rank, penalty in product(self.plan.ranks, [_GENTLE, SCAD()]):
                 self._nonconvex_error(rank, penalty)
             return
-        lowest = _lowest(self.evaluator.found)
-        self.rank, of_that_rank = self._likely_rank()
-        # If it beats only the earlier fits of its own rank, it may lack a component.
-        error = self._nonconvex_error(self.rank, _GENTLE)
-        if lowest <= error < of_that_rank * (1 - _WORTH) and self.rank < self.whole.full_rank:
-            self.rank += 1
-            self._nonconvex_error(self.rank, _GENTLE)
+        self.rank = self._likely_rank()
+        self._nonconvex_error(self.rank, _GENTLE)
 
-    def _likely_rank(self) -> tuple[int, float]:
-        """The smallest rank within a standard error of the lowest error, and its own error."""
+    def _likely_rank(self) -> int:
+        """The smallest rank within a standard error of the lowest error."""
         found = self.evaluator.found
         errors = np.concatenate([each.error.ravel() for each in found])
         ranks = np.concatenate([each.selection.ranks.ravel() for each in found])
         best = min(found, key=lambda each: each.error.min())
         in_splits = best.split_errors.reshape(len(best.split_errors), -1)[:, best.error.argmin()]
         margin = np.nan_to_num(standard_errors(in_splits, self.independent))
-        rank = int(ranks[errors <= errors.min() + margin].min())
-        return rank, errors[ranks == rank].min()
+        return int(ranks[errors <= errors.min() + margin].min())
 
     def _nonconvex_error(self, rank: int, penalty: Penalty) -> float:
         """The lowest error of this penalty at this rank, found once; inf if it is too dear."""
@@ -253,9 +247,9 @@ class _Search:
 
     # 6. SCAD, and the neighbouring ranks
 
-    def gentle_bend_leads(self) -> bool:
-        error = self.nonconvex.get((self.rank, _GENTLE))
-        return self.plan.ranks is None and error == _lowest(self.evaluator.found)
+    def gentle_bend_competes(self) -> bool:
+        error = self.nonconvex.get((self.rank, _GENTLE), np.inf)
+        return self.plan.ranks is None and error < self.ridge_error
 
     def try_neighbours(self) -> None:
         penalties = _GENTLE, SCAD()
@@ -277,7 +271,7 @@ STAGES = (
     _Stage(_Search.try_ridge_per_response, when=_Search.responses_differ),
     _Stage(_Search.try_elastic_net, when=_Search.lists_keep_most),
     _Stage(_Search.try_gentle_bend, when=_Search.dropping_terms_pays),
-    _Stage(_Search.try_neighbours, when=_Search.gentle_bend_leads),
+    _Stage(_Search.try_neighbours, when=_Search.gentle_bend_competes),
 )
 
 
