@@ -46,6 +46,12 @@ adapters <- list(
     fit <- cv.glmnet(d$X, d$Y, family = "mgaussian")
     function() t(sapply(coef(fit, s = "lambda.min"), as.numeric))
   },
+  # The last fit on a fine path that has at most `rank` terms.
+  glmnet_size = function(d) {
+    fit <- glmnet(d$X, d$Y, family = "mgaussian", nlambda = 1000, lambda.min.ratio = 1e-3, dfmax = rank)
+    k <- max(which(fit$df <= rank))
+    function() t(rbind(fit$a0[, k], sapply(fit$beta, function(path) path[, k])))
+  },
   # It refuses a response that is all but constant in a fold, which then keeps only its mean.
   glmnet_each = function(d) {
     fits <- lapply(seq_len(ncol(d$Y)), function(k) tryCatch(

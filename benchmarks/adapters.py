@@ -104,6 +104,20 @@ def scikit_learn(problem: Problem, folds: np.ndarray, *_: Any) -> Answer:
     return lambda: model.path(X, Y, alphas=problem.lam)[1].T[problem.probes]
 
 
+def himalaya(problem: Problem, *_: Any) -> Answer:
+    """Five folds and 20 ridges, chosen for each response. The answer has the intercepts first."""
+    from himalaya.kernel_ridge import KernelRidgeCV
+    from himalaya.ridge import RidgeCV
+
+    X, Y = problem.X, problem.Y
+    is_wide = X.shape[1] > len(X)
+    kind = KernelRidgeCV if is_wide else RidgeCV
+    model = kind(alphas=np.logspace(-2, 6, 20), cv=FOLDS, fit_intercept=True).fit(X, Y)
+    if not is_wide:
+        return lambda: np.vstack([model.intercept_, model.coef_])
+    return lambda: np.vstack([model.predict(np.zeros((1, X.shape[1]))), model.get_primal_coef()])
+
+
 def adelie(problem: Problem, folds: np.ndarray, *_: Any) -> Answer:
     """It divides the loss by q and weights each row by √q, so its λ is ours over q√q.
 

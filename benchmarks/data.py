@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from benchmarks.common import read_yeast
 from benchmarks.problems import Problem, prepare
@@ -17,6 +18,8 @@ DISCRETE = {
     "mite-presence": "binomial",
     "emotions": "binomial",
 }
+#: The seeds that order the rows in the tables of accuracy. The design used others.
+SHUFFLES = [11, 12, 13]
 SHAPES: dict[str, dict[str, Any]] = {
     "small": {"n": 120, "p": 25, "q": 6, "rho_x": 0.6},
     "long": {"n": 8_000, "p": 150, "q": 12, "rho_x": 0.8, "correlation": "ar1"},
@@ -90,3 +93,41 @@ def simulated(n: int, p: int, q: int, rank: int, **changes: Any) -> Problem:
     """AR(1) predictors with ρ = 0.5, 25 true rows, and as much noise as signal."""
     options: dict[str, Any] = {"p0": min(25, p), "rho_x": 0.5, "correlation": "ar1", "snr": 1.0}
     return prepare(simulate(n, p, q, rank, **(options | changes))[0], q)
+
+
+def with_signal(
+    n: int, p: int, q: int, kind: str, family: str = "gaussian", seed: int = 0
+) -> tuple[Problem, Problem]:
+    """n training rows and 300 test rows, with neighbouring predictors correlated and noise of SD 1.
+
+    dense:  rank 5, from all the predictors, with SD 0.7.
+    sparse: the same from 15 predictors.
+    weak:   full rank, with SD 0.3.
+    few:    one response in 15 has a signal, of SD 1.5.
+    uneven: the signals' SDs are log-normal.
+    The last two have full rank; or rank 2, if they are "shared".
+    """
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n + 300, p))
+    X[:, 1:] += 0.5 * X[:, :-1]
+    rank = {"dense": 5, "sparse": 5, "few shared": 2, "uneven shared": 2}.get(kind)
+    B = rng.normal(size=(p, rank or q))
+    if kind == "sparse":
+        B[15:] = 0.0
+    signal = X @ B if rank is None else X @ B @ rng.normal(size=(rank, q))
+    if kind.startswith("few"):
+        signal *= np.where(np.arange(q) % 15 == 0, 1.5, 0.0) / signal.std(axis=0)
+    elif kind.startswith("uneven"):
+        signal *= rng.lognormal(-1.5, 1.0, q) / signal.std(axis=0)
+    else:
+        signal *= (0.3 if kind == "weak" else 0.7) / signal.std()
+
+    if family == "poisson":
+        Y = rng.poisson(np.exp(0.7 * signal))
+    elif family == "binomial":
+        Y = rng.binomial(1, expit(2 * signal))
+    else:
+        Y = signal + rng.normal(size=signal.shape)
+    block = np.hstack([Y, X])
+    train, test = (Problem(np.asfortranarray(rows), q, family) for rows in np.split(block, [n]))
+    return train, test

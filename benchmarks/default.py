@@ -1,9 +1,11 @@
 """The call with no options, on real data and on the paper's simulations.
 
-real:     held-out error over four outer folds, against leave-one-out ridge and other peers.
+real:     held-out error over four outer folds in each of --shuffles, against leave-one-out ridge
+          and other peers.
 time:     against cv.glmnet(family="mgaussian") with its own defaults, on all the rows.
 cases:    the paper's twelve cases with the rank not given, against the lasso at the true rank.
 rank:     how often select="cv1se" finds the true rank, and finds nothing in pure noise.
+uneven:   responses of unequal signal, against scikit-learn's ridge for each response.
 discrete: counts and presences over random splits, against our lasso and a cv.glmnet per response.
 units:    whether other units for the columns change the selection.
 seeds:    how far the held-out error on liver moves with the seed of the folds.
@@ -21,14 +23,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
 from benchmarks.common import Targets, geometric_mean, parser, run_parts, squared_error, table
-from benchmarks.data import CONTINUOUS, DISCRETE, Data, outer_folds, random_split, real
+from benchmarks.data import (
+    CONTINUOUS,
+    DISCRETE,
+    SHUFFLES,
+    Data,
+    outer_folds,
+    random_split,
+    real,
+    with_signal,
+)
 from benchmarks.problems import Problem, deviance, means
 from benchmarks.race import GLMNET_DEFAULT, GLMNET_EACH, add_timing_options, call, race
 from benchmarks.study import CASES, RANK, default_fit, draw, fit
+from penrrr import PenalizedRRR
 
 PEERS = ["PLS", "MultiTaskLassoCV", "cv.glmnet"]
 Splits = list[tuple[Data, Data]]
@@ -68,8 +81,10 @@ def peer_scores(name: str, splits: Splits) -> np.ndarray:
 
 
 @cache
-def against_ridge(folder: Path, name: str, rivals: tuple[str, ...]) -> dict[str, Any]:
-    splits = outer_folds(real(folder, name))
+def against_ridge(
+    folder: Path, name: str, rivals: tuple[str, ...], shuffles: tuple[int, ...]
+) -> dict[str, Any]:
+    splits = [split for shuffle in shuffles for split in outer_folds(real(folder, name), shuffle)]
     sizes = [len(test.frame) for _, test in splits]
     ridge = np.average(peer_scores("ridge", splits), weights=sizes)
     ours = our_scores(splits)
@@ -86,14 +101,17 @@ def rivals(args: Namespace) -> tuple[str, ...]:
 
 
 def held_out(args: Namespace, targets: Targets) -> None:
-    rows = [against_ridge(args.data, name, rivals(args)) for name in chosen(args, CONTINUOUS)]
+    shuffles = tuple(args.shuffles)
+    rows = [
+        against_ridge(args.data, name, rivals(args), shuffles) for name in chosen(args, CONTINUOUS)
+    ]
     if not rows:
         return
     mean = {k: geometric_mean([row[k] for row in rows]) for k in ("penrrr", *rivals(args))}
     table("Held-out error over ridge's", [*rows, {"Data": "Geometric mean"} | mean], digits=4)
     worst = np.max([row["penrrr"] for row in rows])
     targets.add(f"error / ridge's, geometric mean of {len(rows)} sets", mean["penrrr"], "≤", 0.995)
-    targets.add(f"error / ridge's, worst of {len(rows)} sets", worst, "≤", 1.03)
+    targets.add(f"error / ridge's, worst of {len(rows)} sets", worst, "≤", 1.02)
 
 
 def timing(args: Namespace, targets: Targets) -> None:
@@ -104,7 +122,7 @@ def timing(args: Namespace, targets: Targets) -> None:
         ratio = runs["cv.glmnet"].seconds / runs["penrrr"].seconds
         row = {k: run.failure or run.seconds for k, run in runs.items()} | {"Ratio": ratio}
         if "real" in args.parts:
-            errors = against_ridge(args.data, name, rivals(args))
+            errors = against_ridge(args.data, name, rivals(args), tuple(args.shuffles))
             row |= {f"{k}'s error / ridge's": errors[k] for k in runs if k in errors}
         rows.append({"Data": name, "Shape": problem.title} | row)
         if args.peers:
@@ -132,7 +150,7 @@ def cases(args: Namespace, targets: Targets) -> None:
         rows.append({"Case": case} | CASES[case] | scores)
     table(f"Squared coefficient error, mean of {reps}", rows)
     ratios, name = [row["Ratio"] for row in rows], "error / the rank-3 lasso's"
-    targets.add(f"{name}, geometric mean of {len(rows)} cases", geometric_mean(ratios), "≤", 0.55)
+    targets.add(f"{name}, geometric mean of {len(rows)} cases", geometric_mean(ratios), "≤", 0.50)
     targets.add(f"{name}, worst of {len(rows)} cases", np.max(ratios), "≤", 1)
 
 
@@ -147,6 +165,29 @@ def rank(args: Namespace, targets: Targets) -> None:
     found, empty = 100 * np.mean(Parallel(args.jobs)(jobs), axis=0)
     targets.add(f"% of {reps} data sets of case 1 with the true rank found", found, "≥", 90)
     targets.add(f"% of {reps} data sets of noise with nothing selected", empty, "≥", 90)
+
+
+def uneven_rsquareds(kind: str, rep: int) -> list[float]:
+    """The held-out R² of the default, of a ridge for each response, and of one ridge for all."""
+    train, test = with_signal(200, 100, 60, kind, seed=rep)
+    X, Y = train.X, train.Y
+    alphas = np.logspace(-2, 6, 33)
+    predictions = [
+        PenalizedRRR(Y, X).fit(n_jobs=1, progress=False).predict(test.X),
+        RidgeCV(alphas, alpha_per_target=True).fit(X, Y).predict(test.X),
+        RidgeCV(alphas).fit(X, Y).predict(test.X),
+    ]
+    null = np.sum((test.Y - Y.mean(axis=0)) ** 2)
+    return [1 - np.sum((test.Y - np.asarray(each)) ** 2) / null for each in predictions]
+
+
+def uneven(args: Namespace, targets: Targets) -> None:
+    rows, reps = [], args.reps or 10
+    for kind in "few", "few shared", "uneven", "uneven shared":
+        ours, each, one = np.mean([uneven_rsquareds(kind, rep) for rep in range(reps)], axis=0)
+        rows.append({"Signal": kind, "Default": ours, "A ridge for each": each, "One ridge": one})
+        targets.add(f"{kind}: R² less that of a ridge for each response", ours - each, "≥", 0)
+    table(f"Held-out R² at 200 × 100 → 60, mean of {reps}", rows)
 
 
 def discrete(args: Namespace, targets: Targets) -> None:
@@ -213,10 +254,11 @@ def seeds(args: Namespace, targets: Targets) -> None:
 
 def main() -> None:
     parts = {"real": held_out, "time": timing}
-    parts |= {part.__name__: part for part in (cases, rank, discrete, units, seeds)}
+    parts |= {part.__name__: part for part in (cases, rank, uneven, discrete, units, seeds)}
     sets = [*CONTINUOUS, *DISCRETE]
     cli = parser(__doc__, data=True, parts=parts, sets=sets, cases=CASES, rivals=PEERS)
     cli.add_argument("--reps", type=int, help="by default: cases 20, rank 100, the others 10")
+    cli.add_argument("--shuffles", nargs="+", type=int, default=SHUFFLES, help="seeds of the rows")
     cli.add_argument("--jobs", type=int, default=1, help="processes for cases and rank")
     add_timing_options(cli)
     with threadpool_limits(1):

@@ -48,6 +48,7 @@ class Contender:
 GLMNET = Contender("glmnet", "glmnet", in_r=True, lead=10)
 GLMNET_DEFAULT = Contender("glmnet_default", "glmnet", in_r=True, lead=5)
 GLMNET_EACH = Contender("glmnet_each", "glmnet", in_r=True, lead=5)
+HIMALAYA = Contender("himalaya", "himalaya", lead=10)
 ADELIE = Contender("adelie", "adelie", lead=10)
 
 

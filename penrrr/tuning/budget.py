@@ -10,6 +10,7 @@ _LEAST = 2e10  # about half a second, which even the smallest data gets
 # Beyond that, so many times what the principal axes took: a product, and an eigendecomposition.
 _TIMES_THE_AXES = 3.0
 _EIGEN_OPERATIONS = 10  # times the cube of a matrix's order
+_RIDGE_SOLVES = 3  # and where each ridge takes a solve, so many fits as large as those
 _SLOWER = 8.0  # a solver's operations take so many times as long as those of one large product
 _LEAST_PASS = 4  # a pass over X is limited by memory, and costs as much as for this rank
 
@@ -24,6 +25,8 @@ class Budget:
         smaller, larger = sorted([float(len(predictors.split.train.w)), float(predictors.p)])
         axes = smaller**2 * larger + _EIGEN_OPERATIONS * smaller**3
         self._left = _LEAST + _TIMES_THE_AXES * axes * self._n_problems
+        if not self._whole.solver.has_closed_form:
+            self._left += _RIDGE_SOLVES * self._cost(smaller, self._whole.full_rank)
 
     def affords(self, n_terms: float, rank: int, fits: int) -> bool:
         """Whether so many more fits of this size can be made."""
