@@ -154,8 +154,9 @@ class _Search:
         found = self.evaluator.team.run(lambda: own_ridges(whole, self.plan.settings))
         # The log-likelihood is −½·log(error) a cell, so the support tells what share they gain.
         promised = 2 * found.support / (whole.split.n * whole.loss.q)
-        by_shrinking = 1 - self.dense_error / self.ridge_error
-        return found.support > _SUPPORT and promised > _BESIDE_SHRINKAGE * by_shrinking
+        by_shrinking = self.ridge_error - self.dense_error
+        is_promising = promised * self.ridge_error > _BESIDE_SHRINKAGE * by_shrinking
+        return found.support > _SUPPORT and is_promising
 
     def try_ridge_per_response(self) -> None:
         template = replace(self.dense[0], whiten=False, per_response=True)
