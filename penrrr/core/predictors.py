@@ -15,6 +15,9 @@ from penrrr.core.wide_factor import DummyCovariance, find_wide_factor, reduce_fa
 # Principal axes are affordable up to these values of min(n, p), and of n·p·min(n, p).
 _MOST_AXES = 3000
 _MOST_AXES_OPERATIONS = 1e11
+# For each entry of X, in a solver's operations: to read it, and to multiply it with a row.
+_READING_OPERATIONS = 4.0
+_PASS_OPERATIONS = 0.7
 
 
 class Predictors:
@@ -50,6 +53,8 @@ class Predictors:
         #: The number of Z's columns, which is X's unless a factor is reduced.
         self.p = int(self.grouping.starts[-1])
 
+        #: The operations spent on these rows so far, by solvers and by passes over X.
+        self.operations = 0.0
         #: Whether all the rows are few enough, or the columns, for a ridge on every term.
         self.has_axes: bool = whole.has_axes if whole else _affords_axes(len(train.w), self.p)
 
@@ -72,9 +77,15 @@ class Predictors:
         """
         X = self.split.data.X
         stacked = stacked_rows(R)
+        self.operations += self.pass_operations(len(stacked))
         on_all_rows = np.zeros((len(stacked), X.shape[0]))
         on_all_rows[:, self.split.train.index] = stacked
         return X.left_times(on_all_rows).reshape(*R.shape[:-1], X.shape[1])
+
+    def pass_operations(self, rows: int) -> float:
+        """About how many operations `times_x` takes for an R of so many rows."""
+        n, p = self.split.data.X.shape
+        return (_READING_OPERATIONS + _PASS_OPERATIONS * rows) * n * p
 
     def gradient_squares(self, R: Array) -> Array:
         """Each group's ‖R·Z‖², for R of any × r × n as in `times_x`."""

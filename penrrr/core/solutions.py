@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.kernels.run import LOSS, PENALTY, RANK, REPORT, RESIDUAL
+from penrrr.core.kernels.run import LOSS, PENALTY, RANK, REPORT, RESIDUAL, ROUNDS
 from penrrr.core.working_set import WorkingSet
 
 
@@ -115,6 +115,10 @@ class Solutions:
     def residual(self) -> Array:
         """The optimality residual, as a multiple of the tolerance."""
         return self.status[:, RESIDUAL]
+
+    @property
+    def rounds(self) -> Array:
+        return self.status[:, ROUNDS]
 
     @property
     def converged(self) -> Array:

@@ -248,5 +248,5 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     _check_count(plan)
     wants_list = n_selected is not None or "ridge" in refits
     if any(plan.per_responses):
-        check_per_response(plan, layout, wants_list)
+        check_per_response(plan, layout, fixed.ridges, wants_list)
     return with_short_lists(plan, penalties, fixed, n_selected) if wants_list else plan

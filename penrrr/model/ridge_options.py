@@ -11,7 +11,9 @@ from penrrr.tuning.criteria import CRITERIA
 from penrrr.tuning.plan import Auto
 
 
-def check_per_response(plan: Plan, layout: Layout, wants_list: bool) -> None:
+def check_per_response(
+    plan: Plan, layout: Layout, ridges: tuple[float, ...] | None, wants_list: bool
+) -> None:
     """Refuse per_response=True where it has no meaning."""
     selects = any(
         penalty is not None and (plan.lams != (0.0,) or isinstance(penalty, Forward))
@@ -23,6 +25,8 @@ def check_per_response(plan: Plan, layout: Layout, wants_list: bool) -> None:
         cause = "is judged by cross-validation alone. Give select='cv'"
     elif selects or wants_list or plan.responses != (0,):
         cause = "is only for fits that select nothing. Give penalty=None, or leave it out"
+    elif 0.0 in (ridges or ()):
+        cause = "multiplies a positive ridge by each response's factor. Give ridge=1, or none"
     elif any(plan.whitens):
         cause = "needs the responses apart, and whiten=True mixes them. Leave one out"
     else:

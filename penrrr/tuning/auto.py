@@ -6,7 +6,7 @@ The first three cost about a ridge. The others follow paths, share a `Budget`, a
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from penrrr.core.candidate import Candidate
 from penrrr.core.fitting.ridges import own_ridges
 from penrrr.core.penalties import MCP, SCAD, Forward, Hard, Lasso, Penalty
 from penrrr.tuning import lists
-from penrrr.tuning.budget import Budget
+from penrrr.tuning.budget import Budget, fit_operations
 from penrrr.tuning.evaluations import OPEN_RANK, Evaluations, Variant
 from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.integers import search_integer
@@ -32,6 +32,7 @@ _BESIDE_SHRINKAGE = 0.25  # and they must promise this share of what shrinking h
 # An elastic net may pay where the lists keep between these shares of what all the terms gain.
 _NET_RANGE = (0.8, 1.1)
 _TYPICAL_PATH = 10  # fits, of which the budget must afford as many before a path is begun
+_DEAR_LIST = 5e8  # operations of one solve, from which only the headline sizes are scored
 _MOST_WHITENED = 200  # responses
 
 _GENTLE = MCP(20)  # its bend suits correlated predictors
@@ -59,7 +60,6 @@ class _Search:
         self.plan = evaluator.plan
         self.fixed = evaluator.plan.auto
         self.whole = evaluator.whole
-        self.budget = Budget(evaluator.problems)
         self.dense = [
             Candidate(self.whole.full_rank, Lasso(), 0.0, whiten=whiten)
             for whiten in self.fixed.whitens or [False]
@@ -70,6 +70,10 @@ class _Search:
         self.list_size = 1  # of the best list
         self.nonconvex: dict[tuple[int, Penalty], float] = {}  # the lowest error of each
         self.rank = 1  # at which those are tried first
+
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget(self.evaluator.problems)
 
     @property
     def selects_freely(self) -> bool:
@@ -120,8 +124,10 @@ class _Search:
         wanted = self.fixed.most_terms
         if isinstance(template.penalty, Forward):
             size = max(lists.HEADLINE_SIZES)
-            is_cheap = self.budget.affords(size, min(size, self.whole.full_rank), fits=5)
-            sparingly = not (is_cheap or self.whole.solver.has_closed_form)
+            operations = fit_operations(
+                self.evaluator.problems, size, min(size, self.whole.full_rank)
+            )
+            sparingly = not self.whole.solver.has_closed_form and operations > _DEAR_LIST
             return lists.forward_lists(self.whole, template, settings, wanted, sparingly)
         template = replace(template, refit="ridge")
         if self.plan.lams is not None:

@@ -157,8 +157,6 @@ class Evaluator:
             lasso_errors.append(self._advance(paths, together, batch, own_lams, guided))
             going_on = []
             for evaluations in together:
-                if budget is not None:
-                    budget.spend_on(evaluations, len(batch))
                 ending = grid.why_ended(evaluations, self.whole, lasso_errors, budget)
                 if ending is None:
                     going_on.append(evaluations)

@@ -107,11 +107,9 @@ def tune_ridge(
     """
     prepared = cache(evaluator.ridge_problems)
     found = _empty_evaluations(evaluator, template)
-    best = None
-    if given is None:
-        best = best_ridge(evaluator, prepared(template, exact=False))
+    best = best_ridge(evaluator, prepared(template, exact=False)) if given is None else np.nan
     for evaluations in found:
-        ridges = np.unique(given if best is None else _near(best, evaluations, evaluator.whole))
+        ridges = np.unique(given or _near(best, evaluations, evaluator.whole))
         batches = [ridges[ridges > 0][::-1], ridges[ridges == 0]]
         if template.per_response:
             batches = list(ridges[:, None])

@@ -10,8 +10,10 @@ from scipy import sparse, special
 from sklearn.linear_model import RidgeCV
 
 import penrrr
+from penrrr.tuning import budget
 
-NAMES = "rank", "penalty", "lam", "ridge", "whiten", "shrink"
+NAMES = "rank", "penalty", "lam", "ridge", "whiten", "shrink", "per_response"
+PENALTIES = {str(one): one for one in [penrrr.MCP(20), *map(penrrr.Forward, range(21))]}
 
 
 def dense(n, p=120, q=4, seed=0):
@@ -63,7 +65,7 @@ def test_units_change_no_choice(seed, kind):
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_every_row_of_the_curve_is_a_fit_that_its_values_give(family):
-    df, _ = penrrr.datasets.simulate(n=90, p=12, q=5, p0=4, family=family)
+    df, _ = penrrr.datasets.simulate(n=90, p=20, q=5, p0=4, family=family)
     Y, X, fold = df.to_numpy()[:, :5], df.to_numpy()[:, 5:], np.arange(90) % 3
     options = {"family": family, "standardize_y": False, "control": penrrr.Control(tol=1e-9)}
     curve = default_fit(Y, X, cv=fold, **options).cv_curve
@@ -71,7 +73,7 @@ def test_every_row_of_the_curve_is_a_fit_that_its_values_give(family):
     assert (curve["lam"] == 0).any() and (curve["shrink"] > 0).any()
     for _, row in curve[::9].iterrows():
         given = dict(row[list(NAMES)])
-        given["penalty"] = {"mcp(gamma=20)": penrrr.MCP(20)}.get(row["penalty"], row["penalty"])
+        given["penalty"] = PENALTIES.get(row["penalty"], row["penalty"])
         mu = np.empty_like(Y)
         for test in fold == np.arange(3)[:, None]:
             mu[test] = default_fit(Y[~test], X[~test], **given, **options).predict(X[test])
@@ -143,3 +145,42 @@ def test_among_ridges_that_score_alike_it_takes_the_largest():
     errors = [np.mean((each.predict(X[60:]).to_numpy() - Y[60:]) ** 2) for each in (res, least)]
     assert res.ridge > 0.01
     assert errors[0] < 1.01 * errors[1]
+
+
+@pytest.mark.parametrize("shape", [(40, 8, 300), (30, 60, 90), (60, 25, 40)])
+def test_many_responses_have_the_curve_of_a_plain_loop(shape):
+    """They are solved on as many combinations as there are axes, and each fold scales its own."""
+    n, p, q = shape
+    (Y, X), fold = draw(n, p, q), np.arange(n) % 3
+    Y[:, -1] = Y[:, 0]
+    curve = default_fit(Y, X, cv=fold).cv_curve
+    ridges = curve[(curve["penalty"] == "lasso") & (curve["lam"] == 0) & ~curve["per_response"]]
+    for _, row in ridges[::7].iterrows():
+        error = 0.0
+        for test in fold == np.arange(3)[:, None]:
+            Z = (X - X[~test].mean(axis=0)) / X[~test].std(axis=0)
+            net, sd = Y - Y[~test].mean(axis=0), Y[~test].std(axis=0)
+            S = Z[~test].T @ net[~test] / sd / np.sum(~test)
+            C = np.linalg.solve(np.cov(Z[~test].T, ddof=0) + row["ridge"] * np.eye(p), S)
+            d, V = (each[..., ::-1][..., : row["rank"]] for each in np.linalg.eigh(S.T @ C))
+            C = C @ V * np.maximum(1 - row["shrink"] * d[0] / np.maximum(d, 1e-12), 0) @ V.T
+            error += np.sum(((net[test] - Z[test] @ C * sd) / Y.std(axis=0)) ** 2)
+        assert row["cv_error"] == pytest.approx(error / Y.size, rel=1e-8)
+
+
+def test_without_a_budget_a_list_still_finds_a_sparse_truth(monkeypatch):
+    Y, X = draw(n=140, p=200)
+    assert (default_fit(Y, X).cv_curve["lam"] > 0).any()
+    monkeypatch.setattr(budget, "_LEAST", -np.inf)
+    res = default_fit(Y, X)
+    assert not (res.cv_curve["lam"] > 0).any()
+    assert {"X1", "X2", "X3", "X4"} <= set(res.selected) and len(res.selected) <= 10
+    again = default_fit(Y, X, **{name: getattr(res, name) for name in NAMES})
+    np.testing.assert_allclose(again.coef, res.coef, atol=1e-12)
+
+
+def test_no_path_is_followed_where_the_lists_fall_far_behind():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 200))
+    curve = default_fit(X @ rng.normal(size=(200, 5)) + rng.normal(size=(400, 5)), X).cv_curve
+    assert not (curve["lam"] > 0).any()

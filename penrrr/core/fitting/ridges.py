@@ -17,6 +17,7 @@ from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.subproblem import Subproblem
+from penrrr.errors import InputError
 
 _ROUGH_TOL = 1e-3  # of the gradient's scale, for fits that only show which ridge is best
 
@@ -64,6 +65,11 @@ def own_ridges(problem: Problem, settings: Settings) -> ResponseRidges:
     """Each response's factor on the ridge, under `per_response`."""
     loss = problem.loss
     assert isinstance(loss, SquaredLoss)
+    if not problem.predictors.has_axes:
+        raise InputError(
+            "per_response=True needs the principal axes of X, and this X has too many rows and "
+            "columns for those. Leave it out."
+        )
     axes = problem.axes(ridge_factors=settings.ridge_factors)
     return problem.cached(
         "own ridges", lambda: response_ridges(axes, loss.cross(axes), loss.null_variances)
@@ -80,9 +86,9 @@ class RidgeProblem:
         self, problem: Problem, candidate: Candidate, settings: Settings, exact: bool
     ) -> None:
         self._settings = settings
-        self.axes = _axes(problem, candidate, settings, exact)
         #: Each response's factor on the ridge, where they differ.
         self.factors = own_ridges(problem, settings).ridges if candidate.per_response else None
+        self.axes = _axes(problem, candidate, settings, exact)
         prepared, rank = prepare(problem, candidate, exact)
         self._problem = prepared if candidate.per_response else prepared.on_axes(self.axes)
         self._rank = min(rank, max(len(self.axes.groups), 1)) if candidate.is_short_list else rank

@@ -39,12 +39,20 @@ class Solver(ABC):
         """Turn null fits on principal axes into the fits without selection, one for each ridge."""
 
     @abstractmethod
-    def operations(self, columns: float, rank: int) -> float:
-        """About how many operations a fit on a path takes, where it selects so many columns."""
+    def operations(self, columns: float, rank: int, rounds: float) -> float:
+        """About how many operations so many rounds take, on a working set of so many columns."""
 
     @abstractmethod
     def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
         """What would speed up `minimize` near this fit, if anything."""
+
+    def _count(self, fits: Solutions, subproblem: Subproblem) -> None:
+        """Add what solving these fits took to their predictors' operations."""
+        working_set = fits.working_set
+        rounds = fits.rounds[subproblem.solved].sum()
+        working_set.predictors.operations += self.operations(
+            len(working_set.columns), fits.r, rounds
+        )
 
     def polish(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
         """Carry solved fits far beyond the tolerance, in place. `converged` is not changed."""

@@ -21,8 +21,8 @@ _MOST_UNLIMITED = 256  # responses, up to which a limit that cannot bind is drop
 _WIDE_COLUMNS_A_ROW = 0.6  # from here on, the components' Gram matrices cost more than they save
 _ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
 _OTHER_CUTS = 2  # weak components of the full-rank fit that are each swapped for the next one
-_TYPICAL_ROUNDS = 10
 _CELL_OPERATIONS = 300  # of one cell's formulas
+_COLUMN_OPERATIONS = 20  # of a round's products and sweeps, for each entry of X and component
 
 
 class _Regressors(NamedTuple):
@@ -66,13 +66,11 @@ class ReweightedSolver(Solver):
 
         return working_set.cached("regressors", compute)
 
-    def operations(self, columns: float, rank: int) -> float:
+    def operations(self, columns: float, rank: int, rounds: float) -> float:
         n = self.loss.split.n
         q = self.loss.q
         a_step = q * rank**2 if rank < q else 0
-        one_round = n * (q * _CELL_OPERATIONS + a_step + 8 * rank * columns)
-        grams = rank * n * columns * min(columns, _WIDE_COLUMNS_A_ROW * n)
-        return _TYPICAL_ROUNDS * one_round + grams
+        return rounds * n * (q * _CELL_OPERATIONS + a_step + _COLUMN_OPERATIONS * rank * columns)
 
     def local_curvature(self, fit: Solutions) -> LocalCurvature | None:
         loss = self.loss
@@ -109,6 +107,7 @@ class ReweightedSolver(Solver):
         run = subproblem._replace(lams=lams).as_run()
         reweight(loss.cells, design, run, loss.curvature, B, coefs, log_theta, fits.status)
         raise_if_stopped()
+        self._count(fits, subproblem)
 
         fits.B[:] = B[:, :, c:]
         fits.A[:] = coefs[:, c:]

@@ -12,8 +12,6 @@ from penrrr.core.subproblem import Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
 
-_TYPICAL_ROUNDS = 10
-
 
 class SquaresSolver(Solver):
     """Alternates between A and B, as the paper does."""
@@ -51,6 +49,7 @@ class SquaresSolver(Solver):
         fits.B[:] /= unit
         alternate(quadratic, self.loss.cross(working_set) / unit, run, fits.B, fits.A, fits.status)
         raise_if_stopped()
+        self._count(fits, subproblem)
         fits.B[:] *= unit
 
         solved = subproblem.solved
@@ -74,12 +73,12 @@ class SquaresSolver(Solver):
         fits.rank[:] = fits.r
         return fits
 
-    def operations(self, columns: float, rank: int) -> float:
+    def operations(self, columns: float, rank: int, rounds: float) -> float:
         rows = len(self.loss.split.train.w)
         q = min(self.loss.q, rows)
         sweep = 4 * rank * columns * min(columns, 2 * rows)
         a_step = 4 * rank * columns * q if rank < q else 0.0
-        return _TYPICAL_ROUNDS * (sweep + a_step)
+        return rounds * (sweep + a_step)
 
     def local_curvature(self, fit: Solutions) -> None:
         return None  # G is the same everywhere
