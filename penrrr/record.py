@@ -17,6 +17,8 @@ from penrrr.errors import InputError
 from penrrr.formula import Design, LazySample, Sample
 from penrrr.inference.calibration import Calibration
 from penrrr.tuning import Outcome, Source
+from penrrr.tuning.accuracy import Accuracy
+from penrrr.tuning.optimism import CVRSquared
 
 
 class ImportancePath(NamedTuple):
@@ -33,6 +35,10 @@ class RowSummary(NamedTuple):
     digest: str | None = None  # of the responses and the folds, for `compare`
     outliers: np.ndarray | None = None  # how many each response has
     path: ImportancePath | None = None  # where the curve lacks it, as it does for a ridge
+    # What the splits' errors showed
+    by_size: Accuracy | None = None
+    by_rank: Accuracy | None = None
+    ridge_rsquared: CVRSquared | None = None
 
 
 @dataclass(frozen=True, eq=False)

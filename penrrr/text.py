@@ -101,6 +101,12 @@ def listing(names: Iterable[object], most: int = 5) -> str:
     return shown
 
 
+def joined(items: Iterable[object]) -> str:
+    """As in "5, 10 and 20"."""
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def _numbered(notes: Sequence[str]) -> list[str]:
     return [f"[{i}] {note}" for i, note in enumerate(notes, 1)]
 

@@ -9,6 +9,7 @@ from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.errors import InputError
 from penrrr.record import FitRecord, RowSummary, SavedInference
+from penrrr.results.accuracy_tables import rank_accuracy, ridge_accuracy, size_accuracy
 from penrrr.results.comparison import digest_text
 from penrrr.results.fit_cache import FitCache
 from penrrr.results.outliers import outlier_counts
@@ -87,7 +88,14 @@ def _row_summary(record: FitRecord, cache: FitCache) -> RowSummary:
     path = None
     if chosen_by_auto and record.fit.candidate.penalty is not None and not curve_has_path(outcome):
         path = importance_path(record, cache)
-    return RowSummary(digest_text(record), outlier_counts(record), path)
+    return RowSummary(
+        digest_text(record),
+        outlier_counts(record),
+        path,
+        size_accuracy(record),
+        rank_accuracy(record),
+        ridge_accuracy(record),
+    )
 
 
 def _without_outlier_sums(record: FitRecord, cache: FitCache) -> FitRecord:

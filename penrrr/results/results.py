@@ -15,6 +15,7 @@ from penrrr.formula import LazySample
 from penrrr.plots.names import Labels
 from penrrr.record import FitRecord
 from penrrr.results import (
+    accuracy_tables,
     coefficient_tables,
     disclosure,
     goodness_of_fit,
@@ -148,6 +149,25 @@ class Results:
         summary's CV R² allows for that.
         """
         return tuning_tables.cv_curve(self.record)
+
+    @property
+    def by_size(self) -> pd.DataFrame:
+        """What each number of terms achieves on held-out rows. The index is `n_selected`.
+
+        There is a row for each size of short list, for all the terms, and for the winner. After a
+        named penalty, there is one for each size on its paths. `cv_rsquared` has the selection
+        inside the folds, and allows for the choice among the candidates of that size. Its `se` is
+        paired with the null model. `share` divides it by the best, and is NaN if none is above 0.
+
+        Examples
+        --------
+        >>> import penrrr
+        >>> df, truth = penrrr.datasets.simulate()
+        >>> shares = penrrr.fit("Y1 + ... + Y10 ~ .", df).by_size["share"]
+        >>> float(shares[0]), bool(shares[10] > 0.8), float(shares.max())
+        (0.0, True, 1.0)
+        """
+        return accuracy_tables.by_size(self.record)
 
     @property
     def path(self) -> pd.DataFrame:

@@ -63,6 +63,7 @@ from penrrr.storage.fields import (
     TupleOf,
 )
 from penrrr.tuning import Curve, Outcome, Plan
+from penrrr.tuning.accuracy import Accuracy
 from penrrr.tuning.optimism import CVRSquared, SplitErrors
 from penrrr.tuning.plan import Auto
 
@@ -394,6 +395,20 @@ IMPORTANCE_PATH = SavedClass(
     exact=True,
 )
 
+
+def _accuracy(section: str, groups: str) -> SavedClass:
+    fields = [
+        Field("counts", Integers(groups)),
+        Field("entries", Positions(groups, within="candidates")),
+        Field("values", Floats(groups)),
+        Field("ses", Floats(groups)),
+    ]
+    return SavedClass(Accuracy, section, fields, exact=True)
+
+
+BY_SIZE = _accuracy("remains.by_size", "sizes")
+BY_RANK = _accuracy("remains.by_rank", "ranks")
+
 ROW_SUMMARY = SavedClass(
     RowSummary,
     "remains",
@@ -401,6 +416,9 @@ ROW_SUMMARY = SavedClass(
         Field("digest", TEXT, nullable=True),
         Field("outliers", Integers("q"), nullable=True),
         Field("path", IMPORTANCE_PATH, nullable=True),
+        Field("by_size", BY_SIZE, nullable=True, default=None),
+        Field("by_rank", BY_RANK, nullable=True, default=None),
+        Field("ridge_rsquared", CV_RSQUARED, nullable=True, default=None),
     ],
 )
 
