@@ -29,16 +29,24 @@ class ImportancePath(NamedTuple):
     values: np.ndarray  # λs × terms
 
 
+class Twins(NamedTuple):
+    """A strong term that fails its test, and the term that the test cannot tell it from."""
+
+    term: int
+    twin: int
+    correlation: float  # to two digits
+
+
 class RowSummary(NamedTuple):
     """What a file without the training rows keeps in their place."""
 
     digest: str | None = None  # of the responses and the folds, for `compare`
     outliers: np.ndarray | None = None  # how many each response has
     path: ImportancePath | None = None  # where the curve lacks it, as it does for a ridge
-    # What the splits' errors showed
     by_size: Accuracy | None = None
     by_rank: Accuracy | None = None
     ridge_rsquared: CVRSquared | None = None
+    twins: Twins | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +119,16 @@ class FitRecord:
         return np.lexsort([-importance, place, importance == 0])
 
     @property
+    def ranked_terms(self) -> np.ndarray:
+        """The numbers of the selected terms, in the order of `ranking`."""
+        return self.ranking[: len(self.selected_terms)]
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each term's place in `ranking`."""
+        return np.argsort(self.ranking)
+
+    @property
     def selected_columns(self) -> np.ndarray:
         """The numbers in X of the selected terms' columns."""
         return self.layout.columns(self.selected_terms)
@@ -134,6 +152,12 @@ class FitRecord:
     def selected_response_names(self) -> list[Any]:
         """The names of the responses that have slopes."""
         return list(self.design.responses[self.has_slopes])
+
+    @property
+    def response_ridges(self) -> np.ndarray:
+        """Each response's ridge. Under `per_response`, the candidate's is only a multiplier."""
+        own = self.fit.response_ridges
+        return np.full(len(self.design.responses), self.fit.candidate.ridge) if own is None else own
 
     @property
     def rank_reached(self) -> int:

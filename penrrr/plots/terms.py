@@ -31,7 +31,7 @@ _MOST_VECTOR_LINES = 500  # more would bloat a PDF, and are drawn as an image
 def draw_path(path: pd.DataFrame, lam: float, most: int, ax: Any) -> Axes:
     """Draw each term's importance against λ, and mark the fit's own `lam`.
 
-    `path` has a row for each λ, falling, and a column for each term, the most important first.
+    `path` has a row for each λ, falling, and a column for each term, in the order of naming.
     """
     panel = canvas.single_panel(ax, _LINES_FIGURE)
     panel.set_ylabel("Importance (row norm)")
@@ -51,7 +51,7 @@ def draw_path(path: pd.DataFrame, lam: float, most: int, ax: Any) -> Axes:
 def draw_profiles(
     rows: pd.DataFrame, x: np.ndarray | None, most: int, y_label: str, ax: Any
 ) -> Axes:
-    """Draw a line across the responses for each row of coefficients, the most important first.
+    """Draw a line across the responses for each row of coefficients, and name the first.
 
     `x` has each response's place. Without it they are evenly spaced, and named.
     """
@@ -89,40 +89,6 @@ def _draw_lines(ax: Axes, x: np.ndarray, rows: pd.DataFrame, most: int) -> None:
         ax.plot(x, row, marker=marker, linewidth=1.5, **style)
         colors.append(style["color"])
     label_ends(ax, list(rows.index[:most]), named[:, -1], colors)
-
-
-def draw_heatmap(
-    rows: pd.DataFrame, n_responses: int, most: int, color_label: str, ax: Any
-) -> Axes:
-    """Draw rows of coefficients as colours, the most important first.
-
-    `rows` has columns only for the responses that the fit kept, of `n_responses` in all.
-    """
-    shown = rows.head(most)
-    n_shown, n_kept = shown.shape
-    width = np.clip(2.2 + 0.3 * n_kept, 3.2, 6.4) + 0.07 * canvas.longest_name(shown.index)
-    height = canvas.figure_height(n_shown) + 0.06 * canvas.longest_name(shown.columns)
-    panel = canvas.single_panel(ax, (width, height))
-    if shown.empty:
-        canvas.show_message(panel, NOTHING_SELECTED)
-        return panel
-
-    limit = np.abs(shown.to_numpy()).max()
-    image = panel.imshow(
-        shown, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
-    )
-    panel.figure.colorbar(image, ax=panel, label=color_label, aspect=max(n_shown, 12), pad=0.03)
-    panel.spines[:].set_visible(True)
-    set_name_ticks(panel.xaxis, list(shown.columns))
-    set_name_ticks(panel.yaxis, list(shown.index))
-
-    remarks = []
-    if n_shown < len(rows):
-        remarks.append(f"Top {n_shown:,} of {len(rows):,} rows")
-    if n_kept < n_responses:
-        remarks.append(f"{n_kept:,} of {n_responses:,} responses kept")
-    canvas.add_remark(panel, "\n".join(remarks))
-    return panel
 
 
 def draw_stability(table: pd.DataFrame, n_resamples: int, most: int, ax: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Axes whose ticks are values of λ, or names."""
+"""Axes whose ticks are values of λ, counts, or names."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator
 
 from penrrr.plots.canvas import as_text
@@ -18,7 +19,12 @@ _GAP_BEFORE_ZERO = 0.15  # between the least positive λ and the place of λ = 0
 _LINE_HEIGHT = 1.15
 _CHARACTER_WIDTH = 0.7
 
-_POINTS_PER_INCH = 72
+_COUNT_MARGIN = 0.04  # of the range, at either end of an axis of counts
+_MOST_LINEAR = 20  # the largest count on an axis that is not logarithmic
+_MOST_FINELY_TICKED = 5000  # with higher counts, only the powers of ten are ticked
+_MOST_COUNT_TICKS = 12  # the last tick is a twelfth of the axis from the others
+
+POINTS_PER_INCH = 72
 _MOST_FILLED = 0.8  # names stay horizontal if they fill less than this share of the x axis
 _THINNING = 1.4  # where some names must be left out, the others get so many times their room
 
@@ -57,6 +63,37 @@ def _lam_locator(ratio: float) -> Locator:
     return MaxNLocator(6, steps=[1, 2, 5])
 
 
+def set_count_axis(ax: Axes, counts: np.ndarray, label: str) -> None:
+    """Make x an axis of counts. If they run high, it is logarithmic, with a place for 0."""
+    low, high = counts.min(), counts.max()
+    ax.set_xlabel(label)
+    if high <= _MOST_LINEAR:
+        margin = max(_COUNT_MARGIN * (high - low), 0.3)
+        ax.set_xlim(low - margin, high + margin)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5]))
+        return
+    ax.set_xscale("function", functions=(np.arcsinh, np.sinh))
+    start, end = np.arcsinh([low, high])
+    margin = max(_COUNT_MARGIN * (end - start), 0.1)
+    ax.set_xlim(np.sinh(start - margin), np.sinh(end + margin))
+    steps = (1, 2, 5) if high <= _MOST_FINELY_TICKED else (1,)
+    round_counts = [0, *(step * 10**power for power in range(10) for step in steps)]
+    room = (end - start) / _MOST_COUNT_TICKS
+    ticks = [count for count in round_counts if low <= count and np.arcsinh(count) < end - room]
+    ticks.append(high)
+    ax.set_xticks(ticks, [f"{count:,.0f}" for count in ticks])
+
+
+def names_that_fit(axis: Axis) -> int:
+    """How many names can stand upright along an axis, in the room that it has now."""
+    return int(_length_in_points(axis) / name_height())
+
+
+def name_height() -> float:
+    """The points that a name takes across its line."""
+    return _LINE_HEIGHT * FontProperties(size="small").get_size_in_points()
+
+
 def set_name_ticks(axis: Axis, names: Sequence[object]) -> None:
     """Put names at 0, 1, … of an axis. On the x axis they are turned upright unless they fit."""
     texts = [as_text(name) for name in names]
@@ -77,7 +114,7 @@ def set_name_ticks(axis: Axis, names: Sequence[object]) -> None:
 def _length_in_points(axis: Any) -> float:
     box = axis.axes.bbox
     pixels = box.height if axis.axis_name == "y" else box.width
-    return pixels * _POINTS_PER_INCH / axis.figure.dpi
+    return pixels * POINTS_PER_INCH / axis.figure.dpi
 
 
 class _NameLocator(Locator):

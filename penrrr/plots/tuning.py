@@ -7,6 +7,7 @@ It is drawn from a table with a row for each candidate, and these columns:
 - `n_selected`: its number of terms.
 - `flat`: whether λ plays no part in it, so that its curve is a horizontal line.
 - `pinned`: whether its curve must be among those that are named.
+- `on_curve`: false for one that is there only to be marked.
 
 `draw_cv` adds `x`, and the name of its `curve`, which joins candidates that differ only in x.
 """
@@ -21,7 +22,7 @@ from matplotlib.ticker import MaxNLocator
 
 from penrrr.plots import canvas
 from penrrr.plots.canvas import BLUE, COLORS, DARK, FAINT, ORANGE, LegendEntry, Style
-from penrrr.plots.ticks import set_lam_axis, set_name_ticks
+from penrrr.plots.ticks import set_count_axis, set_lam_axis, set_name_ticks
 
 #: How each setting but λ is written in a curve's name.
 _FIELD_FORMATS = {
@@ -52,13 +53,18 @@ _MOST_TOP_TICKS = 9  # the counts of terms are at least a ninth of the axis apar
 class _XAxis(NamedTuple):
     """What is drawn along x."""
 
-    field: str  # "lam", or one of `FIELDS`
+    field: str  # "lam", "n_selected", or one of `FIELDS`
     x: pd.Series  # each candidate's place; one without a penalty has none on an axis of λ
     x_of_fit: float
 
     @property
     def is_lam(self) -> bool:
         return self.field == "lam"
+
+    @property
+    def has_paths(self) -> bool:
+        """Whether paths of λ run along it, so that a fit without one is a level line."""
+        return self.field in ("lam", "n_selected")
 
 
 def draw_cv(
@@ -69,28 +75,35 @@ def draw_cv(
     y_label: str,
     by: str | None,
     ax: Any,
+    size: int | None = None,
 ) -> Axes:
     """Draw the candidates' errors as curves.
 
     `marks` gives the rows to mark, by the keys of `_MARK_STYLES`. The fit is at `lam`, on the curve
-    that holds `fit_row`. `by` is a field, of whose values each gets only its best curve.
+    that holds `fit_row`. `by` is a field, of whose values each gets only its best curve. If the
+    fit's `size` is given, x is the number of terms.
     """
     panel = canvas.single_panel(ax, (7.4, 4.0))
     varied = [field for field in FIELDS if table[field].nunique() > 1]
-    axis = _set_x_axis(panel, table, varied, fit_row, lam)
+    if size is None:
+        axis = _set_x_axis(panel, table, varied, fit_row, lam)
+    else:
+        set_count_axis(panel, np.append(table["n_selected"], size), "Terms selected")
+        axis = _XAxis("n_selected", table["n_selected"], size)
     table = table.assign(
         error=table["error"].where(np.isfinite(table["error"])),
         x=axis.x,
         curve=_curve_names(table, [field for field in varied if field != axis.field]),
-        flat=table["flat"] & axis.is_lam,
+        flat=table["flat"] & axis.has_paths,
     )
 
     fit_curve = table["curve"][fit_row]
     marked_rows = [fit_row, *marks.values(), *table.index[table["pinned"]]]
     named, unnamed = _choose_curves(table, fit_curve, marked_rows, by)
-    entries = _draw_curves(panel, table, named, unnamed, marker="" if axis.is_lam else ".")
+    drawn = table[table["on_curve"]]
+    entries = _draw_curves(panel, drawn, named, unnamed, marker="" if axis.is_lam else ".")
 
-    fit_points = table[table["curve"] == fit_curve].dropna(subset=["x", "error"])
+    fit_points = drawn[drawn["curve"] == fit_curve].dropna(subset=["x", "error"])
     if fit_points["se"].notna().any():
         entries.append(_draw_se_band(panel, fit_points))
     for text, row in marks.items():
@@ -98,7 +111,8 @@ def draw_cv(
     if len(fit_points):
         line = panel.axvline(axis.x_of_fit, color=DARK, linestyle=":", linewidth=1)
         entries.append(LegendEntry(line, "This fit"))
-        _add_term_counts(panel, fit_points, axis)
+        if size is None:
+            _add_term_counts(panel, fit_points, axis)
     if axis.is_lam:
         _crop_high_errors(panel, table)
     panel.set_ylabel(y_label)
@@ -191,7 +205,7 @@ def _draw_curves(
 def _draw_curve(ax: Axes, name: str, points: pd.DataFrame, style: Style) -> Line2D:
     if points["flat"].all():
         error = points["error"].iloc[0]
-        (line,) = ax.plot(ax.get_xlim(), [error, error], label=name, **style)
+        (line,) = ax.plot(ax.get_xlim(), [error, error], label=name, **(style | {"marker": ""}))
     else:
         ordered = points.sort_values("x", ascending=False)
         (line,) = ax.plot(ordered["x"], ordered["error"], label=name, **style)
@@ -207,6 +221,7 @@ def _on_two_lines(name: str) -> str:
 
 
 def _draw_se_band(ax: Axes, points: pd.DataFrame) -> LegendEntry:
+    points = points.sort_values("x", ascending=False)
     x = ax.get_xlim() if points["flat"].all() else points["x"]
     lower = points["error"] - points["se"]
     upper = points["error"] + points["se"]

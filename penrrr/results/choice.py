@@ -3,9 +3,11 @@
 import numpy as np
 
 from penrrr.core.candidate import Candidate, Refit
+from penrrr.core.penalties import Forward
 from penrrr.text import number
 from penrrr.tuning import Curve, Outcome, Plan
-from penrrr.tuning.curve import INTERPOLATING, UNPROVEN
+from penrrr.tuning.curve import EXCLUDED, INTERPOLATING, UNPROVEN
+from penrrr.tuning.plan import Auto
 
 
 def penalty_label(penalty: Refit) -> str:
@@ -13,11 +15,25 @@ def penalty_label(penalty: Refit) -> str:
     return str(penalty).lower()
 
 
+def is_forward_list(candidate: Candidate) -> bool:
+    """Whether it is a short list whose terms no penalty selected."""
+    return candidate.is_short_list and candidate.lam == 0 and isinstance(candidate.penalty, Forward)
+
+
 def method_name(candidate: Candidate) -> str:
     """The penalty's label; but at λ = 0 the penalty plays no part, and a ridge is just "ridge"."""
+    if is_forward_list(candidate):
+        return "short list"
     if candidate.ridge and candidate.is_dense:
-        return "ridge"
+        return "ridge per response" if candidate.per_response else "ridge"
     return penalty_label(candidate.penalty)
+
+
+def list_name(candidate: Candidate, size: int) -> str:
+    """As in "list of 10", or "lasso list of 10"."""
+    if is_forward_list(candidate):
+        return f"list of {size:,}"
+    return f"{penalty_label(candidate.penalty)} list of {size:,}"
 
 
 def selects_responses(plan: Plan) -> bool:
@@ -49,7 +65,8 @@ def chosen_by(outcome: Outcome) -> str:
     folds = describe_folds(outcome.splits, outcome.repeats)
     if outcome.rule == "cv1se":
         return f"{folds}, one SE"
-    if outcome.plan.auto:  # the minimum need not win, and a note gives the rule
+    auto = outcome.plan.auto
+    if auto and not auto.selectors:  # the minimum need not win, and a note gives the rule
         return folds
     return f"{folds}, minimum"
 
@@ -103,7 +120,10 @@ def _about_the_winner(outcome: Outcome, curve: Curve, entry: int) -> list[str]:
             f"whose CV error is {number(curve.error[best])}."
         ]
     notes = []
-    if outcome.plan.auto:
+    auto = outcome.plan.auto
+    if auto and auto.selectors:
+        notes.append(_about_the_list(curve, best, auto))
+    elif auto:
         beats_null = outcome.cv_rsquared is not None and outcome.cv_rsquared.beats_null
         reason = _why_auto_chose(curve, best, beats_null)
         notes.append(f"penalty='auto' chose {_describe(curve, best)}. {reason}")
@@ -114,12 +134,25 @@ def _about_the_winner(outcome: Outcome, curve: Curve, entry: int) -> list[str]:
     return notes
 
 
+def _about_the_list(curve: Curve, chosen: int, auto: Auto) -> str:
+    """What won where a short list was asked for. The dense ridge then could not."""
+    among = ""
+    if auto.most_terms is not None:
+        among = f" with at most {_count_of_terms(auto.most_terms)}"
+    note = f"The best fit{among} is {_describe(curve, chosen)}."
+    ridge = curve.plain_ridge
+    if ridge is None:
+        return note
+    error = number(curve.error[ridge])
+    return f"{note} For reference, a plain ridge on all terms has CV error {error}."
+
+
 def _why_auto_chose(curve: Curve, chosen: int, beats_null: bool) -> str:
     ridge = curve.plain_ridge
     lowest = lowest_entry(curve)
     reasons = []
     # A lead on the ridge is worth telling only if the fit predicts at all.
-    if beats_null and ridge is not None and ridge != chosen:
+    if beats_null and ridge not in (None, chosen) and curve.eligibility[ridge] != EXCLUDED:
         error = number(curve.error[ridge])
         reasons.append(f"It beat the plain ridge's CV error, {error}, by more than a paired SE.")
     if lowest != chosen:
@@ -152,12 +185,16 @@ def _offer_of_smallest(curve: Curve, entry: int) -> str:
 def _describe(curve: Curve, entry: int) -> str:
     """As in "scad with 4 terms, at rank 2 (shrunk components)"."""
     candidate = curve.candidates[entry]
-    if candidate.lam:
-        method = f"{method_name(candidate)} with {_count_of_terms(curve.n_selected[entry])}"
-    elif candidate.ridge:
-        method = "a ridge on all terms"
+    terms = _count_of_terms(curve.n_selected[entry])
+    if candidate.is_short_list and not curve.n_selected[entry]:
+        return "the model without terms"
+    if candidate.is_short_list:
+        selector = "forward selection" if is_forward_list(candidate) else method_name(candidate)
+        method = f"{_ridge_name(candidate)} on {terms} from {selector}"
+    elif candidate.lam:
+        method = f"{method_name(candidate)} with {terms}"
     else:
-        method = "an unpenalized fit on all terms"
+        method = f"{_ridge_name(candidate)} on all terms"
     extras = []
     if candidate.whiten:
         extras.append("whitened responses")
@@ -167,6 +204,12 @@ def _describe(curve: Curve, entry: int) -> str:
     if extras:
         description += f" ({', '.join(extras)})"
     return description
+
+
+def _ridge_name(candidate: Candidate) -> str:
+    if not candidate.ridge:
+        return "an unpenalized fit"
+    return "a ridge for each response" if candidate.per_response else "a ridge"
 
 
 def _count_of_terms(count: int) -> str:

@@ -27,7 +27,12 @@ def coef(record: FitRecord) -> pd.DataFrame:
 
 def selected_rows(record: FitRecord) -> pd.DataFrame:
     """See `Results.selected_rows`."""
-    columns = record.selected_columns
+    return rows_of(record, record.selected_terms)
+
+
+def rows_of(record: FitRecord, terms: np.ndarray) -> pd.DataFrame:
+    """These terms' rows of `coef`, in this order."""
+    columns = record.layout.columns(terms)
     values = _original_b(record)[columns] @ record.fit.linear_model().At
     return _frame(values, record.design.columns[columns], record.design.responses)
 
@@ -89,12 +94,13 @@ def tidy(record: FitRecord) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def scaled_to_importance(record: FitRecord, values: np.ndarray) -> np.ndarray:
+def scaled_to_importance(record: FitRecord, values: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """`values`, with each term's rows scaled so that their norm is the term's importance.
 
-    They have a row for each selected column of X. Coefficients are then as the penalty saw them.
+    They have a row for each column of these selected terms. Coefficients are then as the penalty
+    saw them.
     """
-    terms = record.selected_column_terms
+    terms = terms.repeat(record.layout.widths[terms])
     term_norms = np.sqrt(np.bincount(terms, np.sum(values**2, axis=1)))
     multipliers = record.fit.importance[terms] / term_norms[terms]
     return values * multipliers[:, None]

@@ -13,8 +13,10 @@ import pandas as pd
 from penrrr.core.data import Data, Folds
 from penrrr.errors import InputError
 from penrrr.record import FitRecord
-from penrrr.results.choice import method_name
+from penrrr.results.choice import list_name, method_name
 from penrrr.tuning import Outcome, tune
+from penrrr.tuning.folds import independent_splits
+from penrrr.tuning.standard_errors import standard_errors
 
 _HASH_DIGITS = 3  # enough to catch a slip; a longer hash would confirm a guess at the responses
 
@@ -118,6 +120,34 @@ def _cv_error(outcome: Outcome) -> _CVError:
     return _CVError(curve.error[entry], curve.se[entry])
 
 
+def _split_errors(record: FitRecord) -> np.ndarray | None:
+    """The fit's error in each split, in an order that depends on the splits alone."""
+    outcome = record.outcome
+    if outcome.split_errors is None or outcome.entry is None:
+        return None
+    errors = outcome.split_errors.candidates[:, outcome.entry]
+    folds = outcome.folds
+    if folds is None or not isinstance(record.source, Data):
+        return errors
+    # Two fits can have the same folds under other labels.
+    keys = [sha256(roles[folds.block].astype(np.int8)).hexdigest() for roles in folds.place.T]
+    return errors[np.argsort(keys)]
+
+
+def _difference(record: FitRecord, best: FitRecord) -> _CVError:
+    """A fit's CV error less the best one's, with the SE of their differences in the splits."""
+    outcome = record.outcome
+    difference = _cv_error(outcome).error - _cv_error(best.outcome).error
+    own_errors = _split_errors(record)
+    best_errors = _split_errors(best)
+    if own_errors is None or best_errors is None:
+        return _CVError(difference, np.nan)
+    independent = outcome.splits / outcome.repeats
+    if outcome.folds is not None:
+        independent = independent_splits(outcome.folds)
+    return _CVError(difference, float(standard_errors(own_errors - best_errors, independent)))
+
+
 def _check_comparable(fits: Mapping[str, FitRecord]) -> None:
     digests = {
         name: _digest(record)
@@ -167,7 +197,9 @@ def _by_name(unnamed: Sequence[FitRecord], named: Mapping[str, FitRecord]) -> di
     for record in unnamed:
         candidate = record.fit.candidate
         method = method_name(candidate)
-        if candidate.refit is not None:
+        if candidate.is_short_list:
+            method = list_name(candidate, len(record.selected_terms))
+        elif candidate.refit is not None:
             method += f"+{candidate.refit}"
         methods.append(method)
     uses = Counter([*methods, *named])
@@ -178,13 +210,14 @@ def _by_name(unnamed: Sequence[FitRecord], named: Mapping[str, FitRecord]) -> di
     return fits | dict(named)
 
 
-def _facts(record: FitRecord, scored: FitRecord | None) -> dict[str, Any]:
+def _facts(record: FitRecord, scored: FitRecord | None, best: FitRecord | None) -> dict[str, Any]:
     """A fit's column of ``.loc["fit"]``. Its errors are those of `scored`, or else left out."""
     candidate = record.fit.candidate
     n_selected = len(record.selected_terms)
-    if scored is None:
+    if scored is None or best is None:
         return {"rank": candidate.rank, "lam": candidate.lam, "n_selected": n_selected}
     error, se = _cv_error(scored.outcome)
+    difference, difference_se = _difference(scored, best)
     rsquared = scored.outcome.cv_rsquared
     return {
         "rank": candidate.rank,
@@ -194,6 +227,8 @@ def _facts(record: FitRecord, scored: FitRecord | None) -> dict[str, Any]:
         "n_selected": n_selected,
         "cv_rsquared": np.nan if rsquared is None else rsquared.value,
         "cv_rsquared_se": np.nan if rsquared is None else rsquared.se,
+        "cv_diff": difference,
+        "cv_diff_se": difference_se,
     }
 
 
@@ -204,12 +239,15 @@ def comparison_table(
     fits = _by_name(unnamed, named)
     scored = _on_shared_folds(fits) if with_errors else {}
     _check_comparable(scored)
+    errors = {name: _cv_error(record.outcome).error for name, record in scored.items()}
+    by_error = sorted(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
+    best = scored[by_error[0]] if by_error else None
 
     times_selected = Counter(
         term for record in fits.values() for term in record.selected_term_names
     )
     terms = [term for term, _ in times_selected.most_common()]  # ties stay in their order
-    facts = {name: _facts(record, scored.get(name)) for name, record in fits.items()}
+    facts = {name: _facts(record, scored.get(name), best) for name, record in fits.items()}
     fact_names = next(iter(facts.values())).keys()  # every fit has the same ones
     rows = [("fit", fact) for fact in fact_names] + [("selected", term) for term in terms]
     columns = {}

@@ -8,6 +8,7 @@ import numpy as np
 from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.errors import InputError
+from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.record import FitRecord, RowSummary, SavedInference
 from penrrr.results.accuracy_tables import rank_accuracy, ridge_accuracy, size_accuracy
 from penrrr.results.comparison import digest_text
@@ -16,6 +17,7 @@ from penrrr.results.outliers import outlier_counts
 from penrrr.results.prediction_intervals import held_out_linear_predictor, interval_calibration
 from penrrr.results.predictions import prediction_rule, training_spread
 from penrrr.results.reproduction import check_reproduction
+from penrrr.results.stand_ins import hidden_by_twin
 from penrrr.results.term_tests import automatic_tests, infer
 from penrrr.results.tuning_tables import curve_has_path, importance_path
 from penrrr.text import listing
@@ -88,6 +90,10 @@ def _row_summary(record: FitRecord, cache: FitCache) -> RowSummary:
     path = None
     if chosen_by_auto and record.fit.candidate.penalty is not None and not curve_has_path(outcome):
         path = importance_path(record, cache)
+    tests = automatic_tests(record, cache).tests
+    twins = None
+    if tests is not None:
+        twins = hidden_by_twin(record, tests[:, TERM_COLUMNS.index("qvalue")])
     return RowSummary(
         digest_text(record),
         outlier_counts(record),
@@ -95,6 +101,7 @@ def _row_summary(record: FitRecord, cache: FitCache) -> RowSummary:
         size_accuracy(record),
         rank_accuracy(record),
         ridge_accuracy(record),
+        twins,
     )
 
 

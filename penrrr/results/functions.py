@@ -50,13 +50,15 @@ def load(
 def compare(*results: Results, cv_error: bool = True, **named: Results) -> pd.DataFrame:
     """A column for each fit: its tuning in ``.loc["fit"]``, its terms in ``.loc["selected"]``.
 
-    Terms that more fits selected come first. A fit is named by its keyword, or else its penalty.
+    Terms that more fits selected come first. A fit is named by its keyword, or else its penalty;
+    a short list by its size, as in "list of 10".
 
     CV errors can be compared only on the same rows, responses, scale and folds, so fits that
     differ in those are refused. ``cv_error=False`` leaves the errors out, and compares any fits.
     The runs of a series depend on the model, so there each call is scored again on the folds of
     the first that found any. `cv_error` favours the fit that had more candidates; `cv_rsquared` is
-    the summary's, which allows for that.
+    the summary's, which allows for that. `cv_diff` is the CV error less the lowest, and
+    `cv_diff_se` its SE, paired over the splits; that is NaN if either fit's file lacks the rows.
 
     Examples
     --------

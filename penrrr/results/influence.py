@@ -37,13 +37,26 @@ class _RidgeRegression(NamedTuple):
     """The regression on the covariates and the scores, which span m dimensions."""
 
     basis: np.ndarray  # n × m, orthonormal
-    ridge: np.ndarray  # m × m: the fit's ridge and shrinkage, as a penalty in that basis
+    # Two m × m penalties in that basis
+    unit_ridge: np.ndarray  # a ridge of 1
+    shrinkage: np.ndarray
 
-    def leverage(self, weights: np.ndarray) -> np.ndarray:
+    def leverage(self, weights: np.ndarray, ridge: float) -> np.ndarray:
         """The diagonal of the hat matrix, when the rows have these weights."""
         weighted = self.basis * np.sqrt(weights)[:, None]
-        inverse = np.linalg.pinv(weighted.T @ weighted + self.ridge, _SINGULAR, hermitian=True)
+        hessian = weighted.T @ weighted + ridge * self.unit_ridge + self.shrinkage
+        inverse = np.linalg.pinv(hessian, _SINGULAR, hermitian=True)
         return np.einsum("ij,ij->i", weighted @ inverse, weighted)
+
+    def leverages(self, weights: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+        """ridges × n: the same for each ridge. All the weights must be positive."""
+        if np.ptp(ridges) == 0 or not self.basis.size:
+            return np.broadcast_to(self.leverage(weights, ridges[0]), (len(ridges), len(weights)))
+        # On axes that make both matrices diagonal, a ridge only scales each axis.
+        weighted = self.basis * np.sqrt(weights)[:, None]
+        values, axes = linalg.eigh(self.unit_ridge, weighted.T @ weighted + self.shrinkage)
+        kept = 1 / (1 + np.outer(ridges, values.clip(0)))
+        return kept @ ((weighted @ axes) ** 2).T
 
 
 def diagnose(record: FitRecord, what: str) -> Diagnosis:
@@ -63,7 +76,8 @@ def diagnose(record: FitRecord, what: str) -> Diagnosis:
         curvatures=curvature.mean(axis=0),
         total_weight=cell_weights.sum() / len(cells.y),
     )
-    gaussian_leverage = regression.leverage(row_weights)  # of every complete Gaussian response
+    ridges = record.response_ridges
+    gaussian_leverages = regression.leverages(row_weights, ridges)  # for complete responses
     robust_sds = residual_sds(record, cells)
 
     leverage_sum = np.zeros(data.n)
@@ -71,9 +85,9 @@ def diagnose(record: FitRecord, what: str) -> Diagnosis:
     cooks_sum = np.zeros(data.n)
     for k, family in enumerate(record.likelihood.families):
         if family.is_gaussian and cells.is_observed[k].all():
-            leverage = gaussian_leverage
+            leverage = gaussian_leverages[k]
         else:
-            leverage = regression.leverage(curvature[k])
+            leverage = regression.leverage(curvature[k], ridges[k])
         if family.is_robust:
             dispersion = robust_sds[k] ** 2
         elif family.is_discrete:
@@ -167,15 +181,22 @@ def _ridge_regression(
     on_scores = combinations[U.shape[1] :]
 
     candidate = record.fit.candidate
-    B = scaled_to_importance(record, record.fit.B[record.selected_columns])
+    B = scaled_to_importance(record, record.fit.B[record.selected_columns], record.selected_terms)
     multipliers = record.outcome.plan.settings.ridge_factors
     if multipliers is not None:
         B = B * np.sqrt(multipliers[record.selected_column_terms, None])
-    ridge = total_weight * candidate.ridge * B.T @ B
+    unit_ridge = total_weight * B.T @ B
+    shrinkage = np.zeros_like(unit_ridge)
     if candidate.shrink and record.rank_reached:
-        hessian = scores.T * curvatures @ scores + ridge
-        ridge += _ridge_for_shrinkage(hessian, candidate.shrink)
-    return _RidgeRegression(basis, on_scores.T @ ridge @ on_scores)
+        ridge = candidate.ridge * unit_ridge
+        if record.fit.response_ridges is not None:  # each component has its responses' ridges
+            A = record.fit.A
+            ridge = unit_ridge @ (A.T * record.fit.response_ridges @ A)
+        hessian = scores.T * curvatures @ scores + (ridge + ridge.T) / 2
+        shrinkage = _ridge_for_shrinkage(hessian, candidate.shrink)
+    return _RidgeRegression(
+        basis, on_scores.T @ unit_ridge @ on_scores, on_scores.T @ shrinkage @ on_scores
+    )
 
 
 def _ridge_for_shrinkage(hessian: np.ndarray, shrink: float) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from penrrr.errors import InputError, check_choice, check_integer, suggest
+from penrrr.errors import InputError, check_integer, suggest
 from penrrr.inference import Bootstrap, CoefTest, cell_likelihood
 from penrrr.plots.names import Labels, Relabeller
 from penrrr.record import FitRecord
@@ -17,12 +17,11 @@ from penrrr.results.fit_cache import FitCache
 from penrrr.results.influence import diagnose
 from penrrr.results.prediction_intervals import held_out_linear_predictor
 from penrrr.results.term_tests import infer
-from penrrr.results.tuning_tables import path_table
+from penrrr.results.tuning_tables import importance_path, path_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DEFAULT_MAX_TERMS = {"heatmap": 30, "lines": 7}  # for each kind of plot_coef
 _DEFAULT_PANELS = 4  # in a plot that gives each response a panel
 _MAX_PANELS = 12
 
@@ -46,63 +45,16 @@ def plot_path(
 
     max_terms = check_integer(max_terms, "max_terms", 0)
     path = path_table(record, cache)
-    importance = coefficient_tables.importance(record)[path.columns]
+    terms = importance_path(record, cache).terms
+    is_ranked = record.fit.importance[terms] > 0
+    if record.outcome.order is not None:
+        is_ranked |= np.isin(terms, record.outcome.order)
+    places = np.where(is_ranked, record.places[terms], np.inf)
     entry_step = (path.to_numpy() > 0).argmax(axis=0)
-    # By importance in this fit, then by entry, then by peak: lexsort's last key comes first.
-    order = np.lexsort((-path.max(), entry_step, -importance))
+    # By the ranking as far as it tells, then by entry, then by peak: lexsort's last key comes first.
+    order = np.lexsort((-path.max(), entry_step, places))
     path = path.iloc[:, order].rename(columns=display_names(record, labels))
     return draw_path(path, record.fit.candidate.lam, max_terms, ax)
-
-
-def plot_coef(
-    record: FitRecord,
-    kind: str,
-    x: Any,
-    standardize: bool,
-    max_terms: int | None,
-    labels: Labels,
-    ax: "Axes | None",
-) -> "Axes":
-    """See `Results.plot_coef`."""
-    from penrrr.plots.terms import draw_heatmap, draw_profiles
-
-    check_choice(kind, "kind", ["heatmap", "lines"])
-    check_choice(standardize, "standardize", [True, False])
-    if max_terms is None:
-        max_terms = _DEFAULT_MAX_TERMS[kind]
-    max_terms = check_integer(max_terms, "max_terms", 1)
-    table = _ranked_coefficients(record, standardize, display_names(record, labels))
-    quantity = "Standardized coefficient" if standardize else "Coefficient"
-    q = table.shape[1]
-    if kind == "lines":
-        return draw_profiles(table, _checked_positions(x, q), max_terms, quantity, ax)
-    if x is not None:
-        raise InputError("x= goes with kind='lines'.")
-    if record.fit.candidate.n_responses:
-        table = table.loc[:, record.has_slopes]
-    return draw_heatmap(table, q, max_terms, quantity, ax)
-
-
-def _ranked_coefficients(record: FitRecord, standardize: bool, names: Relabeller) -> pd.DataFrame:
-    """The selected rows of `coef` under their display names, the most important first."""
-    coef = coefficient_tables.selected_rows(record)
-    values = coef.to_numpy()
-    if standardize:
-        values = coefficient_tables.scaled_to_importance(record, values / record.fit.y_scale)
-    terms = record.selected_column_terms
-    table = pd.DataFrame(values).set_axis(names.columns(coef.index, record.term_names(terms)))
-    table = table.set_axis(renamed(coef.columns, names), axis=1)
-    return table.iloc[np.argsort(-record.fit.importance[terms], kind="stable")]
-
-
-def _checked_positions(x: Any, q: int) -> np.ndarray | None:
-    """The option `x`, which places each of the q responses on an axis."""
-    if x is None:
-        return None
-    x = np.asarray(x)
-    if x.shape != (q,) or x.dtype.kind not in "iuf" or not np.isfinite(x).all():
-        raise InputError(f"x needs a number for each of the {q:,} responses.")
-    return x
 
 
 def plot_diagnostics(record: FitRecord, max_labels: int, ax: Any) -> np.ndarray:

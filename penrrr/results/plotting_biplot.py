@@ -108,17 +108,17 @@ def _longest_arrows(species: pd.DataFrame, has_slopes: np.ndarray) -> np.ndarray
 def _term_layers(
     record: FitRecord, ordination: Ordination, axes: list[int], max_terms: int, names: Relabeller
 ) -> list["Layer"]:
-    """The most important arrows and factors; and of those factors' levels, the commonest."""
+    """The first arrows and factors of the ranking; and of those factors' levels, the commonest."""
     from penrrr.plots.biplot import Layer
 
     # These have a value for each selected column, as `ordination.arrows` has a row.
     column_terms = pd.Index(record.term_names(record.selected_column_terms), object)
-    importance = record.fit.importance[record.selected_column_terms]
+    places = record.places[record.selected_column_terms]
     centroid_terms = ordination.centroids.index.get_level_values("term")
     is_factor = column_terms.isin(centroid_terms)
     # A factor counts once, so its first column stands for the rest.
     is_counted = ~(is_factor & column_terms.duplicated())
-    ranked = np.argsort(-importance, kind="stable")
+    ranked = np.argsort(places, kind="stable")
     leading = ranked[is_counted[ranked]][:max_terms]
 
     numeric = leading[~is_factor[leading]]

@@ -15,6 +15,8 @@ from penrrr.tuning.plan import Auto
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_RIDGES = ["ridge", "ridge per response"]  # as the legend names them
+
 
 def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
     """See `Results.plot_cv`."""
@@ -32,10 +34,12 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
     q = len(record.design.responses)
     table = pd.DataFrame([_options(candidate, auto, q) for candidate in curve.candidates])
     table = table.assign(error=curve.error, se=curve.se, n_selected=curve.n_selected)
-    table["flat"] = table["penalty"].isin(["none", "ridge"])
+    table["flat"] = table["penalty"].isin(["none", *_RIDGES])
     table["pinned"] = False
+    table["on_curve"] = True
     marks = _marks(curve)
     own = _own_entry(outcome, curve)
+    size = None
 
     if auto is not None:
         marked = [own, *marks.values()]
@@ -43,25 +47,43 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
         if plain_ridge is not None:
             table.loc[plain_ridge, "pinned"] = True
             marked.append(plain_ridge)
-        table = _without_other_ridges(_with_shrunk_paths_joined(table), marked)
+        is_list = pd.Series([candidate.is_short_list for candidate in curve.candidates])
+        has_paths = (table.loc[~is_list, "lam"] > 0).any()
+        others = _without_other_ridges(_with_shrunk_paths_joined(table[~is_list]), marked)
+        lists = table[is_list].assign(ridge=0.0, shrink=0.0, whiten=False, refit="")
+        if is_list.any() and (auto.selectors or is_list[own] or not has_paths):
+            size = len(record.selected_terms)
+            lists = _lists_as_curves(lists, marked)
+        else:
+            lists = _lists_as_levels(lists, marked)
+        table = pd.concat([part for part in (lists, others) if len(part)])
         if by is None:
             by = "penalty"
     if outcome.splits:
         quantity = f"Held-out mean {record.error_name}"
     else:
         quantity = outcome.plan.select.upper()
-    return draw_cv(table, marks, own, record.fit.candidate.lam, quantity, by, ax)
+    return draw_cv(table, marks, own, record.fit.candidate.lam, quantity, by, ax, size)
 
 
 def _options(candidate: Candidate, auto: Auto | None, q: int) -> dict[str, Any]:
     """A candidate's options, as the legend shows them."""
     penalty = choice.penalty_label(candidate.penalty)
-    if auto is not None and not candidate.lam:
-        penalty = "ridge"
     ridge = candidate.ridge
+    if auto is not None and candidate.is_short_list:
+        penalty = "short lists" if choice.is_forward_list(candidate) else f"{penalty} lists"
+    elif auto is not None and candidate.per_response:
+        penalty = "ridge per response"
+        ridge = 0.0  # it is only a multiplier
+    elif auto is not None and not candidate.lam:
+        penalty = "ridge"
+    elif candidate.per_response:
+        penalty = "ridge per response"
     if auto is not None and not auto.ridges:  # not the user's own value, so two digits will do
         ridge = float(f"{ridge:.2g}")
     refit = choice.penalty_label(candidate.refit)
+    if auto is not None and candidate.refit is None:
+        refit = ""  # which goes unsaid
     if candidate.ratio:
         refit += f" at {candidate.ratio:g}λ"
     return {
@@ -109,8 +131,21 @@ def _with_shrunk_paths_joined(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(rank=table["rank"].mask(rank_follows_lam, 0))
 
 
+def _lists_as_curves(lists: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
+    """The best list of each size, on a curve for each way to select; and the `marked` ones."""
+    best = lists.groupby(["penalty", "n_selected"])["error"].idxmin()
+    lists = lists.assign(rank=0, on_curve=lists.index.isin(best))
+    return lists[lists["on_curve"] | lists.index.isin(marked)]
+
+
+def _lists_as_levels(lists: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
+    """The `marked` lists alone, each as a level line: they have no place on an axis of λ."""
+    lists = lists[lists.index.isin(marked)]
+    return lists.assign(penalty=[f"list of {size:,}" for size in lists["n_selected"]], flat=True)
+
+
 def _without_other_ridges(table: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
     """The table less the many ridges of "auto", except for the best and the `marked` entries."""
-    is_ridge = table["penalty"] == "ridge"
+    is_ridge = table["penalty"].isin(_RIDGES)
     best_ridge = table.loc[is_ridge, "error"].nsmallest(1).index
     return table[~is_ridge | table.index.isin([*marked, *best_ridge])]

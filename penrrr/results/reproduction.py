@@ -237,13 +237,13 @@ def _check_partitions(record: FitRecord, moments: Moments, sample: LazySample) -
 
 
 def _penalized_gram(record: FitRecord, moments: Moments, used: np.ndarray) -> np.ndarray:
-    """The weighted cross-products of the columns `used` of [U X], plus the fit's ridge on X."""
+    """The weighted cross-products of the columns `used` of [U X], plus the least ridge on X."""
     all_blocks = np.ones(len(moments.totals), bool)
     gram = moments.mean_products(all_blocks)[np.ix_(used, used)]
     variances = np.diag(gram)
     if moments.layout.intercept:  # the first row then holds the means
         variances = variances - gram[0] ** 2
-    ridges = np.full(len(used), float(record.fit.candidate.ridge))
+    ridges = np.full(len(used), float(record.response_ridges.min()))
     if moments.layout.standardize:
         ridges *= variances
     ridges[: moments.c] = 0.0

@@ -24,11 +24,14 @@ from penrrr.results import (
     other_fits,
     outliers,
     plotting,
+    plotting_accuracy,
     plotting_biplot,
+    plotting_coef,
     plotting_cv,
     prediction_intervals,
     predictions,
     summary,
+    term_table,
     term_tests,
     tuning_tables,
     validation,
@@ -90,7 +93,7 @@ class Results:
 
     @property
     def ridge(self) -> float:
-        """The ridge, given or chosen."""
+        """The ridge, given or chosen. Under `per_response` it multiplies each response's own."""
         return self.record.fit.candidate.ridge
 
     @property
@@ -111,9 +114,8 @@ class Results:
     @property
     def response_ridges(self) -> pd.Series:
         """Each response's ridge: `ridge`, times its own factor under `per_response`."""
-        own = self.record.fit.response_ridges
-        values = self.ridge if own is None else own.copy()
-        return pd.Series(values, self.record.design.responses, name="ridge")
+        responses = self.record.design.responses
+        return pd.Series(self.record.response_ridges, responses, name="ridge", copy=True)
 
     @property
     def refit(self) -> Penalty | str | None:
@@ -190,6 +192,30 @@ class Results:
     def importance(self) -> pd.Series:
         """The norm of each term's standardized coefficients: what the penalty acts on."""
         return coefficient_tables.importance(self.record)
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """A row for each term, in the order of the summary and the plots: the selected ones first.
+
+        - `entry`: its place, from 1, in the order of the short lists, which reaches about 50
+          terms. After a named penalty, its place on the `path`, where terms can tie.
+        - `importance`, and the summary's `pvalue` and `qvalue`, or NaN where that has none.
+        - `responses`: the three on which its coefficients are largest, on the fit's scale.
+        - `proxies`: its five nearest stand-ins, as in `proxies`. A dense fit drops no term, so
+          there they are the terms further down the table.
+
+        The last two are empty for a dropped term. They are None where they were not worked out:
+        `proxies` without the rows, and either one far down a very large table.
+
+        Examples
+        --------
+        >>> import penrrr
+        >>> df, truth = penrrr.datasets.simulate()
+        >>> terms = penrrr.fit("Y1 + ... + Y10 ~ .", df, n_selected=5).terms
+        >>> terms["entry"].head(3).tolist(), list(terms)
+        ([1, 2, 3], ['entry', 'importance', 'pvalue', 'qvalue', 'responses', 'proxies'])
+        """
+        return term_table.term_table(self.record, self._cache)
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -374,18 +400,22 @@ class Results:
         rank: int | None = None,
         select: str | None = None,
     ) -> "Results":
-        """Another fit, with no new cross-validation. Give one of the four.
+        """Another fit to the same rows, from the errors that this one found. Give one of the four.
 
         Parameters
         ----------
         lam : float
             Any λ, on the grid or not.
         n_selected : int
-            So many terms; or, where no λ gives that, the most below it.
+            After the default or a short list, what ``fit(n_selected=)`` gives: the best list of at
+            most so many terms, with its CV error. A size that the search has not scored is
+            cross-validated now, on the same folds. After a named penalty, the point of its path
+            with so many terms; or, where no λ gives that, the most below it.
         rank : int
             The best of the candidates that were tried at this rank.
         select : {"cv", "cv1se"}
-            Choose again among all the candidates.
+            Choose again among all the candidates. After the default, "cv1se" prefers fewer terms
+            to a lower rank.
 
         Examples
         --------
@@ -399,7 +429,8 @@ class Results:
     def summary(self, inference: Any = None, max_terms: int = 15) -> "Summary":
         """A statsmodels `Summary`, with ``as_text``, ``as_html`` and ``as_latex``.
 
-        Each term has the p-value and q-value of `infer`. Where there are none, a note says why.
+        The terms are in the order of `terms`. Each has the p-value and q-value of `infer`; where
+        there are none, a note says why.
 
         Parameters
         ----------
@@ -672,14 +703,21 @@ class Results:
 
     # Plots, and the tables behind them
 
-    def plot_cv(self, *, by: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_cv(
+        self, *, x: str | None = None, by: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
         """The held-out error, or the criterion, against λ; or against the rank, if λ was fixed.
 
         The SE band and the counts on top are those of this fit's curve. Of many curves, the best
-        eight are named.
+        eight are named. Where a short list won, or only lists and ridges were tried, the x axis is
+        the number of terms.
 
         Parameters
         ----------
+        x : {"size", "rank"}, optional
+            Draw instead the CV R² of `by_size`, or that of each rank, with its paired SE. Level
+            lines mark the null model and a plain ridge. After a named penalty that ridge is tuned
+            now, on the same folds, if the rows are at hand.
         by : {"rank", "penalty", "ridge", "refit", "shrink", "whiten", "n_responses"}, optional
             Draw only the best curve for each value of this, and those that carry a mark. Under
             ``penalty="auto"`` it is the penalty by default, and the ridge is a level line.
@@ -692,7 +730,11 @@ class Results:
         >>> res = penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3)
         >>> res.plot_cv().get_ylabel()
         'Held-out mean squared error'
+        >>> res.plot_cv(x="size").get_ylabel()
+        'Held-out R²'
         """
+        if x is not None:
+            return plotting_accuracy.plot_accuracy(self.record, x, by, ax)
         return plotting_cv.plot_cv(self.record, by, ax)
 
     def plot_path(
@@ -703,7 +745,7 @@ class Results:
         Parameters
         ----------
         max_terms : int
-            How many terms to name: the most important in this fit, then the next to enter.
+            How many terms to name: the first of `terms` that this fit has, then the next to enter.
         labels : mapping or function, optional
             New names for terms, as in ``{"X1": "Depth"}``.
         ax : Axes, optional
@@ -724,11 +766,13 @@ class Results:
         *,
         x: Any = None,
         standardize: bool = False,
+        cluster: bool = False,
         max_terms: int | None = None,
+        max_responses: int | None = None,
         labels: Labels = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """The selected rows of `coef`, the most important first.
+        """The selected rows of `coef`, in the order of `terms`.
 
         Parameters
         ----------
@@ -739,8 +783,14 @@ class Results:
         standardize : bool
             Scale each term so that its norm is its `importance`, to compare terms whose units
             differ. In a default fit, a numeric predictor's coefficients are then per SD.
+        cluster : bool
+            Put responses with like coefficients side by side, in a heatmap that is wide enough to
+            name each.
         max_terms : int, optional
             The rows of the heatmap, by default 30; or the lines to name, by default 7.
+        max_responses : int, optional
+            The columns of the heatmap: the responses on which the rows shown have most effect. By
+            default all; or with `cluster`, 40, or as many as can be named in a narrow `ax`.
         labels : mapping or function, optional
             New names for terms and responses, as in ``{"X1": "Depth"}``.
         ax : Axes, optional
@@ -753,8 +803,20 @@ class Results:
         >>> res.plot_coef().images[0].get_array().shape[1]
         10
         >>> ax = res.plot_coef("lines", x=range(0, 70, 7))
+        >>> res.plot_coef(cluster=True, max_responses=6).images[0].get_array().shape[1]
+        6
         """
-        return plotting.plot_coef(self.record, kind, x, standardize, max_terms, labels, ax)
+        return plotting_coef.plot_coef(
+            self.record,
+            kind,
+            x=x,
+            standardize=standardize,
+            cluster=cluster,
+            max_terms=max_terms,
+            max_responses=max_responses,
+            labels=labels,
+            ax=ax,
+        )
 
     def ordination(self, scaling: int | None = 2, *, sites: str = "predictors") -> Ordination:
         """The scores of sites, species, arrows and centroids, as in vegan's ``scores(rda(...))``.
@@ -813,7 +875,7 @@ class Results:
         side_by_side : bool
             Give the predictors and the responses a panel each.
         max_terms, max_responses : int
-            How many to draw: the most important predictors, of which a factor counts as one, and
+            How many to draw: the first predictors of `terms`, of which a factor counts as one, and
             the responses with the longest arrows.
         labels : mapping or function, optional
             New names for terms, levels and responses, as in ``{"X1": "Depth"}``.

@@ -10,10 +10,11 @@ from penrrr.inference import CoefTest, Inference
 from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.record import FitRecord
 from penrrr.results import choice
-from penrrr.results.coefficient_tables import tidy
+from penrrr.results.accuracy_tables import note_on_lists
 from penrrr.results.fit_cache import FitCache
 from penrrr.results.notes import notes_on_fit
 from penrrr.results.outliers import outlier_counts, outlier_table
+from penrrr.results.stand_ins import DISCOVERY_Q, note_on_twins
 from penrrr.results.summary_facts import facts_block, wrapped_fact
 from penrrr.results.summary_tables import components_block, is_dense, responses_block, terms_block
 from penrrr.results.term_tests import automatic_tests
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from statsmodels.iolib.summary import Summary
 
 _TITLE = "Penalized Reduced-Rank Regression"
-_DISCOVERY_Q = 0.1  # the q-value up to which terms are counted
 _FORMULA_WIDTH = 64  # the characters of the formula on one line
 # A formula of more characters than the first of these is cut to its start and its end.
 _MAX_FORMULA = 200
@@ -37,6 +37,8 @@ def one_line(record: FitRecord) -> str:
     candidate = record.fit.candidate
     is_penalized = candidate.penalty is not None or candidate.ridge > 0
     parts = [choice.method_name(candidate) if is_penalized else "no penalty"]
+    if candidate.refit == "ridge" and candidate.lam:
+        parts = [f"short list by {choice.method_name(candidate)}"]
     parts.append(f"rank {candidate.rank}")
     if candidate.n_responses:
         n_kept = len(record.selected_response_names)
@@ -44,8 +46,9 @@ def one_line(record: FitRecord) -> str:
     if is_dense(record):
         parts.append(f"all {len(design.terms):,} terms")
     else:
-        selected = record.selected_term_names
-        terms = f"{len(selected)} of {len(design.terms)} terms"
+        has_order = record.outcome.order is not None
+        selected = record.term_names(record.ranked_terms if has_order else record.selected_terms)
+        terms = f"{len(selected):,} of {len(design.terms):,} terms"
         if selected:
             terms += f": {listing(selected)}"
         parts.append(terms)
@@ -54,11 +57,12 @@ def one_line(record: FitRecord) -> str:
 
 def notebook_html(record: FitRecord) -> str:
     """The short view: the facts and the notes, without any tests."""
-    leading = listing(dict.fromkeys(tidy(record)["term"]), 10)
+    leading = listing(record.term_names(record.ranked_terms), 10)
+    order = "by importance" if record.outcome.order is None else "in order of entry"
     if is_dense(record):
-        selection = f"All terms are kept. By importance: {leading}."
+        selection = f"All terms are kept. {order.capitalize()}: {leading}."
     elif len(record.selected_terms):
-        selection = f"Selected, by importance: {leading}."
+        selection = f"Selected, {order}: {leading}."
     else:
         selection = "No term was selected."
     notes = [selection, *_leading_notes(record), *notes_on_fit(record)]
@@ -82,10 +86,14 @@ def summary(record: FitRecord, cache: FitCache, inference: Any, max_terms: int) 
         if len(record.design.responses) > 1:
             blocks.append(responses_block(record))
         blocks += [components_block(record), terms.block]
-        notes += [*terms.notes, _how_to_read_terms(record)]
+        notes += [*terms.notes, _how_to_read_terms(record, max_terms)]
     else:
         notes.append("No term was selected.")
     notes.append(tests.note)
+    if tests.table is not None and (
+        twins := note_on_twins(record, tests.table["q-value"].to_numpy())
+    ):
+        notes.append(twins)
     notes += [each.note for each in given if not isinstance(each, CoefTest)]
     notes += notes_on_fit(record)
     return Report(_TITLE, blocks, notes)
@@ -107,6 +115,8 @@ def _leading_notes(record: FitRecord) -> list[str]:
     """The notes on the choice, and on the responses and cells that were set aside."""
     null_name = "the covariates alone" if record.has_covariates else "the mean"
     notes = choice.notes_on_choice(record.outcome, null_name)
+    if lists := note_on_lists(record):
+        notes.append(lists)
     if record.fit.candidate.n_responses and record.selected_response_names:
         kept = listing(record.selected_response_names, 10)
         notes.append(f"Selected responses: {kept}. The others have no slopes.")
@@ -131,12 +141,18 @@ def _outlier_note(record: FitRecord, counts: np.ndarray) -> str:
     return f"Outlying cells, weighted down: {counts.sum():,} ({where})."
 
 
-def _how_to_read_terms(record: FitRecord) -> str:
+def _how_to_read_terms(record: FitRecord, max_terms: int) -> str:
     coefficients = "standardized coefficients" if record.layout.standardize else "coefficients"
-    return (
+    note = (
         f"Importance is the norm of a term's {coefficients}. Under each RR is its row "
         "of B, where coef = B A' in the data's own units."
     )
+    order = record.outcome.order
+    if order is None:
+        return note
+    is_listed = np.isin(record.ranked_terms[:max_terms], order)
+    then = "" if is_listed.all() else ", and then by importance"
+    return f"Terms are in the order in which they enter the short lists{then}. {note}"
 
 
 def _checked_inference(record: FitRecord, inference: Any) -> list[Inference]:
@@ -180,9 +196,9 @@ def _pvalues(record: FitRecord, cache: FitCache, given: CoefTest | None) -> _PVa
         note = automatic.note
 
     selected = record.selected_term_names
-    discoveries = table[table["qvalue"] <= _DISCOVERY_Q].sort_values("pvalue", kind="stable").index
+    discoveries = table[table["qvalue"] <= DISCOVERY_Q].sort_values("pvalue", kind="stable").index
     dropped = discoveries[~discoveries.isin(selected)]
-    note += f" Terms with q <= {_DISCOVERY_Q}: {len(discoveries):,}"
+    note += f" Terms with q <= {DISCOVERY_Q}: {len(discoveries):,}"
     if len(dropped):
         note += f", of which this fit dropped {listing(dropped)}"
     note += ". infer() has all terms, standard errors and intervals."

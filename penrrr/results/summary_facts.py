@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from penrrr.core.candidate import Candidate
+from penrrr.core.estimate import Estimate
 from penrrr.record import FitRecord
 from penrrr.results import choice, goodness_of_fit
 from penrrr.text import Block, number
@@ -19,7 +19,7 @@ _CHOSEN_BY_WIDTH = 19  # the characters on a line, so that both halves stay on t
 def facts_block(record: FitRecord) -> Block:
     """Four columns: a label and a value for each half. The last two facts even up the halves."""
     left = _about_the_fit(record)
-    right = _options(record.fit.candidate)
+    right = _options(record.fit)
     right += wrapped_fact("Chosen by:", choice.chosen_by(record.outcome), _CHOSEN_BY_WIDTH)
     right += _errors(record.outcome)
     converged = "yes" if record.fit.converged else "no"
@@ -88,13 +88,22 @@ def _share_explained(record: FitRecord) -> list[Fact]:
     ]
 
 
-def _options(candidate: Candidate) -> list[Fact]:
+def _options(fit: Estimate) -> list[Fact]:
     """The penalty, and those of the other options that are in use."""
+    candidate = fit.candidate
     method = choice.method_name(candidate)
-    facts = [("Penalty:", f"{method}, whitened" if candidate.whiten else method)]
-    if method not in ("none", "ridge"):
+    facts = []
+    if choice.is_forward_list(candidate):
+        facts.append(("Selection:", "forward"))
+        method = "ridge" if candidate.ridge else "none"
+    facts.append(("Penalty:", f"{method}, whitened" if candidate.whiten else method))
+    if candidate.lam or not (candidate.ridge or method == "none"):
         facts.append(("Lambda:", number(candidate.lam)))
-    if candidate.ridge:
+    if fit.response_ridges is not None:
+        facts.append(
+            ("Ridges:", f"{fit.response_ridges.min():.3g} to {fit.response_ridges.max():.3g}")
+        )
+    elif candidate.ridge:
         facts.append(("Ridge:", number(candidate.ridge)))
     if candidate.shrink:
         facts.append(("Shrink:", f"{candidate.shrink:g}"))

@@ -97,13 +97,13 @@ class TermsBlock(NamedTuple):
 
 
 def terms_block(record: FitRecord, statistics: pd.DataFrame, max_lines: int) -> TermsBlock:
-    """The selected terms by importance, in about `max_lines` lines.
+    """The selected terms in the order of the ranking, in about `max_lines` lines.
 
     `statistics` has the columns, such as p-values, that go between the importance and B.
     """
     tidy = coefficient_tables.tidy(record)
     components = list(record.component_names[:_MAX_COMPONENTS])
-    terms = list(dict.fromkeys(tidy["term"]))[:max_lines]
+    terms = record.term_names(record.ranked_terms[:max_lines])
     max_columns = max(max_lines // 3, _MIN_COLUMN_LINES)
     lines: list[list[str]] = []
     n_terms_shown = 0

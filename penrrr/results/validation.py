@@ -34,7 +34,8 @@ class CrossValidation(text.Displayed):
         `cv_error` as in `cv_curve`, `cv_se`, `rsquared`, and the `excess` over the model's error
         with its paired `excess_se`. The ridge is NaN where the data is too large for it.
     fits : DataFrame
-        What was chosen without each fold.
+        What was chosen without each fold, under the names of `cv_curve`. A short list has the
+        penalty "forward", or the refit "ridge".
 
     Examples
     --------
@@ -146,6 +147,8 @@ def _choices(fit: Estimate) -> dict[str, Any]:
         "ridge": candidate.ridge,
         "whiten": candidate.whiten,
         "shrink": candidate.shrink,
+        "per_response": candidate.per_response,
+        "refit": penalty_label(candidate.refit),
         "n_selected": np.count_nonzero(fit.importance),
     }
 
@@ -161,6 +164,8 @@ def _notes(record: FitRecord, nested: NestedOutcome) -> list[str]:
         f"The mean {error_name} in {folds}. Every choice was made again without each fold, the "
         f"ridge's too. R-squared is the gain on the null model, which has {null_terms}."
     ]
+    if record.fit.candidate.is_short_list:
+        notes.append("The model selects its terms within each fold; the ridge has all of them.")
     if record.outcome.rule is None and record.outcome.curve is not None:
         notes.append(
             "The values that at() gave this fit were held fixed. If you picked them from these "

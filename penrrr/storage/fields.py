@@ -229,6 +229,16 @@ class Positions(Integers):
         return positions
 
 
+@dataclass(frozen=True)
+class Position(FieldKind):
+    """One position along the named dimension `within`."""
+
+    within: str
+
+    def decode(self, stored: Any, where: str, context: FileContext) -> int:
+        return int(Positions(within=self.within).decode(np.array(stored), where, context))
+
+
 class Doubles(FieldKind):
     """An array of float64 and no other dtype, whose dimensions must be known by then."""
 

@@ -40,7 +40,7 @@ from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.terms import Terms
 from penrrr.inference.calibration import ALPHAS, Calibration
 from penrrr.inference.coefficients import TERM_COLUMNS
-from penrrr.record import FitRecord, ImportancePath, RowSummary, SavedInference
+from penrrr.record import FitRecord, ImportancePath, RowSummary, SavedInference, Twins
 from penrrr.storage import codec
 from penrrr.storage.fields import (
     AnyMatrix,
@@ -57,6 +57,7 @@ from penrrr.storage.fields import (
     Named,
     OneOf,
     PairOf,
+    Position,
     Positions,
     SavedClass,
     TotalOf,
@@ -409,6 +410,17 @@ def _accuracy(section: str, groups: str) -> SavedClass:
 BY_SIZE = _accuracy("remains.by_size", "sizes")
 BY_RANK = _accuracy("remains.by_rank", "ranks")
 
+TWINS = SavedClass(
+    Twins,
+    "remains.twins",
+    [
+        Field("term", Position(within="g")),
+        Field("twin", Position(within="g")),
+        Field("correlation", FLOAT),
+    ],
+    exact=True,
+)
+
 ROW_SUMMARY = SavedClass(
     RowSummary,
     "remains",
@@ -419,6 +431,7 @@ ROW_SUMMARY = SavedClass(
         Field("by_size", BY_SIZE, nullable=True, default=None),
         Field("by_rank", BY_RANK, nullable=True, default=None),
         Field("ridge_rsquared", CV_RSQUARED, nullable=True, default=None),
+        Field("twins", TWINS, nullable=True, default=None),
     ],
 )
 

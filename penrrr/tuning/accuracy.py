@@ -4,11 +4,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.control import Control
+from penrrr.core.data import Folds
 from penrrr.core.kernels.jit import Array
+from penrrr.core.penalties import Lasso
+from penrrr.core.threads import workers
 from penrrr.tuning.curve import ELIGIBLE, EXCLUDED, INTERPOLATING, Curve
+from penrrr.tuning.evaluations import as_curve
+from penrrr.tuning.evaluator import Evaluator
+from penrrr.tuning.folds import independent_splits
 from penrrr.tuning.optimism import CVRSquared, SplitErrors, errors_of_choice, rsquared
 from penrrr.tuning.outcome import Outcome
+from penrrr.tuning.plan import Auto, Plan
+from penrrr.tuning.problems import Source, problems
+from penrrr.tuning.ridges import tune_ridge
 
 _ROUNDING = 1e-9  # a smaller R² is that of the null model
 
@@ -31,9 +43,6 @@ class Accuracy(NamedTuple):
         """Each value over the best; NaN if none is above 0."""
         best = self.best.value
         return self.values / (best if best > 0 else np.nan)
-
-    def only(self, groups: Array) -> "Accuracy":
-        return Accuracy(*(field[groups] for field in self))
 
 
 class _Group(NamedTuple):
@@ -89,6 +98,25 @@ def of_plain_ridge(outcome: Outcome) -> CVRSquared | None:
     return search.rsquared(entry, rivals=np.array([entry]))
 
 
+def of_new_ridge(source: Source, folds: Folds, control: Control) -> CVRSquared | None:
+    """The same after a search that had none, tuned on its folds; None if the data is too large."""
+    with workers(1, None) as team:
+        every = problems(source, folds, team)
+        whole = every[0]
+        if not whole.predictors.has_axes:
+            return None
+        plan = Plan(
+            (whole.full_rank,), (), None, settings=Settings(control), auto=Auto(shrinks=(0.0,))
+        )
+        evaluator = Evaluator(every, plan, team)
+        found = tune_ridge(evaluator, Candidate(whole.full_rank, Lasso(), 0.0), None)
+        independent = independent_splits(folds)
+        curve, table = as_curve(found, whole.split.layout.n_groups, independent)
+        errors = SplitErrors(table, evaluator.null_errors, evaluator.weights)
+    repeats = max(round(folds.n_splits / independent), 1)
+    return rsquared(table[:, curve.error.argmin()], errors, repeats)
+
+
 def _table(groups: list[_Group]) -> Accuracy | None:
     if not groups:
         return None
@@ -134,7 +162,14 @@ class _Search(NamedTuple):
         if len(rivals) == 1:
             return own
         errors = replace(self.errors, candidates=self.errors.candidates[:, rivals])
-        # The lowest error wins, so of the curve only the eligibility is read.
-        curve = replace(self.curve, eligibility=np.full(len(rivals), ELIGIBLE))
+        curve = Curve(
+            tuple(self.curve.candidates[rival] for rival in rivals),
+            error=self.curve.error[rivals],
+            se=self.curve.se[rivals],
+            n_selected=self.curve.n_selected[rivals],
+            converged=self.curve.converged[rivals],
+            eligibility=np.full(len(rivals), ELIGIBLE),  # so that the lowest error wins
+            importance=sparse.csr_array((len(rivals), 0)),
+        )
         of_choice = errors_of_choice(errors, curve, self.repeats, "cv")
         return min(own, rsquared(of_choice, errors, self.repeats))

@@ -1,0 +1,125 @@
+"""Terms that could take a selected term's place, and twins that hide one from its test."""
+
+import numpy as np
+from scipy import sparse, special
+
+from penrrr.core.data import Data
+from penrrr.errors import InputError
+from penrrr.inference.algebra import TINY, orthonormal_basis
+from penrrr.inference.cell_likelihood import row_weights
+from penrrr.inference.correlated import TermCorrelations
+from penrrr.inference.standardized import StandardizedDesign, as_rows
+from penrrr.record import FitRecord, Twins
+
+DISCOVERY_Q = 0.1  # the q-value up to which a term passes its test
+_NEAR = 0.8  # the correlation above which one term can stand in for another, as in proxies()
+_LEADING = 5  # terms of the ranking, among which a hidden one is sought
+_ADJUSTED_FOR = 10  # terms of the ranking, beside which it must be strong
+_CLEAR = 0.01  # its p-value then, adjusted for all the terms and responses
+
+
+class _Neighbours:
+    """Some terms' correlations with all the others, where they are high."""
+
+    def __init__(self, record: FitRecord, terms: np.ndarray) -> None:
+        self.data: Data = as_rows(record.require_source("proxies()"))
+        self.design = StandardizedDesign.of(self.data, "proxies()")
+        correlations = TermCorrelations(self.data, self.design.X)
+        self._high = sparse.csr_array(correlations.above(terms, _NEAR))
+
+    def nearest(self, place: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `allowed` terms near the one at this place, nearest first; and the correlations."""
+        row = slice(*self._high.indptr[place : place + 2])
+        terms = self._high.indices[row]
+        correlations = self._high.data[row]
+        order = np.argsort(-np.abs(correlations), kind="stable")
+        order = order[allowed[terms[order]]]
+        return terms[order], correlations[order]
+
+
+def _neighbours(record: FitRecord, terms: np.ndarray) -> _Neighbours | None:
+    """None without the rows, or if they are too large to be made dense."""
+    try:
+        return _Neighbours(record, terms)
+    except InputError:
+        return None
+
+
+def stand_ins(record: FitRecord, count: int) -> list[np.ndarray]:
+    """Those of each of the first `count` selected terms, nearest first; or [] if X is out of reach.
+
+    They are dropped terms. In a ridge on all the terms, they are those later in the ranking.
+    """
+    terms = record.ranked_terms[:count]
+    neighbours = _neighbours(record, terms) if len(terms) else None
+    if neighbours is None:
+        return []
+    places = record.places
+    found = []
+    for place in range(len(terms)):
+        first_allowed = place + 1 if record.fit.candidate.is_dense else len(record.selected_terms)
+        found.append(neighbours.nearest(place, places >= first_allowed)[0])
+    return found
+
+
+def hidden_by_twin(record: FitRecord, qvalues: np.ndarray) -> Twins | None:
+    """The first leading term that fails its test as its twin does, and is strong without the twin.
+
+    Where a twin passes, the test has told the two apart.
+    """
+    if record.row_summary is not None:
+        return record.row_summary.twins
+    fails = ~(qvalues <= DISCOVERY_Q)  # as does a term that cannot be tested
+    leading = record.ranked_terms[:_LEADING]
+    suspects = leading[fails[leading]]
+    rsquared = record.outcome.cv_rsquared
+    if not len(suspects) or (rsquared is not None and not rsquared.beats_null):
+        return None
+    neighbours = _neighbours(record, suspects)
+    if neighbours is None:
+        return None
+    for place, term in enumerate(suspects):
+        near, correlations = neighbours.nearest(place, np.arange(len(fails)) != term)
+        if not (len(near) and fails[near].all()):
+            continue
+        others = np.setdiff1d(record.ranked_terms[:_ADJUSTED_FOR], [term, *near])
+        if _is_strong(record, neighbours, term, others):
+            return Twins(int(term), int(near[0]), round(float(correlations[0]), 2))
+    return None
+
+
+def _is_strong(record: FitRecord, neighbours: _Neighbours, term: int, others: np.ndarray) -> bool:
+    """Whether the term adds clearly to the `others` for some response, by a linear F test."""
+    data = neighbours.data
+    X = neighbours.design.X
+    if not data.Y.size:  # the sums of Dask data with very many responses
+        return False
+    sqrt_weights = np.sqrt(row_weights(data))
+    adjusted_for = np.hstack([neighbours.design.U, X[:, data.layout.columns(others)]])
+    basis = orthonormal_basis(adjusted_for * sqrt_weights)
+
+    def net(values: np.ndarray) -> np.ndarray:
+        weighted = values * sqrt_weights
+        return weighted - basis @ (basis.T @ weighted)
+
+    Y = data.targets if record.layout.is_least_squares else data.Y
+    residuals = net(np.where(np.isnan(Y), np.nanmean(Y, axis=0), Y))[:, record.has_slopes]
+    own = orthonormal_basis(net(X[:, data.layout.span(term)]))
+    free_rows = record.fit.nobs - basis.shape[1] - own.shape[1]
+    if free_rows < 1 or not own.size:
+        return False
+    shares = np.sum((own.T @ residuals) ** 2, axis=0) / (np.sum(residuals**2, axis=0) + TINY)
+    pvalue = special.betainc(free_rows / 2, own.shape[1] / 2, max(1 - shares.max(), 0.0))
+    return bool(pvalue * len(shares) * data.layout.n_groups < _CLEAR)
+
+
+def note_on_twins(record: FitRecord, qvalues: np.ndarray) -> str:
+    """A pointer to the tests of sets, if a twin hides a strong term; or else ""."""
+    twins = hidden_by_twin(record, qvalues)
+    if twins is None:
+        return ""
+    term, twin = record.term_names(np.array([twins.term, twins.twin]))
+    return (
+        f"{term} is a strong term, but its test cannot tell it from {twin} (correlation "
+        f"{twins.correlation:.2f}). infer(correlation={_NEAR}) tests such terms together."
+    )
