@@ -44,7 +44,7 @@ def columns_that_fit(ax: Any) -> int:
 def draw_heatmap(
     shown: pd.DataFrame, remarks: list[str], color_label: str, names_all: bool, ax: Any
 ) -> Axes:
-    """Draw rows of coefficients as colours. With `names_all`, a new figure has room for each name."""
+    """Draw coefficients as colours. With `names_all`, a new figure has room for every name."""
     n_rows, n_columns = shown.shape
     width = np.clip(2.2 + 0.3 * n_columns, 3.2, 6.4)
     for_names = 0.07 * canvas.longest_name(shown.index)

@@ -21,8 +21,8 @@ _CHARACTER_WIDTH = 0.7
 
 _COUNT_MARGIN = 0.04  # of the range, at either end of an axis of counts
 _MOST_LINEAR = 20  # the largest count on an axis that is not logarithmic
-_MOST_FINELY_TICKED = 5000  # with higher counts, only the powers of ten are ticked
-_MOST_COUNT_TICKS = 12  # the last tick is a twelfth of the axis from the others
+_MOST_FINELY_TICKED = 500  # an axis with higher counts has fewer ticks to a decade
+_MOST_COUNT_TICKS = 9  # the last tick is at least a ninth of the axis from the others
 
 POINTS_PER_INCH = 72
 _MOST_FILLED = 0.8  # names stay horizontal if they fill less than this share of the x axis
@@ -76,8 +76,9 @@ def set_count_axis(ax: Axes, counts: np.ndarray, label: str) -> None:
     start, end = np.arcsinh([low, high])
     margin = max(_COUNT_MARGIN * (end - start), 0.1)
     ax.set_xlim(np.sinh(start - margin), np.sinh(end + margin))
-    steps = (1, 2, 5) if high <= _MOST_FINELY_TICKED else (1,)
-    round_counts = [0, *(step * 10**power for power in range(10) for step in steps)]
+    round_counts = [0, 1, 2, 5, 10, 20, 50, 100, 200]
+    if high > _MOST_FINELY_TICKED:
+        round_counts = [0, 2, 5, 10, 20, *(10**power for power in range(2, 10))]
     room = (end - start) / _MOST_COUNT_TICKS
     ticks = [count for count in round_counts if low <= count and np.arcsinh(count) < end - room]
     ticks.append(high)

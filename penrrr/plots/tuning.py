@@ -7,7 +7,6 @@ It is drawn from a table with a row for each candidate, and these columns:
 - `n_selected`: its number of terms.
 - `flat`: whether λ plays no part in it, so that its curve is a horizontal line.
 - `pinned`: whether its curve must be among those that are named.
-- `on_curve`: false for one that is there only to be marked.
 
 `draw_cv` adds `x`, and the name of its `curve`, which joins candidates that differ only in x.
 """
@@ -38,9 +37,12 @@ FIELDS = list(_FIELD_FORMATS)
 
 #: The mark of a chosen candidate that is not the one of least error.
 KEPT = "Chosen: not clearly beaten"
+#: The mark of least error, where only some short lists could win.
+BEST_ALLOWED = "Best allowed"
 #: The candidates that can be marked, by their text in the legend.
 _MARK_STYLES: dict[str, Style] = {
     "Minimum": {"marker": "o", "markerfacecolor": "black", "markersize": 5, "zorder": 6},
+    BEST_ALLOWED: {"marker": "o", "markerfacecolor": "black", "markersize": 5, "zorder": 6},
     "One-SE rule": {"marker": "D", "markerfacecolor": "white", "markersize": 7, "zorder": 5},
     KEPT: {"marker": "*", "markerfacecolor": ORANGE, "markersize": 12, "zorder": 7},
 }
@@ -97,10 +99,14 @@ def draw_cv(
         flat=table["flat"] & axis.has_paths,
     )
 
+    drawn = table
+    if size is not None:  # of a curve's fits of one size, only the best is on its line
+        least = table.groupby(["curve", "x"])["error"].transform("min")
+        drawn = table[~(table["error"] > least)]
+
     fit_curve = table["curve"][fit_row]
     marked_rows = [fit_row, *marks.values(), *table.index[table["pinned"]]]
     named, unnamed = _choose_curves(table, fit_curve, marked_rows, by)
-    drawn = table[table["on_curve"]]
     entries = _draw_curves(panel, drawn, named, unnamed, marker="" if axis.is_lam else ".")
 
     fit_points = drawn[drawn["curve"] == fit_curve].dropna(subset=["x", "error"])
@@ -205,7 +211,8 @@ def _draw_curves(
 def _draw_curve(ax: Axes, name: str, points: pd.DataFrame, style: Style) -> Line2D:
     if points["flat"].all():
         error = points["error"].iloc[0]
-        (line,) = ax.plot(ax.get_xlim(), [error, error], label=name, **(style | {"marker": ""}))
+        unmarked: Style = style | {"marker": ""}
+        (line,) = ax.plot(ax.get_xlim(), [error, error], label=name, **unmarked)
     else:
         ordered = points.sort_values("x", ascending=False)
         (line,) = ax.plot(ordered["x"], ordered["error"], label=name, **style)

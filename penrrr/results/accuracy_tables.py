@@ -85,10 +85,9 @@ def note_on_lists(record: FitRecord) -> str:
         claim = f"{joined(counts)} terms keep {shares}"
     else:
         claim = f"1 term keeps {shares}" if counts[0] == 1 else f"{counts[0]} terms keep {shares}"
-    method = "fit" if record.source is None else "at"
     others = counts[counts != len(record.selected_terms)]
-    example = (others if len(others) else counts)[len(others) // 2]
+    example = others[(len(others) - 1) // 2] if len(others) else counts[0]
     return (
-        f"{claim} of the best CV R-squared. {method}(n_selected={example}) gives such a list, and "
+        f"{claim} of the best CV R-squared. at(n_selected={example}) gives such a list, and "
         "by_size has every size."
     )

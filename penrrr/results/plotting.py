@@ -51,7 +51,7 @@ def plot_path(
         is_ranked |= np.isin(terms, record.outcome.order)
     places = np.where(is_ranked, record.places[terms], np.inf)
     entry_step = (path.to_numpy() > 0).argmax(axis=0)
-    # By the ranking as far as it tells, then by entry, then by peak: lexsort's last key comes first.
+    # By the ranking where it tells, then by entry, then by peak: lexsort's last key comes first.
     order = np.lexsort((-path.max(), entry_step, places))
     path = path.iloc[:, order].rename(columns=display_names(record, labels))
     return draw_path(path, record.fit.candidate.lam, max_terms, ax)

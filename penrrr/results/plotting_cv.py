@@ -10,6 +10,7 @@ from penrrr.errors import InputError, check_choice
 from penrrr.record import FitRecord
 from penrrr.results import choice
 from penrrr.tuning import Curve, Outcome
+from penrrr.tuning.curve import EXCLUDED
 from penrrr.tuning.plan import Auto
 
 if TYPE_CHECKING:
@@ -36,8 +37,7 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
     table = table.assign(error=curve.error, se=curve.se, n_selected=curve.n_selected)
     table["flat"] = table["penalty"].isin(["none", *_RIDGES])
     table["pinned"] = False
-    table["on_curve"] = True
-    marks = _marks(curve)
+    marks = _marks(curve, auto)
     own = _own_entry(outcome, curve)
     size = None
 
@@ -50,10 +50,12 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
         is_list = pd.Series([candidate.is_short_list for candidate in curve.candidates])
         has_paths = (table.loc[~is_list, "lam"] > 0).any()
         others = _without_other_ridges(_with_shrunk_paths_joined(table[~is_list]), marked)
+        could_win = curve.eligibility[others.index] != EXCLUDED
+        others = others[others["flat"] | could_win | others.index.isin(marked)]
         lists = table[is_list].assign(ridge=0.0, shrink=0.0, whiten=False, refit="")
         if is_list.any() and (auto.selectors or is_list[own] or not has_paths):
             size = len(record.selected_terms)
-            lists = _lists_as_curves(lists, marked)
+            lists = lists.assign(rank=0)  # so that each way to select has one curve
         else:
             lists = _lists_as_levels(lists, marked)
         table = pd.concat([part for part in (lists, others) if len(part)])
@@ -98,13 +100,14 @@ def _options(candidate: Candidate, auto: Auto | None, q: int) -> dict[str, Any]:
     }
 
 
-def _marks(curve: Curve) -> dict[str, int]:
+def _marks(curve: Curve, auto: Auto | None) -> dict[str, int]:
     """The entries that get a marker, under their names in the legend."""
-    from penrrr.plots.tuning import KEPT
+    from penrrr.plots.tuning import BEST_ALLOWED, KEPT
 
     chosen = curve.choose("cv")
     lowest = choice.lowest_entry(curve)
-    marks = {"Minimum": lowest}
+    only_lists = auto is not None and bool(auto.selectors)
+    marks = {BEST_ALLOWED if only_lists else "Minimum": lowest}
     if chosen != lowest:
         marks[KEPT] = chosen
     if not np.isnan(curve.se[chosen]):
@@ -129,13 +132,6 @@ def _with_shrunk_paths_joined(table: pd.DataFrame) -> pd.DataFrame:
     one_rank_per_lam = paths["lam"].transform("nunique") == paths["lam"].transform("size")
     rank_follows_lam = one_rank_per_lam & (paths["rank"].transform("nunique") > 1)
     return table.assign(rank=table["rank"].mask(rank_follows_lam, 0))
-
-
-def _lists_as_curves(lists: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
-    """The best list of each size, on a curve for each way to select; and the `marked` ones."""
-    best = lists.groupby(["penalty", "n_selected"])["error"].idxmin()
-    lists = lists.assign(rank=0, on_curve=lists.index.isin(best))
-    return lists[lists["on_curve"] | lists.index.isin(marked)]
 
 
 def _lists_as_levels(lists: pd.DataFrame, marked: list[int]) -> pd.DataFrame:

@@ -22,6 +22,8 @@ from penrrr.results.prediction_intervals import held_out_linear_predictor
 from penrrr.results.prediction_rule import PredictionRule, fitted_linear_predictor
 from penrrr.tables.checks import row_label
 from penrrr.text import listing
+from penrrr.tuning import Plan
+from penrrr.tuning.neighbours import on_path
 from penrrr.tuning.retuning import retune
 
 # Shares of a response's spread
@@ -172,6 +174,8 @@ def _memorized_cells(
     residuals = data.Y - fitted
     held_out_errors = np.nan_to_num(np.abs(data.Y - held_out))
     suspects = _suspect_cells(data.Y, np.abs(residuals), held_out_errors)
+    if suspects.any() and record.fit.candidate.per_response:  # its refit is another model
+        residuals = data.Y - _refitted_means(record, data)
     # Moving one cell also moves the others' fits, so the suspects that remain are tried again.
     while True:
         if record.likelihood.is_multinomial:  # a row's classes must still sum to one
@@ -197,13 +201,37 @@ def _suspect_cells(Y: np.ndarray, errors: np.ndarray, held_out_errors: np.ndarra
 
 
 def _refitted_means(record: FitRecord, data: Data) -> np.ndarray:
-    """n × q: the fitted means of the chosen model, when it is fitted to `data` instead."""
-    plan = replace(record.outcome.plan, given=record.fit.candidate)
+    """n × q: the fitted means of the chosen model, when it is fitted to `data` instead.
+
+    A moved cell may be what made a term enter a list, or a response's ridge small. So a list keeps
+    its terms, and under `per_response` every response takes the least ridge, which follows most.
+    """
+    plan = replace(record.outcome.plan, given=on_path(record.outcome))
+    if record.fit.candidate.is_short_list and len(record.selected_terms):
+        data, plan = _on_selected_terms(record, data)
     fit = retune(data, None, plan, np.arange(data.n))
     eta = fit.linear_model().linear_predictor(data.X, data.U)
     if data.offset is not None:
         eta = eta + data.offset
     return cell_likelihood.mean(record.likelihood, eta)
+
+
+def _on_selected_terms(record: FitRecord, data: Data) -> tuple[Data, Plan]:
+    """The data with a short list's terms alone, and the plan of its ridge on all of those."""
+    terms = record.selected_terms
+    columns, starts = record.layout.locate(terms)
+    layout = replace(record.layout, starts=starts)
+    own_data = replace(data, X=data.X.take_columns(columns), layout=layout, gaps=None)
+
+    plan = record.outcome.plan
+    settings = plan.settings
+    if settings.ridge_factors is not None:
+        factors = settings.ridge_factors[terms]
+        settings = replace(settings, penalty_factors=factors, ridge_factors=factors)
+    candidate = record.fit.candidate
+    rank = min(candidate.rank, len(columns))
+    ridge = replace(candidate, rank=rank, penalty=None, lam=0.0, refit=None)
+    return own_data, replace(plan, settings=settings, given=ridge)
 
 
 # Dask data

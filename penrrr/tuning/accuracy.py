@@ -22,8 +22,6 @@ from penrrr.tuning.plan import Auto, Plan
 from penrrr.tuning.problems import Source, problems
 from penrrr.tuning.ridges import tune_ridge
 
-_ROUNDING = 1e-9  # a smaller R² is that of the null model
-
 
 class Accuracy(NamedTuple):
     """The CV R² of some groups of candidates, each allowing for the choice within the group."""
@@ -54,7 +52,7 @@ class _Group(NamedTuple):
 def by_size(outcome: Outcome) -> Accuracy | None:
     """A group for each size of list, the dense fits, and the winner if it is neither.
 
-    So two groups can have one size. A curve without lists is grouped by the number of terms.
+    So two groups can have one size. A curve without lists has a group for each of its sizes.
     It is None where the splits cannot tell.
     """
     search = _Search.of(outcome)
@@ -63,7 +61,7 @@ def by_size(outcome: Outcome) -> Accuracy | None:
     curve = search.curve
     is_list = np.array([candidate.is_short_list for candidate in curve.candidates])
     if not is_list.any():
-        return _table(search.groups(curve.n_selected, search.is_sound))
+        return _table(_sizes_of_paths(search))
 
     is_dense = np.array([candidate.is_dense for candidate in curve.candidates])
     groups = search.groups(curve.n_selected, search.is_sound & is_list)
@@ -76,6 +74,27 @@ def by_size(outcome: Outcome) -> Accuracy | None:
         rivals = np.flatnonzero(search.is_sound)
         groups.append(_Group(curve.n_selected[winner], winner, search.rsquared(winner, rivals)))
     return _table(groups)
+
+
+def _sizes_of_paths(search: "_Search") -> list[_Group]:
+    """A group for each size. Where the best path skips one, its next smaller fits stand in.
+
+    Otherwise a size that only a poor path has, such as that of rank 1, would seem to be poor.
+    """
+    curve = search.curve
+    sizes = curve.n_selected
+    sound = np.flatnonzero(search.is_sound)
+    if not len(sound):
+        return []
+    best_path = np.intersect1d(curve.along(curve.candidates[curve.choose("cv")]), sound)
+    groups = []
+    for size in np.unique(sizes[sound]):
+        within = best_path[sizes[best_path] <= size]
+        nearest = within[sizes[within] == sizes[within].max(initial=0)]
+        if size > sizes[best_path].max(initial=0):  # the path ended, and did not skip it
+            nearest = nearest[:0]
+        groups.append(search.group(size, np.union1d(sound[sizes[sound] == size], nearest)))
+    return groups
 
 
 def by_rank(outcome: Outcome) -> Accuracy | None:
@@ -122,8 +141,6 @@ def _table(groups: list[_Group]) -> Accuracy | None:
         return None
     counts, entries, figures = zip(*sorted(groups))
     values, ses = np.array(figures).T
-    values[np.abs(values) < _ROUNDING] = 0.0
-    ses[ses < _ROUNDING] = 0.0
     return Accuracy(np.array(counts, int), np.array(entries, int), values, ses)
 
 
@@ -149,12 +166,17 @@ class _Search(NamedTuple):
 
     def groups(self, counts: Array, included: Array) -> list[_Group]:
         """The `included` entries, in a group for each value of `counts`."""
-        groups = []
-        for count in np.unique(counts[included]):
-            entries = np.flatnonzero(included & (counts == count))
-            best = entries[self.curve.error[entries].argmin()]
-            groups.append(_Group(count, best, self.rsquared(best, entries)))
-        return groups
+        present = np.unique(counts[included])
+        return [
+            self.group(count, np.flatnonzero(included & (counts == count))) for count in present
+        ]
+
+    def group(self, count: int, entries: Array) -> _Group:
+        best = int(entries[self.curve.error[entries].argmin()])
+        if not self.curve.n_selected[entries].any():
+            # These fits are the null model, whatever a fold selects at their λ.
+            return _Group(count, best, CVRSquared(0.0, 0.0))
+        return _Group(count, best, self.rsquared(best, entries))
 
     def rsquared(self, entry: int, rivals: Array) -> CVRSquared:
         """The lower of the entry's own CV R² and that of choosing among the rivals."""

@@ -156,10 +156,19 @@ def test_the_path_holds_the_importances_at_each_lambda(df, lam):
 def test_the_curve_has_the_columns_in_use(df):
     res = penrrr.fit(PLAIN, df, rank=2, penalty="scad")
     curve, ends = res.cv_curve, ["n_selected", "cv_error", "cv_se", "converged"]
-    assert list(curve) == ["rank", "penalty", "lam", "ridge", "whiten", "shrink", *ends]
+    assert list(curve) == [
+        "rank",
+        "penalty",
+        "lam",
+        "ridge",
+        "whiten",
+        "shrink",
+        "per_response",
+        *ends,
+    ]
     assert curve["lam"][curve["cv_error"].round(9).idxmin()] == res.lam
     more = penrrr.fit(PLAIN, df, rank=2, ridge=[0, 1], refit="ols", select="bic").cv_curve
-    assert list(more)[6:] == ["refit", "refit_lam", "n_selected", "bic", "converged"]
+    assert list(more)[7:] == ["refit", "refit_lam", "n_selected", "bic", "converged"]
     assert penrrr.fit(PLAIN, df, rank=2, lam=0.1).cv_curve is None
 
 

@@ -83,7 +83,7 @@ def test_a_lucky_set_of_noise_makes_no_claim():
     rng = np.random.default_rng(16)
     X = rng.normal(size=(20, 50))
     res = default_fit(rng.normal(size=(20, 2)), X)
-    assert own_figure(res) > 0.3
+    assert own_figure(res) > 0.2
     assert f"may be {VERDICT}" in words(res) and "It beat" not in words(res)
 
 

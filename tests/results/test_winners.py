@@ -13,9 +13,10 @@ import penrrr
 from penrrr.tuning.curve import ELIGIBLE, UNPROVEN
 
 KINDS = {
-    "ridge": "lam == 0 and shrink == 0 and rank == 6",
+    "ridge": "lam == 0 and shrink == 0 and rank == 6 and n_selected == 20 and not per_response",
+    "short list": "lam == 0 and n_selected == 7",
     "shrunk lasso": "lam > 0 and shrink > 0",
-    "whitened": "whiten and penalty == 'scad'",
+    "whitened": "whiten",
 }
 
 
@@ -81,7 +82,10 @@ def test_a_ridge_that_keeps_its_place_is_not_called_the_minimum():
 def test_the_summary_says_what_won_and_offers_a_smaller_model():
     res = tuned()[1]
     curve, said = res.cv_curve, words(res)
-    assert f"chose {res.penalty} with {len(res.selected)} terms, at rank {res.rank}" in said
+    whitened, listed = won_by("whitened"), won_by("short list")
+    size = len(whitened.selected)
+    assert f"chose {whitened.penalty} with {size} terms, at rank {whitened.rank}" in words(whitened)
+    assert f"a ridge on 7 terms from forward selection, at rank {listed.rank}" in words(listed)
     assert f"plain ridge's CV error, {curve.query(KINDS['ridge'])['cv_error'].min():#.4g}," in said
     null = curve.query("n_selected == 0")["cv_error"].max()
     assert float(said.split("Null CV error: ")[1].split()[0]) == pytest.approx(null, rel=0.05)
