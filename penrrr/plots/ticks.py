@@ -22,7 +22,7 @@ _CHARACTER_WIDTH = 0.7
 _COUNT_MARGIN = 0.04  # of the range, at either end of an axis of counts
 _MOST_LINEAR = 20  # the largest count on an axis that is not logarithmic
 _MOST_FINELY_TICKED = 500  # an axis with higher counts has fewer ticks to a decade
-_MOST_COUNT_TICKS = 9  # the last tick is at least a ninth of the axis from the others
+_DIGIT_WIDTH = 0.03  # the share of such an axis that the last tick keeps clear, for each character
 
 POINTS_PER_INCH = 72
 _MOST_FILLED = 0.8  # names stay horizontal if they fill less than this share of the x axis
@@ -79,7 +79,7 @@ def set_count_axis(ax: Axes, counts: np.ndarray, label: str) -> None:
     round_counts = [0, 1, 2, 5, 10, 20, 50, 100, 200]
     if high > _MOST_FINELY_TICKED:
         round_counts = [0, 2, 5, 10, 20, *(10**power for power in range(2, 10))]
-    room = (end - start) / _MOST_COUNT_TICKS
+    room = (end - start) * _DIGIT_WIDTH * len(f"{high:,.0f}")
     ticks = [count for count in round_counts if low <= count and np.arcsinh(count) < end - room]
     ticks.append(high)
     ax.set_xticks(ticks, [f"{count:,.0f}" for count in ticks])

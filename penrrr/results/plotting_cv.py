@@ -48,12 +48,12 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
             table.loc[plain_ridge, "pinned"] = True
             marked.append(plain_ridge)
         is_list = pd.Series([candidate.is_short_list for candidate in curve.candidates])
-        has_paths = (table.loc[~is_list, "lam"] > 0).any()
         others = _without_other_ridges(_with_shrunk_paths_joined(table[~is_list]), marked)
         could_win = curve.eligibility[others.index] != EXCLUDED
         others = others[others["flat"] | could_win | others.index.isin(marked)]
+        has_paths = (others["lam"] > 0).any()
         lists = table[is_list].assign(ridge=0.0, shrink=0.0, whiten=False, refit="")
-        if is_list.any() and (auto.selectors or is_list[own] or not has_paths):
+        if is_list.any() and (record.fit.candidate.is_ridge or not has_paths):
             size = len(record.selected_terms)
             lists = lists.assign(rank=0)  # so that each way to select has one curve
         else:

@@ -709,8 +709,8 @@ class Results:
         """The held-out error, or the criterion, against λ; or against the rank, if λ was fixed.
 
         The SE band and the counts on top are those of this fit's curve. Of many curves, the best
-        eight are named. Where a short list won, or only lists and ridges were tried, the x axis is
-        the number of terms.
+        eight are named. Where the default chose a ridge or a short list, the x axis is the number
+        of terms.
 
         Parameters
         ----------

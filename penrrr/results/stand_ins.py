@@ -13,19 +13,22 @@ from penrrr.record import FitRecord, Twins
 
 DISCOVERY_Q = 0.1  # the q-value up to which a term passes its test
 _NEAR = 0.8  # the correlation above which one term can stand in for another, as in proxies()
+_MOST_TWINS = 50
 _LEADING = 5  # terms of the ranking, among which a hidden one is sought
-_ADJUSTED_FOR = 10  # terms of the ranking, beside which it must be strong
+_RELATED = 0.5  # a weaker correlation, which can also cost a term its test
+_ADJUSTED_FOR = 10  # it must be strong beside so many leading terms
+_MOST_RELATED = 100  # and beside its nearest other correlates, as far as the rows allow
 _CLEAR = 0.01  # its p-value then, adjusted for all the terms and responses
 
 
 class _Neighbours:
-    """Some terms' correlations with all the others, where they are high."""
+    """Some terms' correlations with all the others, where they exceed `least` in size."""
 
-    def __init__(self, record: FitRecord, terms: np.ndarray) -> None:
+    def __init__(self, record: FitRecord, terms: np.ndarray, least: float) -> None:
         self.data: Data = as_rows(record.require_source("proxies()"))
         self.design = StandardizedDesign.of(self.data, "proxies()")
-        correlations = TermCorrelations(self.data, self.design.X)
-        self._high = sparse.csr_array(correlations.above(terms, _NEAR))
+        self._correlations = TermCorrelations(self.data, self.design.X)
+        self._high = sparse.csr_array(self._correlations.above(terms, least))
 
     def nearest(self, place: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `allowed` terms near the one at this place, nearest first; and the correlations."""
@@ -36,11 +39,20 @@ class _Neighbours:
         order = order[allowed[terms[order]]]
         return terms[order], correlations[order]
 
+    def one_set(self, terms: np.ndarray) -> np.ndarray:
+        """The first term, and each later one that is near all those taken before it."""
+        is_near = self._correlations.above(terms, _NEAR).tocsc()[:, terms].toarray() != 0
+        taken = [0]
+        for place in range(1, len(terms)):
+            if is_near[place, taken].all():
+                taken.append(place)
+        return terms[taken]
 
-def _neighbours(record: FitRecord, terms: np.ndarray) -> _Neighbours | None:
+
+def _neighbours(record: FitRecord, terms: np.ndarray, least: float) -> _Neighbours | None:
     """None without the rows, or if they are too large to be made dense."""
     try:
-        return _Neighbours(record, terms)
+        return _Neighbours(record, terms, least)
     except InputError:
         return None
 
@@ -51,7 +63,7 @@ def stand_ins(record: FitRecord, count: int) -> list[np.ndarray]:
     They are dropped terms. In a ridge on all the terms, they are those later in the ranking.
     """
     terms = record.ranked_terms[:count]
-    neighbours = _neighbours(record, terms) if len(terms) else None
+    neighbours = _neighbours(record, terms, _NEAR) if len(terms) else None
     if neighbours is None:
         return []
     places = record.places
@@ -65,7 +77,8 @@ def stand_ins(record: FitRecord, count: int) -> list[np.ndarray]:
 def hidden_by_twin(record: FitRecord, qvalues: np.ndarray) -> Twins | None:
     """The first leading term that fails its test as its twin does, and is strong without the twin.
 
-    Where a twin passes, the test has told the two apart.
+    Where a twin passes, the test has told the two apart. Where correlates outside their set take
+    the term's strength, a test of the set would fail as well.
     """
     if record.row_summary is not None:
         return record.row_summary.twins
@@ -75,14 +88,18 @@ def hidden_by_twin(record: FitRecord, qvalues: np.ndarray) -> Twins | None:
     rsquared = record.outcome.cv_rsquared
     if not len(suspects) or (rsquared is not None and not rsquared.beats_null):
         return None
-    neighbours = _neighbours(record, suspects)
+    neighbours = _neighbours(record, suspects, _RELATED)
     if neighbours is None:
         return None
     for place, term in enumerate(suspects):
-        near, correlations = neighbours.nearest(place, np.arange(len(fails)) != term)
+        related, correlations = neighbours.nearest(place, np.arange(len(fails)) != term)
+        near = related[np.abs(correlations) > _NEAR]
         if not (len(near) and fails[near].all()):
             continue
-        others = np.setdiff1d(record.ranked_terms[:_ADJUSTED_FOR], [term, *near])
+        near = neighbours.one_set(near[:_MOST_TWINS])
+        outside = related[~np.isin(related, near)][: min(_MOST_RELATED, record.fit.nobs // 4)]
+        others = np.union1d(record.ranked_terms[:_ADJUSTED_FOR], outside)
+        others = np.setdiff1d(others, [term, *near])
         if _is_strong(record, neighbours, term, others):
             return Twins(int(term), int(near[0]), round(float(correlations[0]), 2))
     return None

@@ -47,7 +47,7 @@ def ridge_errors(Y, X, ridge):
     """The mean squared error in each fold of a ridge on standardized columns; inf for the mean."""
     errors = []
     for fold in range(5):
-        train = FOLDS != fold
+        train = fold != FOLDS
         Z = (X - X[train].mean(axis=0)) / X[train].std(axis=0)
         centred = Y - Y[train].mean(axis=0)
         gram = Z[train].T @ Z[train] / train.sum() + min(ridge, 1e30) * np.eye(X.shape[1])
