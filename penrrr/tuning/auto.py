@@ -6,17 +6,18 @@ The first three cost about a ridge. The others follow paths, share a `Budget`, a
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from penrrr.core.candidate import Candidate
+from penrrr.core.fitting.responses import whitening_columns
 from penrrr.core.fitting.ridges import own_ridges
 from penrrr.core.penalties import MCP, SCAD, Forward, Hard, Lasso, Penalty
 from penrrr.tuning import lists
-from penrrr.tuning.budget import Budget, fit_operations
+from penrrr.tuning.budget import Budget, fit_operations, spent
 from penrrr.tuning.evaluations import OPEN_RANK, Evaluations, Variant
 from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.integers import search_integer
@@ -33,6 +34,7 @@ _BESIDE_SHRINKAGE = 0.25  # and they must promise this share of what shrinking h
 _NET_RANGE = (0.8, 1.1)
 _TYPICAL_PATH = 10  # fits, of which the budget must afford as many before a path is begun
 _DEAR_LIST = 5e8  # operations of one solve, from which only the headline sizes are scored
+_PILOT_FITS = 4  # of its full size, which the pilot of whitening costs as much as
 _MOST_WHITENED = 200  # responses
 
 _GENTLE = MCP(20)  # its bend suits correlated predictors
@@ -68,12 +70,11 @@ class _Search:
         self.ridge_error = np.inf
         self.sparse: list[Evaluations] = []  # the lists and the elastic nets
         self.list_size = 1  # of the best list
+        self.base = 0.0  # the operations that the ridge and the lists took
+        self.budget = Budget(evaluator.problems, self.base)
         self.nonconvex: dict[tuple[int, Penalty], float] = {}  # the lowest error of each
         self.rank = 1  # at which those are tried first
-
-    @cached_property
-    def budget(self) -> Budget:
-        return Budget(self.evaluator.problems)
+        self.whiten = False  # whether they are whitened
 
     @property
     def selects_freely(self) -> bool:
@@ -118,6 +119,8 @@ class _Search:
                 self.sparse += new
             self.list_size = min(errors, key=errors.__getitem__)
         self.evaluator.found += self.sparse
+        self.base = spent(self.evaluator.problems)
+        self.budget = Budget(self.evaluator.problems, self.base)
 
     def _selections(self, template: Candidate) -> Iterator[Candidate]:
         settings = self.plan.settings
@@ -210,12 +213,22 @@ class _Search:
         return self.selects_freely and _lowest(self.sparse) <= self.ridge_error * (1 + _WORTH)
 
     def try_gentle_bend(self) -> None:
+        self.budget = Budget(self.evaluator.problems, self.base)
+        self.whiten = self._can_whiten()
         if self.plan.ranks is not None:
             for rank, penalty in product(self.plan.ranks, [_GENTLE, SCAD()]):
                 self._nonconvex_error(rank, penalty)
             return
         self.rank = self._likely_rank()
         self._nonconvex_error(self.rank, _GENTLE)
+
+    def _can_whiten(self) -> bool:
+        """Whether the responses allow it, and the budget affords its pilot."""
+        whole = self.whole
+        has_units = bool(whole.split.layout.likelihood.has_units.all())
+        columns = min(whitening_columns(whole), whole.predictors.p)
+        is_affordable = self.budget.affords(columns, whole.full_rank, _PILOT_FITS)
+        return has_units and 1 < whole.loss.q <= _MOST_WHITENED and is_affordable
 
     def _likely_rank(self) -> int:
         """The smallest rank within a standard error of the lowest error."""
@@ -241,10 +254,9 @@ class _Search:
     def _nonconvex_templates(self, rank: int, penalty: Penalty) -> list[Candidate]:
         loss = self.whole.loss
         ridge = min(_NONCONVEX_RIDGE * self.ridge, _MOST_NONCONVEX_RIDGE * loss.curvature)
-        has_units = bool(self.whole.split.layout.likelihood.has_units.all())
         options = product(
             self.fixed.ridges or [max(ridge, least_ridge(self.whole))],
-            self.fixed.whitens or [has_units and 1 < loss.q <= _MOST_WHITENED],
+            self.fixed.whitens or [self.whiten],
             self.fixed.shrinks or [0.0],
         )
         return [

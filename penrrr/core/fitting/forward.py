@@ -23,13 +23,13 @@ from penrrr.core.working_set import WorkingSet
 
 _STRONGER = 2.0  # the target's ridge, over the marginal likelihood's, which tends to be too small
 _MOST_RIDGE = 0.01  # on the listed terms, so that no pair enters for its tiny difference
-_COMPONENTS = 40  # of the target, that are kept
+_COMPONENTS = 24  # of the target, that are kept
 _ROUNDING = 1e-24  # of the target's variance: a term that gains less has nothing to add
 _LEAST_NET_GAIN = 1e-6  # of a wide term's gain, when its extra columns' luck is taken off
 
 # Steps are taken among a pool of the most promising columns, within these bounds.
 _POOL_ENTRIES = 2_000_000
-_POOL_COLUMNS = (200, 4000)
+_POOL_COLUMNS = (200, 1500)
 _POOL_GROWTH = 3  # one pass over X renews the pool whenever the list has grown by this factor
 
 

@@ -48,12 +48,17 @@ def _whitened(problem: Problem) -> Problem:
     return problem.cached("whitened", compute)
 
 
+def whitening_columns(problem: Problem) -> float:
+    """The most columns that the pilot of whitening has."""
+    return min(_WHITENING_SHARE * problem.split.free_rows, _WHITENING_COLUMNS)
+
+
 class _WhiteningPilot:
     """The `Pilot` whose residuals give the metric."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.most_columns = min(_WHITENING_SHARE * problem.split.free_rows, _WHITENING_COLUMNS)
+        self.most_columns = whitening_columns(problem)
 
     def fit(self) -> Solutions:
         return lasso_pilot(self.problem.compressed(), self.problem.full_rank, self.most_columns)
