@@ -37,7 +37,7 @@ _DEAR_LIST = 5e8  # operations of one solve, from which only the headline sizes 
 _PILOT_FITS = 4  # of its full size, which the pilot of whitening costs as much as
 _MOST_WHITENED = 200  # responses
 
-_GENTLE = MCP(20)  # its bend suits correlated predictors
+_NONCONVEX = SCAD(), MCP(20)  # the second's gentle bend suits correlated predictors
 # Shares of the best ridge. Dropping terms does part of its work.
 _NET_RIDGE = 0.3
 _NONCONVEX_RIDGE = 0.05
@@ -207,20 +207,20 @@ class _Search:
     def _density(self, share: float) -> int:
         return max(round(share * self.plan.settings.control.per_decade), 1)
 
-    # 5. A gently nonconvex penalty
+    # 5. SCAD
 
     def dropping_terms_pays(self) -> bool:
         return self.selects_freely and _lowest(self.sparse) <= self.ridge_error * (1 + _WORTH)
 
-    def try_gentle_bend(self) -> None:
+    def try_scad(self) -> None:
         self.budget = Budget(self.evaluator.problems, self.base)
         self.whiten = self._can_whiten()
         if self.plan.ranks is not None:
-            for rank, penalty in product(self.plan.ranks, [_GENTLE, SCAD()]):
+            for rank, penalty in product(self.plan.ranks, _NONCONVEX):
                 self._nonconvex_error(rank, penalty)
             return
         self.rank = self._likely_rank()
-        self._nonconvex_error(self.rank, _GENTLE)
+        self._nonconvex_error(self.rank, SCAD())
 
     def _can_whiten(self) -> bool:
         """Whether the responses allow it, and the budget affords its pilot."""
@@ -264,18 +264,17 @@ class _Search:
             for ridge, whiten, shrink in options
         ]
 
-    # 6. SCAD, and the neighbouring ranks
+    # 6. A gentler penalty, and the neighbouring ranks
 
-    def gentle_bend_competes(self) -> bool:
-        error = self.nonconvex.get((self.rank, _GENTLE), np.inf)
+    def scad_competes(self) -> bool:
+        error = self.nonconvex.get((self.rank, SCAD()), np.inf)
         return self.plan.ranks is None and error < self.ridge_error
 
     def try_neighbours(self) -> None:
-        penalties = _GENTLE, SCAD()
-        better = min(penalties, key=partial(self._nonconvex_error, self.rank))
+        better = min(_NONCONVEX, key=partial(self._nonconvex_error, self.rank))
         error = partial(self._nonconvex_error, penalty=better)
         rank = search_integer(error, self.whole.full_rank, self.rank, patience=1, tie=_WORTH)
-        for penalty in penalties:
+        for penalty in _NONCONVEX:
             self._nonconvex_error(rank, penalty)
 
 
@@ -289,8 +288,8 @@ STAGES = (
     _Stage(_Search.try_lists, when=_Search.lists_are_needed),
     _Stage(_Search.try_ridge_per_response, when=_Search.responses_differ),
     _Stage(_Search.try_elastic_net, when=_Search.lists_keep_most),
-    _Stage(_Search.try_gentle_bend, when=_Search.dropping_terms_pays),
-    _Stage(_Search.try_neighbours, when=_Search.gentle_bend_competes),
+    _Stage(_Search.try_scad, when=_Search.dropping_terms_pays),
+    _Stage(_Search.try_neighbours, when=_Search.scad_competes),
 )
 
 
