@@ -22,7 +22,7 @@ from penrrr.tuning.evaluations import OPEN_RANK, Evaluations, Variant
 from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.integers import search_integer
 from penrrr.tuning.ridges import SHRINKS, least_ridge, tune_ridge
-from penrrr.tuning.standard_errors import standard_errors
+from penrrr.tuning.standard_errors import paired_errors
 
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
@@ -231,13 +231,14 @@ class _Search:
         return has_units and 1 < whole.loss.q <= _MOST_WHITENED and is_affordable
 
     def _likely_rank(self) -> int:
-        """The smallest rank within a standard error of the lowest error."""
+        """The smallest rank within a paired standard error of the lowest error."""
         found = self.evaluator.found
         errors = np.concatenate([each.error.ravel() for each in found])
         ranks = np.concatenate([each.selection.ranks.ravel() for each in found])
-        best = min(found, key=lambda each: each.error.min())
-        in_splits = best.split_errors.reshape(len(best.split_errors), -1)[:, best.error.argmin()]
-        margin = np.nan_to_num(standard_errors(in_splits, self.independent))
+        in_splits = np.hstack(
+            [each.split_errors.reshape(len(each.split_errors), -1) for each in found]
+        )
+        margin = paired_errors(in_splits, int(errors.argmin()), self.independent)
         return int(ranks[errors <= errors.min() + margin].min())
 
     def _nonconvex_error(self, rank: int, penalty: Penalty) -> float:

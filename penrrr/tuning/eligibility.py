@@ -8,7 +8,7 @@ from penrrr.core.candidate import Candidate
 from penrrr.core.kernels.jit import Array
 from penrrr.tuning.curve import ELIGIBLE, EXCLUDED, INTERPOLATING, UNPROVEN, Curve
 from penrrr.tuning.plan import Auto
-from penrrr.tuning.standard_errors import standard_errors
+from penrrr.tuning.standard_errors import paired_errors
 
 # In paired standard errors. A list or a nonconvex fit jumps with the rows, so it needs more.
 _PROOF = 1.0
@@ -49,17 +49,15 @@ def _proven(curve: Curve, errors: Array, independent: float, contending: Array) 
     Among so many, some are lucky. So each must beat the plain ridge. A list or a nonconvex fit must
     also beat those of its kind that have a lower rank, and a list every other kind.
     """
-
-    def paired_se(entry: int) -> Array:
-        return np.nan_to_num(standard_errors(errors - errors[:, [entry]], independent))
-
     ranks = np.array([candidate.rank for candidate in curve.candidates])
     is_list = np.array([candidate.is_short_list for candidate in curve.candidates])
     is_nonconvex = np.array([_is_nonconvex(candidate) for candidate in curve.candidates])
     margins = np.where(is_list | is_nonconvex, _PROOF_OF_A_JUMP, _PROOF)
 
     def beat(entry: int) -> Array:
-        return curve.error + margins * paired_se(entry) < curve.error[entry]
+        return (
+            curve.error + margins * paired_errors(errors, entry, independent) < curve.error[entry]
+        )
 
     def best_of(some: Array) -> int:
         return int(np.argmin(np.where(some, curve.error, np.inf)))
@@ -74,7 +72,8 @@ def _proven(curve: Curve, errors: Array, independent: float, contending: Array) 
         rivals = proven & kind
         if rivals.any():
             best = best_of(rivals)
-            as_good = rivals & (curve.error <= curve.error[best] + _PROOF * paired_se(best))
+            limits = curve.error[best] + _PROOF * paired_errors(errors, best, independent)
+            as_good = rivals & (curve.error <= limits)
             proven &= ~rivals | (ranks <= ranks[as_good].min())
 
     if (proven & ~is_list).any():
