@@ -48,7 +48,9 @@ adapters <- list(
   },
   # The last fit on a fine path that has at most `rank` terms.
   glmnet_size = function(d) {
-    fit <- glmnet(d$X, d$Y, family = "mgaussian", nlambda = 1000, lambda.min.ratio = 1e-3, dfmax = rank)
+    fit <- suppressWarnings(glmnet(  # newer versions would rather have dfmax in `control`
+      d$X, d$Y, family = "mgaussian", nlambda = 1000, lambda.min.ratio = 1e-3, dfmax = rank
+    ))
     k <- max(which(fit$df <= rank))
     function() t(rbind(fit$a0[, k], sapply(fit$beta, function(path) path[, k])))
   },

@@ -11,8 +11,8 @@ from penrrr.results import Results
 def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Results:
     """Fit a penalized reduced-rank regression.
 
-    For `rank`, `penalty`, `lam`, `ridge`, `whiten`, `shrink`, `refit` and `select_responses`, a
-    list means "choose among these", on the same folds.
+    For `rank`, `penalty`, `lam`, `ridge`, `whiten`, `shrink`, `per_response`, `refit` and
+    `select_responses`, a list means "choose among these", on the same folds.
 
     Parameters
     ----------
@@ -36,15 +36,24 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     shrink : float or list, optional
         From 0 to below 1. If positive, the fit is made at full rank, each component loses this
         share of the first one's strength, and `rank` then cuts. "auto" tunes it; otherwise 0.
+    per_response : bool or list, optional
+        Whether each response multiplies `ridge` by a factor of its own, which its marginal
+        likelihood gives. Only for complete Gaussian responses, where nothing is selected. "auto"
+        decides; otherwise no.
+    n_selected : int, optional
+        The best short list of at most so many terms. They are chosen by forward selection, or by
+        the penalty that is named, and fitted again as by ``refit="ridge"``.
     refit : str, Penalty or list, optional
-        A second stage on the selected terms: a penalty, whose λ is tuned, or "ols".
+        A second stage on the selected terms: a penalty, whose λ is tuned; "ols"; or "ridge", which
+        alone has `ridge` and `shrink`, and tunes them if they are not given.
     penalty_factor : mapping, optional
         From term to a multiplier of its λ and its ridge. 0 leaves it unpenalized, but inside the
         rank limit.
     select_responses : bool, int or list
         True tunes how many responses have slopes; an integer keeps that many.
     select : {"cv", "cv1se", "aic", "bic", "ebic", "gcv"}
-        "cv1se" takes the smallest rank, then the sparsest fit, within one SE of the best.
+        "cv1se" takes the smallest fit within one SE of the best: under "auto" and among short
+        lists by its terms and then its rank, and otherwise by its rank and then its terms.
     cv : int, str, array or splitter, optional
         A number of folds, a fold label for each row (or its column), a scikit-learn splitter, or
         (training, held-out) pairs of row positions. By default five folds; below 130 rows or

@@ -37,12 +37,12 @@ def plain_order(Y, X, count):
         V = np.eye(n) + K / ridge
         return (n - 1) * np.log(np.sum(Y * np.linalg.solve(V, Y))) + np.linalg.slogdet(V)[1]
 
-    ridge = 2 * min(ridges, key=misfit)
+    ridge = 3 * min(ridges, key=misfit)
     F = K @ np.linalg.solve(K + ridge * np.eye(n), Y)
 
     def explained(terms):
         S = Z[:, terms].T @ F
-        G = Z[:, terms].T @ Z[:, terms] + n * min(ridge, 0.01) * np.eye(len(terms))
+        G = Z[:, terms].T @ Z[:, terms] + n * min(0.15 * ridge, 0.1) * np.eye(len(terms))
         return np.sum(S * np.linalg.solve(G, S))
 
     order = []
@@ -204,10 +204,11 @@ def test_an_unpenalized_term_is_on_every_list_and_has_no_ridge():
     assert default_fit(Y, X, n_selected=1, penalty_factor=factors).selected == ["X30"]
 
 
-def test_constant_columns_never_enter():
+def test_constant_columns_and_copies_never_enter():
     Y, X = spread(p=6)
     X[:, [0, 3]] = 2.5
-    assert set(numbers(default_fit(Y, X, n_selected=99))) == {1, 2, 4, 5}
+    X[:, 5] = 1 - 2 * X[:, 1]
+    assert numbers(default_fit(Y, X, n_selected=99)) in ([1, 2, 4], [2, 4, 5])
 
 
 @settings(max_examples=5)

@@ -21,8 +21,11 @@ from penrrr.core.problem import Problem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
 
-_STRONGER = 2.0  # the target's ridge, over the marginal likelihood's, which tends to be too small
-_MOST_RIDGE = 0.01  # on the listed terms, so that no pair enters for its tiny difference
+_STRONGER = 3.0  # the target's ridge, over the marginal likelihood's, which tends to be too small
+# The listed terms have a ridge too, so that no pair enters for its tiny difference.
+_OWN_RIDGE = 0.15  # of the target's
+_MOST_RIDGE = 0.1
+_COPY = 1 - 1e-9  # a column so correlated with a listed one would only relieve it of some ridge
 _COMPONENTS = 24  # of the target, that are kept
 _ROUNDING = 1e-24  # of the target's variance: a term that gains less has nothing to add
 _LEAST_NET_GAIN = 1e-6  # of a wide term's gain, when its extra columns' luck is taken off
@@ -79,7 +82,7 @@ def _target(problem: Problem, settings: Settings) -> _Target:
     variances = 1 / axes.ridge_weights[is_shrunk]
     noise_kept = kept[is_shrunk] ** 2 @ variances / max(variances.sum(), 1e-300)
     luck = noise_kept * evidence.noise[0, best] / n
-    own_ridge = min(ridge / problem.predictors.scaling.curvature.mean(), _MOST_RIDGE)
+    own_ridge = min(_OWN_RIDGE * ridge / problem.predictors.scaling.curvature.mean(), _MOST_RIDGE)
     return _Target(axes.train.scores(_leading(S * kept)), own_ridge, luck)
 
 
@@ -153,7 +156,7 @@ class _Pool:
         self._factors = np.where(free_of_ridge(factors), 1.0, factors)[groups]
         self._ranks = predictors.scaling.group_ranks[groups]
         self._least_gain = _ROUNDING * np.sum(target.values**2 @ self._w)
-        self._is_listed = np.zeros(len(groups), bool)
+        self._is_out = np.zeros(len(groups), bool)  # listed already, or a copy of a listed column
         self.has_all_groups = self._set.has_all_groups
         self.has_grown = False
 
@@ -176,7 +179,7 @@ class _Pool:
     def add_best(self) -> int | None:
         """List the group that gains most, and return it; or None if none gains anything."""
         gains = self._gains()
-        gains[self._is_listed | (gains <= self._least_gain)] = 0.0
+        gains[self._is_out | (gains <= self._least_gain)] = 0.0
         # A term is not to enter for the number of its columns.
         extra_luck = self._target.luck * np.maximum(self._ranks - 1, 0)
         net_gains = np.maximum(gains - extra_luck, _LEAST_NET_GAIN * gains) / self._factors**2
@@ -194,7 +197,7 @@ class _Pool:
         gains = np.einsum("rk,rk->k", self._S, self._S) / self._variances.clip(least_variance)
         gains = gains[starts]
         for width in np.unique(self._widths[self._widths > 1]):
-            places = np.flatnonzero((self._widths == width) & ~self._is_listed)
+            places = np.flatnonzero((self._widths == width) & ~self._is_out)
             columns = starts[places, None] + np.arange(width)
             L = self._L.T[columns]  # groups × width × listed columns
             S = self._S.T[columns]
@@ -208,16 +211,18 @@ class _Pool:
         group = self._set.groups[place : place + 1]
         Z = self._set.predictors.columns(group, self._set.split.train).transposed
         covariances = self._products(Z * self._inverse_sds[columns, None])
-        covariances -= self._L[:, columns].T @ self._L
-        # A column without variance is given some, so that the pivot has an inverse.
+        is_copy = np.abs(covariances).max(axis=0) > _COPY
+        self._is_out |= np.logical_and.reduceat(is_copy, self._set.starts[:-1])
         own = self._L[:, columns]
+        covariances -= own.T @ self._L
+        # A column without variance is given some, so that the pivot has an inverse.
         covariances[:, columns] = (1 + self._target.ridge) * np.eye(len(columns)) - own.T @ own
         inverse_pivot = np.linalg.inv(np.linalg.cholesky(covariances[:, columns]))
         new_rows = inverse_pivot @ covariances
         self._S -= self._S[:, columns] @ inverse_pivot.T @ new_rows
         self._variances -= np.sum(new_rows**2, axis=0)
         self._L = np.vstack([self._L, new_rows])
-        self._is_listed[place] = True
+        self._is_out[place] = True
         self._listed_columns += columns.tolist()
 
     def residuals(self) -> Array:
