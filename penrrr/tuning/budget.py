@@ -11,6 +11,7 @@ _LEAST = 5e9  # which even the smallest data gets
 # product and their eigendecomposition run several times faster than a solver's operations.
 _TIMES_THE_PRODUCT = 0.4  # of n·p·min(n, p)
 _TIMES_THE_CUBE = 4.0  # of min(n, p)
+_TYPICAL_PATH = 10  # fits
 _TYPICAL_ROUNDS = 10  # of one fit on a path
 _COMPONENT_OPERATIONS = 3  # times the cube of the rank, to find and score one fit's components
 
@@ -49,3 +50,7 @@ class Budget:
         """Whether so many more fits of this size can be made."""
         wanted = fits * fit_operations(self._problems, n_terms, rank)
         return spent(self._problems) + wanted < self._limit
+
+    def affords_path(self, n_terms: float, rank: int) -> bool:
+        """Whether a path is worth beginning, if its best fit would have about this size."""
+        return self.affords(n_terms, rank, _TYPICAL_PATH)

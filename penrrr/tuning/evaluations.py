@@ -4,6 +4,7 @@ One solve gives L fits, which differ in λ or else in the ridge. Each fit is jud
 which only scale its components.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -180,6 +181,10 @@ class Evaluations:
             importances=np.zeros(0),
         )
         return Assessment(errors, fits.converged, selection)
+
+
+def lowest_error(found: Iterable[Evaluations]) -> float:
+    return min((evaluations.error.min() for evaluations in found), default=np.inf)
 
 
 def _criterion_values(

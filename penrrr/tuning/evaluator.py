@@ -135,10 +135,13 @@ class Evaluator:
     def follow(
         self,
         together: list[Evaluations],
-        per_decade: int | None = None,
+        density: float = 1.0,
         budget: Budget | None = None,
     ) -> None:
-        """Evaluate candidates that share a path, at the plan's λ or on the default grid."""
+        """Evaluate candidates that share a path, at the plan's λ or on the default grid.
+
+        `density` is the share of the usual number of λ that the grid has.
+        """
         settings = self.plan.settings
         paths = _Paths(self.problems, together[0].solved, self.plan)
         if self.plan.lams is not None:
@@ -147,8 +150,7 @@ class Evaluator:
             self._advance(paths, together, lasso_lams, [lams] * len(together), guided=False)
             return
 
-        if per_decade is None:
-            per_decade = settings.control.per_decade
+        per_decade = max(round(density * settings.control.per_decade), 1)
         lam_max = self.team.run(lambda: paths[_WHOLE].lam_max)
         lasso_errors = []
         for batch in grid.batches(self.whole, lam_max, per_decade):

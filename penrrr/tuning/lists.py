@@ -1,7 +1,8 @@
-"""The short lists that are scored: which sizes, and for a named penalty, at which λ."""
+"""The short lists of a search: which sizes, and for a named penalty, at which λ."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -14,14 +15,21 @@ from penrrr.core.fitting.ridges import kept_terms
 from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
 from penrrr.errors import InputError
+from penrrr.tuning.budget import fit_operations
 from penrrr.tuning.criteria import NEARLY_ALL
+from penrrr.tuning.evaluations import Evaluations, lowest_error
+from penrrr.tuning.evaluator import Evaluator
+from penrrr.tuning.plan import Auto
+from penrrr.tuning.ridges import tune_ridge
 
 #: The sizes that every search scores, and that the summary reports.
 HEADLINE_SIZES = (5, 10, 20)
 #: The default's longest list, and so the number of terms that have a place in its order.
 LONGEST = 50
 _OTHER_SIZES = (1, 2, 3, 4, 7, 14, 30, LONGEST, 70, 100, 150, 200, 300, 500)
+_DEAR = 5e8  # operations of one likelihood's solve, from which the other sizes are left out
 
+_ABOVE_ALL = 100.0  # times λ_max, where no fold selects anything either
 _DECADES = 4  # how far below λ_max a named penalty's lists are sought
 _GROWTH = 1.25  # beyond the headline sizes, each of its lists is longer than the last by this
 # The search for a number of terms ends when its two λ are this close, as a share; or when λ has
@@ -42,7 +50,58 @@ def check_size(size: int, least: int) -> None:
         raise InputError(f"n_selected must be at least {least}: so many terms are never dropped.")
 
 
-def forward_lists(
+def tune_lists(evaluator: Evaluator, template: Candidate, brief: bool) -> list[Evaluations]:
+    """Evaluate ever longer lists that the template's penalty selects, until they are enough."""
+    fixed = evaluator.plan.auto
+    assert fixed is not None
+    selections = _selections(evaluator, template, fixed.most_terms)
+    found = []
+    errors: dict[int, float] = {}
+    while selection := evaluator.team.run(partial(next, selections, None)):
+        new = tune_ridge(evaluator, selection, fixed.ridges)
+        found += new
+        errors[size_of(new[0])] = lowest_error(new)
+        if evaluator.plan.lams is None and _are_enough(errors, fixed, brief):
+            break
+    return found
+
+
+def size_of(evaluations: Evaluations) -> int:
+    """The number of terms on a list."""
+    return int(evaluations.selection.n_selected.max())
+
+
+def _are_enough(errors: dict[int, float], fixed: Auto, brief: bool) -> bool:
+    """`errors` has the lowest of each size so far."""
+    longest = max(errors)
+    wanted = fixed.most_terms
+    if wanted is not None:
+        return longest >= (wanted if brief else max(wanted, *HEADLINE_SIZES))
+    if longest < max(HEADLINE_SIZES):
+        return False
+    if longest >= LONGEST and not fixed.selectors:
+        return True
+    return longest >= 2 * min(errors, key=errors.__getitem__)
+
+
+def _selections(
+    evaluator: Evaluator, template: Candidate, wanted: int | None
+) -> Iterator[Candidate]:
+    """The lists, the shortest first."""
+    whole = evaluator.whole
+    plan = evaluator.plan
+    if isinstance(template.penalty, Forward):
+        size = max(HEADLINE_SIZES)
+        operations = fit_operations(evaluator.problems, size, min(size, whole.full_rank))
+        sparingly = not whole.solver.has_closed_form and operations > _DEAR
+        return _forward_lists(whole, template, plan.settings, wanted, sparingly)
+    template = replace(template, refit="ridge")
+    if plan.lams is not None:
+        return (replace(template, lam=lam) for lam in plan.lams)
+    return _penalty_lists(whole, template, plan.settings, wanted)
+
+
+def _forward_lists(
     whole: Problem, template: Candidate, settings: Settings, wanted: int | None, sparingly: bool
 ) -> Iterator[Candidate]:
     """Lists of increasing size, one of them the size `wanted`; `sparingly`, few besides that."""
@@ -60,7 +119,7 @@ def forward_lists(
         reached = count
 
 
-def penalty_lists(
+def _penalty_lists(
     whole: Problem, template: Candidate, settings: Settings, wanted: int | None
 ) -> Iterator[Candidate]:
     """The template's selections down its path, one of them as near to `wanted` as can be."""
@@ -70,7 +129,7 @@ def penalty_lists(
         return len(kept_terms(whole, replace(template, lam=lam), settings))
 
     per_decade = settings.control.per_decade
-    shares = 10 ** (-np.arange(-1, _DECADES * per_decade) / per_decade)
+    shares = np.append(_ABOVE_ALL, 10 ** (-np.arange(1, _DECADES * per_decade) / per_decade))
     lam_max = stages.path_of(whole, template, settings).lam_max
     lams = settings.from_lasso_lam(template.penalty, shares * lam_max)
     last_size = -1

@@ -6,8 +6,10 @@ from functools import lru_cache, partial
 import numpy as np
 
 from penrrr.core.candidate import Candidate
+from penrrr.core.data import Folds
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.fitting import stages
+from penrrr.core.moments import Moments
 from penrrr.core.penalties import Forward, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.threads import workers
@@ -108,11 +110,14 @@ def _best_list(source: Source, outcome: Outcome, size: int) -> Outcome:
     assert plan.auto is not None
     curve = outcome.curve
     errors = outcome.split_errors
+    folds = outcome.folds
+    if folds is None and isinstance(source, Moments):  # a file keeps each fold as a block
+        folds = Folds.from_labels(np.arange(outcome.splits), outcome.splits)
     wanted = Forward(size)
     is_scored = curve is not None and any(one.penalty == wanted for one in curve.candidates)
     if curve is None or errors is None or not (is_scored and plan.auto.lists_by_forward):
-        return tune(source, outcome.folds, plan, progress=None)
-    curve = judge(curve, errors.candidates, independent_splits(outcome.folds), plan.auto)
+        return tune(source, folds, plan, progress=None)
+    curve = judge(curve, errors.candidates, independent_splits(folds), plan.auto)
     limited = replace(outcome, plan=plan, curve=curve)
     return _move(source, limited, curve.candidates[curve.choose(plan.select)], plan.select)
 

@@ -174,7 +174,7 @@ def test_without_a_budget_a_list_still_finds_a_sparse_truth(monkeypatch):
     monkeypatch.setattr(budget, "_LEAST", -np.inf)
     res = default_fit(Y, X)
     assert not (res.cv_curve["lam"] > 0).any()
-    assert {"X1", "X2", "X3", "X4"} <= set(res.selected) and len(res.selected) <= 10
+    assert {"X1", "X2", "X3", "X4"} <= set(res.selected) and isinstance(res.penalty, penrrr.Forward)
     again = default_fit(Y, X, **{name: getattr(res, name) for name in NAMES})
     np.testing.assert_allclose(again.coef, res.coef, atol=1e-12)
 
