@@ -15,10 +15,13 @@ from penrrr.core.freedom import degrees_of_freedom, effective_df
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix import ALL, Index, Matrix
 from penrrr.core.problem import Problem
+from penrrr.core.reports.base import Components
 from penrrr.core.solutions import Solutions
+from penrrr.core.working_set import WorkingSet
 
 _MATTERS = 1e-7  # a component counts if it has this share of any one response's fit
 _ROUNDING = 1e-14  # and if it has more than this share of the first component's size
+_CLEARLY_COUNTS = 1e-7  # of the first component's variance; with more, neither needs checking
 
 
 class LinearModel(NamedTuple):
@@ -81,15 +84,15 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
     single = _SingleFit(whole, candidate, settings)
     problem, solved = single.solve(polish=True)
     shrunk, multipliers = _shrink(problem, solved, candidate)
-    fit = _in_canonical_form(problem, shrunk)
+    fit, components = _in_canonical_form(problem, shrunk)
     on_groups = fit.in_columns()
 
     df_model = int(degrees_of_freedom(problem, on_groups, candidate.n_responses)[0])
-    statistics = problem.reporter.statistics(fit, df_model)
-    B, importance = _in_original_columns(on_groups)
-    A = problem.loss.to_responses(fit.A[0])
-    origin = problem.predictors.on_covariates() @ B
-    loadings = _loadings(problem, fit.train_scores()[0])
+    statistics = problem.reporter.statistics(fit, components, df_model)
+    model = _linear_model(problem, on_groups, components.A)
+    importance = np.zeros(problem.split.layout.n_groups)
+    importance[on_groups.working_set.groups] = on_groups.norms[0]
+    loadings = _loadings(problem, components)
     objective = float(problem.loss.objective(solved)[0])
     if settings.summed_rows:
         objective *= 2.0 * settings.summed_rows
@@ -97,14 +100,14 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
     order = np.argsort(-statistics.shares, kind="stable")
     return Estimate(
         candidate,
-        B=B[:, order],
-        A=A.T[:, order],
+        B=model.B[:, order],
+        A=components.A[order].T,
         y_scale=problem.loss.y_scale,
-        gamma=statistics.gamma - origin @ A * problem.loss.y_scale,
-        origin=origin[:, order],
+        gamma=model.gamma,
+        origin=model.origin[:, order],
         importance=importance,
-        theta=statistics.theta,
-        ceiling=np.full(len(statistics.theta), np.inf),
+        theta=problem.reporter.theta(fit),
+        ceiling=model.ceiling,
         objective=max(objective, 0.0),
         converged=bool(solved.converged[0]),
         nobs=problem.split.n,
@@ -125,6 +128,30 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
         unique=candidate.ridge > 0 or _has_independent_columns(solved),
         response_ridges=single.response_ridges,
     )
+
+
+def fold_model(fold: Problem, candidate: Candidate, settings: Settings) -> LinearModel:
+    """The fit that cross-validation scores: it predicts, but has no polish and no statistics."""
+    problem, solved = _SingleFit(fold, candidate, settings).solve(polish=False)
+    fit, multipliers = _shrink(problem, solved, candidate)
+    used = np.flatnonzero(multipliers)
+    fit = replace(fit, B=fit.B[:, used], A=fit.A[:, used])
+    return _linear_model(problem, fit.in_columns(), problem.loss.to_responses(fit.A[0]))
+
+
+class NullFit(NamedTuple):
+    """The model without terms. Errors are measured with its `y_scale` and `theta`."""
+
+    model: LinearModel
+    y_scale: Array
+    theta: Array
+
+    @classmethod
+    def of(cls, problem: Problem) -> "NullFit":
+        no_terms = WorkingSet(problem.predictors, np.zeros(0, int))
+        fit = problem.solver.null_fit(no_terms, 1)
+        model = _linear_model(problem, fit, fit.A[0])
+        return cls(model, problem.loss.y_scale, problem.reporter.theta(fit))
 
 
 class _SingleFit:
@@ -172,17 +199,57 @@ def _has_independent_columns(fit: Solutions) -> bool:
     return bool(no_repeats and ranks.sum() == axes.split.layout.widths[axes.terms].sum())
 
 
-def _in_canonical_form(problem: Problem, fit: Solutions) -> Solutions:
+def _in_canonical_form(problem: Problem, fit: Solutions) -> tuple[Solutions, Components]:
     """The same fit with orthonormal A, no idle component, uncorrelated scores and fixed signs."""
     working_set = fit.working_set
     A = fit.A[0]
+    B = fit.B[0]
     if problem.split.layout.likelihood.is_multinomial and A.any(axis=0).all():
         A = A - A.mean(axis=1, keepdims=True)  # the classes' linear predictors sum to zero
     has_slopes = A.any(axis=0) & problem.loss.null_gradient.any(axis=1)
 
+    # A ridge of full rank has A = I. It is in form once rotated, unless a component is tiny.
+    principal = None
+    if isinstance(working_set, Axes) and has_slopes.all() and np.array_equal(A, np.eye(len(A))):
+        principal = _principal_scores(working_set, B)
+    if principal is None or not principal.all_count:
+        A, B = _without_idle_components(working_set, A, B, has_slopes)
+        principal = _principal_scores(working_set, B)
+
+    # Make the largest entry in each row of A positive.
+    A = principal.rotation @ A
+    shown = problem.loss.to_responses(A)
+    signs = np.sign(shown[np.arange(len(A)), np.abs(shown).argmax(axis=1)])[:, None]
+    B = signs * principal.rotation @ B
+    canonical = replace(fit.copy(), B=B[None], A=(signs * A)[None])
+    canonical.rank[:] = len(A)
+
+    scores = working_set.train.scores(B)
+    variances = scores**2 @ problem.split.train.w
+    covariances = problem.reporter.covariances(canonical, scores)
+    return canonical, Components(scores, variances, signs * shown, covariances)
+
+
+class _PrincipalScores(NamedTuple):
+    rotation: Array  # of the components, that makes their scores uncorrelated
+    all_count: bool  # whether each then has a clear share of the variance
+
+
+def _principal_scores(working_set: WorkingSet, B: Array) -> _PrincipalScores:
+    scores = working_set.train.scores(B / np.abs(B).max(initial=1e-300))
+    scores *= np.sqrt(working_set.split.train.w)
+    variances, vectors = np.linalg.eigh(scores @ scores.T)
+    all_count = (variances > _CLEARLY_COUNTS * variances.max(initial=0.0)).all()
+    return _PrincipalScores(vectors.T, bool(all_count))
+
+
+def _without_idle_components(
+    working_set: WorkingSet, A: Array, B: Array, has_slopes: Array
+) -> tuple[Array, Array]:
+    """An orthonormal A, and its B. Only the responses that `has_slopes` marks keep any."""
     # The SVD of the coefficients, with each column at unit variance
     basis, R = np.linalg.qr(A.T)
-    B = R @ fit.B[0]
+    B = R @ B
     sds = np.sqrt(working_set.curvatures).repeat(np.diff(working_set.starts))
     U, sizes, _ = np.linalg.svd(B * sds, full_matrices=False)
     directions = basis @ U
@@ -191,31 +258,19 @@ def _in_canonical_form(problem: Problem, fit: Solutions) -> Solutions:
     parts = np.abs(directions * sizes)
     matters = parts > _MATTERS * parts.max(axis=1, keepdims=True, initial=0.0)
     keep = matters[has_slopes].any(axis=0) & (sizes > _ROUNDING * sizes.max(initial=0.0))
-    A = np.where(has_slopes, directions[:, keep].T, 0.0)
-    B = U[:, keep].T @ B
-
-    # Rotate to uncorrelated scores, and make the largest entry in each row of A positive.
-    scores = working_set.train.scores(B / sizes.max(initial=1e-300))
-    _, vectors = np.linalg.eigh(scores * problem.split.train.w @ scores.T)
-    rotation = vectors.T
-    shown = problem.loss.to_responses(rotation @ A)
-    rotation *= np.sign(shown[np.arange(len(A)), np.abs(shown).argmax(axis=1)])[:, None]
-
-    canonical = replace(fit.copy(), B=(rotation @ B)[None], A=(rotation @ A)[None])
-    canonical.rank[:] = len(A)
-    return canonical
+    return np.where(has_slopes, directions[:, keep].T, 0.0), U[:, keep].T @ B
 
 
-def _in_original_columns(fit: Solutions) -> tuple[Array, Array]:
-    """B for all of X's own columns, p × r, and the importance of every group."""
+def _linear_model(problem: Problem, fit: Solutions, A: Array) -> LinearModel:
+    """In the data's own units, a fit on X's groups whose A for the responses themselves is this."""
     groups = fit.working_set.groups
-    layout = fit.working_set.split.layout
-    scaling = fit.working_set.predictors.scaling
+    layout = problem.split.layout
     B = np.zeros((layout.starts[-1], fit.r))
-    B[layout.columns(groups)] = scaling.to_original(fit.B[0], groups).T
-    importance = np.zeros(layout.n_groups)
-    importance[groups] = fit.norms[0]
-    return B, importance
+    B[layout.columns(groups)] = problem.predictors.scaling.to_original(fit.B[0], groups).T
+    At = A * problem.loss.y_scale
+    origin = problem.predictors.on_covariates() @ B
+    gamma = problem.reporter.gamma(fit) - origin @ At
+    return LinearModel(B, At, gamma, origin, np.full(At.shape[1], np.inf))
 
 
 class _Loadings(NamedTuple):
@@ -223,13 +278,12 @@ class _Loadings(NamedTuple):
     x_shares: Array  # of the standardized X's variance that each component explains
 
 
-def _loadings(problem: Problem, scores: Array) -> _Loadings:
-    weighted = scores * problem.split.train.w
-    Y, y_sds = problem.reporter.net_responses()
+def _loadings(problem: Problem, components: Components) -> _Loadings:
+    _, y_sds = problem.reporter.net_responses()
     x_sds = problem.predictors.scaling.sd
-    covariances = np.hstack([problem.predictors.times_x(weighted), weighted @ Y.T]).T
-    score_sds = np.sqrt((weighted * scores).sum(axis=1))
-    sds = np.outer(np.concatenate([x_sds, y_sds]), score_sds)
+    with_x = problem.predictors.times_x(components.scores * problem.split.train.w)
+    covariances = np.hstack([with_x, components.covariances]).T
+    sds = np.outer(np.concatenate([x_sds, y_sds]), np.sqrt(components.variances))
     correlations = np.divide(covariances, sds, out=np.zeros_like(sds), where=sds > 0)
     x_shares = (correlations[: len(x_sds)] ** 2).sum(axis=0) / max(np.count_nonzero(x_sds), 1)
     return _Loadings(correlations, x_shares)

@@ -9,11 +9,18 @@ from penrrr.core.losses.base import Loss
 from penrrr.core.solutions import Solutions
 
 
+class Components(NamedTuple):
+    """One fit's r components, whose scores are uncorrelated."""
+
+    scores: Array  # r × n
+    variances: Array  # r
+    A: Array  # r × q, for the standardized responses themselves
+    covariances: Array  # r × q: of the scores with the `net_responses`
+
+
 class FitStatistics(NamedTuple):
     """One fit's statistics. The arrays are for each response, in its own units."""
 
-    gamma: Array  # c × q: the coefficients on U, where X has had U taken out
-    theta: Array
     deviance: Array
     covariate_deviance: Array  # of the model without terms
     null_deviance: Array  # of the intercept alone
@@ -48,8 +55,21 @@ class Reporter(ABC):
         return rows * self.loss.free_responses * self.observed_share
 
     @abstractmethod
-    def statistics(self, fit: Solutions, df_model: int) -> FitStatistics:
-        """The statistics of a single fit, whose scores must be uncorrelated."""
+    def gamma(self, fit: Solutions) -> Array:
+        """c × q: a single fit's coefficients on U, where X has had U taken out."""
+
+    @abstractmethod
+    def theta(self, fit: Solutions) -> Array:
+        """A single fit's parameter of each response's family."""
+
+    def covariances(self, fit: Solutions, scores: Array) -> Array:
+        """r × q: those of a single fit's training scores with the `net_responses`."""
+        Y, _ = self.net_responses()
+        return scores * self.loss.split.train.w @ Y.T
+
+    @abstractmethod
+    def statistics(self, fit: Solutions, components: Components, df_model: int) -> FitStatistics:
+        """The statistics of a single fit."""
 
     @abstractmethod
     def misfit(self, fits: Solutions, dispersions: Array) -> Array:

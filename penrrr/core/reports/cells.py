@@ -11,7 +11,7 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.cells import CellLoss
 from penrrr.core.losses.null_model import is_separated
 from penrrr.core.losses.observed import theta_of
-from penrrr.core.reports.base import FitStatistics, Overdispersion, Reporter
+from penrrr.core.reports.base import Components, FitStatistics, Overdispersion, Reporter
 from penrrr.core.solutions import Solutions
 from penrrr.core.split import Rows, Split
 
@@ -29,7 +29,17 @@ class CellReporter(Reporter):
     def observed_share(self) -> float:
         return float(self._train.w.sum()) / self.loss.q
 
-    def statistics(self, fit: Solutions, df_model: int) -> FitStatistics:
+    def gamma(self, fit: Solutions) -> Array:
+        loss = self.loss
+        gamma = fit.nuisance[0, :-1]
+        if self._likelihood.is_multinomial:
+            gamma = gamma - gamma.mean(axis=1, keepdims=True)
+        return loss.split.y_on_covariates(gamma * loss.y_scale, loss.standardization.centre)
+
+    def theta(self, fit: Solutions) -> Array:
+        return theta_of(fit.nuisance[0])[:, 0]
+
+    def statistics(self, fit: Solutions, components: Components, df_model: int) -> FitStatistics:
         loss = self.loss
         eta = loss.linear_predictor(fit)[0]
         theta = theta_of(fit.nuisance[0])
@@ -41,16 +51,11 @@ class CellReporter(Reporter):
         explained = 0.0
         if covariate_deviance.any():
             explained = 1 - deviance.sum() / covariate_deviance.sum()
-        variances = fit.train_scores()[0] ** 2 @ loss.split.train.w
+        variances = components.variances
         shares = variances / variances.sum() * explained if variances.any() else variances
 
-        gamma = fit.nuisance[0, :-1]
-        if self._likelihood.is_multinomial:
-            gamma = gamma - gamma.mean(axis=1, keepdims=True)
         to_sums = self._observations * loss.y_scale**2  # from standardized means, to Y's units
         return FitStatistics(
-            gamma=loss.split.y_on_covariates(gamma * loss.y_scale, loss.standardization.centre),
-            theta=theta[:, 0],
             deviance=to_sums * deviance,
             covariate_deviance=to_sums * covariate_deviance,
             null_deviance=to_sums * null_deviance,

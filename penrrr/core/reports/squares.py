@@ -4,10 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from penrrr.core.axes import Axes
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.squares import SquaredLoss
-from penrrr.core.reports.base import FitStatistics, Overdispersion, Reporter
+from penrrr.core.reports.base import Components, FitStatistics, Overdispersion, Reporter
 from penrrr.core.solutions import Solutions
+
+# Rounding leaves the scores slightly correlated. That shows only in a response whose variance is
+# below this share of what its weights would give it on the largest component.
+_SMALL_RESPONSE = 1e-4
 
 
 class SquaresReporter(Reporter):
@@ -18,12 +23,38 @@ class SquaresReporter(Reporter):
     def __init__(self, loss: SquaredLoss) -> None:
         self.loss: SquaredLoss = loss
 
-    def statistics(self, fit: Solutions, df_model: int) -> FitStatistics:
+    def gamma(self, fit: Solutions) -> Array:
+        split = self.loss.split
+        return split.y_on_covariates(self.loss.responses.along, split.data.y_shift)
+
+    def theta(self, fit: Solutions) -> Array:
+        return np.ones(len(self.loss.y_scale))
+
+    def covariances(self, fit: Solutions, scores: Array) -> Array:
+        axes = fit.working_set
+        loss = self.loss
+        while loss.view is not None:
+            loss = loss.view.parent
+        if isinstance(axes, Axes) and 2 * fit.r > len(axes.groups):
+            return fit.B[0] @ loss.cross(axes).T  # which the solver has found already
+        return super().covariances(fit, scores)
+
+    def _explained_variance(self, components: Components) -> Array:
+        """r × q: what each component takes from each standardized response's variance."""
+        scores, variances, A, covariances = components
+        with_fitted = variances[:, None] * A
+        on_largest = variances.max(initial=0.0) * np.einsum("rq,rq->q", A, A)
+        is_small = self.loss.responses.variance < _SMALL_RESPONSE * on_largest
+        if is_small.any():
+            with_fitted[:, is_small] = scores * self.loss.split.train.w @ scores.T @ A[:, is_small]
+        return A * (2 * covariances - with_fitted)
+
+    def statistics(self, fit: Solutions, components: Components, df_model: int) -> FitStatistics:
         split = self.loss.split
         responses = self.loss.responses
         n = split.n
         q = len(responses.scale)
-        explained = self.loss.explained_variance(fit)[0]
+        explained = self._explained_variance(components)
         mean_squares = np.maximum(responses.variance - explained.sum(axis=0), 0.0)
         total = responses.variance.sum()
 
@@ -33,8 +64,6 @@ class SquaresReporter(Reporter):
         )
         to_sums = n * responses.scale**2  # from standardized means, to sums in Y's units
         return FitStatistics(
-            gamma=split.y_on_covariates(responses.along, split.data.y_shift),
-            theta=np.ones(q),
             deviance=to_sums * mean_squares,
             covariate_deviance=to_sums * responses.variance,
             null_deviance=n * responses.total_variance,
