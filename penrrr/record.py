@@ -33,6 +33,7 @@ class RowSummary(NamedTuple):
     digest: str | None = None  # of the responses and the folds, for `compare`
     outliers: np.ndarray | None = None  # how many each response has
     path: ImportancePath | None = None  # where the curve lacks it, as it does for a ridge
+    cv_rsquared: np.ndarray | None = None  # of each response; NaN where it would show a row
 
 
 @dataclass(frozen=True, eq=False)

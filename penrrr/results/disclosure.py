@@ -11,11 +11,12 @@ from penrrr.errors import InputError
 from penrrr.record import FitRecord, RowSummary, SavedInference
 from penrrr.results.comparison import digest_text
 from penrrr.results.fit_cache import FitCache
+from penrrr.results.held_out import held_out_linear_predictor, rsquared_to_save
 from penrrr.results.outliers import outlier_counts
-from penrrr.results.prediction_intervals import held_out_linear_predictor, interval_calibration
+from penrrr.results.prediction_intervals import interval_calibration
 from penrrr.results.predictions import prediction_rule, training_spread
 from penrrr.results.reproduction import check_reproduction
-from penrrr.results.term_tests import automatic_tests, infer
+from penrrr.results.term_tests import automatic_tests, tests_of_terms
 from penrrr.results.tuning_tables import curve_has_path, importance_path
 from penrrr.text import listing
 
@@ -37,7 +38,9 @@ def _without_rows(record: FitRecord, cache: FitCache) -> FitRecord:
     check_reproduction(record, cache)
     censored = _without_outlier_sums(record, cache)
     saved_inference = inference_without_rows(record, cache)
-    row_summary = _row_summary(record, cache)
+    row_summary = _row_summary(record, cache)._replace(
+        cv_rsquared=rsquared_to_save(record, cache, hidden=np.isnan(censored.fit.deviance))
+    )
     design = record.design
     spread = training_spread(record, cache)
     if spread is not None:
@@ -57,7 +60,7 @@ def inference_without_rows(record: FitRecord, cache: FitCache) -> SavedInference
     if record.source is not None:
         # The tests are made however long they take, since they cannot be made from the file.
         with suppress(InputError):
-            infer(record, cache)
+            tests_of_terms(record, cache)
     tests = automatic_tests(record, cache)
     if record.likelihood.is_multinomial:  # a class has no interval
         return tests

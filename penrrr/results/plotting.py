@@ -14,8 +14,8 @@ from penrrr.plots.names import Labels, Relabeller
 from penrrr.record import FitRecord
 from penrrr.results import coefficient_tables
 from penrrr.results.fit_cache import FitCache
+from penrrr.results.held_out import held_out_linear_predictor
 from penrrr.results.influence import diagnose
-from penrrr.results.prediction_intervals import held_out_linear_predictor
 from penrrr.results.term_tests import infer
 from penrrr.results.tuning_tables import path_table
 

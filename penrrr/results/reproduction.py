@@ -18,7 +18,7 @@ from penrrr.formula import LazySample, Sample
 from penrrr.inference import cell_likelihood
 from penrrr.record import FitRecord
 from penrrr.results.fit_cache import FitCache
-from penrrr.results.prediction_intervals import held_out_linear_predictor
+from penrrr.results.held_out import held_out_linear_predictor
 from penrrr.results.prediction_rule import PredictionRule, fitted_linear_predictor
 from penrrr.tables.checks import row_label
 from penrrr.text import listing

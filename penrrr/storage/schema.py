@@ -401,6 +401,7 @@ ROW_SUMMARY = SavedClass(
         Field("digest", TEXT, nullable=True),
         Field("outliers", Integers("q"), nullable=True),
         Field("path", IMPORTANCE_PATH, nullable=True),
+        Field("cv_rsquared", Floats("q"), nullable=True, default=None),
     ],
 )
 
