@@ -10,6 +10,7 @@ The steps of `infer()`, from the top down:
     correlated        sets of correlated terms, and `proxies`
     model_under_test  the data and the fit, checked and set up as regressions
     wald              a term's p-value over all the responses
+    screening         which of very many responses could decide a test
     effects           a term's effects z·y, and their two variances, which come from:
     error_model           all the rows pooled
     jackknife             leaving out one cluster at a time
@@ -18,7 +19,7 @@ The steps of `infer()`, from the top down:
 
 Prediction intervals:
 
-    prediction        `Prediction`, and the held-out predictions
+    prediction        `Prediction`, and the folds that its residuals come from
     calibration       the quantiles of the held-out residuals, for new responses
     means             the standard errors of the means
 
@@ -46,7 +47,7 @@ their weights, and q where each has its own. An axis b therefore broadcasts agai
 """
 
 from penrrr.inference.bootstrap import Bootstrap, bootstrap
-from penrrr.inference.coefficients import CoefTest, infer
+from penrrr.inference.coefficients import CoefTest, infer, term_table
 from penrrr.inference.model_labels import ModelLabels
 from penrrr.inference.permutation import PermutationTest, permutation_test
 from penrrr.inference.prediction import Prediction
@@ -67,4 +68,5 @@ __all__ = [
     "infer",
     "permutation_test",
     "split_test",
+    "term_table",
 ]

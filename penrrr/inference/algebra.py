@@ -10,6 +10,18 @@ TINY = 1e-300
 SQRT_TINY = 1e-150
 
 _LEAST_EIGENVALUE = 100 * ROUNDING  # relative to its matrix's size; any less is rounding error
+_BLOCK_ENTRIES = 500_000
+
+
+def blocks(count: int, entries_each: int) -> list[slice]:
+    """Slices of `count` items, so few to a slice that arrays of them are cheap to make."""
+    step = max(_BLOCK_ENTRIES // max(entries_each, 1), 1)
+    return [slice(first, first + step) for first in range(0, count, step)]
+
+
+def divide_or_zero(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, or 0 where the denominator is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.inf)
 
 
 def transpose(stack: np.ndarray) -> np.ndarray:
@@ -74,12 +86,13 @@ def orthonormal_basis(M: np.ndarray) -> np.ndarray:
 
 def project_out(Q: np.ndarray, M: np.ndarray) -> np.ndarray:
     """M's columns, less their fit on the orthonormal columns Q."""
-    return M - Q @ (Q.T @ M)
+    fitted = np.matmul(Q, Q.T @ M, out=np.empty_like(M, float))  # stored as M is, which is faster
+    return np.subtract(M, fitted, out=fitted)
 
 
 def inverse_column_norms(M: np.ndarray) -> np.ndarray:
     """What scales each column to length 1; 0 for a column of zeros."""
-    norms = np.linalg.norm(M, axis=0)
+    norms = np.sqrt(np.einsum("nk,nk->k", M, M))
     return np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
 
 

@@ -6,6 +6,7 @@ has the variance μ(1 − μ)·(floor + (1 − floor) / m), whose floor also hol
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,6 +16,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.dependence import effective_rows
 from penrrr.inference import cell_likelihood
+from penrrr.inference.algebra import divide_or_zero
 
 #: The shares of the residuals that exceed each of the quantiles that are kept.
 ALPHAS = np.concatenate(
@@ -68,9 +70,17 @@ def _coarsen(quantiles: np.ndarray, n_residuals: np.ndarray) -> np.ndarray:
 
 def quantile_at(quantiles: np.ndarray, alpha: float) -> np.ndarray:
     """For each response, the size that a new residual exceeds with probability alpha."""
-    return np.array(
-        [np.interp(np.log(alpha), np.log(ALPHAS), each, left=np.inf) for each in quantiles.T]
-    )
+    if alpha < ALPHAS[0]:
+        return np.full(quantiles.shape[1], np.inf)
+    place = np.interp(np.log(alpha), np.log(ALPHAS), np.arange(len(ALPHAS)))
+    return _between(quantiles[int(place)], quantiles[int(np.ceil(place))], place % 1)
+
+
+def _between(one: np.ndarray, other: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+    """The sizes at this share of the way from `one` to the `other`; infinite if either is."""
+    is_finite = np.isfinite(one) & np.isfinite(other)
+    difference = np.subtract(other, one, out=np.zeros(one.shape), where=is_finite)
+    return np.where(is_finite, one + share * difference, np.inf)
 
 
 def proportion_variance(floor: np.ndarray | float, trials: np.ndarray) -> np.ndarray:
@@ -85,34 +95,34 @@ def from_residuals(
     sd = cell_likelihood.relative_sd(likelihood, fit, held_out)
 
     def pearson_residuals(full_eta: np.ndarray) -> np.ndarray:
-        residuals = (data.Y - cell_likelihood.mean(likelihood, full_eta)) / sd
-        return np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        residuals = data.Y - cell_likelihood.mean(likelihood, full_eta)
+        residuals /= sd
+        return np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL, out=residuals)
 
-    held_out_residuals = pearson_residuals(held_out)
-    training_residuals = pearson_residuals(fitted)
-    all_weights = np.ones(data.n) if data.weights is None else data.weights
-    quantiles = []
-    scaled = []
-    floors = []
-    for k, family in enumerate(likelihood.families):
-        observed = ~np.isnan(held_out_residuals[:, k])
-        sizes = np.abs(held_out_residuals[observed, k])
-        training_sizes = np.abs(training_residuals[observed, k])
-        weights = all_weights[observed]
-        if not observed.any():
-            floor = 0.0
-        elif data.trials is not None and family.is_binary:
-            floor = _floor_of_trials(sizes, training_sizes, data.trials[observed, k])
+    residuals = pearson_residuals(held_out)
+    widening = _series_widening(data, residuals)
+    sizes = np.abs(residuals.T, order="C")  # q × n, and NaN where there is no residual
+    training_residuals = pearson_residuals(fitted).T
+    weights = np.ones(data.n) if data.weights is None else data.weights
+
+    floors = _least_floors(sizes, training_residuals, weights)
+    is_proportion = likelihood.is_binary & (data.trials is not None)
+    has_equal_weights = np.ptp(weights) == 0
+    for k in np.flatnonzero((is_proportion | ~has_equal_weights) & ~np.isnan(sizes).all(axis=1)):
+        observed = ~np.isnan(sizes[k])
+        if data.trials is not None and is_proportion[k]:
+            floors[k] = _floor_of_trials(
+                sizes[k, observed], training_residuals[k, observed], data.trials[observed, k]
+            )
         else:
-            floor = _floor_of_weights(sizes, training_sizes, weights)
-        quantiles.append(_conformal_quantiles(sizes))
-        scaled.append(_conformal_quantiles(sizes / np.sqrt(floor + 1 / weights)))
-        floors.append(floor)
+            floors[k] = _floor_of_weights(sizes[k, observed], weights[observed], floors[k])
 
-    widening = _series_widening(data, held_out_residuals)
-    return Calibration(
-        widening * np.transpose(quantiles), widening * np.transpose(scaled), np.array(floors)
-    )
+    quantiles = _conformal_quantiles(sizes)
+    if has_equal_weights:
+        scaled = quantiles / np.sqrt(floors + 1 / weights[0])
+    else:
+        scaled = _conformal_quantiles(sizes / np.sqrt(floors[:, None] + 1 / weights))
+    return Calibration(widening * quantiles, widening * scaled, floors)
 
 
 def from_sums(fit: Estimate, mean_weight: float) -> Calibration:
@@ -129,24 +139,36 @@ def from_sums(fit: Estimate, mean_weight: float) -> Calibration:
 
 
 def _conformal_quantiles(sizes: np.ndarray) -> np.ndarray:
-    """For each of ALPHAS, the size of rank (1 − alpha)·(n + 1), which is infinite beyond rank n."""
-    n = len(sizes)
-    ranks = np.round((1 - ALPHAS) * (n + 1), 9)  # rounding error must not push a rank past n
-    return np.interp(ranks, np.arange(n + 1), np.r_[0.0, np.sort(sizes)], right=np.inf)
+    """ALPHAS × q: of each response's n sizes that are not NaN, that of rank (1 − alpha)·(n + 1).
+
+    It is infinite beyond rank n, and 0 at rank 0.
+    """
+    ordered = np.sort(sizes, axis=1)
+    counts = sizes.shape[1] - np.isnan(ordered).sum(axis=1)
+    ranks = np.round((1 - ALPHAS[:, None]) * (counts + 1), 9)  # rounding must not push one past n
+
+    def of_rank(whole_ranks: np.ndarray) -> np.ndarray:
+        places = np.clip(whole_ranks, 1, sizes.shape[1]).astype(int) - 1
+        values = np.where(whole_ranks > 0, ordered[np.arange(len(sizes)), places], 0.0)
+        return np.where(whole_ranks > counts, np.inf, values)
+
+    lower = np.floor(ranks)
+    return _between(of_rank(lower), of_rank(np.ceil(ranks)), ranks - lower)
 
 
-def _fit_error(sizes: np.ndarray, training_sizes: np.ndarray, precision: np.ndarray) -> float:
-    """The fit's mean squared error, from the sizes of the held-out and the training residuals.
+def _fit_error(mean_square: Any, training_mean_square: Any) -> Any:
+    """The fit's mean squared error, from those of the held-out and the training residuals.
 
     It adds to a held-out residual's square what it takes from a training residual's.
     """
-    return float(np.average(sizes**2 - training_sizes**2, weights=precision)) / 2
+    return (mean_square - training_mean_square) / 2
 
 
-def _floor_of_trials(sizes: np.ndarray, training_sizes: np.ndarray, trials: np.ndarray) -> float:
+def _floor_of_trials(sizes: np.ndarray, training: np.ndarray, trials: np.ndarray) -> float:
     """For proportions, the likeliest floor that is no less than the fit's error."""
+    fit_error = _fit_error(*np.average([sizes**2, training**2], axis=1, weights=trials))
     # With many trials this rough estimate is the whole interval, so it is doubled.
-    least = np.clip(2 * _fit_error(sizes, training_sizes, trials), 0.5 / trials.sum(), 0.5)
+    least = np.clip(2 * fit_error, 0.5 / trials.sum(), 0.5)
 
     def normal_loss(floor: float) -> float:
         variance = proportion_variance(floor, trials)
@@ -155,28 +177,39 @@ def _floor_of_trials(sizes: np.ndarray, training_sizes: np.ndarray, trials: np.n
     return min(np.geomspace(least, _LARGEST_TRIALS_FLOOR, _N_FLOORS), key=normal_loss)
 
 
-def _floor_of_weights(sizes: np.ndarray, training_sizes: np.ndarray, weights: np.ndarray) -> float:
-    """For weighted rows, the likeliest floor that is no less than the fit's error.
+def _least_floors(sizes: np.ndarray, training: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each response's floor from the fit's error alone; 0 if it has no residual but 0.
+
+    `sizes` and `training` are the held-out and the training residuals, q × n.
+    """
+    observed = ~np.isnan(sizes)
+    if not observed.all():
+        sizes = np.where(observed, sizes, 0.0)
+        training = np.where(observed, training, 0.0)
+    squares, training_squares = (
+        np.einsum("qn,qn,n->q", each, each, weights) for each in (sizes, training)
+    )
+    counts = np.maximum(observed.sum(axis=1), 1)
+    share = np.clip(
+        divide_or_zero(_fit_error(squares, training_squares), squares), 0.5 / counts, 0.5
+    )
+    mean_weights = np.einsum("qn,n->q", observed, weights) / counts
+    return np.where(squares > 0, divide_or_zero(share / (1 - share), mean_weights), 0.0)
+
+
+def _floor_of_weights(sizes: np.ndarray, weights: np.ndarray, least: float) -> float:
+    """For weighted rows, the likeliest floor that is no less than the `least`.
 
     The noise has a scale of its own and may have heavy tails, so the likelihood is Laplace's.
     """
-    mean_square = np.average(sizes**2, weights=weights)
-    if mean_square == 0:
-        return 0.0
-    fit_error = _fit_error(sizes, training_sizes, weights)
-    share = np.clip(fit_error / mean_square, 0.5 / len(weights), 0.5)
-    least = float(share / (1 - share) / weights.mean())
-    if np.ptp(weights) == 0:
+    if least == 0 or np.ptp(weights) == 0:
         return least
-
-    def laplace_loss(floor: float) -> float:
-        sd = np.sqrt(floor + 1 / weights)
-        scaled = sizes / sd
-        winsorized = np.minimum(scaled, np.quantile(scaled[scaled > 0], _WINSORIZED_AT))
-        return np.log(winsorized.mean()) + np.log(sd).mean()
-
-    largest = _LARGEST_WEIGHTS_FLOOR / weights.min()
-    return min(np.geomspace(least, largest, _N_FLOORS), key=laplace_loss)
+    floors = np.geomspace(least, _LARGEST_WEIGHTS_FLOOR / weights.min(), _N_FLOORS)
+    sds = np.sqrt(floors[:, None] + 1 / weights)
+    scaled = sizes / sds
+    caps = np.quantile(scaled[:, sizes > 0], _WINSORIZED_AT, axis=1, keepdims=True)
+    losses = np.log(np.minimum(scaled, caps).mean(axis=1)) + np.log(sds).mean(axis=1)
+    return float(floors[losses.argmin()])
 
 
 def _series_widening(data: Data, residuals: np.ndarray) -> np.ndarray | float:

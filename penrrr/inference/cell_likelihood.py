@@ -107,6 +107,8 @@ def constant_eta(data: Data) -> np.ndarray:
 
 def relative_sd(likelihood: Likelihood, fit: Estimate, full_eta: np.ndarray) -> np.ndarray:
     """Each cell's SD, up to a multiplier for each response: |dμ/dη| / √information."""
+    if likelihood.has_units.all():
+        return np.broadcast_to(1.0, full_eta.shape)
     curvature = likelihood.expected_curvature(mean(likelihood, full_eta).T, _theta(fit)).T
     rise = mean(likelihood, full_eta + _LINK_STEP) - mean(likelihood, full_eta - _LINK_STEP)
     slope = np.abs(rise) / (2 * _LINK_STEP)

@@ -18,7 +18,7 @@ from penrrr.core.threads import workers
 from penrrr.errors import InputError, check_choice
 from penrrr.inference.adjustment import Adjustment
 from penrrr.inference.correlated import TermCorrelations, check_correlation, regroup
-from penrrr.inference.debiasing import CoefficientEstimates, debias
+from penrrr.inference.debiasing import CoefficientEstimates, debias, term_tests
 from penrrr.inference.model_labels import ModelLabels
 from penrrr.inference.model_under_test import ModelUnderTest
 from penrrr.inference.result_table import Inference, format_cell
@@ -40,8 +40,10 @@ def check_alpha(alpha: Any) -> float:
 def critical_value(alpha: float, df: np.ndarray) -> np.ndarray:
     """Half the width of a t interval, in standard errors. An infinite `df` gives a z interval."""
     tail = check_alpha(alpha) / 2
-    t = -special.stdtrit(np.minimum(df, LARGEST_DF), tail)
-    return np.where(np.isinf(df), -special.ndtri(tail), t)
+    # The quantile is slow, and the responses often share their degrees of freedom.
+    which, distinct = pd.factorize(df.ravel(), use_na_sentinel=False)
+    t = -special.stdtrit(np.minimum(distinct, LARGEST_DF), tail)
+    return np.where(np.isinf(distinct), -special.ndtri(tail), t)[which].reshape(df.shape)
 
 
 def _qvalues(pvalues: np.ndarray) -> np.ndarray:
@@ -217,6 +219,18 @@ def infer(
     )
 
 
+def term_table(
+    source: Data | Moments, fit: Estimate, labels: ModelLabels
+) -> tuple[pd.DataFrame, str]:
+    """The `terms` and the `note` of `infer` with its default options, and nothing else."""
+    layout = source.layout
+    with workers(1):
+        model = ModelUnderTest(source, fit, robust=_covariance_type(source, None) != "nonrobust")
+        tests = term_tests(Adjustment(model, model.design.X, layout))
+    table = _test_table(tests, labels.moved_terms(layout), labels.term_index)
+    return table, _describe_method(model, labels.columns[labels.moved_columns], of_sets=False)
+
+
 def _covariance_type(source: Data | Moments, requested: str | None) -> str:
     """The covariance that is used: "nonrobust", "robust" or "cluster"."""
     if isinstance(source, Moments):
@@ -239,15 +253,15 @@ def _test_table(tests: FTest, is_moved: np.ndarray, index: pd.Index) -> pd.DataF
 
 
 def _table_of_sets(
-    model: ModelUnderTest, term_tests: FTest, labels: ModelLabels, correlation: float
+    model: ModelUnderTest, of_terms: FTest, labels: ModelLabels, correlation: float
 ) -> pd.DataFrame:
     """The tests of the sets of correlated terms, with their members."""
     layout = model.data.layout
     sets = TermCorrelations(model.data, model.design.X).sets(correlation)
-    tests = term_tests
+    tests = of_terms
     if len(sets) < layout.n_groups:
         X, grouping = regroup(model.design.X, layout, sets)
-        with_minor_components = debias(Adjustment(model, X, grouping)).tests
+        with_minor_components = term_tests(Adjustment(model, X, grouping))
         tests = FTest(*(values[: len(sets)] for values in with_minor_components))
 
     term_is_moved = labels.moved_terms(layout)

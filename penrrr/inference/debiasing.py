@@ -49,29 +49,36 @@ class DebiasedFit(NamedTuple):
 
 def debias(adjustment: Adjustment) -> DebiasedFit:
     """Estimate every coefficient by one Newton step from the adjustment's fit; test every term."""
-    debiasing = _Debiasing(adjustment)
-    if adjustment.model.is_wide:
-        debiasing.test_given_strong_terms()
-    else:
-        debiasing.test_given_all_terms()
-    return DebiasedFit(debiasing.coefficients, debiasing.tests)
+    shape = (adjustment.X.shape[1], len(adjustment.model.testable))
+    coefficients = CoefficientEstimates(
+        *(np.full(shape, np.nan) for _ in CoefficientEstimates._fields)
+    )
+    return DebiasedFit(coefficients, _Debiasing(adjustment, coefficients).run())
+
+
+def term_tests(adjustment: Adjustment) -> FTest:
+    """The `tests` of `debias` alone."""
+    return _Debiasing(adjustment, None).run()
 
 
 class _Debiasing:
-    """Fills in `coefficients` and `tests`, a few terms at a time."""
+    """Fills in `tests`, and the `coefficients` if it is given any, a few terms at a time."""
 
-    def __init__(self, adjustment: Adjustment) -> None:
+    def __init__(self, adjustment: Adjustment, coefficients: CoefficientEstimates | None) -> None:
         self.adjustment = adjustment
         self.model = adjustment.model
         self.all_terms = np.arange(adjustment.grouping.n_groups)
         self.working = self.model.linearized(adjustment.eta)
         self.row_whitener = adjustment.row_whitener(self.working)
-
-        shape = (adjustment.X.shape[1], len(self.model.testable))
-        self.coefficients = CoefficientEstimates(
-            *(np.full(shape, np.nan) for _ in CoefficientEstimates._fields)
-        )
+        self.coefficients = coefficients
         self.tests = FTest(*(np.full(len(self.all_terms), np.nan) for _ in FTest._fields))
+
+    def run(self) -> FTest:
+        if self.model.is_wide:
+            self.test_given_strong_terms()
+        else:
+            self.test_given_all_terms()
+        return self.tests
 
     def test_given_all_terms(self) -> None:
         """With few columns, one regression on all of them serves every term."""
@@ -150,6 +157,8 @@ class _Debiasing:
 
     def _record(self, terms: np.ndarray, effects: TermEffects, directions: Directions) -> None:
         self._record_tests(terms, term_test(effects, directions))
+        if self.coefficients is None:
+            return
         cells = self._cells(terms)
         for whole, part in zip(self.coefficients, _estimates(effects, self.working.contrasts)):
             whole[cells] = part
@@ -204,6 +213,8 @@ class _Debiasing:
         terms = np.array([term])
         shares = np.array([[_SCORE_SHARE], [_RATIO_SHARE]])
         self._record_tests(terms, best_test([score_test, ratio_test], shares))
+        if self.coefficients is None:
+            return
         self.coefficients.retested[self._cells(terms)] = np.minimum(
             sidak(score_pvalues, 1 / _SCORE_SHARE), sidak(ratio_pvalues, 1 / _RATIO_SHARE)
         )

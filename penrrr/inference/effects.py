@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from penrrr.core.scaling import ROW_ROUNDING
-from penrrr.inference.algebra import TINY, weighted_sums
+from penrrr.core.scaling import ROUNDING, ROW_ROUNDING
+from penrrr.inference.algebra import TINY, divide_or_zero, weighted_sums
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.jackknife import Jackknife, least_variance_share, unbiased_variance
 from penrrr.inference.regression import AdjustedTerms, Regression
@@ -47,6 +47,18 @@ class VarianceModel:
         """The variance below which residuals, and effects, are rounding error."""
         Y = self.regression.Y
         return ROW_ROUNDING * np.einsum("qn,qn->q", Y, Y) / Y.shape[1]
+
+    @cached_property
+    def responses_are_alike(self) -> bool:
+        """Whether every response, and any combination of them, has its variances found alike.
+
+        They are then Gaussian, on the same independent rows, and no term can fit one to rounding.
+        """
+        regression = self.regression
+        if len(regression.Q) > 1 or not self.errors.is_iid or self.uses_z_test.any():
+            return False
+        least_mean_squares = ROUNDING * regression.residual_squares / regression.Y.shape[1]
+        return bool((least_mean_squares > self._rounding).all())
 
     def dispersion(self, estimate: np.ndarray) -> np.ndarray:
         """The errors' variance σ², given the q × terms × 1 estimate from the residuals."""
@@ -117,6 +129,18 @@ class TermEffects:
     def variances(self) -> Variances:
         """The variances of each term's effects, summed over its m columns: q × terms × 1."""
         return self._variances(self.jackknife, self.unwhitened_jackknife)
+
+    def f_ratios(self, variance: Variance) -> np.ndarray:
+        """q × terms: each term's F on each response, against one of its `variances`."""
+        return divide_or_zero((self.values**2).sum(axis=2), variance.value[..., 0])
+
+    @cached_property
+    def least_f_ratios(self) -> np.ndarray:
+        """The `f_ratios` against the larger variance."""
+        by_model, by_jackknife = self.variances
+        if by_jackknife is None:
+            return self.f_ratios(by_model)
+        return np.minimum(self.f_ratios(by_model), self.f_ratios(by_jackknife))
 
     def _variances(self, jackknife: Jackknife, unwhitened: Jackknife) -> Variances:
         by_model = self.dispersion * jackknife.model_variance

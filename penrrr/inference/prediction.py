@@ -1,22 +1,22 @@
 """Intervals for new responses, from held-out residuals, and for their means."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from penrrr.core.data import TEST, TRAIN, Data
+from penrrr.core.data import Data, Folds
 from penrrr.core.families import Likelihood
 from penrrr.inference import cell_likelihood
+from penrrr.inference.algebra import blocks
 from penrrr.inference.calibration import Calibration, proportion_variance, quantile_at
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.coefficients import check_alpha, critical_value
 from penrrr.inference.means import MeanEstimates
-from penrrr.tuning import Outcome
 from penrrr.tuning.folds import mixes_clusters, random_folds
-from penrrr.tuning.nested import held_out_predictor
-from penrrr.tuning.retuning import retune
 
 _DEFAULT_FOLDS = 10  # where the fit's own folds do not serve
 _MOST_FOLDS = 20  # with more, fitting each again would take too long
@@ -25,22 +25,17 @@ _MOST_FOLDS = 20  # with more, fitting each again would take too long
 _LEAST_CONCENTRATION = 1e-9
 _MEAN_MARGIN = 1e-12
 
+_Bounds = tuple[np.ndarray, np.ndarray]  # the lower and the upper
 
-def held_out(data: Data, outcome: Outcome) -> np.ndarray:
-    """n × q: each row's linear predictor, with its offset, from the chosen model without it."""
-    plan = replace(outcome.plan, given=outcome.fit.candidate)
-    folds = outcome.folds
-    if folds is None or folds.n_splits > _MOST_FOLDS or mixes_clusters(folds, data):
-        n_folds = min(_DEFAULT_FOLDS, Clusters.to_resample(data).count)
-        folds = random_folds(data, n_folds, seed=0)
-    eta = np.full(data.Y.shape, np.nan)
-    for split in range(folds.n_splits):
-        test = folds.rows(split, TEST)
-        if not np.isnan(eta[test, 0]).any():  # repeated folds hold a row out more than once
-            continue
-        train = folds.rows(split, TRAIN)
-        eta[test] = held_out_predictor(data, retune(data, None, plan, train), train, test)
-    return eta
+
+def suits_intervals(folds: Folds, data: Data) -> bool:
+    """Whether a fit's own folds should give the residuals for its intervals."""
+    return folds.n_splits <= _MOST_FOLDS and not mixes_clusters(folds, data)
+
+
+def default_folds(data: Data) -> Folds:
+    """The folds that are held out where a fit's own do not serve."""
+    return random_folds(data, min(_DEFAULT_FOLDS, Clusters.to_resample(data).count), seed=0)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,7 +48,12 @@ class Prediction:
     calibration: Calibration
     weights: np.ndarray  # NaN where they are unknown or do not apply
     trials: np.ndarray  # NaN where they are unknown or do not apply
-    corrected: MeanEstimates | None  # None where the means have no intervals
+    estimate_means: Callable[[], MeanEstimates | None]  # which may never be needed
+
+    @cached_property
+    def corrected(self) -> MeanEstimates | None:
+        """`infer`'s estimates of the rows' means; None where those have no intervals."""
+        return self.estimate_means()
 
     @property
     def predicted_mean(self) -> pd.DataFrame:
@@ -68,42 +68,57 @@ class Prediction:
         bound its mean, and are there when `infer` can adjust for all the terms.
         """
         alpha = check_alpha(alpha)
-        mean = self.predicted_mean.to_numpy()
-        quantities = {"mean": mean}
-        if self.corrected is not None:
-            eta, se, df = self.corrected
-            half_width = se * critical_value(alpha, df)
-            one_end = cell_likelihood.mean(self.likelihood, eta - half_width)
-            other_end = cell_likelihood.mean(self.likelihood, eta + half_width)
-            # The fit is shrunk and the interval is not, so it may need stretching to hold the fit.
-            quantities["mean_ci_lower"] = np.min([mean, one_end, other_end], axis=0)
-            quantities["mean_ci_upper"] = np.max([mean, one_end, other_end], axis=0)
-        quantities["obs_ci_lower"], quantities["obs_ci_upper"] = self._response_bounds(mean, alpha)
+        eta = self.linear.to_numpy()
+        corrected = self.corrected
+        quantities = ["mean", "obs_ci_lower", "obs_ci_upper"]
+        if corrected is not None:
+            quantities[1:1] = ["mean_ci_lower", "mean_ci_upper"]
+            critical = critical_value(alpha, corrected.df)
+
+        values = np.empty((*eta.shape, len(quantities)))
+        for rows in blocks(*eta.shape):
+            mean = cell_likelihood.mean(self.likelihood, eta[rows])
+            parts = [mean]
+            if corrected is not None:
+                parts += self._mean_bounds(mean, corrected.eta[rows], corrected.se[rows] * critical)
+            parts += self._response_bounds(mean, rows, alpha)
+            np.stack(parts, axis=2, out=values[rows])
 
         columns = pd.MultiIndex.from_product(
             [self.linear.columns.to_flat_index(), quantities], names=["response", "quantity"]
         )
-        values = np.stack(list(quantities.values()), axis=2).reshape(len(mean), len(columns))
-        return pd.DataFrame(values, self.linear.index, columns)
+        values = values.reshape(len(eta), len(columns))
+        return pd.DataFrame(values, self.linear.index, columns, copy=False)
 
-    def _response_bounds(self, mean: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and the upper bound of each new response."""
+    def _mean_bounds(self, mean: np.ndarray, eta: np.ndarray, half_width: np.ndarray) -> _Bounds:
+        """The bounds of each mean, from an interval about a corrected linear predictor."""
+        one_end = cell_likelihood.mean(self.likelihood, eta - half_width)
+        other_end = cell_likelihood.mean(self.likelihood, eta + half_width)
+        # The fit is shrunk and the interval is not, so it may need stretching to hold the fit.
+        lower = np.minimum(np.minimum(one_end, other_end), mean)
+        upper = np.maximum(np.maximum(one_end, other_end), mean)
+        return lower, upper
+
+    def _response_bounds(self, mean: np.ndarray, rows: slice, alpha: float) -> _Bounds:
+        """The bounds of each new response in these rows."""
+        weights = self.weights[rows]
+        trials = self.trials[rows]
         scaled = self.calibration.scaled
         floor = self.calibration.floor
         quantile = quantile_at(self.calibration.quantiles, alpha)
         if scaled is not None and floor is not None:
-            for_own_weight = quantile_at(scaled, alpha) * np.sqrt(floor + 1 / self.weights)
-            quantile = np.where(np.isnan(self.weights), quantile, for_own_weight)
-        half_width = self.spread * quantile
+            for_own_weight = quantile_at(scaled, alpha) * np.sqrt(floor + 1 / weights)
+            quantile = np.where(np.isnan(weights), quantile, for_own_weight)
+        half_width = self.spread[rows] * quantile
         least_mean, greatest_mean = self.likelihood.limits
         lower = np.clip(mean - half_width, least_mean, greatest_mean)
         upper = np.clip(mean + half_width, least_mean, greatest_mean)
 
-        if floor is not None:
-            has_trials = ~np.isnan(self.trials)
+        has_trials = ~np.isnan(trials)
+        if floor is not None and has_trials.any():
             cell_floor = np.broadcast_to(floor, mean.shape)
             lower[has_trials], upper[has_trials] = _proportion_bounds(
-                mean[has_trials], self.trials[has_trials], cell_floor[has_trials], alpha
+                mean[has_trials], trials[has_trials], cell_floor[has_trials], alpha
             )
         return lower, upper
 

@@ -1,6 +1,7 @@
 """Least squares for all the responses at once, and a term's columns net of the other columns."""
 
 from copy import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -59,19 +60,30 @@ class Regression:
         self.clusters = clusters
         self.leverage = Leverage(self.Q, clusters)
         self.Y = Y
-        self.residuals = self.residualize(Y)
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """q × n."""
+        return self.residualize(self.Y)
+
+    @cached_property
+    def residual_squares(self) -> np.ndarray:
+        """Each response's sum of them."""
+        return np.einsum("qn,qn->q", self.residuals, self.residuals)
 
     def with_responses(self, Y: np.ndarray) -> "Regression":
         """The regression of other responses on the same design."""
         other = copy(self)
         other.Y = Y
-        other.residuals = self.residualize(Y)
+        for of_old_responses in ("residuals", "residual_squares"):
+            vars(other).pop(of_old_responses, None)
         return other
 
     def residualize(self, M: np.ndarray) -> np.ndarray:
         """M, which is (b or q) × … × n, less its fit on the design."""
         flat = M.reshape(len(self.Q), -1, M.shape[-1])
-        return (flat - flat @ transpose(self.Q) @ self.Q).reshape(M.shape)
+        fitted = flat @ transpose(self.Q) @ self.Q
+        return np.subtract(flat, fitted, out=fitted).reshape(M.shape)
 
     def own_terms(self, columns: np.ndarray) -> AdjustedTerms:
         """The terms that have these columns of the design, terms × m."""

@@ -13,6 +13,7 @@ from scipy import special
 from penrrr.core.layout import Grouping
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.inference.algebra import TINY, inverse_column_norms, symmetric_power
+from penrrr.inference.screening import FEW_RESPONSES, AddedTerms, SearchScreen
 
 #: The most principal components of Y in which the joint tests are made.
 MAX_DIRECTIONS = 20
@@ -73,17 +74,24 @@ class CanonicalDirections(NamedTuple):
 class _GivenTerms(NamedTuple):
     """The regression of Y on the k columns of some terms."""
 
+    terms: list[int]
     products: np.ndarray  # k × p: their rows of XᵀX
     T: np.ndarray  # k × rank: makes their columns orthonormal
-    effects: np.ndarray  # rank × q: Y's coefficients on the orthonormal columns
+    effects: np.ndarray  # rank × d: the coefficients of Y's axes on the orthonormal columns
 
 
-class _EntryTests(NamedTuple):
-    """The tests of a term that might enter: on several sets of directions, and on each response."""
+class _JointTests(NamedTuple):
+    """The tests of a term that might enter, on several sets of directions."""
 
-    directions: np.ndarray  # q × any, along which the residuals have a sum of squares of 1
+    directions: np.ndarray  # d × any, on the axes; along each, the residuals' sum of squares is 1
     sets: np.ndarray  # directions × sets: 1 where the direction belongs to the set
-    residual_squares: np.ndarray  # each response's residual sum of squares
+
+
+class _EachResponse(NamedTuple):
+    """The regression of each response on the given terms."""
+
+    effects: np.ndarray  # rank × q
+    residual_squares: np.ndarray
 
 
 class _Entry(NamedTuple):
@@ -107,12 +115,16 @@ class StepwiseSearch:
         self.axes = axes
         self._X = X
         self._df = df
-        self._XY = X.T @ Y
-        self._y_squares = (Y**2).sum(axis=0)
-        self._axis_products = (Y @ axes).T @ (Y @ axes)
+        self._Y = Y
+        self._y_squares = np.einsum("nq,nq->q", Y, Y)
+        self._has_few_responses = Y.shape[1] <= FEW_RESPONSES
+        on_axes = Y @ axes
+        self._axis_products = on_axes.T @ on_axes
+        self._X_axes = X.T @ on_axes
         self._batches = by_width(grouping, np.arange(grouping.n_groups))
         self._grams = [_term_grams(X, batch.columns) for batch in self._batches]
         self._products_of_term: dict[int, np.ndarray] = {}
+        self._y_products_of_term: dict[int, np.ndarray] = {}
 
     def strong_terms(self, start: list[int]) -> list[int]:
         """Add terms while they are strong, then drop those that the later ones made needless."""
@@ -130,7 +142,7 @@ class StepwiseSearch:
         strong = terms[:n_strong]
         for term in terms[:n_strong]:
             others = [other for other in strong if other != term]
-            if self._evalue(term, others) >= _STRONG_EVALUE:
+            if not self._is_strong(term, others):
                 strong = others
         return strong
 
@@ -146,7 +158,7 @@ class StepwiseSearch:
             substitutes.append(substitute)
         # Terms that were picked to mimic this one bias its estimate. So they are let go if it is
         # still strong beside them.
-        if substitutes and self._evalue(term, others + substitutes) < _STRONG_EVALUE:
+        if substitutes and self._is_strong(term, others + substitutes):
             return others
         return others + substitutes
 
@@ -163,7 +175,25 @@ class StepwiseSearch:
         products = np.concatenate(blocks)
         columns = self.grouping.columns(np.array(terms, int))
         T = orthonormalizer(products[:, columns])
-        return _GivenTerms(products, T, T.T @ self._XY[columns])
+        return _GivenTerms(terms, products, T, T.T @ self._X_axes[columns])
+
+    def _regress_each_response(self, given: _GivenTerms) -> _EachResponse:
+        blocks = [self._Y[:0]]
+        for term in given.terms:
+            if term not in self._y_products_of_term:
+                self._y_products_of_term[term] = self._X[:, self.grouping.span(term)].T @ self._Y
+            blocks.append(self._y_products_of_term[term])
+        effects = given.T.T @ np.concatenate(blocks)
+        unexplained = self._y_squares - np.einsum("kq,kq->q", effects, effects)
+        return _EachResponse(effects, np.maximum(unexplained, ROUNDING * self._y_squares) + TINY)
+
+    @cached_property
+    def _XY(self) -> np.ndarray:
+        return self._X.T @ self._Y
+
+    @cached_property
+    def _screen(self) -> SearchScreen:
+        return SearchScreen(self._X, self._Y)
 
     @cached_property
     def _axis_whitener(self) -> np.ndarray:
@@ -171,8 +201,7 @@ class StepwiseSearch:
 
     def _canonical_directions(self, effects: np.ndarray) -> CanonicalDirections:
         """The canonical correlation analysis of Y's axes with columns that have these effects."""
-        along_axes = effects @ self.axes
-        fitted_products = along_axes.T @ along_axes
+        fitted_products = effects.T @ effects
         whitener = self._axis_whitener
         squared_correlations, vectors = np.linalg.eigh(whitener.T @ fitted_products @ whitener)
         n_explained = 0
@@ -188,29 +217,51 @@ class StepwiseSearch:
         mask[terms] = False
         return mask
 
-    def _evalue(self, term: int, given: list[int]) -> float:
-        """The E-value of what one term adds to the `given` ones."""
-        evalue, _ = self._best_term(given, ~self._all_but([term]))
-        return evalue
+    def _is_strong(self, term: int, given: list[int]) -> bool:
+        """Whether one term adds more than chance would to the `given` ones."""
+        evalue, _ = self._best_term(given, ~self._all_but([term]), enough=_STRONG_EVALUE)
+        return evalue < _STRONG_EVALUE
 
-    def _best_term(self, given_terms: list[int], allowed: np.ndarray) -> tuple[float, int]:
-        """The E-value and the number of the allowed term that adds most to the given ones."""
+    def _best_term(
+        self, given_terms: list[int], allowed: np.ndarray, enough: float = 0.0
+    ) -> tuple[float, int]:
+        """The E-value and the number of the allowed term that adds most to the given ones.
+
+        If the joint tests give an E-value below `enough`, no single response is tried.
+        """
         given = self._regress_on(given_terms)
-        tests = self._entry_tests(given.effects)
+        tests = self._joint_tests(given.effects)
         df = self._df - len(given.effects)
-        room = max((self._df - _SPARE_ROWS) / 2, 1) - len(given.products)
+        q = len(self._y_squares)
+        to_evalue = len(allowed) * min(tests.sets.shape[1] + 1, q)
+        batches = self._added_terms(given, allowed)
 
         entries = [_Entry(np.inf, 0.0, _NO_TERM)]
-        for (terms, columns), grams in zip(self._batches, self._grams):
-            kept = np.flatnonzero(allowed[terms])
-            if len(kept) and columns.shape[1] <= room:
-                effects = self._added_effects(given, columns[kept], grams[kept])
-                entries += _best_entries(terms[kept], effects, tests, df)
+        for terms, added in batches:
+            effects = added.effects(self._X_axes[added.columns], given.effects)
+            traces = (np.tensordot(effects, tests.directions, 1) ** 2).sum(axis=1) @ tests.sets
+            entries += _best_entries(terms, added, traces, tests.sets.sum(axis=0), df, 1)
+        if min(entries).pvalue * to_evalue >= enough:
+            each = self._regress_each_response(given)
+            for terms, added in batches:
+                traces = self._on_best_response(added, each)[:, None]
+                entries += _best_entries(terms, added, traces, np.ones(1), df, q)
         best = min(entries)
-        n_tests = min(tests.sets.shape[1] + 1, len(self._y_squares))
-        return float(best.pvalue) * len(allowed) * n_tests, int(best.term)
+        return float(best.pvalue) * to_evalue, int(best.term)
 
-    def _entry_tests(self, effects: np.ndarray) -> _EntryTests:
+    def _on_best_response(self, added: AddedTerms, each: _EachResponse) -> np.ndarray:
+        """Each term's greatest share of a response's residuals; or less, unless it is the best."""
+        responses: np.ndarray | slice = slice(None)
+        if self._has_few_responses:
+            products = self._XY[added.columns]
+        else:
+            if len(added.columns) > 1:
+                responses = self._screen.contenders(added, *each)
+            products = np.tensordot(self._X.T[added.columns], self._Y[:, responses], 1)
+        effects = added.effects(products, each.effects[:, responses])
+        return ((effects**2).sum(axis=1) / each.residual_squares[responses]).max(axis=1)
+
+    def _joint_tests(self, effects: np.ndarray) -> _JointTests:
         """The tests for a further term, given terms that have these effects."""
         on_axes, n_explained, residual_products = self._canonical_directions(effects)
 
@@ -225,43 +276,47 @@ class StepwiseSearch:
         gram = explained.T @ residual_products @ explained
         shared = explained @ orthonormalizer(gram, np.ones(n_explained))
 
-        directions = self.axes @ np.hstack([components, shared])
+        directions = np.hstack([components, shared])
         position = np.arange(directions.shape[1])
         counts = sorted({min(count, d) for count in (*_LEADING_COUNTS, d)})
         sets = [position < count for count in counts]
         if shared.shape[1]:
             sets.append(position >= d)
+        return _JointTests(directions, np.column_stack(sets).astype(float))
 
-        unexplained = self._y_squares - (effects**2).sum(axis=0)
-        residual_squares = np.maximum(unexplained, ROUNDING * self._y_squares) + TINY
-        return _EntryTests(directions, np.column_stack(sets).astype(float), residual_squares)
-
-    def _added_effects(
-        self, given: _GivenTerms, columns: np.ndarray, grams: np.ndarray
-    ) -> np.ndarray:
-        """terms × m × q: the effects of terms with these columns, each added to the given ones."""
-        on_given = (given.products.T[columns.ravel()] @ given.T).reshape(*columns.shape, -1)
-        net_grams = grams - np.einsum("tas,tbs->tab", on_given, on_given)
-        net_XY = self._XY[columns] - np.tensordot(on_given, given.effects, 1)
-        whitener = symmetric_power(net_grams, -0.5, _CANCELLATION * np.einsum("taa->t", grams))
-        return np.einsum("tab,tbq->taq", whitener, net_XY)
+    def _added_terms(
+        self, given: _GivenTerms, allowed: np.ndarray
+    ) -> list[tuple[np.ndarray, AddedTerms]]:
+        """For each width, the allowed terms that there is room for beside the given ones."""
+        room = max((self._df - _SPARE_ROWS) / 2, 1) - len(given.products)
+        found = []
+        for batch, all_grams in zip(self._batches, self._grams):
+            kept = np.flatnonzero(allowed[batch.terms])
+            if not len(kept) or batch.columns.shape[1] > room:
+                continue
+            columns = batch.columns[kept]
+            grams = all_grams[kept]
+            on_given = (given.products.T[columns.ravel()] @ given.T).reshape(*columns.shape, -1)
+            net_grams = grams - np.einsum("tas,tbs->tab", on_given, on_given)
+            whitener = symmetric_power(net_grams, -0.5, _CANCELLATION * np.einsum("taa->t", grams))
+            found.append((batch.terms[kept], AddedTerms(columns, on_given, whitener)))
+        return found
 
 
 def _best_entries(
-    terms: np.ndarray, effects: np.ndarray, tests: _EntryTests, df: int
+    terms: np.ndarray,
+    added: AddedTerms,
+    traces: np.ndarray,
+    dimensions: np.ndarray,
+    df: int,
+    multiplicity: int,
 ) -> list[_Entry]:
-    """For each test, the best of these terms, whose effects are terms × m × q.
+    """For each test, the best of these terms, by their Pillai's `traces`, terms × tests.
 
-    The statistic is Pillai's trace, referred to a beta distribution. The last test is on each
-    term's best response, with Bonferroni's allowance for that choice.
+    A test is on so many `dimensions` of Y, and its trace is referred to a beta distribution. The
+    `multiplicity` is Bonferroni's allowance for taking each term's best response.
     """
-    _, m, q = effects.shape
-    on_sets = (np.tensordot(effects, tests.directions, 1) ** 2).sum(axis=1) @ tests.sets
-    on_best_response = ((effects**2).sum(axis=1) / tests.residual_squares).max(axis=1)
-    traces = np.column_stack([on_sets, on_best_response])  # terms × tests
-    dimensions = np.append(tests.sets.sum(axis=0), 1)
-    multiplicity = np.append(np.ones(tests.sets.shape[1]), q)
-
+    m = added.columns.shape[1]
     greatest_trace = np.minimum(m, dimensions)
     explained = np.minimum(traces.max(axis=0) / greatest_trace, 1.0)
     df_hypothesis = m * dimensions

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from penrrr.inference.algebra import TINY, transpose
+from penrrr.inference import screening
+from penrrr.inference.algebra import TINY, divide_or_zero, transpose
 from penrrr.inference.effects import TermEffects, Variance
 from penrrr.inference.jackknife import least_variance_share, unbiased_variance
 
@@ -51,12 +52,20 @@ def term_test(effects: TermEffects, directions: Directions) -> FTest:
 
     It is NaN for a term that the data cannot tell from the others.
     """
-    joint = _JointTest(effects, directions)
+    q = len(effects.model.regression.Y)
+    if screening.can_screen(effects):
+        # The joint tests see only the axes, and the other test only the best response.
+        along_axes = screening.on_responses(effects, directions.axes @ effects.model.regression.Y)
+        joint = _JointTest(along_axes, directions._replace(axes=np.eye(len(directions.axes))))
+        effects = screening.on_contenders(effects)
+    else:
+        joint = _JointTest(effects, directions)
     n_shared = directions.n_shared
     n_all = np.full(len(n_shared), joint.d)
     df_per_direction = np.clip(joint.box_df(n_all) / joint.d, 1, joint.rank)
     test = _best_response_test(effects, joint.rank, df_per_direction)
-    if len(effects.values) > 1:
+    test = test._replace(pvalue=sidak(test.pvalue, q))
+    if q > 1:
         along_shared = joint.test(n_shared.clip(1, joint.d))
         along_all = joint.test(n_all)
         are_distinct = (n_shared > 0) & (n_shared < joint.d)
@@ -69,31 +78,22 @@ def term_test(effects: TermEffects, directions: Directions) -> FTest:
 
 
 def _best_response_test(effects: TermEffects, rank: np.ndarray, box_df: np.ndarray) -> FTest:
-    """Each term's F test on the response where it is clearest, adjusted for that choice.
+    """Each term's F test on the response where it is clearest.
 
     The numerator has `rank` degrees of freedom under the error model, and `box_df` under the
     jackknife.
     """
-    squares = (effects.values**2).sum(axis=2)  # q × terms
-    q, n_terms = squares.shape
-    terms = np.arange(n_terms)
+    ratios = effects.least_f_ratios  # q × terms
+    clearest = ratios.argmax(axis=0), np.arange(ratios.shape[1])
 
-    def f_ratios(variance: Variance) -> np.ndarray:
-        return _divide_or_zero(squares, variance.value[..., 0])
-
-    def test_on(responses: np.ndarray, variance: Variance, df: np.ndarray) -> FTest:
-        df_denominator = np.broadcast_to(variance.df[..., 0], squares.shape)[responses, terms]
-        return FTest.of(f_ratios(variance)[responses, terms], df, df_denominator)
+    def test_against(variance: Variance, df: np.ndarray) -> FTest:
+        df_denominator = np.broadcast_to(variance.df[..., 0], ratios.shape)[clearest]
+        return FTest.of(effects.f_ratios(variance)[clearest], df, df_denominator)
 
     by_model, by_jackknife = effects.variances
     if by_jackknife is None:
-        test = test_on(f_ratios(by_model).argmax(axis=0), by_model, rank)
-    else:
-        clearest = np.minimum(f_ratios(by_model), f_ratios(by_jackknife)).argmax(axis=0)
-        test = _more_cautious(
-            test_on(clearest, by_model, rank), test_on(clearest, by_jackknife, box_df)
-        )
-    return test._replace(pvalue=sidak(test.pvalue, q))
+        return test_against(by_model, rank)
+    return _more_cautious(test_against(by_model, rank), test_against(by_jackknife, box_df))
 
 
 class _JointTest:
@@ -112,9 +112,11 @@ class _JointTest:
         most_directions = max(int(self.df_resid.min()) // 2, 1)
         self.d = min(directions.on_axes.shape[1], most_directions)
 
-        by_response = effects.underdispersion.transpose(1, 2, 0)  # terms × 1 × q
+        is_lacking = effects.underdispersion.any(axis=(1, 2))
+        by_response = effects.underdispersion[is_lacking].transpose(1, 2, 0)  # terms × 1 × any
+        lacking_axes = self.axes[:, is_lacking]
         #: terms × d × d, on the axes: the covariance that the residuals lack of their family's.
-        self.underdispersion = (self.axes * by_response) @ self.axes.T
+        self.underdispersion = (lacking_axes * by_response) @ lacking_axes.T
         of_residuals = effects.residuals.products_along(self.axes) / self.df_resid[:, None, None]
         on_axes = directions.on_axes[:, : self.d]
         covariance = on_axes @ (of_residuals + self.underdispersion) @ transpose(on_axes)
@@ -122,7 +124,7 @@ class _JointTest:
         self.whitener = _inverse_cholesky(covariance) @ on_axes
 
         classical = (effects.mean_squares + effects.underdispersion) * effects.jackknife.rank
-        ratios = _divide_or_zero(effects.variances.model.value, classical)
+        ratios = divide_or_zero(effects.variances.model.value, classical)
         #: The error model's variance over the classical one.
         self.design_effect = np.maximum(ratios.mean(axis=(0, 2)), TINY)
 
@@ -181,7 +183,7 @@ class _JointTest:
             return full_df
         used = self._first_directions(count)
         trace_of_square = np.einsum("tabde,td,te->t", self._covariance**2, used, used)
-        observed = _divide_or_zero(trace_of_square, self._trace(count) ** 2)
+        observed = divide_or_zero(trace_of_square, self._trace(count) ** 2)
         # For a Wishart matrix of 1 / c degrees of freedom, a true unevenness u = tr C² / (tr C)²
         # shows as about (u + c + uc) / (1 + 2uc), which is solved here for u. With fewer than two
         # degrees of freedom, every sample is as uneven as can be.
@@ -235,11 +237,6 @@ class _JointTest:
         return np.maximum(1 / self._jackknife_df - 1 / self._whitener_df, 0.0)
 
 
-def _divide_or_zero(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """The quotient, or 0 where the denominator is 0."""
-    return numerator / np.where(denominator > 0, denominator, np.inf)
-
-
 def _inverse_cholesky(covariance: np.ndarray) -> np.ndarray:
     """A whitener for each covariance, whose first k rows involve only the first k variables."""
     trace = np.einsum("...dd->...", covariance)[..., None, None]
@@ -265,7 +262,7 @@ def _more_cautious(one: FTest, other: FTest) -> FTest:
 def best_test(tests: list[FTest], shares: np.ndarray) -> FTest:
     """Each term's best test, where each test has its share of alpha: tests × (terms, or 1)."""
     pvalues = np.array([test.pvalue for test in tests])
-    adjusted = sidak(pvalues, _divide_or_zero(np.ones(1), shares))
+    adjusted = sidak(pvalues, divide_or_zero(np.ones(1), shares))
     adjusted = np.where(shares > 0, adjusted, np.inf)
     return _choose(tests, adjusted.argmin(axis=0))._replace(pvalue=adjusted.min(axis=0))
 

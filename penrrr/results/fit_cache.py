@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from penrrr.inference import CoefTest
 from penrrr.inference.calibration import Calibration
-from penrrr.record import ImportancePath
+from penrrr.record import ImportancePath, SavedInference
 from penrrr.results.prediction_rule import Classifier, PredictionRule
 from penrrr.results.spread import Spread
+from penrrr.tuning.out_of_fold import OutOfFold
 
 
 @dataclass(eq=False, repr=False)
@@ -24,5 +23,7 @@ class FitCache:
     spread: Spread | None = None  # predictions.training_spread
     path: ImportancePath | None = None  # tuning_tables.importance_path
     tests: CoefTest | None = None  # term_tests.infer, with its default options
-    held_out: np.ndarray | None = None  # prediction_intervals.held_out_linear_predictor
+    term_tests: SavedInference | None = None  # term_tests.tests_of_terms
+    own_folds: OutOfFold | None = None  # held_out.on_own_folds
+    default_folds: OutOfFold | None = None  # the same, where the fit's own folds do not serve
     calibration: Calibration | None = None  # prediction_intervals.interval_calibration

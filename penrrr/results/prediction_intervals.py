@@ -1,30 +1,27 @@
 """`Results.get_prediction`: gathers what `inference.Prediction` needs to give intervals."""
 
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from penrrr.core.data import Data
+from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.errors import InputError, warn
 from penrrr.formula import NewRows, is_lazy
 from penrrr.inference import Prediction, cell_likelihood, model_under_test
 from penrrr.inference.calibration import Calibration, from_residuals, from_sums
 from penrrr.inference.means import MeanEstimates, corrected_means
-from penrrr.inference.prediction import held_out
 from penrrr.record import FitRecord
 from penrrr.results.fit_cache import FitCache
+from penrrr.results.held_out import held_out_linear_predictor
 from penrrr.results.prediction_rule import fitted_linear_predictor
 from penrrr.results.predictions import predict
 from penrrr.results.term_tests import usable_saved_inference
-
-
-def held_out_linear_predictor(record: FitRecord, cache: FitCache) -> np.ndarray:
-    """n × q: each training row's linear predictor, by the chosen model fitted without that row."""
-    if cache.held_out is None:
-        data = record.require_data("Predicting held-out rows")
-        cache.held_out = held_out(data, record.outcome)
-    return cache.held_out
+from penrrr.tuning import Source
 
 
 def interval_calibration(record: FitRecord, cache: FitCache) -> Calibration:
@@ -60,7 +57,7 @@ def get_prediction(
     if is_lazy(new) or (new is None and isinstance(record.source, Moments)):
         raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
     eta = predict(record, cache, new, "linear", offset, covariates)
-    corrected = _corrected_means(record, new, offset, covariates)
+    estimate_means = _estimator_of_means(record, new, offset, covariates)
     spread = cell_likelihood.relative_sd(likelihood, record.fit, eta.to_numpy())
     calibration = interval_calibration(record, cache)
     if calibration.floor is None and (weights is not None or trials is not None):
@@ -70,17 +67,17 @@ def get_prediction(
         )
     precisions = _cell_precisions(record, new, weights, trials, len(eta))
     return Prediction(
-        eta, likelihood, spread, calibration, precisions.weights, precisions.trials, corrected
+        eta, likelihood, spread, calibration, precisions.weights, precisions.trials, estimate_means
     )
 
 
-def _corrected_means(
+def _estimator_of_means(
     record: FitRecord, new: Any, offset: Any, covariates: Any
-) -> MeanEstimates | None:
-    """`corrected_means` of the rows, with their offset; None if the means get no intervals."""
+) -> Callable[[], MeanEstimates | None]:
+    """What gives `corrected_means` of the rows as they are now, once that is needed."""
     source = record.source
     if source is None or record.related or model_under_test.is_wide(source, record.fit):
-        return None
+        return _no_means
     rows: Data | NewRows
     try:
         if new is None:
@@ -88,8 +85,20 @@ def _corrected_means(
         else:
             all_terms = np.arange(len(record.design.terms))
             rows = record.design.new_rows(new, all_terms, offset=offset, covariates=covariates)
-        return corrected_means(source, record.fit, rows.U, rows.X, rows.offset)
-    except InputError:  # infer() refuses, or the new rows lack a dropped term
+            rows = deepcopy(rows)  # it may share the user's arrays
+    except InputError:  # the new rows lack a dropped term
+        return _no_means
+    return partial(_corrected_means, source, record.fit, rows)
+
+
+def _no_means() -> None:
+    return None
+
+
+def _corrected_means(source: Source, fit: Estimate, rows: Data | NewRows) -> MeanEstimates | None:
+    try:
+        return corrected_means(source, fit, rows.U, rows.X, rows.offset)
+    except InputError:  # infer() refuses
         return None
 
 
@@ -118,8 +127,8 @@ def _cell_precisions(record: FitRecord, new: Any, weights: Any, trials: Any, n: 
             "training rows' trials. Pass trials=."
         )
     return _Precisions(
-        np.where(is_proportion, np.nan, _positive_or_nan(of_rows.weights, n)),
-        np.where(is_proportion, _positive_or_nan(of_rows.trials, n), np.nan),
+        _for_responses(of_rows.weights, ~is_proportion, n),
+        _for_responses(of_rows.trials, is_proportion, n),
     )
 
 
@@ -144,8 +153,10 @@ def _row_precisions(record: FitRecord, new: Any, weights: Any, trials: Any) -> _
     return _Precisions(data.weights, data.trials)
 
 
-def _positive_or_nan(values: np.ndarray | None, n: int) -> np.ndarray:
-    """The values as n × 1 or n × q. A zero says no more of a row than a missing value does."""
+def _for_responses(values: np.ndarray | None, applies: np.ndarray, n: int) -> np.ndarray:
+    """The values as n × q. A zero says no more of a row than a missing value does."""
+    shape = n, len(applies)
     if values is None:
-        return np.full((n, 1), np.nan)
-    return np.column_stack([np.where(values > 0, values, np.nan)])
+        return np.broadcast_to(np.nan, shape)
+    known = np.column_stack([np.where(values > 0, values, np.nan)])
+    return np.broadcast_to(known, shape) if applies.all() else np.where(applies, known, np.nan)

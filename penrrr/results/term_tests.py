@@ -11,9 +11,12 @@ from penrrr.inference.coefficients import TERM_COLUMNS
 from penrrr.inference.standardized import as_rows
 from penrrr.record import FitRecord, SavedInference
 from penrrr.results.fit_cache import FitCache
+from penrrr.tuning import Source
 
 #: The multiplications that summary() and save() may spend on p-values. They take some seconds.
 _MAX_AUTOMATIC_COST = 1e10
+#: Beyond so many responses that allowance grows with them, as the cost of the fit does.
+_RESPONSES_AN_ALLOWANCE = 10_000
 
 
 def _model_names(record: FitRecord) -> inference.ModelLabels:
@@ -32,6 +35,15 @@ def usable_saved_inference(record: FitRecord) -> SavedInference | None:
     return saved
 
 
+def _source_to_test(record: FitRecord, cov_type: str | None) -> Source:
+    if cov_type is None and record.related:
+        raise InputError(
+            "To allow for the groups, or a series, infer() needs the rows in memory, but this "
+            "fit was made on Dask data. cov_type='nonrobust' treats the rows as independent."
+        )
+    return record.require_source("infer()")
+
+
 def infer(
     record: FitRecord,
     cache: FitCache,
@@ -42,36 +54,44 @@ def infer(
     is_default = cov_type is None and correlation is None
     if is_default and cache.tests is not None:
         return cache.tests.copy()
-    if cov_type is None and record.related:
-        raise InputError(
-            "To allow for the groups, or a series, infer() needs the rows in memory, but this "
-            "fit was made on Dask data. cov_type='nonrobust' treats the rows as independent."
-        )
-    source = record.require_source("infer()")
+    source = _source_to_test(record, cov_type)
     tests = inference.infer(source, record.fit, _model_names(record), cov_type, correlation)
     if is_default:
         cache.tests = tests.copy()
     return tests
 
 
+def tests_of_terms(record: FitRecord, cache: FitCache) -> SavedInference:
+    """The terms' table of `infer`, which costs far less than its tables of the coefficients."""
+    if cache.term_tests is None:
+        if cache.tests is None:
+            source = _source_to_test(record, None)
+            table, note = inference.term_table(source, record.fit, _model_names(record))
+        else:
+            table, note = cache.tests.table, cache.tests.note
+        cache.term_tests = SavedInference(table[TERM_COLUMNS].to_numpy(), note)
+    return cache.term_tests
+
+
 def automatic_tests(record: FitRecord, cache: FitCache) -> SavedInference:
     """The tests of the terms that a summary or a file gets, or the reason that there are none."""
-    tests = cache.tests
-    if tests is None:
+    if cache.tests is None and cache.term_tests is None:
         saved = usable_saved_inference(record)
         if saved is not None:
             return saved
-        source = record.source
-        if (
-            source is not None
-            and model_under_test.infer_cost(source, record.fit) > _MAX_AUTOMATIC_COST
-        ):
+        if _takes_too_long(record):
             return SavedInference(None, "They take a while on data this large. Call infer() first.")
-        try:
-            tests = infer(record, cache)
-        except InputError as error:
-            return SavedInference(None, str(error))
-    return SavedInference(tests.table[TERM_COLUMNS].to_numpy(), tests.note)
+    try:
+        return tests_of_terms(record, cache)
+    except InputError as error:
+        return SavedInference(None, str(error))
+
+
+def _takes_too_long(record: FitRecord) -> bool:
+    if record.source is None:
+        return False
+    allowances = max(len(record.design.responses) / _RESPONSES_AN_ALLOWANCE, 1)
+    return model_under_test.infer_cost(record.source, record.fit) > allowances * _MAX_AUTOMATIC_COST
 
 
 def proxies(record: FitRecord, correlation: float) -> pd.DataFrame:

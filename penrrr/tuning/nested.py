@@ -7,12 +7,13 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from penrrr.core.data import TEST, TRAIN, Data, Folds
-from penrrr.core.estimate import Estimate
+from penrrr.core.estimate import Estimate, NullFit
 from penrrr.core.kernels.jit import Array
 from penrrr.core.threads import one_blas_thread, progress_bar, workers
 from penrrr.errors import InputError
 from penrrr.tuning.baselines import baselines
 from penrrr.tuning.folds import independent_splits, random_folds
+from penrrr.tuning.out_of_fold import HeldOutRows, gain_on_null
 from penrrr.tuning.outcome import Outcome
 from penrrr.tuning.retuning import retune
 from penrrr.tuning.standard_errors import standard_errors
@@ -50,18 +51,6 @@ class _OuterFold(NamedTuple):
     weight: float  # of all the held-out cells
 
 
-def held_out_predictor(data: Data, fit: Estimate, train: Array, test: Array) -> Array:
-    """The linear predictor of the rows `test`, offset included, by a fit to the rows `train`.
-
-    It is len(test) × q. Gaps in X are filled from the training rows alone, so nothing leaks.
-    """
-    X = data.filled_from(train).X.take_rows(test)
-    eta = fit.linear_model().linear_predictor(X, data.U[test])
-    if data.offset is None:
-        return eta
-    return eta + data.offset[test]
-
-
 def nested_cross_validation(
     data: Data, outcome: Outcome, folds: Folds, seed: int, threads: int, progress: bool | None
 ) -> NestedOutcome:
@@ -91,10 +80,10 @@ def nested_cross_validation(
         fits=[fold.fit for fold in evaluated],
         repeats=round(folds.n_splits / independent),
         predictions=_average_predictions(data, evaluated),
-        response_rsquared=_rsquared(response_errors[_MODEL], response_errors[_NULL]),
+        response_rsquared=gain_on_null(response_errors[_MODEL], response_errors[_NULL]),
         error=error,
         error_se=standard_errors(fold_errors, independent),
-        rsquared=_rsquared(error, error[_NULL]),
+        rsquared=gain_on_null(error, error[_NULL]),
         excess=error - error[_MODEL],
         excess_se=standard_errors(fold_errors - fold_errors[:, [_MODEL]], independent),
     )
@@ -110,29 +99,20 @@ def _evaluate_fold(
     inner_folds = random_folds(training, None, seed, None)
     ridge, null = baselines(training, inner_folds, outcome.plan.settings.control)
 
-    # The families take q × rows.
-    likelihood = data.layout.likelihood
-    model_eta = held_out_predictor(data, fit, train, test).T
-    ridge_eta = None if ridge is None else held_out_predictor(data, ridge, train, test).T
-    null_eta = held_out_predictor(data, null, train, test).T
-    Y = data.Y[test].T
-    filled_Y = np.where(np.isnan(Y), likelihood.mean(null_eta), Y)
-    weights = _cell_weights(data, test)
-
-    # As in the fit's own folds: the null model's theta for all, and the units of all the rows.
-    scale = null.y_scale[:, None]
-    theta = null.theta[:, None]
-    to_common_units = (null.y_scale / outcome.fit.y_scale) ** 2
-    error_sums = np.full((len(MODELS), len(Y)), np.nan)
-    for model, eta in enumerate([model_eta, ridge_eta, null_eta]):
+    rows = HeldOutRows(data, train, test, NullFit(null.linear_model(), null.y_scale, null.theta))
+    model_eta = rows.linear_predictor(fit.linear_model())
+    ridge_eta = None if ridge is None else rows.linear_predictor(ridge.linear_model())
+    q = data.Y.shape[1]
+    error_sums = np.full((len(MODELS), q), np.nan)
+    for model, eta in enumerate([model_eta, ridge_eta, rows.null_eta]):
         if eta is not None:
-            errors = likelihood.error(filled_Y / scale, eta / scale, theta)
-            error_sums[model] = (errors * weights).sum(axis=1) * to_common_units
+            error_sums[model] = rows.error_sums(eta, outcome.fit.y_scale)
 
-    weight = weights.sum()
+    likelihood = data.layout.likelihood
+    weight = rows.weights.sum()
     if likelihood.is_multinomial:  # a row's classes are one observation
-        weight /= len(Y)
-    return _OuterFold(test, fit, likelihood.mean(model_eta).T, error_sums, weight)
+        weight /= q
+    return _OuterFold(test, fit, likelihood.mean(model_eta.T).T, error_sums, weight)
 
 
 def _tune_again(data: Data, outcome: Outcome, train: Array) -> Estimate:
@@ -150,16 +130,6 @@ def _tune_again(data: Data, outcome: Outcome, train: Array) -> Estimate:
         ) from error
 
 
-def _cell_weights(data: Data, rows: Array) -> Array:
-    """q × rows: what each cell counts for in the error. A missing cell counts for nothing."""
-    weights = np.where(np.isnan(data.Y[rows].T), 0.0, 1.0)
-    if data.weights is not None:
-        weights = weights * data.weights[rows]
-    if data.trials is not None:
-        weights = weights * data.trials[rows].T
-    return weights
-
-
 def _average_predictions(data: Data, evaluated: list[_OuterFold]) -> Array:
     """n × q: each row's mean prediction over the folds that held it out."""
     sums = np.zeros(data.Y.shape)
@@ -168,8 +138,3 @@ def _average_predictions(data: Data, evaluated: list[_OuterFold]) -> Array:
         sums[fold.test] += fold.means
         times_held_out[fold.test] += 1
     return sums / np.where(times_held_out > 0, times_held_out, np.nan)
-
-
-def _rsquared(error: Array, null_error: Array) -> Array:
-    """1 − error / null_error, and 0 where the null model makes no error."""
-    return 1 - np.divide(error, null_error, out=np.ones(len(error)), where=null_error > 0)
