@@ -39,7 +39,8 @@ class LinearModel(NamedTuple):
 
     def linear_predictor(self, X: Matrix, U: Array) -> Array:
         """rows × q, without any offset."""
-        return np.minimum(X.times(self.B) @ self.At + U @ self.gamma, self.ceiling)
+        eta = np.hstack([X.times(self.B), U]) @ np.vstack([self.At, self.gamma])
+        return np.minimum(eta, self.ceiling, out=eta)
 
 
 @dataclass(frozen=True)

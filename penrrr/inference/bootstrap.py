@@ -1,6 +1,6 @@
 """The stability of the selection, over bootstrap resamples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,8 @@ from penrrr.inference.clusters import Clusters
 from penrrr.inference.model_labels import ModelLabels
 from penrrr.inference.resampling import Resampling, warn_unless_converged
 from penrrr.inference.result_table import Inference
-from penrrr.tuning import Plan
+from penrrr.tuning import Outcome, Plan
+from penrrr.tuning.lists import never_dropped
 from penrrr.tuning.retuning import retune
 
 _QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
@@ -32,10 +33,13 @@ class Bootstrap(Inference):
     coefs : DataFrame
         A row for each resample, with its signed coefficients under (column, response), for the
         same terms.
+    most_terms : int or None
+        For a short list, the most terms that a resample could select.
     """
 
     importances: pd.DataFrame
     coefs: pd.DataFrame
+    most_terms: int | None = None
     title = "Bootstrap Stability of the Selection"
 
     @property
@@ -54,9 +58,11 @@ class Bootstrap(Inference):
 
     @property
     def note(self) -> str:
+        limit = "" if self.most_terms is None else f" to a list of at most {self.most_terms:,}"
         return (
-            f"Frequency is the share of {self.n} bootstrap resamples, each tuned afresh, that "
-            "select the term. It and the spread of importance show stability; they are no test."
+            f"Frequency is the share of {self.n} bootstrap resamples, each tuned afresh{limit}, "
+            "that select the term. It and the spread of importance show stability; they are no "
+            "test."
         )
 
     @property
@@ -81,7 +87,8 @@ def bootstrap(resampling: Resampling) -> Bootstrap:
     data = resampling.data
     outcome = resampling.outcome
     terms = resampling.labels.term_index
-    task = partial(_refit, data, Clusters.to_resample(data), outcome.folds, outcome.recipe)
+    plan = _plan_to_repeat(outcome)
+    task = partial(_refit, data, Clusters.to_resample(data), outcome.folds, plan)
     refits = resampling.repeat(task)
     warn_unless_converged([refit.converged for refit in refits])
 
@@ -104,7 +111,23 @@ def bootstrap(resampling: Resampling) -> Bootstrap:
         n=resampling.n,
         importances=pd.DataFrame(importances, columns=terms[ever_selected]),
         coefs=_coefficients(refits, data.layout.columns(ever_selected), resampling.labels),
+        most_terms=None if plan.auto is None or plan.given else plan.auto.most_terms,
     )
+
+
+def _plan_to_repeat(outcome: Outcome) -> Plan:
+    """The fit's own tuning; but where that chose a list's length, the best list that is no longer.
+
+    Another search could keep every term, which would say nothing of this list's stability.
+    """
+    plan = outcome.recipe
+    if plan.auto is None or plan.given is not None or not outcome.fit.candidate.is_short_list:
+        return plan
+    size = int(np.count_nonzero(outcome.fit.importance))
+    size = max(size, never_dropped(plan.settings))
+    if plan.select == "cv1se":  # which would shorten the list a second time
+        return replace(plan.with_most_terms(size), select="cv")
+    return plan if plan.auto.selectors else plan.with_most_terms(size)
 
 
 def _refit(

@@ -16,7 +16,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.families import Likelihood
 from penrrr.dependence import effective_rows
 from penrrr.inference import cell_likelihood
-from penrrr.inference.algebra import divide_or_zero
+from penrrr.inference.algebra import blocks, divide_or_zero
 
 #: The shares of the residuals that exceed each of the quantiles that are kept.
 ALPHAS = np.concatenate(
@@ -93,26 +93,38 @@ def from_residuals(
 ) -> Calibration:
     """Calibrate on n × q linear predictors, with their offset, fitted without each row and with."""
     sd = cell_likelihood.relative_sd(likelihood, fit, held_out)
-
-    def pearson_residuals(full_eta: np.ndarray) -> np.ndarray:
-        residuals = data.Y - cell_likelihood.mean(likelihood, full_eta)
-        residuals /= sd
-        return np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL, out=residuals)
-
-    residuals = pearson_residuals(held_out)
-    widening = _series_widening(data, residuals)
-    sizes = np.abs(residuals.T, order="C")  # q × n, and NaN where there is no residual
-    training_residuals = pearson_residuals(fitted).T
-    weights = np.ones(data.n) if data.weights is None else data.weights
-
-    floors = _least_floors(sizes, training_residuals, weights)
+    means = [cell_likelihood.mean(likelihood, eta) for eta in (held_out, fitted)]
     is_proportion = likelihood.is_binary & (data.trials is not None)
+
+    def pearson_residuals(mean: np.ndarray, block: slice) -> np.ndarray:
+        residuals = (data.Y[:, block] - mean[:, block]) / sd[:, block]
+        return np.clip(residuals, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL, out=residuals).T
+
+    parts = []
+    for block in blocks(len(is_proportion), data.n):
+        residuals, training = (pearson_residuals(mean, block) for mean in means)
+        trials = None if data.trials is None else data.trials[:, block].T
+        parts.append(_calibrate(data, residuals, training, trials, is_proportion[block]))
+    return Calibration(*(np.concatenate(values, axis=-1) for values in zip(*parts)))
+
+
+def _calibrate(
+    data: Data,
+    residuals: np.ndarray,
+    training: np.ndarray,
+    trials: np.ndarray | None,
+    is_proportion: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fields of `Calibration`, from held-out and training residuals of some responses × n."""
+    sizes = np.abs(residuals, order="C")  # NaN where there is no residual
+    weights = np.ones(data.n) if data.weights is None else data.weights
+    floors = _least_floors(sizes, training, weights)
     has_equal_weights = np.ptp(weights) == 0
     for k in np.flatnonzero((is_proportion | ~has_equal_weights) & ~np.isnan(sizes).all(axis=1)):
         observed = ~np.isnan(sizes[k])
-        if data.trials is not None and is_proportion[k]:
+        if trials is not None and is_proportion[k]:
             floors[k] = _floor_of_trials(
-                sizes[k, observed], training_residuals[k, observed], data.trials[observed, k]
+                sizes[k, observed], training[k, observed], trials[k, observed]
             )
         else:
             floors[k] = _floor_of_weights(sizes[k, observed], weights[observed], floors[k])
@@ -122,7 +134,8 @@ def from_residuals(
         scaled = quantiles / np.sqrt(floors + 1 / weights[0])
     else:
         scaled = _conformal_quantiles(sizes / np.sqrt(floors[:, None] + 1 / weights))
-    return Calibration(widening * quantiles, widening * scaled, floors)
+    widening = _series_widening(data, residuals.T)
+    return widening * quantiles, widening * scaled, floors
 
 
 def from_sums(fit: Estimate, mean_weight: float) -> Calibration:
