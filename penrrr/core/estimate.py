@@ -132,8 +132,8 @@ def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estima
 
 
 def fold_model(fold: Problem, candidate: Candidate, settings: Settings) -> LinearModel:
-    """The fit that cross-validation scores: it predicts, but has no polish and no statistics."""
-    problem, solved = _SingleFit(fold, candidate, settings).solve(polish=False)
+    """What predicts as `estimate` would on a fold's training rows, at far less cost."""
+    problem, solved = _SingleFit(fold, candidate, settings).solve(polish=True)
     fit, multipliers = _shrink(problem, solved, candidate)
     used = np.flatnonzero(multipliers)
     fit = replace(fit, B=fit.B[:, used], A=fit.A[:, used])

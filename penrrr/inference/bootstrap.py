@@ -14,7 +14,7 @@ from penrrr.inference.model_labels import ModelLabels
 from penrrr.inference.resampling import Resampling, warn_unless_converged
 from penrrr.inference.result_table import Inference
 from penrrr.tuning import Outcome, Plan
-from penrrr.tuning.lists import never_dropped
+from penrrr.tuning.lists import LONGEST, never_dropped
 from penrrr.tuning.retuning import retune
 
 _QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
@@ -121,13 +121,16 @@ def _plan_to_repeat(outcome: Outcome) -> Plan:
     Another search could keep every term, which would say nothing of this list's stability.
     """
     plan = outcome.recipe
-    if plan.auto is None or plan.given is not None or not outcome.fit.candidate.is_short_list:
+    if plan.auto is None or plan.given is not None:
         return plan
-    size = int(np.count_nonzero(outcome.fit.importance))
-    size = max(size, never_dropped(plan.settings))
-    if plan.select == "cv1se":  # which would shorten the list a second time
+    candidate = outcome.fit.candidate
+    size = max(int(np.count_nonzero(outcome.fit.importance)), never_dropped(plan.settings))
+    is_short = candidate.is_short_list or (not candidate.is_dense and size <= LONGEST)
+    if plan.select == "cv1se" and is_short:  # that rule would shorten the list a second time
         return replace(plan.with_most_terms(size), select="cv")
-    return plan if plan.auto.selectors else plan.with_most_terms(size)
+    if candidate.is_short_list and not plan.auto.selectors:
+        return plan.with_most_terms(size)
+    return plan
 
 
 def _refit(

@@ -50,8 +50,8 @@ def test_bootstrap_retunes_on_whole_groups_with_no_copy_in_another_fold(monkeypa
     (Y, X), groups = draw(n=60), np.arange(60) // 3
     res, seen = fit(Y, X, rank=2, groups=groups, weights=np.full(60, 2.0)), []
 
-    def spy(data, folds, plan, tune=retuning.tune):
-        seen.append((data, folds, outcome := tune(data, folds, plan)))
+    def spy(data, folds, plan, tune=retuning.tune, **options):
+        seen.append((data, folds, outcome := tune(data, folds, plan, **options)))
         return outcome
 
     monkeypatch.setattr(retuning, "tune", spy)

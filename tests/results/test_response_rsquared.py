@@ -62,7 +62,7 @@ def test_proportions_with_missing_cells_give_a_share_of_deviance():
     trials = rng.integers(1, 9, eta.shape)
     Y = rng.binomial(trials, special.expit(eta / 3 - 1)).astype(float)
     Y[::7, 1] = np.nan
-    options = {"family": "binomial", "penalty": "lasso", "rank": 2, "missing": "fit"}
+    options = {"family": "binomial", "penalty": "lasso", "rank": 2, "missing": "observed"}
     res = fit(Y, X, trials=trials, lam=[0.05, 0.02], cv=splits_of(Y), **options)
     errors = np.zeros((2, 3))
     for train, test in splits_of(Y):
