@@ -10,10 +10,13 @@ from penrrr.errors import InputError, check_choice
 from penrrr.record import FitRecord
 from penrrr.results import choice
 from penrrr.tuning import Curve, Outcome
+from penrrr.tuning.curve import EXCLUDED
 from penrrr.tuning.plan import Auto
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_RIDGES = ["ridge", "ridge per response"]  # as the legend names them
 
 
 def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
@@ -32,10 +35,11 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
     q = len(record.design.responses)
     table = pd.DataFrame([_options(candidate, auto, q) for candidate in curve.candidates])
     table = table.assign(error=curve.error, se=curve.se, n_selected=curve.n_selected)
-    table["flat"] = table["penalty"].isin(["none", "ridge"])
+    table["flat"] = table["penalty"].isin(["none", *_RIDGES])
     table["pinned"] = False
-    marks = _marks(curve)
+    marks = _marks(curve, auto)
     own = _own_entry(outcome, curve)
+    size = None
 
     if auto is not None:
         marked = [own, *marks.values()]
@@ -43,25 +47,45 @@ def plot_cv(record: FitRecord, by: str | None, ax: "Axes | None") -> "Axes":
         if plain_ridge is not None:
             table.loc[plain_ridge, "pinned"] = True
             marked.append(plain_ridge)
-        table = _without_other_ridges(_with_shrunk_paths_joined(table), marked)
+        is_list = pd.Series([candidate.is_short_list for candidate in curve.candidates])
+        others = _without_other_ridges(_with_shrunk_paths_joined(table[~is_list]), marked)
+        could_win = curve.eligibility[others.index] != EXCLUDED
+        others = others[others["flat"] | could_win | others.index.isin(marked)]
+        has_paths = (others["lam"] > 0).any()
+        lists = table[is_list].assign(ridge=0.0, shrink=0.0, whiten=False, refit="")
+        if is_list.any() and (record.fit.candidate.is_ridge or not has_paths):
+            size = len(record.selected_terms)
+            lists = lists.assign(rank=0)  # so that each way to select has one curve
+        else:
+            lists = _lists_as_levels(lists, marked)
+        table = pd.concat([part for part in (lists, others) if len(part)])
         if by is None:
             by = "penalty"
     if outcome.splits:
         quantity = f"Held-out mean {record.error_name}"
     else:
         quantity = outcome.plan.select.upper()
-    return draw_cv(table, marks, own, record.fit.candidate.lam, quantity, by, ax)
+    return draw_cv(table, marks, own, record.fit.candidate.lam, quantity, by, ax, size)
 
 
 def _options(candidate: Candidate, auto: Auto | None, q: int) -> dict[str, Any]:
     """A candidate's options, as the legend shows them."""
     penalty = choice.penalty_label(candidate.penalty)
-    if auto is not None and not candidate.lam:
-        penalty = "ridge"
     ridge = candidate.ridge
+    if auto is not None and candidate.is_short_list:
+        penalty = "short lists" if choice.is_forward_list(candidate) else f"{penalty} lists"
+    elif auto is not None and candidate.per_response:
+        penalty = "ridge per response"
+        ridge = 0.0  # it is only a multiplier
+    elif auto is not None and not candidate.lam:
+        penalty = "ridge"
+    elif candidate.per_response:
+        penalty = "ridge per response"
     if auto is not None and not auto.ridges:  # not the user's own value, so two digits will do
         ridge = float(f"{ridge:.2g}")
     refit = choice.penalty_label(candidate.refit)
+    if auto is not None and candidate.refit is None:
+        refit = ""  # which goes unsaid
     if candidate.ratio:
         refit += f" at {candidate.ratio:g}λ"
     return {
@@ -76,13 +100,14 @@ def _options(candidate: Candidate, auto: Auto | None, q: int) -> dict[str, Any]:
     }
 
 
-def _marks(curve: Curve) -> dict[str, int]:
+def _marks(curve: Curve, auto: Auto | None) -> dict[str, int]:
     """The entries that get a marker, under their names in the legend."""
-    from penrrr.plots.tuning import KEPT
+    from penrrr.plots.tuning import BEST_ALLOWED, KEPT
 
     chosen = curve.choose("cv")
     lowest = choice.lowest_entry(curve)
-    marks = {"Minimum": lowest}
+    only_lists = auto is not None and bool(auto.selectors)
+    marks = {BEST_ALLOWED if only_lists else "Minimum": lowest}
     if chosen != lowest:
         marks[KEPT] = chosen
     if not np.isnan(curve.se[chosen]):
@@ -109,8 +134,14 @@ def _with_shrunk_paths_joined(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(rank=table["rank"].mask(rank_follows_lam, 0))
 
 
+def _lists_as_levels(lists: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
+    """The `marked` lists alone, each as a level line: they have no place on an axis of λ."""
+    lists = lists[lists.index.isin(marked)]
+    return lists.assign(penalty=[f"list of {size:,}" for size in lists["n_selected"]], flat=True)
+
+
 def _without_other_ridges(table: pd.DataFrame, marked: list[int]) -> pd.DataFrame:
     """The table less the many ridges of "auto", except for the best and the `marked` entries."""
-    is_ridge = table["penalty"] == "ridge"
+    is_ridge = table["penalty"].isin(_RIDGES)
     best_ridge = table.loc[is_ridge, "error"].nsmallest(1).index
     return table[~is_ridge | table.index.isin([*marked, *best_ridge])]

@@ -40,7 +40,7 @@ from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.terms import Terms
 from penrrr.inference.calibration import ALPHAS, Calibration
 from penrrr.inference.coefficients import TERM_COLUMNS
-from penrrr.record import FitRecord, ImportancePath, RowSummary, SavedInference
+from penrrr.record import FitRecord, ImportancePath, RowSummary, SavedInference, Twins
 from penrrr.storage import codec
 from penrrr.storage.fields import (
     AnyMatrix,
@@ -57,12 +57,14 @@ from penrrr.storage.fields import (
     Named,
     OneOf,
     PairOf,
+    Position,
     Positions,
     SavedClass,
     TotalOf,
     TupleOf,
 )
 from penrrr.tuning import Curve, Outcome, Plan
+from penrrr.tuning.accuracy import Accuracy
 from penrrr.tuning.optimism import CVRSquared, SplitErrors
 from penrrr.tuning.plan import Auto
 
@@ -394,6 +396,31 @@ IMPORTANCE_PATH = SavedClass(
     exact=True,
 )
 
+
+def _accuracy(section: str, groups: str) -> SavedClass:
+    fields = [
+        Field("counts", Integers(groups)),
+        Field("entries", Positions(groups, within="candidates")),
+        Field("values", Floats(groups)),
+        Field("ses", Floats(groups)),
+    ]
+    return SavedClass(Accuracy, section, fields, exact=True)
+
+
+BY_SIZE = _accuracy("remains.by_size", "sizes")
+BY_RANK = _accuracy("remains.by_rank", "ranks")
+
+TWINS = SavedClass(
+    Twins,
+    "remains.twins",
+    [
+        Field("term", Position(within="g")),
+        Field("twin", Position(within="g")),
+        Field("correlation", FLOAT),
+    ],
+    exact=True,
+)
+
 ROW_SUMMARY = SavedClass(
     RowSummary,
     "remains",
@@ -401,6 +428,10 @@ ROW_SUMMARY = SavedClass(
         Field("digest", TEXT, nullable=True),
         Field("outliers", Integers("q"), nullable=True),
         Field("path", IMPORTANCE_PATH, nullable=True),
+        Field("by_size", BY_SIZE, nullable=True, default=None),
+        Field("by_rank", BY_RANK, nullable=True, default=None),
+        Field("ridge_rsquared", CV_RSQUARED, nullable=True, default=None),
+        Field("twins", TWINS, nullable=True, default=None),
         Field("cv_rsquared", Floats("q"), nullable=True, default=None),
     ],
 )
