@@ -13,7 +13,7 @@ from penrrr.core.matrix import Matrix
 from penrrr.core.moments import Moments
 from penrrr.core.problem import Problem
 from penrrr.core.threads import workers
-from penrrr.tuning.problems import Source, problems
+from penrrr.tuning.problems import Source, each_split
 
 
 class HeldOutRows:
@@ -103,9 +103,8 @@ class OutOfFold:
             return
         folds = Folds(self.folds.block, self.folds.place[:, splits])
         with workers(1) as team:
-            waiting = problems(self._source, folds, team)[1:]
-            for split in splits:  # each problem is let go once it has been solved
-                self._errors[split] = team.run(partial(self._evaluate, split, waiting.pop(0)))
+            for split, problem in zip(splits, each_split(self._source, folds, team)):
+                self._errors[split] = team.run(partial(self._evaluate, split, problem))
 
     def _evaluate(self, split: int, problem: Problem) -> ErrorSums:
         source = self._source

@@ -1,7 +1,7 @@
 """The problem that each split poses: on its own rows, or for tall data on stand-ins for them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -27,11 +27,25 @@ def problems(source: Source, folds: Folds | None, team: Workers) -> list[Problem
     """The problem on all the rows, and then on each split's training rows."""
     if folds is None:
         folds = _no_folds(source)
+    whole, in_split = _posed(source, folds, team)
+    return [whole, *team.each(in_split, folds.place.T)]
+
+
+def each_split(source: Source, folds: Folds, team: Workers) -> Iterator[Problem]:
+    """The splits' problems, for a caller who needs only one at a time."""
+    _, in_split = _posed(source, folds, team)
+    for roles in folds.place.T:
+        yield team.run(partial(in_split, roles))
+
+
+def _posed(
+    source: Source, folds: Folds, team: Workers
+) -> tuple[Problem, Callable[[Array], Problem]]:
+    """The problem on all the rows, and a function from the blocks' roles to a split's."""
     split_with = _splitter(source, folds, team)
     all_training = np.full(len(folds.place), TRAIN)
     whole = team.run(lambda: Problem.of(split_with(all_training)))
-    splits = team.each(lambda roles: Problem.of(split_with(roles), whole), folds.place.T)
-    return [whole, *splits]
+    return whole, lambda roles: Problem.of(split_with(roles), whole)
 
 
 def _no_folds(source: Source) -> Folds:
