@@ -44,13 +44,17 @@ def training_spread(record: FitRecord, cache: FitCache) -> Spread | None:
     return cache.spread
 
 
+def _frame(values: np.ndarray, index: pd.Index, columns: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame(values, index, columns, copy=False)  # nothing else holds the values
+
+
 @dataclass(frozen=True)
 class _Output:
     """Something to compute for each row, such as its means, and how to label that."""
 
     compute: Callable[[NewRows], np.ndarray]
     columns: pd.Index
-    to_frame: Callable[[np.ndarray, pd.Index, pd.Index], pd.DataFrame] = pd.DataFrame
+    to_frame: Callable[[np.ndarray, pd.Index, pd.Index], pd.DataFrame] = _frame
     needs_offset: bool = True
 
     def frame(self, rows: NewRows) -> pd.DataFrame:
