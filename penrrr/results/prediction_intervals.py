@@ -24,8 +24,13 @@ from penrrr.results.term_tests import usable_saved_inference
 from penrrr.tuning import Source
 
 
-def interval_calibration(record: FitRecord, cache: FitCache) -> Calibration:
-    """How far new responses fall from their predictions: from the fit's file, or from its rows."""
+def interval_calibration(
+    record: FitRecord, cache: FitCache, fitted_eta: np.ndarray | None = None
+) -> Calibration:
+    """How far new responses fall from their predictions: from the fit's file, or from its rows.
+
+    `fitted_eta` is the training rows' linear predictor, if that is at hand.
+    """
     saved = usable_saved_inference(record)
     if saved is not None and saved.calibration is not None:
         return saved.calibration
@@ -33,7 +38,8 @@ def interval_calibration(record: FitRecord, cache: FitCache) -> Calibration:
     if isinstance(source, Moments):
         return from_sums(record.fit, source.total_weight / source.n)
     if cache.calibration is None:
-        fitted_eta = fitted_linear_predictor(record, record.require_sample("get_prediction()"))
+        if fitted_eta is None:
+            fitted_eta = fitted_linear_predictor(record, record.require_sample("get_prediction()"))
         held_out_eta = held_out_linear_predictor(record, cache)
         cache.calibration = from_residuals(
             source, held_out_eta, fitted_eta, record.likelihood, record.fit
@@ -59,7 +65,7 @@ def get_prediction(
     eta = predict(record, cache, new, "linear", offset, covariates)
     estimate_means = _estimator_of_means(record, new, offset, covariates)
     spread = cell_likelihood.relative_sd(likelihood, record.fit, eta.to_numpy())
-    calibration = interval_calibration(record, cache)
+    calibration = interval_calibration(record, cache, eta.to_numpy() if new is None else None)
     if calibration.floor is None and (weights is not None or trials is not None):
         raise InputError(
             "An older penrrr saved this fit without its rows, and its intervals cannot allow "

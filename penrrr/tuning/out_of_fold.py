@@ -9,7 +9,6 @@ from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.data import TEST, TRAIN, Data, Folds
 from penrrr.core.estimate import LinearModel, NullFit, fold_model
 from penrrr.core.kernels.jit import Array
-from penrrr.core.matrix import Matrix
 from penrrr.core.moments import Moments
 from penrrr.core.problem import Problem
 from penrrr.core.threads import workers
@@ -25,7 +24,7 @@ class HeldOutRows:
     def __init__(self, data: Data, train: Array, test: Array, null: NullFit) -> None:
         self._data = data
         self._test = test
-        self._X: Matrix = data.filled_from(train).X.take_rows(test)
+        self._X = data.filled_from(train).X.take_rows(test)
         self._null = null
         self.null_eta = self.linear_predictor(null.model)
 
