@@ -6,22 +6,23 @@ The first three cost about a ridge. The others follow paths, share a `Budget`, a
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from penrrr.core.candidate import Candidate
+from penrrr.core.fitting.responses import whitening_columns
 from penrrr.core.fitting.ridges import own_ridges
 from penrrr.core.penalties import MCP, SCAD, Forward, Hard, Lasso, Penalty
 from penrrr.tuning import lists
-from penrrr.tuning.budget import Budget, fit_operations
+from penrrr.tuning.budget import Budget, fit_operations, spent
 from penrrr.tuning.evaluations import OPEN_RANK, Evaluations, Variant
 from penrrr.tuning.evaluator import Evaluator
 from penrrr.tuning.integers import search_integer
 from penrrr.tuning.ridges import SHRINKS, least_ridge, tune_ridge
-from penrrr.tuning.standard_errors import standard_errors
+from penrrr.tuning.standard_errors import paired_errors
 
 #: What "auto" stands for where it has no dense candidates.
 SPARSE = Lasso(), MCP(8), SCAD(), Hard()
@@ -33,9 +34,10 @@ _BESIDE_SHRINKAGE = 0.25  # and they must promise this share of what shrinking h
 _NET_RANGE = (0.8, 1.1)
 _TYPICAL_PATH = 10  # fits, of which the budget must afford as many before a path is begun
 _DEAR_LIST = 5e8  # operations of one solve, from which only the headline sizes are scored
+_PILOT_FITS = 4  # of its full size, which the pilot of whitening costs as much as
 _MOST_WHITENED = 200  # responses
 
-_GENTLE = MCP(20)  # its bend suits correlated predictors
+_NONCONVEX = SCAD(), MCP(20)  # the second's gentle bend suits correlated predictors
 # Shares of the best ridge. Dropping terms does part of its work.
 _NET_RIDGE = 0.3
 _NONCONVEX_RIDGE = 0.05
@@ -68,12 +70,11 @@ class _Search:
         self.ridge_error = np.inf
         self.sparse: list[Evaluations] = []  # the lists and the elastic nets
         self.list_size = 1  # of the best list
+        self.base = 0.0  # the operations that the ridge and the lists took
+        self.budget = Budget(evaluator.problems, self.base)
         self.nonconvex: dict[tuple[int, Penalty], float] = {}  # the lowest error of each
         self.rank = 1  # at which those are tried first
-
-    @cached_property
-    def budget(self) -> Budget:
-        return Budget(self.evaluator.problems)
+        self.whiten = False  # whether they are whitened
 
     @property
     def selects_freely(self) -> bool:
@@ -118,6 +119,8 @@ class _Search:
                 self.sparse += new
             self.list_size = min(errors, key=errors.__getitem__)
         self.evaluator.found += self.sparse
+        self.base = spent(self.evaluator.problems)
+        self.budget = Budget(self.evaluator.problems, self.base)
 
     def _selections(self, template: Candidate) -> Iterator[Candidate]:
         settings = self.plan.settings
@@ -204,27 +207,38 @@ class _Search:
     def _density(self, share: float) -> int:
         return max(round(share * self.plan.settings.control.per_decade), 1)
 
-    # 5. A gently nonconvex penalty
+    # 5. SCAD
 
     def dropping_terms_pays(self) -> bool:
         return self.selects_freely and _lowest(self.sparse) <= self.ridge_error * (1 + _WORTH)
 
-    def try_gentle_bend(self) -> None:
+    def try_scad(self) -> None:
+        self.budget = Budget(self.evaluator.problems, self.base)
+        self.whiten = self._can_whiten()
         if self.plan.ranks is not None:
-            for rank, penalty in product(self.plan.ranks, [_GENTLE, SCAD()]):
+            for rank, penalty in product(self.plan.ranks, _NONCONVEX):
                 self._nonconvex_error(rank, penalty)
             return
         self.rank = self._likely_rank()
-        self._nonconvex_error(self.rank, _GENTLE)
+        self._nonconvex_error(self.rank, SCAD())
+
+    def _can_whiten(self) -> bool:
+        """Whether the responses allow it, and the budget affords its pilot."""
+        whole = self.whole
+        has_units = bool(whole.split.layout.likelihood.has_units.all())
+        columns = min(whitening_columns(whole), whole.predictors.p)
+        is_affordable = self.budget.affords(columns, whole.full_rank, _PILOT_FITS)
+        return has_units and 1 < whole.loss.q <= _MOST_WHITENED and is_affordable
 
     def _likely_rank(self) -> int:
-        """The smallest rank within a standard error of the lowest error."""
+        """The smallest rank within a paired standard error of the lowest error."""
         found = self.evaluator.found
         errors = np.concatenate([each.error.ravel() for each in found])
         ranks = np.concatenate([each.selection.ranks.ravel() for each in found])
-        best = min(found, key=lambda each: each.error.min())
-        in_splits = best.split_errors.reshape(len(best.split_errors), -1)[:, best.error.argmin()]
-        margin = np.nan_to_num(standard_errors(in_splits, self.independent))
+        in_splits = np.hstack(
+            [each.split_errors.reshape(len(each.split_errors), -1) for each in found]
+        )
+        margin = paired_errors(in_splits, int(errors.argmin()), self.independent)
         return int(ranks[errors <= errors.min() + margin].min())
 
     def _nonconvex_error(self, rank: int, penalty: Penalty) -> float:
@@ -241,10 +255,9 @@ class _Search:
     def _nonconvex_templates(self, rank: int, penalty: Penalty) -> list[Candidate]:
         loss = self.whole.loss
         ridge = min(_NONCONVEX_RIDGE * self.ridge, _MOST_NONCONVEX_RIDGE * loss.curvature)
-        has_units = bool(self.whole.split.layout.likelihood.has_units.all())
         options = product(
             self.fixed.ridges or [max(ridge, least_ridge(self.whole))],
-            self.fixed.whitens or [has_units and 1 < loss.q <= _MOST_WHITENED],
+            self.fixed.whitens or [self.whiten],
             self.fixed.shrinks or [0.0],
         )
         return [
@@ -252,18 +265,17 @@ class _Search:
             for ridge, whiten, shrink in options
         ]
 
-    # 6. SCAD, and the neighbouring ranks
+    # 6. A gentler penalty, and the neighbouring ranks
 
-    def gentle_bend_competes(self) -> bool:
-        error = self.nonconvex.get((self.rank, _GENTLE), np.inf)
+    def scad_competes(self) -> bool:
+        error = self.nonconvex.get((self.rank, SCAD()), np.inf)
         return self.plan.ranks is None and error < self.ridge_error
 
     def try_neighbours(self) -> None:
-        penalties = _GENTLE, SCAD()
-        better = min(penalties, key=partial(self._nonconvex_error, self.rank))
+        better = min(_NONCONVEX, key=partial(self._nonconvex_error, self.rank))
         error = partial(self._nonconvex_error, penalty=better)
         rank = search_integer(error, self.whole.full_rank, self.rank, patience=1, tie=_WORTH)
-        for penalty in penalties:
+        for penalty in _NONCONVEX:
             self._nonconvex_error(rank, penalty)
 
 
@@ -277,8 +289,8 @@ STAGES = (
     _Stage(_Search.try_lists, when=_Search.lists_are_needed),
     _Stage(_Search.try_ridge_per_response, when=_Search.responses_differ),
     _Stage(_Search.try_elastic_net, when=_Search.lists_keep_most),
-    _Stage(_Search.try_gentle_bend, when=_Search.dropping_terms_pays),
-    _Stage(_Search.try_neighbours, when=_Search.gentle_bend_competes),
+    _Stage(_Search.try_scad, when=_Search.dropping_terms_pays),
+    _Stage(_Search.try_neighbours, when=_Search.scad_competes),
 )
 
 
