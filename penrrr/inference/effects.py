@@ -45,8 +45,7 @@ class VarianceModel:
     @cached_property
     def _rounding(self) -> np.ndarray:
         """The variance below which residuals, and effects, are rounding error."""
-        Y = self.regression.Y
-        return ROW_ROUNDING * np.einsum("qn,qn->q", Y, Y) / Y.shape[1]
+        return ROW_ROUNDING * self.regression.y_squares / self.regression.Y.shape[1]
 
     @cached_property
     def responses_are_alike(self) -> bool:

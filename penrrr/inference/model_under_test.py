@@ -93,6 +93,8 @@ class ModelUnderTest:
         #: The rows of a regression that the jackknife leaves out together.
         self.clusters = Clusters(np.repeat(labels, self.n_contrasts))
 
+        self._last_whitened: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+
         self._check(source)
         self.design = StandardizedDesign.of(data, "infer()")
         #: The linear predictor of the fit on the covariates alone.
@@ -195,7 +197,7 @@ class ModelUnderTest:
         family_variance, is_fixed, uses_z_test = self._variance_rules()
         if row_whitener is not None:
             design = design @ row_whitener
-            Y = times_each(Y, row_whitener)
+            Y = self._whitened(Y, row_whitener)
             whitener_squares = np.einsum("bij,bij->b", row_whitener, row_whitener)
             family_variance = family_variance * whitener_squares / self.n
             is_fixed = np.zeros_like(is_fixed)  # the background adds to the errors' variance
@@ -205,6 +207,13 @@ class ModelUnderTest:
         return VarianceModel(
             regression, errors, self.robust, family_variance, is_fixed, uses_z_test
         )
+
+    def _whitened(self, Y: np.ndarray, row_whitener: np.ndarray) -> np.ndarray:
+        """Y on the whitened rows. In least squares, every strong term asks for the same."""
+        last = self._last_whitened
+        if last is None or last[0] is not Y or last[1] is not row_whitener:
+            last = self._last_whitened = Y, row_whitener, times_each(Y, row_whitener)
+        return last[2]
 
     def _variance_rules(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The `family_variance`, `is_fixed` and `uses_z_test` of `VarianceModel`."""

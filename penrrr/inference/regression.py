@@ -17,6 +17,7 @@ from penrrr.inference.algebra import (
 from penrrr.inference.clusters import EXACT, Clusters, Leverage
 
 _IDENTIFIED = 1 - 1e-6  # a coefficient is identified if this share of it is estimable
+_LEAST_LEFT = 1e-3  # of a sum of squares; with less, a difference would lose too many digits
 
 
 class AdjustedTerms(NamedTuple):
@@ -68,14 +69,27 @@ class Regression:
 
     @cached_property
     def residual_squares(self) -> np.ndarray:
-        """Each response's sum of them."""
+        """Each response's sum of their squares, found without them where that is as accurate."""
+        if len(self.Q) == 1:
+            (Q,) = self.Q
+            effects = self.Y @ Q.T
+            # Q's rows are orthonormal only as nearly as collinear columns allow.
+            explained = np.einsum("qc,qc->q", effects, effects @ (2 * np.eye(len(Q)) - Q @ Q.T))
+            left = self.y_squares - explained
+            if (left > _LEAST_LEFT * self.y_squares).all():
+                return left
         return np.einsum("qn,qn->q", self.residuals, self.residuals)
+
+    @cached_property
+    def y_squares(self) -> np.ndarray:
+        """Each response's own sum of squares."""
+        return np.einsum("qn,qn->q", self.Y, self.Y)
 
     def with_responses(self, Y: np.ndarray) -> "Regression":
         """The regression of other responses on the same design."""
         other = copy(self)
         other.Y = Y
-        for of_old_responses in ("residuals", "residual_squares"):
+        for of_old_responses in ("residuals", "residual_squares", "y_squares"):
             vars(other).pop(of_old_responses, None)
         return other
 

@@ -48,7 +48,7 @@ class SearchScreen:
         width = max(_TILE_ENTRIES // X.shape[1], 1)
         self._spans = [slice(first, first + width) for first in range(0, Y.shape[1], width)]
         single_X = X.astype(np.float32)
-        single_Y = (Y * self._y_scale).astype(np.float32)
+        single_Y = np.multiply(Y, self._y_scale, out=np.empty_like(Y, np.float32))
         self._tiles = [(single_Y[:, span].T @ single_X).T for span in self._spans]
 
     def contenders(
