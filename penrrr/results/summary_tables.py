@@ -53,8 +53,8 @@ def responses_block(record: FitRecord) -> Block:
     null_deviance = np.where(fit.null_deviance > 0, fit.null_deviance, np.inf)
     gains = (fit.covariate_deviance - fit.deviance) / null_deviance
     names = _shortened(list(record.design.responses), _RESPONSE_WIDTH)
-    # Adding 0.0 turns −0 into 0.
-    columns = [(name, f"{round(gain, 2) + 0.0:.2f}") for name, gain in zip(names, gains)]
+    rounded = (gains.round(2) + 0.0).tolist()  # adding 0.0 turns −0 into 0
+    columns = [(name, f"{gain:.2f}") for name, gain in zip(names, rounded)]
     ranked = [columns[k] for k in np.argsort(-gains, kind="stable")]
 
     noun = "Class" if record.likelihood.is_multinomial else "Response"
