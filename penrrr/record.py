@@ -47,6 +47,7 @@ class RowSummary(NamedTuple):
     by_rank: Accuracy | None = None
     ridge_rsquared: CVRSquared | None = None
     twins: Twins | None = None
+    cv_rsquared: np.ndarray | None = None  # of each response; NaN where it would show a row
 
 
 @dataclass(frozen=True, eq=False)

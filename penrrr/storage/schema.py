@@ -432,6 +432,7 @@ ROW_SUMMARY = SavedClass(
         Field("by_rank", BY_RANK, nullable=True, default=None),
         Field("ridge_rsquared", CV_RSQUARED, nullable=True, default=None),
         Field("twins", TWINS, nullable=True, default=None),
+        Field("cv_rsquared", Floats("q"), nullable=True, default=None),
     ],
 )
 
