@@ -218,7 +218,7 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
     refits = _listed(options.refit, "refit", _refit)
     n_selected = options.n_selected
     if n_selected is not None:
-        n_selected = min(check_integer(n_selected, "n_selected", 0), len(design.terms))
+        n_selected = check_integer(n_selected, "n_selected", 0)
     if penalties == (None,) and lams is not None and max(lams) > 0:
         raise InputError("lam has no meaning with penalty=None.")
     if penalties == (None,) and any(refits) and n_selected is None:
@@ -246,6 +246,8 @@ def make_plan(design: Design, layout: Layout, options: FitOptions) -> Plan:
         auto=fixed if searches else None,
     )
     _check_count(plan)
+    if n_selected is not None and searches and not named and n_selected >= len(design.terms):
+        n_selected = None  # every fit of the default is short enough
     wants_list = n_selected is not None or "ridge" in refits
     if any(plan.per_responses):
         check_per_response(plan, layout, fixed.ridges, wants_list)

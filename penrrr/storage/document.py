@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from penrrr.core.data import Data
+from penrrr.core.data import Data, Folds
 from penrrr.core.families import Gaussian, Likelihood
 from penrrr.core.layout import Layout
 from penrrr.core.moments import Moments
@@ -115,12 +115,16 @@ def from_document(document: Stored, sandbox: Sandbox) -> FitRecord:
     elif "rows" in document:
         sample = decode_sample(document["rows"], context, design)
         source = _decode_data(document, context, sample.as_data(layout))
+    outcome = _decode_outcome(document, context)
+    if isinstance(source, Moments) and outcome.splits:  # each of its blocks is a fold
+        folds = Folds.from_labels(np.arange(outcome.splits), outcome.splits)
+        outcome = replace(outcome, folds=folds)
     return schema.RECORD.build(
         document["model"],
         context,
         design=design,
         layout=layout,
-        outcome=_decode_outcome(document, context),
+        outcome=outcome,
         sample=sample,
         source=source,
         saved_inference=_decode_inference(document, context),

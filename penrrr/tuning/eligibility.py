@@ -13,6 +13,7 @@ from penrrr.tuning.standard_errors import paired_errors
 # In paired standard errors. A list or a nonconvex fit jumps with the rows, so it needs more.
 _PROOF = 1.0
 _PROOF_OF_A_JUMP = 1.5
+_ROUNDING = 1e-10  # of the emptiest fit's error: a smaller gain is none
 
 
 def judge(curve: Curve, errors: Array, independent: float, auto: Auto) -> Curve:
@@ -22,6 +23,8 @@ def judge(curve: Curve, errors: Array, independent: float, auto: Auto) -> Curve:
     eligibility = np.full(len(sound), ELIGIBLE)
     if not auto.selectors:
         eligibility[~_proven(curve, errors, independent, sound & asked)] = UNPROVEN
+    elif auto.most_terms is not None:
+        eligibility[~_long_or_better(curve, errors, independent, sound & asked)] = UNPROVEN
     eligibility[~sound] = INTERPOLATING
     eligibility[~asked] = EXCLUDED
     return replace(curve, eligibility=eligibility, terms_first=True)
@@ -39,6 +42,18 @@ def _asked_for(curve: Curve, auto: Auto) -> Array:
     return is_list & (curve.n_selected <= auto.most_terms)
 
 
+def _long_or_better(curve: Curve, errors: Array, independent: float, contending: Array) -> Array:
+    """The longest lists allowed, and the shorter ones that clearly beat the best of those."""
+    longest = contending & (curve.n_selected == curve.n_selected[contending].max(initial=0))
+    best = _best_of(curve, longest)
+    margins = _PROOF * paired_errors(errors, best, independent)
+    return longest | (curve.error + margins < curve.error[best])
+
+
+def _best_of(curve: Curve, some: Array) -> int:
+    return int(np.argmin(np.where(some, curve.error, np.inf)))
+
+
 def _is_nonconvex(candidate: Candidate) -> bool:
     return not candidate.is_ridge and candidate.penalty is not None and not candidate.penalty.convex
 
@@ -53,14 +68,11 @@ def _proven(curve: Curve, errors: Array, independent: float, contending: Array) 
     is_list = np.array([candidate.is_short_list for candidate in curve.candidates])
     is_nonconvex = np.array([_is_nonconvex(candidate) for candidate in curve.candidates])
     margins = np.where(is_list | is_nonconvex, _PROOF_OF_A_JUMP, _PROOF)
+    least_gain = _ROUNDING * curve.error[curve.n_selected.argmin()]
 
     def beat(entry: int) -> Array:
-        return (
-            curve.error + margins * paired_errors(errors, entry, independent) < curve.error[entry]
-        )
-
-    def best_of(some: Array) -> int:
-        return int(np.argmin(np.where(some, curve.error, np.inf)))
+        needed = np.maximum(margins * paired_errors(errors, entry, independent), least_gain)
+        return curve.error + needed < curve.error[entry]
 
     proven = contending.copy()
     ridge = curve.plain_ridge
@@ -71,11 +83,11 @@ def _proven(curve: Curve, errors: Array, independent: float, contending: Array) 
     for kind in is_nonconvex, is_list:
         rivals = proven & kind
         if rivals.any():
-            best = best_of(rivals)
+            best = _best_of(curve, rivals)
             limits = curve.error[best] + _PROOF * paired_errors(errors, best, independent)
             as_good = rivals & (curve.error <= limits)
             proven &= ~rivals | (ranks <= ranks[as_good].min())
 
     if (proven & ~is_list).any():
-        proven &= ~is_list | beat(best_of(proven & ~is_list))
+        proven &= ~is_list | beat(_best_of(curve, proven & ~is_list))
     return proven

@@ -6,10 +6,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from penrrr.core.candidate import Candidate
-from penrrr.core.data import Folds
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.fitting import stages
-from penrrr.core.moments import Moments
 from penrrr.core.penalties import Forward, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.threads import workers
@@ -106,18 +104,23 @@ def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
 
 def _best_list(source: Source, outcome: Outcome, size: int) -> Outcome:
     """What the same call with ``n_selected=size`` returns."""
+    before = outcome.plan.auto
     plan = replace(outcome.plan, lams=None).with_most_terms(size)
-    assert plan.auto is not None
+    assert before is not None and plan.auto is not None
     curve = outcome.curve
-    errors = outcome.split_errors
-    folds = outcome.folds
-    if folds is None and isinstance(source, Moments):  # a file keeps each fold as a block
-        folds = Folds.from_labels(np.arange(outcome.splits), outcome.splits)
     wanted = Forward(size)
     is_scored = curve is not None and any(one.penalty == wanted for one in curve.candidates)
-    if curve is None or errors is None or not (is_scored and plan.auto.lists_by_forward):
+    auto = plan.auto
+    if size == len(outcome.fit.importance) and auto.lists_by_forward:
+        auto = replace(auto, selectors=(), most_terms=None)  # every fit is short enough
+        plan = replace(plan, auto=auto)
+        is_scored = not before.selectors
+
+    errors = outcome.split_errors
+    folds = outcome.folds
+    if curve is None or errors is None or not (is_scored and auto.lists_by_forward):
         return tune(source, folds, plan, progress=None)
-    curve = judge(curve, errors.candidates, independent_splits(folds), plan.auto)
+    curve = judge(curve, errors.candidates, independent_splits(folds), auto)
     limited = replace(outcome, plan=plan, curve=curve)
     return _move(source, limited, curve.candidates[curve.choose(plan.select)], plan.select)
 

@@ -50,8 +50,9 @@ def best_ridge(evaluator: Evaluator, prepared: list[RidgeProblem]) -> float:
         if errors.argmin() < len(errors) - 1:
             break
     n = whole.axes.split.n
+    columns = evaluator.whole.predictors.grouping.widths[whole.axes.terms].sum()
     # With many rows to a column, nearly all of the error is noise that no ridge can change.
-    best = _pick_ridge(ridges, errors, tolerance=_ALIKE * len(whole.axes.groups) / n)
+    best = _pick_ridge(ridges, errors, tolerance=_ALIKE * min(columns / n, 1.0))
     # A ridge is a prior, which weighs less against all the rows than against a fold's.
     share = np.mean([fold.axes.split.n for fold in folds]) / n
     return max(float(share * best), least_ridge(evaluator.whole))

@@ -119,6 +119,13 @@ def test_at_gives_what_fit_gives(size):
         assert facts[0][fact] == pytest.approx(facts[1][fact], rel=1e-9)
 
 
+def test_room_for_every_term_gives_the_default():
+    Y, X = spread()
+    res = default_fit(Y, X)
+    for other in default_fit(Y, X, n_selected=99), res.at(n_selected=3).at(n_selected=30):
+        assert_allclose(other.coef, res.coef, atol=1e-12)
+
+
 def test_a_list_is_shorter_than_allowed_where_that_is_better():
     assert default_fit(*draw(n=140, p=60), n_selected=15).selected == ["X1", "X2", "X3", "X4"]
 
@@ -208,7 +215,7 @@ def test_constant_columns_and_copies_never_enter():
     Y, X = spread(p=6)
     X[:, [0, 3]] = 2.5
     X[:, 5] = 1 - 2 * X[:, 1]
-    assert numbers(default_fit(Y, X, n_selected=99)) in ([1, 2, 4], [2, 4, 5])
+    assert numbers(default_fit(Y, X, n_selected=5)) in ([1, 2, 4], [2, 4, 5])
 
 
 @settings(max_examples=5)
@@ -230,6 +237,7 @@ def test_every_kind_of_x_gives_the_same_list(tmp_path):
     on_dask.save(tmp_path / "fit")
     for other in default_fit(Y, sparse.csr_array(X), cv=fold), penrrr.load(tmp_path / "fit"):
         assert_allclose(other.at(n_selected=6).coef, res.coef, atol=1e-8)
+        assert_allclose(other.at(n_selected=6).cv_rsquared, res.cv_rsquared, atol=1e-8)
 
 
 def test_a_saved_list_keeps_its_call(tmp_path):
