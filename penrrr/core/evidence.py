@@ -14,6 +14,7 @@ from penrrr.core.kernels.jit import Array
 
 _DECADES = np.arange(2.0, -7.01, -0.25)  # the grid of ridges, from the largest axis's variance
 _EM_ROUNDS = 30
+_PRIOR_RESPONSES = 5000
 _SMOOTHING = np.array([0.25, 0.5, 0.25])  # of the prior over the grid, after each round
 
 
@@ -57,7 +58,8 @@ def response_ridges(axes: Axes, S: Array, variances: Array) -> ResponseRidges:
     varies = variances > 0
     relative = evidence.log_likelihood - evidence.log_likelihood.max(axis=1, keepdims=True)
     likelihood = np.exp(relative)
-    informative = likelihood[varies]
+    # An even sample of very many responses tells the prior as well.
+    informative = likelihood[varies][:: len(S) // _PRIOR_RESPONSES + 1].copy()
 
     prior = np.full(len(evidence.ridges), 1 / len(evidence.ridges))
     for _ in range(_EM_ROUNDS if varies.any() else 0):

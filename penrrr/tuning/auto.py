@@ -28,6 +28,7 @@ _SUPPORT = 2.0  # in log-likelihood, for ridges that differ between the response
 _BESIDE_SHRINKAGE = 0.25  # and they must promise this share of what shrinking has gained
 # An elastic net may pay where the lists keep between these shares of what all the terms gain.
 _NET_RANGE = (0.8, 1.1)
+_SOME_GAIN = 1e-3  # of the null model's error
 _NET_RIDGE = 0.3  # of the best ridge, as dropping terms does part of its work
 _SMOOTH_GRID = 0.2  # its grid's density, as a share of `per_decade`
 
@@ -61,6 +62,9 @@ class _Search:
     def _keep(self, new: list[Evaluations], kind: list[Evaluations]) -> None:
         kind += new
         self.evaluator.found += new
+
+    def _gain(self, error: float) -> float:
+        return self.evaluator.null_error - error
 
     def _new_budget(self) -> Budget:
         return Budget(self.evaluator.problems, self.base)
@@ -119,9 +123,8 @@ class _Search:
             return False
         if not self.dense:  # then it is the only fit with many terms
             return True
-        null = self.evaluator.null_error
-        least, most = np.multiply(_NET_RANGE, null - lowest_error(self.dense))
-        return bool(least <= null - lowest_error(self.sparse) <= most)
+        least, most = np.multiply(_NET_RANGE, self._gain(lowest_error(self.dense)))
+        return bool(least <= self._gain(lowest_error(self.sparse)) <= most)
 
     def try_elastic_net(self) -> None:
         full = self.whole.full_rank
@@ -145,7 +148,12 @@ class _Search:
     # 5. SCAD
 
     def dropping_terms_pays(self) -> bool:
-        return self.selects_freely and lowest_error(self.sparse) <= self.ridge_error * (1 + WORTH)
+        error = lowest_error(self.sparse)
+        is_level = error <= self.ridge_error * (1 + WORTH)
+        # Under a weak signal even the null model is level with the ridge, so the gains must tell.
+        beside_ridge = _NET_RANGE[0] * self._gain(self.ridge_error)
+        least_gain = max(beside_ridge, _SOME_GAIN * self.evaluator.null_error)
+        return self.selects_freely and is_level and self._gain(error) > least_gain
 
     def try_scad(self) -> None:
         budget = self._new_budget()

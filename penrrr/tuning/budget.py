@@ -11,9 +11,19 @@ _LEAST = 5e9  # which even the smallest data gets
 # product and their eigendecomposition run several times faster than a solver's operations.
 _TIMES_THE_PRODUCT = 0.4  # of n·p·min(n, p)
 _TIMES_THE_CUBE = 4.0  # of min(n, p)
+_DEAR = 5e8  # for one solve in every split
 _TYPICAL_PATH = 10  # fits
 _TYPICAL_ROUNDS = 10  # of one fit on a path
 _COMPONENT_OPERATIONS = 3  # times the cube of the rank, to find and score one fit's components
+
+
+def is_dear(problems: list[Problem], n_terms: int) -> bool:
+    """Whether a ridge on so many terms takes solves that are large enough to be sparing with."""
+    whole = problems[0]
+    if whole.solver.has_closed_form:
+        return False
+    n_terms = min(n_terms, whole.split.n)
+    return fit_operations(problems, n_terms, min(max(n_terms, 1), whole.full_rank)) > _DEAR
 
 
 def spent(problems: list[Problem]) -> float:

@@ -153,7 +153,11 @@ class Evaluator:
         per_decade = max(round(density * settings.control.per_decade), 1)
         lam_max = self.team.run(lambda: paths[_WHOLE].lam_max)
         lasso_errors = []
-        for batch in grid.batches(self.whole, lam_max, per_decade):
+        batches = grid.batches(self.whole, lam_max, per_decade)
+        largest = min(self.whole.predictors.grouping.n_groups, self.whole.split.n)
+        if budget is not None and not budget.affords_path(largest, together[0].solved.rank):
+            batches = list(np.concatenate(batches)[:, None])  # or one batch could far exceed it
+        for batch in batches:
             own_lams = [settings.from_lasso_lam(_penalty(each), batch) for each in together]
             guided = any(not _penalty(each).convex or each.solved.refit for each in together)
             lasso_errors.append(self._advance(paths, together, batch, own_lams, guided))

@@ -15,7 +15,7 @@ from penrrr.core.fitting.ridges import kept_terms
 from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
 from penrrr.errors import InputError
-from penrrr.tuning.budget import fit_operations
+from penrrr.tuning.budget import is_dear
 from penrrr.tuning.criteria import NEARLY_ALL
 from penrrr.tuning.evaluations import Evaluations, lowest_error
 from penrrr.tuning.evaluator import Evaluator
@@ -27,7 +27,6 @@ HEADLINE_SIZES = (5, 10, 20)
 #: The default's longest list, and so the number of terms that have a place in its order.
 LONGEST = 50
 _OTHER_SIZES = (1, 2, 3, 4, 7, 14, 30, LONGEST, 70, 100, 150, 200, 300, 500)
-_DEAR = 5e8  # operations of one likelihood's solve, from which the other sizes are left out
 
 _ABOVE_ALL = 100.0  # times λ_max, where no fold selects anything either
 _DECADES = 4  # how far below λ_max a named penalty's lists are sought
@@ -91,9 +90,7 @@ def _selections(
     whole = evaluator.whole
     plan = evaluator.plan
     if isinstance(template.penalty, Forward):
-        size = max(HEADLINE_SIZES)
-        operations = fit_operations(evaluator.problems, size, min(size, whole.full_rank))
-        sparingly = not whole.solver.has_closed_form and operations > _DEAR
+        sparingly = is_dear(evaluator.problems, max(HEADLINE_SIZES))
         return _forward_lists(whole, template, plan.settings, wanted, sparingly)
     template = replace(template, refit="ridge")
     if plan.lams is not None:

@@ -1,5 +1,6 @@
 """A ridge on some or all of the terms, tuned on the folds, with its components shrunk or cut."""
 
+import math
 from dataclasses import replace
 from functools import cache
 
@@ -10,6 +11,7 @@ from penrrr.core.fitting.ridges import RidgeProblem
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
+from penrrr.tuning.budget import is_dear
 from penrrr.tuning.evaluations import MOST_OPEN_RANK, OPEN_RANK, Evaluations, Variant
 from penrrr.tuning.evaluator import Evaluator
 
@@ -21,6 +23,7 @@ _BOTTOM = -7.0
 _CLOSED_FORM_STEP = 0.25
 _SOLVED_STEP = 0.75  # where each ridge takes a solve, the scan also ends once the error rises
 _SOLVED_AT_FIRST = 4
+_SCANNED_STEP = 4  # where solves are dear, only every so many splits scan: their curve is smooth
 _MULTIPLIERS = 10 ** np.array([1.0, 0.5, 0.0, -0.5])  # of each response's own ridge
 
 _ALIKE = 0.01  # the share by which two ridges' errors may differ, on wide data, and count as equal
@@ -35,10 +38,14 @@ def least_ridge(whole: Problem) -> float:
 def best_ridge(evaluator: Evaluator, prepared: list[RidgeProblem]) -> float:
     """The ridge of least held-out error, with nothing shrunk or cut."""
     whole, *folds = prepared
+    weights = evaluator.weights
+    if is_dear(evaluator.problems, len(whole.axes.terms)):
+        folds = folds[::-_SCANNED_STEP]
+        weights = weights[::-_SCANNED_STEP]
 
     def held_out(ridges: Array) -> Array:
         errors = evaluator.team.each(lambda fold: fold.held_out(ridges), folds)
-        return evaluator.weights @ np.array(errors)
+        return weights @ np.array(errors)
 
     if whole.factors is not None:
         return float(np.exp(_lowest_point(np.log(_MULTIPLIERS), held_out(_MULTIPLIERS))))
@@ -108,9 +115,14 @@ def tune_ridge(
     """
     prepared = cache(evaluator.ridge_problems)
     found = _empty_evaluations(evaluator, template)
-    best = best_ridge(evaluator, prepared(template, exact=False)) if given is None else np.nan
+    best = np.nan
+    sparingly = False
+    if given is None:
+        problems = prepared(template, exact=False)
+        best = best_ridge(evaluator, problems)
+        sparingly = is_dear(evaluator.problems, len(problems[0].axes.terms))
     for evaluations in found:
-        ridges = np.unique(given or _near(best, evaluations, evaluator.whole))
+        ridges = np.unique(given or _near(best, evaluations, evaluator.whole, sparingly))
         batches = [ridges[ridges > 0][::-1], ridges[ridges == 0]]
         if template.per_response:
             batches = list(ridges[:, None])
@@ -120,13 +132,15 @@ def tune_ridge(
     return found
 
 
-def _near(best: float, evaluations: Evaluations, whole: Problem) -> list[float]:
+def _near(best: float, evaluations: Evaluations, whole: Problem, sparingly: bool) -> list[float]:
     """The ridges to evaluate: the best for a plain fit, and a weaker one for its variants."""
     solved = evaluations.solved
     plain = Variant(solved.rank, 0.0)
     weaker = max(_WITH_SHRINKAGE * best, least_ridge(whole))
     if evaluations.variants == [plain] or solved.per_response:
         return [best]
+    if sparingly:
+        return [math.sqrt(best * weaker)]
     if solved.is_dense and solved.rank > MOST_OPEN_RANK:  # each ridge's components are dear
         return [weaker]
     return [best, weaker]

@@ -152,7 +152,9 @@ class RidgeProblem:
         """q × axes: the coefficients, where each response has its own multiple of the ridge."""
         loss = self._problem.loss
         assert isinstance(loss, SquaredLoss) and self.factors is not None
-        return loss.cross(self.axes) / (1 + np.outer(ridge * self.factors, self.axes.ridge_weights))
+        divisors = np.outer(ridge * self.factors, self.axes.ridge_weights)
+        divisors += 1
+        return np.divide(loss.cross(self.axes), divisors, out=divisors)
 
     def _solve_each_response(self, ridge: float) -> tuple[Problem, Solutions]:
         loss = self._problem.loss

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
+from penrrr.core.matrix import ALL, as_matrix
 from penrrr.core.scaling import ROUNDING
 from penrrr.core.split import Rows, Split
 
+_BLOCK_RESPONSES = 2000
+_KEPT_ENTRIES = 1_000_000  # a fold with more makes its values when asked, or all would hold theirs
 
-@dataclass(eq=False)
+
+@dataclass(frozen=True, eq=False)
 class NetResponses:
     """Y on a split's training rows, net of the covariates, and divided by `scale`."""
 
@@ -25,7 +29,7 @@ class NetResponses:
         train = split.train
         Y = _shifted(train)
         along = train.Q * train.w @ Y.T
-        Y -= (train.Q.T @ along).T
+        _subtract_fit(Y, along, train.Q)
 
         net = np.einsum("qn,qn,n->q", Y, Y, train.w) + train.y_rest_squares
         explained = along**2  # by each covariate, of which the first may be the intercept
@@ -36,9 +40,10 @@ class NetResponses:
             scale = np.sqrt(np.where(total > rounding, total, 1.0))
         total[total <= rounding] = 0.0
         net[net <= rounding] = 0.0
-        responses = cls(split, net / scale**2, scale, total, along, Y)
-        Y *= responses.inverse_scale[:, None]
-        return responses
+        if split.is_fold and Y.size > _KEPT_ENTRIES:
+            return cls(split, net / scale**2, scale, total, along, None)
+        Y *= np.where(net > 0, 1 / scale, 0.0)[:, None]
+        return cls(split, net / scale**2, scale, total, along, Y)
 
     @classmethod
     def of_residuals(cls, split: Split, residuals: Array) -> "NetResponses":
@@ -55,24 +60,26 @@ class NetResponses:
     @property
     def values(self) -> Array:
         """q × n."""
-        if self._values is None:
-            self._values = self.unscaled(self.split.train)
-            self._values *= self.inverse_scale[:, None]
-        return self._values
+        if self._values is not None:
+            return self._values
+        Y = self.unscaled(self.split.train)
+        Y *= self.inverse_scale[:, None]
+        return Y
 
     def unscaled(self, rows: Rows) -> Array:
         """q × rows: Y less the training rows' fit on the covariates."""
         Y = _shifted(rows)
-        Y -= (rows.Q.T @ self.along).T
+        _subtract_fit(Y, self.along, rows.Q)
         return Y
-
-    def release(self) -> None:
-        """Let go of a fold's `values`, which all the folds would otherwise hold at once."""
-        if self.split.is_fold and self.along.any():  # a pilot's could not be made again
-            self._values = None
 
 
 def _shifted(rows: Rows) -> Array:
-    Y = rows.data.targets[rows.index]
-    Y -= rows.data.y_shift
-    return Y.T
+    data = rows.data
+    return as_matrix(data.targets).shifted(rows.index, ALL, data.y_shift).T
+
+
+def _subtract_fit(Y: Array, along: Array, Q: Array) -> None:
+    """Y −= alongᵀ·Q, in blocks, so that no second array of Y's size is made."""
+    for first in range(0, len(Y), _BLOCK_RESPONSES):
+        block = slice(first, first + _BLOCK_RESPONSES)
+        Y[block] -= along[:, block].T @ Q

@@ -53,6 +53,8 @@ class SquaredLoss(Loss):
         self.split = split
         self.responses = responses
         self.view = view
+        #: Under which working sets keep `cross`. The loss itself as the key would never be freed.
+        self.cross_key = object()
         self.free_responses = len(responses.scale)
         self.q = self.free_responses if view is None else len(view.targets)
         self.y_scale = responses.scale
@@ -84,7 +86,7 @@ class SquaredLoss(Loss):
                 return self.null_residuals @ weighted.T
             return np.ascontiguousarray(working_set.train.left_times(self.null_gradient))
 
-        return working_set.cached(self, compute)
+        return working_set.cached(self.cross_key, compute)
 
     def residual_products(self, working_set: WorkingSet) -> Array:
         return self.cross(working_set)
@@ -115,7 +117,6 @@ class SquaredLoss(Loss):
         if self.q <= len(self.split.train.w):
             return self
         span, targets = self._orthonormal_span(self.null_residuals)
-        self.responses.release()
         return self._seeing(targets, span)
 
     def on_axes(self, axes: Axes) -> "SquaredLoss":
@@ -123,7 +124,6 @@ class SquaredLoss(Loss):
         if not 0 < len(axes.groups) < self.q:
             return self
         span, S = self._orthonormal_span(self.cross(axes))
-        self.responses.release()
         return self._seeing_axes(axes, S, span)
 
     def spanning(self, axes: Axes, C: Array) -> tuple["SquaredLoss", Array]:
@@ -136,7 +136,7 @@ class SquaredLoss(Loss):
     def _seeing_axes(self, axes: Axes, S: Array, back: Array) -> "SquaredLoss":
         """The loss whose targets lie in the span of the axes, and have the products S with them."""
         other = self._seeing(axes.train.scores(S), back)
-        axes.cached(other, lambda: np.ascontiguousarray(S))  # which is its `cross`
+        axes.cached(other.cross_key, lambda: np.ascontiguousarray(S))  # which is its `cross`
         return other
 
     def _orthonormal_span(self, M: Array) -> tuple[Array, Array]:
@@ -148,7 +148,8 @@ class SquaredLoss(Loss):
         gram = M.T @ M
         gram[np.diag_indices_from(gram)] += _JITTER * np.trace(gram) + 1e-300
         R = linalg.cholesky(gram, check_finite=False)
-        return linalg.solve_triangular(R, M.T, trans="T", check_finite=False).T, R
+        inverse, _ = linalg.lapack.dtrtri(R)
+        return linalg.blas.dtrmm(1.0, inverse, M.T, trans_a=True).T, R
 
     def whitened(self, pilot: Pilot) -> "SquaredLoss":
         terms = pilot.terms()

@@ -13,6 +13,7 @@ from penrrr.core.losses.observed import theta_of
 from penrrr.core.matrix.columns import check_size
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver, leading_directions
+from penrrr.core.solvers.quasi_newton import approach
 from penrrr.core.subproblem import NO_CURVATURE, Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
@@ -118,11 +119,15 @@ class ReweightedSolver(Solver):
 
     def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
         axes = fits.working_set
+        regressors = self._regressors(axes)
         is_convex = fits.r >= min(self.loss.q, len(axes.groups))
         for i, ridge in enumerate(ridges):
             subproblem = Subproblem.unpenalized(len(axes.groups), ridge, tol, max_iter)
             if is_convex:  # so any start will do, and the last ridge's fit is near
-                fits[[i]] = self.minimize(fits[[max(i - 1, 0)]], subproblem)
+                start = fits[[max(i - 1, 0)]]
+                if regressors.uses_root and fits.r == self.loss.q and ridge > 0:
+                    approach(start, self.loss, regressors.transposed, ridge, tol)
+                fits[[i]] = self.minimize(start, subproblem)
             else:
                 fits[[i]] = self._best_of_starts(axes, fits.r, subproblem)
         return fits
