@@ -19,7 +19,7 @@ DISCRETE = {
     "emotions": "binomial",
 }
 #: The seeds that order the rows in the tables of accuracy. The design used others.
-SHUFFLES = [11, 12, 13]
+SHUFFLES = [21, 22, 23]
 SHAPES: dict[str, dict[str, Any]] = {
     "small": {"n": 120, "p": 25, "q": 6, "rho_x": 0.6},
     "long": {"n": 8_000, "p": 150, "q": 12, "rho_x": 0.8, "correlation": "ar1"},
