@@ -116,7 +116,7 @@ def bootstrap(resampling: Resampling) -> Bootstrap:
 
 
 def _plan_to_repeat(outcome: Outcome) -> Plan:
-    """The fit's own tuning; but where that chose a list's length, the best list that is no longer.
+    """The fit's own tuning; but for a short list, the best list that is no longer.
 
     Another search could keep every term, which would say nothing of this list's stability.
     """
@@ -128,7 +128,7 @@ def _plan_to_repeat(outcome: Outcome) -> Plan:
     is_short = candidate.is_short_list or (not candidate.is_dense and size <= LONGEST)
     if plan.select == "cv1se" and is_short:  # that rule would shorten the list a second time
         return replace(plan.with_most_terms(size), select="cv")
-    if candidate.is_short_list and not plan.auto.selectors:
+    if candidate.is_short_list and plan.lams is None:
         return plan.with_most_terms(size)
     return plan
 

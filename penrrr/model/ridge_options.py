@@ -62,7 +62,7 @@ def with_short_lists(
     _check_short_list(plan, penalties, n_selected)
     unnamed = Forward() if plan.lams is None else SCAD()
     selectors = [one if isinstance(one, Penalty) else unnamed for one in penalties]
-    fixed = replace(fixed, selectors=tuple(dict.fromkeys(selectors)))
+    fixed = replace(fixed, selectors=tuple(dict.fromkeys(selectors)), refit_given=any(plan.refits))
     if n_selected is not None:
         lists.check_size(n_selected, lists.never_dropped(plan.settings))
         if plan.refits == ("ols",):

@@ -88,6 +88,6 @@ def note_on_lists(record: FitRecord) -> str:
     others = counts[counts != len(record.selected_terms)]
     example = others[(len(others) - 1) // 2] if len(others) else counts[0]
     return (
-        f"{claim} of the best CV R-squared. at(n_selected={example}) gives such a list, and "
-        "by_size has every size."
+        f"{claim} of the best CV R-squared. at(n_selected={example}) gives the best list of "
+        f"up to {example}, and by_size has every size."
     )

@@ -66,7 +66,7 @@ def chosen_by(outcome: Outcome) -> str:
     if outcome.rule == "cv1se":
         return f"{folds}, one SE"
     auto = outcome.plan.auto
-    if auto and (not auto.selectors or auto.most_terms is not None):  # the minimum need not win
+    if auto and not auto.selectors:  # the minimum need not win, and a note gives the rule
         return folds
     return f"{folds}, minimum"
 

@@ -1,5 +1,6 @@
 """`Results.at`: another fit to the same rows, with no new cross-validation."""
 
+import math
 from dataclasses import replace
 
 from penrrr.errors import InputError, check_amount, check_integer
@@ -29,7 +30,9 @@ def record_at(
     elif lam is not None:
         outcome = neighbours.move_to_lam(source, record.outcome, check_amount(lam, "lam"))
     else:
-        size = check_integer(n_selected, "n_selected", 0, len(record.design.terms))
+        # A short list has at most so many terms, but a point of a path has just so many.
+        most = len(record.design.terms) if record.outcome.plan.auto is None else math.inf
+        size = check_integer(n_selected, "n_selected", 0, most)
         outcome = neighbours.move_to_size(source, record.outcome, size)
     # What a file held was about the old fit.
     other = replace(record, outcome=outcome, saved_inference=None, row_summary=None)

@@ -179,6 +179,7 @@ AUTO = SavedClass(
         Field("shrinks", TupleOf(FLOAT), nullable=True),
         Field("per_responses", TupleOf(BOOLEAN), nullable=True, default=None),
         Field("selectors", TupleOf(PENALTY), default=()),
+        Field("refit_given", BOOLEAN, default=False),
         Field("most_terms", INTEGER, nullable=True, default=None),
     ],
 )

@@ -13,7 +13,7 @@ from penrrr.errors import InputError
 
 #: A candidate's eligibility. One of a higher kind wins only if there is none of a lower.
 ELIGIBLE = 0
-UNPROVEN = 1  # not clearly better than the ridge of "auto", or than a list of the size asked for
+UNPROVEN = 1  # not clearly better than the ridge of "auto"
 INTERPOLATING = 2  # it nearly reproduces the training responses
 EXCLUDED = 3  # it is there for comparison, but is not the kind of fit that was asked for
 

@@ -23,8 +23,6 @@ def judge(curve: Curve, errors: Array, independent: float, auto: Auto) -> Curve:
     eligibility = np.full(len(sound), ELIGIBLE)
     if not auto.selectors:
         eligibility[~_proven(curve, errors, independent, sound & asked)] = UNPROVEN
-    elif auto.most_terms is not None:
-        eligibility[~_long_or_better(curve, errors, independent, sound & asked)] = UNPROVEN
     eligibility[~sound] = INTERPOLATING
     eligibility[~asked] = EXCLUDED
     return replace(curve, eligibility=eligibility, terms_first=True)
@@ -40,14 +38,6 @@ def _asked_for(curve: Curve, auto: Auto) -> Array:
         return np.array([not candidate.is_dense for candidate in candidates])
     is_list = np.array([candidate.is_short_list for candidate in candidates])
     return is_list & (curve.n_selected <= auto.most_terms)
-
-
-def _long_or_better(curve: Curve, errors: Array, independent: float, contending: Array) -> Array:
-    """The longest lists allowed, and the shorter ones that clearly beat the best of those."""
-    longest = contending & (curve.n_selected == curve.n_selected[contending].max(initial=0))
-    best = _best_of(curve, longest)
-    margins = _PROOF * paired_errors(errors, best, independent)
-    return longest | (curve.error + margins < curve.error[best])
 
 
 def _best_of(curve: Curve, some: Array) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import compress
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from penrrr.core.threads import workers
 from penrrr.errors import InputError
 from penrrr.text import listing
 from penrrr.tuning import lists
-from penrrr.tuning.curve import Curve
+from penrrr.tuning.curve import EXCLUDED, Curve
 from penrrr.tuning.eligibility import judge
 from penrrr.tuning.evaluations import as_curve, grouped
 from penrrr.tuning.evaluator import Evaluator
@@ -52,7 +53,9 @@ def move_to_rank(source: Source, outcome: Outcome, rank: int) -> Outcome:
     """The best candidate of this rank, by the rule that chose the fit."""
     curve = outcome.curve
     current = outcome.fit.candidate
-    candidates = [current] if curve is None else curve.candidates
+    candidates = [current]
+    if curve is not None:
+        candidates = list(compress(curve.candidates, curve.eligibility != EXCLUDED))
     tried = sorted({candidate.rank for candidate in candidates})
     if rank not in tried:
         raise InputError(
@@ -111,7 +114,7 @@ def _best_list(source: Source, outcome: Outcome, size: int) -> Outcome:
     wanted = Forward(size)
     is_scored = curve is not None and any(one.penalty == wanted for one in curve.candidates)
     auto = plan.auto
-    if size == len(outcome.fit.importance) and auto.lists_by_forward:
+    if size >= len(outcome.fit.importance) and auto.lists_by_forward and not auto.refit_given:
         auto = replace(auto, selectors=(), most_terms=None)  # every fit is short enough
         plan = replace(plan, auto=auto)
         is_scored = not before.selectors

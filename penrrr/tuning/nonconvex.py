@@ -42,7 +42,8 @@ class NonconvexSearch:
 
         whole = evaluator.whole
         fixed = evaluator.plan.auto
-        ridge = min(_RIDGE_SHARE * dense_ridge, _MOST_RIDGE * whole.loss.curvature)
+        curvature = whole.loss.curvature * whole.predictors.scaling.curvature.mean()
+        ridge = min(_RIDGE_SHARE * dense_ridge, _MOST_RIDGE * curvature)
         self._ridges = fixed.ridges or (max(ridge, least_ridge(whole)),)
         self._whitens = fixed.whitens or (self._can_whiten(),)
         self._shrinks = fixed.shrinks or (0.0,)

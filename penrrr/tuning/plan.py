@@ -20,6 +20,7 @@ class Auto:
     #: If there are any, only the short lists that they select can win. `Forward` has every size.
     selectors: tuple[Penalty, ...] = ()
     most_terms: int | None = None  # of such a list
+    refit_given: bool = False  # if so, only lists can win even where every term is allowed
 
     @property
     def lists_by_forward(self) -> bool:

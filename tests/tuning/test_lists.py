@@ -126,6 +126,27 @@ def test_room_for_every_term_gives_the_default():
         assert_allclose(other.coef, res.coef, atol=1e-12)
 
 
+def test_a_given_refit_holds_with_room_for_every_term():
+    Y, X = spread(p=8)
+    moved = default_fit(Y, X, n_selected=3, refit="ols").at(n_selected=99)
+    assert moved.ridge == moved.lam == 0
+    assert_allclose(moved.coef, default_fit(Y, X, n_selected=8, refit="ols").coef, atol=1e-12)
+
+
+def test_another_rank_keeps_the_limit():
+    res = default_fit(*spread(), n_selected=3)
+    assert len(res.at(rank=2).selected) <= 3
+    with pytest.raises(InputError, match="rank=5 was not tried"):
+        res.at(rank=5)
+
+
+@pytest.mark.parametrize("options", [{"refit": "ridge"}, {"n_selected": 20}], ids=str)
+def test_a_resample_is_no_longer_than_the_list(options):
+    res = default_fit(*draw(n=60, p=40), cv=3, **options)
+    resamples = res.bootstrap(5, progress=False).importances
+    assert (resamples > 0).sum(axis=1).max() <= len(res.selected) < 20
+
+
 def test_a_list_is_shorter_than_allowed_where_that_is_better():
     assert default_fit(*draw(n=140, p=60), n_selected=15).selected == ["X1", "X2", "X3", "X4"]
 
