@@ -16,7 +16,7 @@ def default():
 @pytest.mark.parametrize("option", [{"n_selected": 4}, {"select": "cv1se"}])
 def test_each_resample_selects_a_list_that_is_no_longer(default, option):
     res = default.at(**option)
-    most = option.get("n_selected", len(res.selected))
+    most = len(res.selected)
     boot = res.bootstrap(8, n_jobs=1)
     assert (boot.importances > 0).sum(axis=1).max() == most
     assert boot.selection_frequency[["X1", "X2"]].min() == 1
