@@ -27,7 +27,7 @@ SPARSE = Lasso(), MCP(8), SCAD(), Hard()
 _SUPPORT = 2.0  # in log-likelihood, for ridges that differ between the responses
 _BESIDE_SHRINKAGE = 0.25  # and they must promise this share of what shrinking has gained
 # An elastic net may pay where the lists keep between these shares of what all the terms gain.
-_NET_RANGE = (0.8, 1.5)
+_NET_RANGE = (0.6, 1.5)
 _SOME_GAIN = 1e-3  # of the null model's error
 _NET_RIDGE = 0.3  # of the best ridge, as dropping terms does part of its work
 _SMOOTH_GRID = 0.2  # its grid's density, as a share of `per_decade`
