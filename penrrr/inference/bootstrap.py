@@ -9,12 +9,13 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.core.data import Data, Folds
+from penrrr.core.fitting.forward import never_dropped
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.model_labels import ModelLabels
 from penrrr.inference.resampling import Resampling, warn_unless_converged
 from penrrr.inference.result_table import Inference
 from penrrr.tuning import Outcome, Plan
-from penrrr.tuning.lists import LONGEST, never_dropped
+from penrrr.tuning.lists import LONGEST
 from penrrr.tuning.retuning import retune
 
 _QUANTILES = {"5%": 0.05, "50%": 0.5, "95%": 0.95}

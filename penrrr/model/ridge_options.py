@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from penrrr.core.fitting.forward import never_dropped
 from penrrr.core.layout import Layout
 from penrrr.core.penalties import SCAD, Forward, Penalty
 from penrrr.errors import InputError
@@ -64,7 +65,7 @@ def with_short_lists(
     selectors = [one if isinstance(one, Penalty) else unnamed for one in penalties]
     fixed = replace(fixed, selectors=tuple(dict.fromkeys(selectors)), refit_given=any(plan.refits))
     if n_selected is not None:
-        lists.check_size(n_selected, lists.never_dropped(plan.settings))
+        lists.check_size(n_selected, never_dropped(plan.settings))
         if plan.refits == ("ols",):
             fixed = replace(fixed, ridges=fixed.ridges or (0.0,), shrinks=fixed.shrinks or (0.0,))
         return replace(plan, pairs=(), refits=(None,), auto=fixed).with_most_terms(n_selected)

@@ -15,7 +15,7 @@ from penrrr.core.threads import workers
 from penrrr.tuning.curve import ELIGIBLE, EXCLUDED, INTERPOLATING, Curve
 from penrrr.tuning.evaluations import as_curve
 from penrrr.tuning.evaluator import Evaluator
-from penrrr.tuning.folds import independent_splits
+from penrrr.tuning.folds import count_repeats, independent_splits
 from penrrr.tuning.optimism import CVRSquared, SplitErrors, errors_of_choice, rsquared
 from penrrr.tuning.outcome import Outcome
 from penrrr.tuning.plan import Auto, Plan
@@ -132,8 +132,7 @@ def of_new_ridge(source: Source, folds: Folds, control: Control) -> CVRSquared |
         independent = independent_splits(folds)
         curve, table = as_curve(found, whole.split.layout.n_groups, independent)
         errors = SplitErrors(table, evaluator.null_errors, evaluator.weights)
-    repeats = max(round(folds.n_splits / independent), 1)
-    return rsquared(table[:, curve.error.argmin()], errors, repeats)
+    return rsquared(table[:, curve.error.argmin()], errors, count_repeats(folds))
 
 
 def _table(groups: list[_Group]) -> Accuracy | None:

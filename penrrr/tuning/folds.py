@@ -154,6 +154,11 @@ def mixes_clusters(folds: Folds, data: Data) -> bool:
     return bool(held_out / stretches < min(2 * data.series.gap, _LONG_STRETCH * data.n))
 
 
+def count_repeats(folds: Folds) -> int:
+    """How often the splits hold each row out."""
+    return max(round(folds.n_splits / independent_splits(folds)), 1)
+
+
 def independent_splits(folds: Folds | None) -> float:
     """How many splits there are for each time that a row is held out. Repeats add no rows."""
     if folds is None:

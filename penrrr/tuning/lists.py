@@ -7,10 +7,9 @@ from itertools import groupby
 
 import numpy as np
 
-from penrrr.core.axes import free_of_ridge
 from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.fitting import stages
-from penrrr.core.fitting.forward import forward_terms
+from penrrr.core.fitting.forward import forward_terms, never_dropped
 from penrrr.core.fitting.ridges import kept_terms
 from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
@@ -35,12 +34,6 @@ _GROWTH = 1.25  # beyond the headline sizes, each of its lists is longer than th
 # fallen so far since a term last entered.
 _CLOSE = 1e-6
 _FAR_BELOW = 1e-9
-
-
-def never_dropped(settings: Settings) -> int:
-    """The number of terms that are on every list."""
-    factors = settings.penalty_factors
-    return 0 if factors is None else int(np.count_nonzero(free_of_ridge(factors)))
 
 
 def check_size(size: int, least: int) -> None:

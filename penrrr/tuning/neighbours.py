@@ -9,6 +9,7 @@ import numpy as np
 from penrrr.core.candidate import Candidate
 from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.fitting import stages
+from penrrr.core.fitting.forward import never_dropped
 from penrrr.core.penalties import Forward, Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.threads import workers
@@ -87,7 +88,7 @@ def move_to_size(source: Source, outcome: Outcome, size: int) -> Outcome:
     """
     settings = outcome.plan.settings
     if outcome.plan.auto is not None:
-        lists.check_size(size, lists.never_dropped(settings))
+        lists.check_size(size, never_dropped(settings))
         return _best_list(source, outcome, size)
     lists.check_size(size, _never_dropped(outcome))
     with workers(1, None) as team:

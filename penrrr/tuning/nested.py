@@ -12,7 +12,7 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.threads import one_blas_thread, progress_bar, workers
 from penrrr.errors import InputError
 from penrrr.tuning.baselines import baselines
-from penrrr.tuning.folds import independent_splits, random_folds
+from penrrr.tuning.folds import count_repeats, independent_splits, random_folds
 from penrrr.tuning.out_of_fold import HeldOutRows, gain_on_null
 from penrrr.tuning.outcome import Outcome
 from penrrr.tuning.retuning import retune
@@ -78,7 +78,7 @@ def nested_cross_validation(
     independent = independent_splits(folds)
     return NestedOutcome(
         fits=[fold.fit for fold in evaluated],
-        repeats=round(folds.n_splits / independent),
+        repeats=count_repeats(folds),
         predictions=_average_predictions(data, evaluated),
         response_rsquared=gain_on_null(response_errors[_MODEL], response_errors[_NULL]),
         error=error,

@@ -17,7 +17,7 @@ from penrrr.tuning import auto, lists
 from penrrr.tuning.eligibility import judge
 from penrrr.tuning.evaluations import as_curve
 from penrrr.tuning.evaluator import Evaluator
-from penrrr.tuning.folds import independent_splits
+from penrrr.tuning.folds import count_repeats, independent_splits
 from penrrr.tuning.integers import search_integer
 from penrrr.tuning.optimism import SplitErrors
 from penrrr.tuning.outcome import Outcome
@@ -79,7 +79,7 @@ def _order_of_lists(whole: Problem, plan: Plan, candidate: Candidate) -> Array |
 def _choose_and_fit(
     every: list[Problem], folds: Folds | None, plan: Plan, team: Workers, brief: bool
 ) -> Outcome:
-    whole, *splits = every
+    whole = every[0]
     independent = independent_splits(folds)
     evaluator = Evaluator(every, plan, team)
     if plan.auto is not None:
@@ -97,7 +97,7 @@ def _choose_and_fit(
         return replace(outcome, dispersions=evaluator.criterion.dispersions)
     return replace(
         outcome,
-        repeats=max(round(len(splits) / independent), 1),
+        repeats=1 if folds is None else count_repeats(folds),
         null_error=evaluator.null_error,
         split_errors=SplitErrors(errors, evaluator.null_errors, evaluator.weights),
     )

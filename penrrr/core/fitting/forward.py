@@ -42,6 +42,12 @@ class _Target(NamedTuple):
     luck: float  # what a column of noise would gain
 
 
+def never_dropped(settings: Settings) -> int:
+    """The number of terms that are on every list."""
+    factors = settings.penalty_factors
+    return 0 if factors is None else int(np.count_nonzero(free_of_ridge(factors)))
+
+
 def forward_terms(problem: Problem, settings: Settings, count: int) -> Array:
     """The first `count` terms in their order; or fewer, if no other has anything to add.
 
@@ -50,7 +56,7 @@ def forward_terms(problem: Problem, settings: Settings, count: int) -> Array:
     factors = settings.penalty_factors
     if factors is None:
         factors = np.ones(problem.split.layout.n_groups)
-    count = max(count, int(free_of_ridge(factors).sum()))
+    count = max(count, never_dropped(settings))
     if count == 0:
         return np.zeros(0, int)
 
@@ -98,7 +104,9 @@ def _leading(M: Array) -> Array:
 
 def _selection(predictors: Predictors, target: _Target, factors: Array) -> Iterator[int]:
     """All the terms that have anything to add, in their order."""
-    listed = np.flatnonzero(free_of_ridge(factors)).tolist()
+    is_free = free_of_ridge(factors)
+    listed = np.flatnonzero(is_free).tolist()
+    factors = np.where(is_free, 1.0, factors)  # gains are divided by these
     yield from listed
     residuals = target.values
     if listed:
@@ -128,7 +136,7 @@ def _promising_groups(
     if widths.sum() <= room:
         return np.arange(len(widths))
     gains = predictors.gradient_squares(residuals * w) / predictors.scaling.curvature
-    gains /= widths * np.where(free_of_ridge(factors), 1.0, factors) ** 2
+    gains /= widths * factors**2
     gains[listed] = -np.inf
     ranked = np.argsort(-gains, kind="stable")
     count = np.searchsorted(widths[ranked].cumsum(), room) + 1
@@ -153,7 +161,7 @@ class _Pool:
         self._target = target
         self._w = predictors.split.train.w
         self._widths = np.diff(self._set.starts)
-        self._factors = np.where(free_of_ridge(factors), 1.0, factors)[groups]
+        self._factors = factors[groups]
         self._ranks = predictors.scaling.group_ranks[groups]
         self._least_gain = _ROUNDING * np.sum(target.values**2 @ self._w)
         self._is_out = np.zeros(len(groups), bool)  # listed already, or a copy of a listed column
