@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from penrrr.core.data import Data, Folds
+from penrrr.core.matrix import JoinedMatrix
 from penrrr.errors import InputError, check_integer
 from penrrr.formula import LazySample, Sample
 from penrrr.tuning.folds import (
@@ -135,10 +136,13 @@ def _from_splitter(cv: Any, seed: int, sample: Sample, data: Data) -> Folds:
     y: np.ndarray = np.zeros(data.n)  # what a stratified splitter goes by
     if classes is not None:
         _, y = np.unique(classes, return_inverse=True)
+    X = np.zeros((data.n, 1))  # which tells a splitter how many rows there are
+    if data.X.in_memory and not isinstance(data.X, JoinedMatrix):
+        X = data.X.values
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            splits = cv.split(data.X.values, y, data.clusters)
+            splits = cv.split(X, y, data.clusters)
             if sample.time is not None and splits_in_time(cv):
                 order = np.argsort(sample.time, kind="stable")
                 splits = ((order[train], order[test]) for train, test in splits)

@@ -1,7 +1,6 @@
 """The arrays that a fit takes, and how their rows are split."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from penrrr.core.imputation import Gaps, refill
 from penrrr.core.kernels.jit import Array
 from penrrr.core.layout import Layout
+from penrrr.core.lazy import cached_property
 from penrrr.core.matrix import Matrix, as_matrix
 
 #: A row's role in one split.
@@ -52,6 +52,10 @@ class Data:
         return len(self.Y)
 
     @property
+    def has_filled_x(self) -> bool:
+        return self.gaps is not None or self.X.fill is not None
+
+    @property
     def n_clusters(self) -> int:
         """The number of clusters, or else of rows."""
         if self.clusters is None:
@@ -91,9 +95,15 @@ class Data:
 
     def filled_from(self, train: Array) -> "Data":
         """The same rows, with X's gaps filled from the rows `train` alone, so nothing leaks."""
-        if self.gaps is None:
+        if not self.has_filled_x:
             return self
-        return replace(self, X=refill(self.X, self.gaps, train, self.weights))
+        X = self.X
+        if X.fill is not None:
+            counts = np.bincount(train, minlength=self.n).astype(float)
+            X = X.filled(counts if self.weights is None else counts * self.weights)
+        if self.gaps is not None:
+            X = refill(X, self.gaps, train, self.weights)
+        return replace(self, X=X)
 
     def take(self, rows: Array, counts: Array | None = None) -> "Data":
         """These rows as data of their own, each counted `counts` times."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from penrrr.core.matrix import ALL, Matrix, as_matrix
+from penrrr.core.matrix import ALL, Matrix
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def refill(X: Matrix, gaps: Gaps, train: np.ndarray, weights: np.ndarray | None 
         table[:, products] = 1.0
         for factor in factors:
             table[:, products] *= table[:, factor]
-    return as_matrix(X.with_columns(touched, table[:, : len(touched)]))
+    return X.with_columns(touched, table[:, : len(touched)])
 
 
 def _fill_means(table: np.ndarray, rows: np.ndarray, columns: np.ndarray, w: np.ndarray) -> None:

@@ -1,13 +1,13 @@
 """What is known of a model without its rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from penrrr.core.families import Likelihood
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 
 
 class GroupColumns(NamedTuple):

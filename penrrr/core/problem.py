@@ -1,13 +1,13 @@
 """The predictors and a loss on one split's rows, with the solver and the reporter of that loss."""
 
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from penrrr.core.axes import Axes, make_axes
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.core.losses.base import Loss
 from penrrr.core.losses.cells import CellLoss
 from penrrr.core.losses.net_responses import NetResponses

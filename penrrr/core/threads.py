@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +16,13 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from penrrr.core.kernels.jit import Array
+from penrrr.core.turns import Turns
 from penrrr.errors import InputError, check_choice, check_integer
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_MOST_IN_STEP = 12  # tasks, each of which holds its working set meanwhile
 
 
 def check_run(seed: int, n_jobs: int | None, progress: bool | None) -> tuple[int, int]:
@@ -50,20 +54,49 @@ def raise_if_stopped() -> None:
         raise Interrupted
 
 
+def together(service: Callable[[list[T]], list[R]], request: T, urgent: bool = False) -> R:
+    """The service's answer to a request, made with those of any tasks that run in step."""
+    ask = getattr(_local, "ask", None)
+    return service([request])[0] if ask is None else ask(service, request, urgent)
+
+
+def spread(function: Callable[[T], R], items: list[T]) -> Iterator[R]:
+    """Each item's answer, in order. A shared pass gets the threads that its tasks leave idle."""
+    team = getattr(_local, "serving", None)
+    return map(function, items) if team is None else team.map(function, items)
+
+
 class Workers:
     """Threads for folds. Even one job runs off the main thread, which stays free for Ctrl-C."""
 
     def __init__(self, count: int, bar: Any) -> None:
         self.flag = np.zeros(1, np.uint8)
         self.bar = bar
-        self.pool = ThreadPoolExecutor(count, initializer=_start_worker, initargs=(self.flag,))
+        #: Whether the tasks of `each` run in step. See `turns`.
+        self.in_step = False
+        self._count = count
+        start = partial(_start_worker, self.flag)
+        self._pool = ThreadPoolExecutor(count, initializer=start)
+        self._step_pool = ThreadPoolExecutor(_MOST_IN_STEP, initializer=start)
+
+    def close(self) -> None:
+        """Stop whatever is running."""
+        self.flag[0] = 1
+        self._step_pool.shutdown()  # none is cancelled, since the others would wait for it
+        self._pool.shutdown(cancel_futures=True)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Each item's answer, in order, as soon as it is ready."""
-        futures = deque(self.pool.submit(function, item) for item in items)
+        """Each item's answer, in order, as soon as it is ready. Few are made ahead of their use."""
+        remaining = iter(items)
+
+        def begin(count: int) -> list[Future]:
+            return [self._pool.submit(function, item) for item in islice(remaining, count)]
+
+        futures = deque(begin(2 * self._count))
         while futures:
             while not wait([futures[0]], timeout=0.2).done:
                 self.bar.update(0)  # so that the bar appears during a long task too
+            futures.extend(begin(1))
             yield futures.popleft().result()
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -74,9 +107,36 @@ class Workers:
             self.bar.update()
             return answer
 
-        items = list(items)
-        self.bar.total += len(items)
-        futures = [self.pool.submit(counted, item) for item in items]
+        tasks = [partial(counted, item) for item in items]
+        self.bar.total += len(tasks)
+        if not self.in_step:
+            return self._results([self._pool.submit(task) for task in tasks])
+        answers = []
+        for first in range(0, len(tasks), _MOST_IN_STEP):
+            group = tasks[first : first + _MOST_IN_STEP]
+            turns = Turns(len(group), self._count, self._serving)
+            futures = [
+                self._step_pool.submit(self._take_turns, turns, number, task)
+                for number, task in enumerate(group)
+            ]
+            answers += self._results(futures)
+        return answers
+
+    def _take_turns(self, turns: Turns, number: int, task: Callable[[], R]) -> R:
+        _local.ask = partial(turns.ask, number)
+        return turns.run(task)
+
+    @contextmanager
+    def _serving(self) -> Iterator[None]:
+        """While this thread serves the others, `spread` has the pool, and nothing waits again."""
+        ask = _local.ask
+        _local.ask, _local.serving = None, self
+        try:
+            yield
+        finally:
+            _local.ask, _local.serving = ask, None
+
+    def _results(self, futures: list[Future]) -> list[Any]:
         while wait(futures, 0.2, FIRST_EXCEPTION).not_done:
             self.bar.update(0)
             for future in filter(Future.done, futures):
@@ -167,5 +227,4 @@ def workers(count: int, progress: bool | None = False) -> Iterator[Workers]:
         try:
             yield team
         finally:
-            team.flag[0] = 1
-            team.pool.shutdown(cancel_futures=True)
+            team.close()

@@ -48,7 +48,10 @@ class WorkingSet:
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
-        self._cache.clear()
+        kept: dict[Hashable, Any] = {}
+        if self.split.data.X.is_compact and "gram" in self._cache:
+            kept["gram"] = self.gram  # which is dearer than such columns
+        self._cache = kept
 
     @property
     def train(self) -> Columns:
@@ -77,17 +80,16 @@ class WorkingSet:
     def extended(self, groups: Array) -> "WorkingSet":
         """The set with these groups at its end. It keeps what is already computed."""
         grown = WorkingSet(self.predictors, np.append(self.groups, groups), self._ridge_factors)
-        old = self._cache.get("train")
-        if not isinstance(old, DenseColumns):  # nothing is computed, or it is cheap to do again
-            return grown
         w = self.split.train.w
         size = len(grown.columns)
-        check_size(size, len(w) if grown.uses_root else size)
-        new = self.predictors.columns(groups, self.split.train).transposed
-        both = np.concatenate([old.transposed, new])
-        grown.cached("train", lambda: DenseColumns(both))
+        old = self._cache.get("train")
+        if isinstance(old, DenseColumns):  # any other kind is cheap to take again
+            check_size(size, len(w) if grown.uses_root else size)
+            new = self.predictors.columns(groups, self.split.train).transposed
+            grown.cached("train", lambda: DenseColumns(np.concatenate([old.transposed, new])))
         if "gram" in self._cache and not grown.uses_root:
-            grown.cached("gram", lambda: _extended_gram(self.gram, new * w, both))
+            check_size(size, size)
+            grown.cached("gram", lambda: grown.train.gram(w, known=self.gram))
         return grown
 
     def norms(self, B: Array) -> Array:
@@ -103,13 +105,3 @@ class WorkingSet:
     def in_columns(self, B: Array) -> tuple["WorkingSet", Array]:
         """A set of X's own groups, and B on that. Only `axes` have anything to change."""
         return self, B
-
-
-def _extended_gram(old_gram: Array, weighted_new: Array, both: Array) -> Array:
-    """The Gram matrix of the old columns and the new ones, which are the rows of `both`."""
-    k = len(old_gram)
-    gram = np.empty((len(both), len(both)))
-    gram[:k, :k] = old_gram
-    np.matmul(weighted_new, both.T, out=gram[k:])
-    gram[:k, k:] = gram[k:, :k].T
-    return gram

@@ -33,6 +33,7 @@ _CLIPPED_TAIL = 0.01  # the share of a response's values, at either end, that ma
 
 # These bound the test's cost, which every fit pays.
 _MOST_KEPT_COLUMNS = 64  # autocorrelated ones, of X and of the residuals
+_MOST_COLUMNS = 20_000  # of X, in stretches
 _MOST_SPARSE_COLUMNS = 1000  # the fullest of a sparse X, which are made dense
 _TESTED_STRETCHES = 8
 _USUAL_TESTED_ROWS = (512, 1024)  # a tenth of the rows are tested, within these bounds
@@ -76,7 +77,8 @@ def find_autocorrelated(data: Data, rows: np.ndarray) -> Autocorrelated | None:
     """The autocorrelated columns of X and of the residuals on these rows, if both have any."""
     if len(rows) < LEAST_ROWS:
         return None
-    X = data.X.dense_sample(rows, _MOST_SPARSE_COLUMNS)
+    columns = even_stretches(np.arange(data.X.shape[1]), _TESTED_STRETCHES, _MOST_COLUMNS)
+    X = data.X.dense_sample(rows, columns, _MOST_SPARSE_COLUMNS)
     Z = unit_columns(X)
     x_columns = _autocorrelated_columns(Z)
     if not len(x_columns):

@@ -5,23 +5,38 @@ from pandas.util import hash_array
 
 from penrrr.core.data import Data
 from penrrr.core.matrix import ALL, Matrix, as_matrix
+from penrrr.core.stores.blocks import slices
 
 MOST_DESIGN_CELLS = 20  # an X with no more distinct rows is a design, whose rows repeat on purpose
 _SCREENED_COLUMNS = 3  # of Y, and of X: enough to tell most rows apart
 _MOST_COMPARED_RESPONSES = 100  # by then the chance of a tie in all of them is nil
+_HASHED_ENTRIES = 200_000  # at a time
+_LEAST_HASHED_COLUMNS = 128
 _TIMES_CHANCE = 10  # a count must differ so many times from what chance would give
 _LEAST_MINUS_LOG_P = 7  # a p-value of about 0.001
 
 
 def row_hashes(matrix: Matrix) -> np.ndarray:
-    """A number for each row, which equal rows share."""
-    parts = []
-    for keys in matrix.row_keys():
-        flat = (keys + 0.0).ravel()  # adding 0 makes −0 into 0
-        hashes = hash_array(flat).reshape(keys.shape)
-        odd_multipliers = 2 * hash_array(np.arange(keys.shape[1])) + 1
-        parts.append(hashes @ odd_multipliers)
-    return np.concatenate(parts)
+    """A number for each row, which equal rows share.
+
+    A row is read only until it differs from all the others, so few of a wide X's columns are.
+    """
+    keys = matrix.row_keys()
+    n, p = keys.shape
+    hashes = np.zeros(n, np.uint64)
+    tied = np.arange(n)
+    first = 0
+    while first < p and len(tied):
+        last = min(first + max(_HASHED_ENTRIES // len(tied), _LEAST_HASHED_COLUMNS), p)
+        odd_multipliers = 2 * hash_array(np.arange(first, last)) + 1
+        for some in slices(len(tied), _HASHED_ENTRIES // (last - first)):
+            values = keys.dense(tied[some], slice(first, last)) + 0.0  # which makes −0 into 0
+            hashes[tied[some]] += hash_array(values.ravel()).reshape(values.shape) @ odd_multipliers
+        first = last
+        if first < p:
+            _, which, counts = np.unique(hashes[tied], return_inverse=True, return_counts=True)
+            tied = tied[counts[which] > 1]
+    return hashes
 
 
 def first_equal_rows(data: Data) -> np.ndarray | None:

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.core.matrix import is_matrix
+from penrrr.core.stores.base import is_instance
 from penrrr.errors import InputError
 from penrrr.tables import libraries
-from penrrr.tables.libraries import is_instance
 from penrrr.tables.table import MatrixTable, SparseTable, Table
 
 

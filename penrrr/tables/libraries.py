@@ -1,6 +1,5 @@
 """The containers of libraries that penrrr does not depend on: Dask, AnnData, xarray and polars."""
 
-import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -8,17 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from penrrr.core.stores.base import is_instance
 from penrrr.errors import InputError
 from penrrr.tables.table import SparseTable
-
-
-def is_instance(data: Any, module: str, *classes: str) -> bool:
-    """isinstance without an import: a library's objects exist only once the user has loaded it."""
-    library = sys.modules.get(module)
-    if library is None:
-        return False
-    return isinstance(data, tuple(getattr(library, name) for name in classes))
-
 
 # AnnData
 

@@ -1,7 +1,6 @@
 """Every candidate's error, and the rules that pick one."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +8,7 @@ from scipy import sparse
 from penrrr.core.candidate import Candidate
 from penrrr.core.estimate import Estimate
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.errors import InputError
 
 #: A candidate's eligibility. One of a higher kind wins only if there is none of a lower.

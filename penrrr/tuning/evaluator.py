@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from penrrr.core.fitting import stages
 from penrrr.core.fitting.path import Path, Start, starting_penalty
 from penrrr.core.fitting.ridges import RidgeProblem
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.core.penalties import Penalty
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions

@@ -1,13 +1,13 @@
 """What tuning returns."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from penrrr.core.data import Folds
 from penrrr.core.estimate import Estimate
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.tuning.curve import Curve
 from penrrr.tuning.optimism import CVRSquared, SplitErrors, errors_of_choice, rsquared
 from penrrr.tuning.plan import Plan

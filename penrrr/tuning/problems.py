@@ -42,6 +42,8 @@ def _posed(
     source: Source, folds: Folds, team: Workers
 ) -> tuple[Problem, Callable[[Array], Problem]]:
     """The problem on all the rows, and a function from the blocks' roles to a split's."""
+    if isinstance(source, Data) and source.X.shares_passes:
+        team.in_step = True
     split_with = _splitter(source, folds, team)
     all_training = np.full(len(folds.place), TRAIN)
     whole = team.run(lambda: Problem.of(split_with(all_training)))
@@ -94,7 +96,7 @@ def _is_tall(data: Data, n_splits: int) -> bool:
     return (
         data.n > stand_ins + 100
         and data.layout.is_least_squares
-        and data.gaps is None
+        and not data.has_filled_x
         and _moments_fit(data, n_splits)
         and find_wide_factor(data) is None
     )

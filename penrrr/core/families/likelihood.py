@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from penrrr.core.families.base import Derivatives, Family
 from penrrr.core.families.compiled import compiled_address
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from penrrr.core.families.categorical import Binomial, binomial_loglike
 from penrrr.core.families.counts import Poisson
 from penrrr.core.kernels.elementary import erfc, exp, formula
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 
 
 @formula

@@ -1,13 +1,13 @@
 """A loss with a family and a weight for each cell: likelihoods, Huber's, and missing responses."""
 
 import copy
-from functools import cached_property
 
 import numpy as np
 
 from penrrr.core.axes import Axes
 from penrrr.core.kernels.cells import Cells
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.core.losses.base import GradientSquares, Loss, Pilot
 from penrrr.core.losses.null_model import (
     NullModel,

@@ -1,6 +1,5 @@
 """Least squares on complete responses."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import linalg
 
 from penrrr.core.axes import Axes
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.core.losses.base import GradientSquares, Loss, Pilot
 from penrrr.core.losses.net_responses import NetResponses
 from penrrr.core.losses.whitening import whitening

@@ -1,8 +1,7 @@
 """X, whatever holds it. The rest of penrrr reads X only through `Matrix`.
 
-A new container is one subclass of `Matrix`, in a file of its own, listed in `KINDS`. Given as X, it
-then reaches that subclass unread, by way of `tables.table.MatrixTable`. A fit keeps, and saves, the
-matrix that its `take_rows` returns, which must be of a kind that is in memory.
+It is float64 in memory, dense or sparse; or it is in one of the `stores`, which is where a new
+container belongs; or it is several of those side by side.
 
 Three short cuts that only sparse data allows ask for a `SparseMatrix`: in `summing`, `wide_factor`
 and `tables.screening`. Every other kind takes the general route there.
@@ -10,13 +9,15 @@ and `tables.screening`. Every other kind takes the general route there.
 
 from typing import Any
 
-from penrrr.core.matrix.base import ALL, Centring, Index, Matrix
+from penrrr.core.matrix.base import Centring, Matrix
 from penrrr.core.matrix.dense import DenseMatrix
-from penrrr.core.matrix.numeric import NumericMatrix
+from penrrr.core.matrix.joined import JoinedMatrix, side_by_side
+from penrrr.core.matrix.scanned import ScannedMatrix
 from penrrr.core.matrix.sparse import SparseMatrix
+from penrrr.core.stores.blocks import ALL, Index
 
 #: The first of these that accepts a container holds it.
-KINDS: tuple[type[Matrix], ...] = (SparseMatrix, NumericMatrix, DenseMatrix)
+KINDS = (SparseMatrix, ScannedMatrix, DenseMatrix)
 
 
 def is_matrix(values: Any) -> bool:
@@ -25,7 +26,7 @@ def is_matrix(values: Any) -> bool:
 
 
 def as_matrix(values: Any) -> Matrix:
-    """A container of n × p numbers as a `Matrix`. The values are not copied."""
+    """A container of n × p numbers as a `Matrix`. Only genotypes in memory are copied, packed."""
     for kind in KINDS:
         if kind.accepts(values):
             return kind(values)
@@ -38,8 +39,10 @@ __all__ = [
     "Centring",
     "DenseMatrix",
     "Index",
+    "JoinedMatrix",
     "Matrix",
     "SparseMatrix",
     "as_matrix",
     "is_matrix",
+    "side_by_side",
 ]

@@ -8,16 +8,13 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix.columns import Columns, DenseColumns, check_size
-from penrrr.core.scaling import ROW_ROUNDING, Scaling
-from penrrr.core.threads import raise_if_stopped
-
-#: Some rows or columns, by their numbers.
-Index = Array | slice
-ALL = slice(None)
+from penrrr.core.scaling import ROUNDING, ROW_ROUNDING, Scaling
+from penrrr.core.stores.blocks import ALL, Index, column_extremes, slices
 
 _BLOCK_ENTRIES = 200_000  # so many are worked on at a time, which fit in the processor's cache
 _LEAST_BLOCK_COLUMNS = 64  # with fewer, the calls would cost more than the cache saves
 _TYPICAL_ROWS = 7  # a typical value is the median of so many
+_PRODUCT_COLUMNS = 96  # that are made dense at a time, for their products with the others
 
 
 class Centring(NamedTuple):
@@ -36,6 +33,20 @@ class ColumnMoments(NamedTuple):
     mean_square: Array
     variance: Array  # net of the covariates; exactly 0 where only rounding error is left
 
+    @classmethod
+    def from_sums(cls, along: Array, mean_square: Array) -> "ColumnMoments":
+        """The moments of columns that were never centred."""
+        variance = mean_square - np.einsum("cp,cp->p", along, along)
+        variance[variance <= ROUNDING * mean_square] = 0.0
+        return cls(along, mean_square, variance)
+
+
+class GapCounts(NamedTuple):
+    """The number of gaps in each row, and in each column."""
+
+    rows: Array
+    columns: Array
+
 
 class ColumnSummary(NamedTuple):
     """A number for each of some columns."""
@@ -49,18 +60,19 @@ class ColumnSummary(NamedTuple):
 class Matrix(ABC):
     """n rows of p numbers, which are never changed.
 
-    A kind of matrix must have the three abstract methods. The others then work block by block,
-    and a kind replaces those that it can do faster.
+    A kind of matrix must have the abstract methods. The others then work block by block, and a
+    kind replaces those that it can do faster.
     """
 
-    def __init__(self, values: Any) -> None:
-        #: The container itself, for those who store it or hand it on.
-        self.values = values
+    #: If not, X is on disk or on a cluster, and `values` must never be read whole.
+    in_memory = True
+    #: What each column's gaps are read as. Without it they are NaN.
+    fill: Array | None = None
 
-    @staticmethod
+    @property
     @abstractmethod
-    def accepts(values: Any) -> bool:
-        """Whether this kind holds such a container, which must have `shape`, `ndim` and `dtype`."""
+    def values(self) -> Any:
+        """The container, for those who store it or hand it on. It has its gaps."""
 
     @abstractmethod
     def dense(self, rows: Index = ALL, columns: Index = ALL) -> Array:
@@ -68,28 +80,68 @@ class Matrix(ABC):
 
     @abstractmethod
     def take_rows(self, rows: Array) -> "Matrix":
-        """A matrix of these rows in memory, which later changes to this one do not reach."""
+        """A matrix of these rows. Where X is in memory, later changes to it do not reach that."""
+
+    @abstractmethod
+    def take_columns(self, columns: Index) -> "Matrix":
+        """A matrix of these columns, which are in increasing order."""
+
+    @abstractmethod
+    def compact(self, rows: Index, columns: Index, shift: Array) -> "Matrix":
+        """`shifted`, in memory, in as little as will hold it. `shift` is `typical_row`, or 0."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.values.shape
 
-    def take_columns(self, columns: Index) -> "Matrix":
-        """A matrix of these columns, which are in increasing order."""
-        return type(self)(self.values[:, columns])
+    @property
+    def is_compact(self) -> bool:
+        """Whether `compact` takes far less memory than `dense`."""
+        return False
 
-    def with_columns(self, columns: Array, new: Array) -> Any:
-        """A new container, in which these columns hold the n × any values `new`."""
-        values = self.dense()
-        values[:, columns] = new
-        return values
+    @property
+    def shares_passes(self) -> bool:
+        """Whether a pass is so dear that the folds should run in step, and make theirs together."""
+        return False
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Raise InputError if X is on disk or on a cluster, and has changed since it was read."""
+
+    # Gaps
+
+    @property
+    def has_genotype_gaps(self) -> bool:
+        """Whether it has gaps that are coded as missing genotypes, and not as NaN."""
+        return False
+
+    def gap_counts(self) -> GapCounts:
+        counts = GapCounts(*[np.zeros(count, int) for count in self.shape])
+        for rows, columns in self._tiles():
+            is_gap = np.isnan(self.dense(rows, columns))
+            counts.rows[rows] += is_gap.sum(axis=1)
+            counts.columns[columns] += is_gap.sum(axis=0)
+        return counts
+
+    def filled(self, weights: Array) -> "Matrix":
+        """A view whose `fill` is each column's mean under these weights, or 0 if it has none."""
+        raise TypeError(f"A {type(self).__name__} is filled by `imputation.refill`.")
+
+    def with_fill(self, fill: Array | None) -> "Matrix":
+        """A view with this `fill`."""
+        if fill is not None:
+            raise TypeError(f"A {type(self).__name__} is filled by `imputation.refill`.")
+        return self
+
+    def with_columns(self, columns: Array, new: Array) -> "Matrix":
+        """A new matrix, in which these columns hold the n × any values `new`."""
+        raise TypeError(f"A {type(self).__name__} has its gaps filled by `filled`.")
 
     def _tiles(self) -> Iterator[tuple[slice, slice]]:
         """The rows and the columns of some blocks that cover the matrix."""
         n, p = self.shape
         height = _BLOCK_ENTRIES // _LEAST_BLOCK_COLUMNS
-        for columns in _blocks(p, _block_width(n)):
-            for rows in _blocks(n, height):
+        for columns in slices(p, _block_width(n)):
+            for rows in slices(n, height):
                 yield rows, columns
 
     # Products
@@ -106,6 +158,19 @@ class Matrix(ABC):
         out = np.zeros((len(R), self.shape[1]))
         for rows, columns in self._tiles():
             out[:, columns] += DenseColumns(self.dense(rows, columns).T).left_times(R[:, rows])
+        return out
+
+    def column_products(self, w: Array, first: int) -> Array:
+        """The rows of Xᵀ·diag(w)·X from `first` on."""
+        p = self.shape[1]
+        out = np.empty((p - first, p))
+        for some in slices(p - first, _PRODUCT_COLUMNS):
+            last = first + some.stop
+            weighted = self.dense(ALL, slice(first + some.start, last)).T
+            weighted *= w
+            # The rest of these rows follows from the symmetry.
+            out[some, :last] = self.take_columns(slice(last)).left_times(weighted)
+            out[: some.start, first + some.start : last] = out[some, first : first + some.start].T
         return out
 
     # What the columns look like
@@ -128,22 +193,20 @@ class Matrix(ABC):
     def describe(self, columns: Array) -> ColumnSummary:
         """Plain statistics of these columns, without weights."""
         found = ColumnSummary(*np.empty((4, len(columns))))
-        for some in _blocks(len(columns), max(_BLOCK_ENTRIES // self.shape[0], 1)):
+        for some in slices(len(columns), max(_BLOCK_ENTRIES // self.shape[0], 1)):
             block = self.dense(ALL, columns[some])
             found.mean[some] = block.mean(axis=0)
             found.sd[some] = block.std(axis=0)
             found.low[some], found.high[some] = column_extremes(block)
         return found
 
-    def dense_sample(self, rows: Array, most_columns: int) -> Array:
-        """These rows, dense. A kind that would grow by that gives only `most_columns` columns."""
-        return self.dense(rows)
+    def dense_sample(self, rows: Array, columns: Index, most_added: int) -> Array:
+        """`dense`. A sparse matrix, which would grow by that, gives `most_added` other columns."""
+        return self.dense(rows, columns)
 
-    def row_keys(self) -> Iterator[Array]:
-        """A few rows at a time, numbers for each row that are equal just where the rows are."""
-        n, p = self.shape
-        for rows in _blocks(n, max(_BLOCK_ENTRIES // (p + 1), 1)):
-            yield self.dense(rows)
+    def row_keys(self) -> "Matrix":
+        """A matrix whose rows are equal just where these are, and that can be read densely."""
+        return self
 
     # The columns net of the covariates
 
@@ -164,7 +227,7 @@ class Matrix(ABC):
         along = np.empty((len(Q), self.shape[1]))
         variance = np.empty(self.shape[1])
         weighted_Q = Q * w
-        for columns in _blocks(self.shape[1], _block_width(len(rows))):
+        for columns in slices(self.shape[1], _block_width(len(rows))):
             block = self.shifted(rows, columns, shift)
             along[:, columns] = weighted_Q @ block
             block -= (along[:, columns].T @ Q).T
@@ -185,7 +248,7 @@ class Matrix(ABC):
         check_size(width, n)
         transposed = np.empty((width, n))
         first = 0
-        for some in _blocks(len(groups), _block_width(n)):  # which spares copies of them all
+        for some in slices(len(groups), _block_width(n)):  # which spares copies of them all
             block = self._centred(centring, scaling.layout.columns(groups[some]))
             last = first + block.shape[1]
             transposed[first:last] = scaling.standardize(block, groups[some]).T
@@ -199,17 +262,3 @@ class Matrix(ABC):
 
 def _block_width(n_rows: int) -> int:
     return max(_BLOCK_ENTRIES // max(n_rows, 1), _LEAST_BLOCK_COLUMNS)
-
-
-def _blocks(count: int, step: int) -> Iterator[slice]:
-    """Slices over `count` items. Ctrl-C can stop a pass between any two."""
-    for first in range(0, count, step):
-        raise_if_stopped()
-        yield slice(first, first + step)
-
-
-def column_extremes(values: Array) -> tuple[Array, Array]:
-    """The least and the greatest value in each column of an array, NaN aside."""
-    low = np.fmin.reduce(values, axis=0, initial=np.inf)
-    high = np.fmax.reduce(values, axis=0, initial=-np.inf)
-    return low, high

@@ -28,6 +28,16 @@ def stacked_rows(M: Array) -> Array:
     return M.reshape(math.prod(M.shape[:-1]), M.shape[-1])
 
 
+def extended_gram(known: Array, rows: Array) -> Array:
+    """The symmetric matrix that begins with the block `known`, and ends with these rows."""
+    k = len(known)
+    gram = np.empty((rows.shape[1], rows.shape[1]))
+    gram[:k, :k] = known
+    gram[k:] = rows
+    gram[:k, k:] = rows[:, :k].T
+    return gram
+
+
 class Columns(Protocol):
     """k columns of Z on n rows."""
 
@@ -41,8 +51,8 @@ class Columns(Protocol):
     def left_times(self, R: Array) -> Array:
         """R·Z: any × k, for a matrix R of any × n."""
 
-    def gram(self, w: Array) -> Array:
-        """Zᵀ·diag(w)·Z, with w the training rows' weights."""
+    def gram(self, w: Array, known: Array | None = None) -> Array:
+        """Zᵀ·diag(w)·Z, with w the training rows' weights. `known` is that of the first groups."""
 
 
 class DenseColumns:
@@ -62,7 +72,9 @@ class DenseColumns:
         linalg.products(np.ascontiguousarray(R), self.transposed, out)
         return out
 
-    def gram(self, w: Array) -> Array:
+    def gram(self, w: Array, known: Array | None = None) -> Array:
+        if known is not None:
+            return extended_gram(known, self.transposed[len(known) :] * w @ self.transposed.T)
         if w.min() < w.max():
             weighted = self.transposed * np.sqrt(w)
             return weighted @ weighted.T

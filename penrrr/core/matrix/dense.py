@@ -6,8 +6,10 @@ import numpy as np
 
 from penrrr.core.kernels import linalg
 from penrrr.core.kernels.jit import Array
-from penrrr.core.matrix.base import ALL, Index, Matrix, column_extremes
+from penrrr.core.matrix.base import Matrix
 from penrrr.core.matrix.columns import DenseColumns
+from penrrr.core.matrix.scanned import ScannedMatrix
+from penrrr.core.stores.blocks import ALL, Index, PlainBlock, column_extremes, copy_part
 
 _LONG_ROW = 4096  # values in a row, from which numpy compares rows at full speed
 
@@ -16,7 +18,11 @@ class DenseMatrix(Matrix):
     """It may be stored by rows or by columns. Products go straight to BLAS."""
 
     def __init__(self, values: Array) -> None:
-        super().__init__(np.asarray(values, float))
+        self._values = np.asarray(values, float)
+
+    @property
+    def values(self) -> Array:
+        return self._values
 
     @staticmethod
     def accepts(values: Any) -> bool:
@@ -30,6 +36,23 @@ class DenseMatrix(Matrix):
         if self.values.flags.f_contiguous:
             return DenseMatrix(self.dense(rows))
         return DenseMatrix(self.values[rows])
+
+    def take_columns(self, columns: Index) -> "DenseMatrix":
+        return DenseMatrix(self.values[:, columns])
+
+    def compact(self, rows: Index, columns: Index, shift: Array) -> "DenseMatrix":
+        return DenseMatrix(self.shifted(rows, columns, shift))
+
+    def with_columns(self, columns: Array, new: Array) -> "DenseMatrix":
+        values = self.dense()
+        values[:, columns] = new
+        return DenseMatrix(values)
+
+    def filled(self, weights: Array) -> Matrix:
+        return ScannedMatrix(PlainBlock(self.values)).filled(weights)
+
+    def with_fill(self, fill: Array | None) -> Matrix:
+        return self if fill is None else ScannedMatrix(PlainBlock(self.values), ALL, fill)
 
     def times(self, B: Array) -> Array:
         return self.values @ B
@@ -50,12 +73,3 @@ class DenseMatrix(Matrix):
 
     def gather(self, rows: Array, shift: Array, sqrt_w: Array, out: Array) -> None:
         linalg.gather(self.values, rows, shift, sqrt_w, out)
-
-
-def copy_part(values: Array, rows: Index, columns: Index) -> Array:
-    """Some rows of some columns, in a new array of the same dtype that is stored by columns."""
-    if isinstance(rows, slice) and isinstance(columns, slice):
-        return values[rows, columns].copy("F")  # slices alone would give a view
-    if values.flags.f_contiguous and not isinstance(rows, slice):
-        return values.T[columns].take(rows, axis=1).T
-    return np.asfortranarray(values[:, columns][rows])

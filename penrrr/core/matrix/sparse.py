@@ -1,20 +1,29 @@
 """X as a scipy.sparse array. Centring would fill it in, so that is done within each product."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.matrix.base import ALL, Centring, ColumnMoments, ColumnSummary, Index, Matrix
-from penrrr.core.matrix.columns import Columns, DenseColumns, check_size, stacked_rows
-from penrrr.core.scaling import ROUNDING, Scaling
+from penrrr.core.matrix.base import Centring, ColumnMoments, ColumnSummary, Matrix
+from penrrr.core.matrix.columns import Columns, DenseColumns, check_size
+from penrrr.core.matrix.dense import DenseMatrix
+from penrrr.core.matrix.uncentred import UncentredColumns
+from penrrr.core.scaling import Scaling
+from penrrr.core.stores.blocks import ALL, Index
 
 
 class SparseMatrix(Matrix):
     """float64 in compressed columns (CSC)."""
+
+    def __init__(self, values: Any) -> None:
+        self._values = values
+
+    @property
+    def values(self) -> Any:
+        return self._values
 
     @staticmethod
     def accepts(values: Any) -> bool:
@@ -31,16 +40,29 @@ class SparseMatrix(Matrix):
     def take_rows(self, rows: Array) -> "SparseMatrix":
         return SparseMatrix(self.values[rows])
 
-    def with_columns(self, columns: Array, new: Array) -> sparse.csc_array:
+    def take_columns(self, columns: Index) -> "SparseMatrix":
+        return SparseMatrix(self.values[:, columns])
+
+    @property
+    def is_compact(self) -> bool:
+        return True
+
+    def compact(self, rows: Index, columns: Index, shift: Array) -> "SparseMatrix":
+        return SparseMatrix(self._shifted(rows, columns, shift))
+
+    def with_columns(self, columns: Array, new: Array) -> "SparseMatrix":
         others = np.setdiff1d(np.arange(self.shape[1]), columns)
         joined = sparse.hstack([self.values[:, others], sparse.csc_array(new)], "csc")
-        return joined[:, np.argsort(np.concatenate([others, columns]))]
+        return SparseMatrix(joined[:, np.argsort(np.concatenate([others, columns]))])
 
     def times(self, B: Array) -> Array:
         return self.values @ B
 
     def left_times(self, R: Array) -> Array:
         return R @ self.values
+
+    def column_products(self, w: Array, first: int) -> Array:
+        return _weighted_products(self.values[:, first:], w, self.values)
 
     def typical_row(self) -> Array:
         # Only a column with an entry in every row can be shifted and stay sparse.
@@ -59,16 +81,16 @@ class SparseMatrix(Matrix):
         variance = part.sums_of_squares() / self.shape[0] - mean**2
         return ColumnSummary(mean, np.sqrt(np.maximum(variance, 0.0)), *part.extremes())
 
-    def dense_sample(self, rows: Array, most_columns: int) -> Array:
-        fullest = np.argsort(-self.entry_counts(), kind="stable")[:most_columns]
+    def dense_sample(self, rows: Array, columns: Index, most_added: int) -> Array:
+        fullest = np.argsort(-self.entry_counts(), kind="stable")[:most_added]
         return self.dense(rows, fullest)
 
-    def row_keys(self) -> Iterator[Array]:
+    def row_keys(self) -> Matrix:
         # A random mix of the columns. A sparse product adds up every row in the same order, so it
         # rounds equal rows alike.
         largest = abs(self.values).max(axis=0).toarray().ravel()
         mix = np.random.default_rng(0).random(self.shape[1]) / np.maximum(largest, 1e-300)
-        yield (self.values @ mix)[:, None]
+        return DenseMatrix((self.values @ mix)[:, None])
 
     def _shifted(self, rows: Index, columns: Index, shift: Array) -> sparse.csc_array:
         """`shifted`, but sparse. The shift must be that of `typical_row`."""
@@ -78,11 +100,7 @@ class SparseMatrix(Matrix):
 
     def column_moments(self, rows: Array, shift: Array, Q: Array, w: Array) -> ColumnMoments:
         X = self._shifted(rows, ALL, shift)
-        along = (Q * w) @ X
-        mean_square = w @ (X * X)
-        variance = mean_square - np.einsum("cp,cp->p", along, along)
-        variance[variance <= ROUNDING * mean_square] = 0.0
-        return ColumnMoments(along, mean_square, variance)
+        return ColumnMoments.from_sums((Q * w) @ X, w @ (X * X))
 
     def covariance(self, centring: Centring, w: Array, columns: Index) -> Array:
         X = self._shifted(centring.rows, columns, centring.shift)
@@ -90,11 +108,11 @@ class SparseMatrix(Matrix):
         return _weighted_products(X, w, X) - along.T @ along
 
     def standardized(self, centring: Centring, scaling: Scaling, groups: Array) -> Columns:
+        if scaling.reduced is None:
+            return UncentredColumns.of(self, centring, scaling, groups)
         columns = scaling.layout.columns(groups)
         X = self._shifted(centring.rows, columns, centring.shift)
         along = centring.along[:, columns]
-        if scaling.reduced is None:
-            return SparseColumns(X, centring.Q, along, scaling, groups)
         # A reduced factor leaves Z so few columns that they are best written out.
         width = scaling.z_grouping.widths[groups].sum()
         check_size(width, len(centring.rows))
@@ -134,40 +152,6 @@ class SparseMatrix(Matrix):
         for rows, beside in zip(blocks, besides):
             part = X[rows]
             yield (part.T @ part).toarray(), part.T @ beside
-
-
-class SparseColumns:
-    """`Columns` that stay sparse: Z = (X − Qᵀ·along)·T, where T is the scaling."""
-
-    def __init__(
-        self, X: sparse.csc_array, Q: Array, along: Array, scaling: Scaling, groups: Array
-    ) -> None:
-        self._X = X
-        self._Q = Q
-        self._along = along
-        self._scaling = scaling
-        self._groups = groups
-
-    def _scaled(self, M: Array) -> Array:
-        return self._scaling.standardize(M, self._groups)
-
-    @cached_property
-    def transposed(self) -> Array:
-        check_size(*self._X.shape)
-        Z = self._scaled(self._X.toarray() - self._Q.T @ self._along)
-        return np.ascontiguousarray(Z.T)
-
-    def scores(self, B: Array) -> Array:
-        on_x = stacked_rows(self._scaling.to_original(B, self._groups))
-        scores = on_x @ self._X.T - (on_x @ self._along.T) @ self._Q
-        return scores.reshape(*B.shape[:-1], self._X.shape[0])
-
-    def left_times(self, R: Array) -> Array:
-        return self._scaled(R @ self._X - (R @ self._Q.T) @ self._along)
-
-    def gram(self, w: Array) -> Array:
-        covariance = _weighted_products(self._X, w, self._X) - self._along.T @ self._along
-        return np.ascontiguousarray(self._scaled(self._scaled(covariance).T))
 
 
 def _weighted_products(left: sparse.csc_array, w: Array, right: sparse.csc_array) -> Array:

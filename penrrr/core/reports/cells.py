@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from penrrr.core.families import Gaussian
 from penrrr.core.kernels.jit import Array
+from penrrr.core.lazy import cached_property
 from penrrr.core.losses.cells import CellLoss
 from penrrr.core.losses.null_model import is_separated
 from penrrr.core.losses.observed import theta_of

@@ -1,0 +1,111 @@
+"""Eight float64 as one value, which LLVM maps to whatever vector registers the processor has.
+
+numba vectorizes only long loops, and the genotypes' product adds short rows of a table. With
+these it is 3 to 4 times as fast as BLAS is on genotypes that are float64 already.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+from penrrr.core.kernels.jit import Array, inlined
+
+LANES = 8
+_BYTES = 8  # of a float64
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_LANES = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def load(M: Array, row: Any) -> Any:
+    """M[row], for a contiguous M of any × `LANES`. The result has + and *."""
+    return M[row].copy()
+
+
+def store(M: Array, row: Any, value: Any) -> None:
+    """M[row] ← value."""
+    M[row] = value
+
+
+@inlined
+def zero_rows(count: int) -> Array:
+    """count × `LANES` zeros, with each row in one line of the processor's cache."""
+    memory = np.zeros((count + 1) * LANES)
+    first = (LANES - np.int64(memory.ctypes.data) // _BYTES % LANES) % LANES
+    return memory[first : first + count * LANES].reshape(count, LANES)
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [arguments[1]])
+
+
+@intrinsic
+def _load(_: Any, M: Any, row: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_row_pointer(context, builder, signature, arguments), align=_BYTES)
+
+    return _LANES(M, types.intp), code
+
+
+@intrinsic
+def _store(_: Any, M: Any, row: Any, value: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _row_pointer(context, builder, signature, arguments)
+        builder.store(arguments[2], pointer, align=_BYTES)
+
+    return types.void(M, types.intp, _LANES), code
+
+
+@overload(load, inline="always")
+def _compiled_load(M: Any, row: Any) -> Any:
+    def compiled(M: Any, row: Any) -> Any:
+        return _load(M, row)  # type: ignore[call-arg]
+
+    return compiled
+
+
+@overload(store, inline="always")
+def _compiled_store(M: Any, row: Any, value: Any) -> Any:
+    def compiled(M: Any, row: Any, value: Any) -> None:
+        _store(M, row, value)  # type: ignore[call-arg]
+
+    return compiled
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    """Give lanes this operator."""
+
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(*arguments)
+
+        return _LANES(_LANES, _LANES), code
+
+    def compiled(a: Any, b: Any) -> Any:
+        return apply(a, b)  # type: ignore[call-arg]
+
+    @overload(operation, inline="always")
+    def choose(a: Any, b: Any) -> Any:
+        return compiled if a == _LANES and b == _LANES else None
+
+
+_define(operator.add, "fadd")
+_define(operator.mul, "fmul")
