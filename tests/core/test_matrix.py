@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,13 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import penrrr
-from penrrr.core.matrix import ALL, KINDS, Centring, Matrix, as_matrix, base
+from penrrr.core.matrix import ALL, KINDS, Centring, as_matrix, base
 
 CONTAINERS = {
     "by rows": np.ascontiguousarray,
     "by columns": np.asfortranarray,
     "sparse": sparse.csc_array,
     "int8": lambda X: X.astype(np.int8),
+    "int16": lambda X: X.astype(np.int16),
     "float32 by columns": lambda X: X.astype(np.float32, order="F"),
 }
 DTYPES = ["bool", "int8", "uint8", "int64", "float16", "float32", "longdouble"]
@@ -125,35 +125,3 @@ def test_int8_is_never_converted_whole(shape):
     tracemalloc.stop()
     assert set(res.selected) <= {"X1", "X2", "X3"} and res.selected
     assert peak < 3 * X.nbytes  # float64 would take 8 times
-
-
-class Hdf5Matrix(Matrix):
-    """A container that penrrr has never heard of."""
-
-    @staticmethod
-    def accepts(values):
-        return isinstance(values, h5py.Dataset)
-
-    def dense(self, rows=ALL, columns=ALL):
-        wanted, order = np.unique(np.arange(self.shape[1])[columns], return_inverse=True)
-        return np.asfortranarray(self.values[:, wanted][rows][:, order], float)
-
-    def take_rows(self, rows):
-        return as_matrix(self.values[()]).take_rows(rows)
-
-
-@pytest.mark.parametrize("missing", ["drop", "impute"])
-def test_a_new_container_is_one_class(missing, monkeypatch, tmp_path):
-    monkeypatch.setattr("penrrr.core.matrix.KINDS", (Hdf5Matrix, *KINDS))
-    monkeypatch.delattr(h5py.Dataset, "__array__")  # so that nothing else can read it
-    monkeypatch.delattr(h5py.Dataset, "__len__")
-    X = genotypes(60, 8).astype(np.float32)
-    Y = responses(X)
-    X[7, 5] = np.nan
-    plain = penrrr.PenalizedRRR(Y, X, missing=missing).fit(**LASSO)
-    with h5py.File(tmp_path / "x.h5", "w") as file:
-        file["X"] = X
-        res = penrrr.PenalizedRRR(Y, file["X"], missing=missing).fit(**LASSO)
-        assert_allclose(res.predict(file["X"]), plain.predict(X), atol=1e-10)
-    res.save(tmp_path / "fit")
-    assert str(penrrr.load(tmp_path / "fit").summary()) == str(plain.summary())

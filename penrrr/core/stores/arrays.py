@@ -11,10 +11,10 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
-from penrrr.core.stores.base import Arguments, Store, Tile, is_instance
+from penrrr.core.stores.base import Arguments, Store, Tile, is_instance, one_pass
 from penrrr.core.stores.blocks import ALL, Index, MatrixBlock, PlainBlock, numbers, slices
 from penrrr.core.stores.genotypes import TILE_COLUMNS, pack
-from penrrr.core.threads import raise_if_stopped, spread, together
+from penrrr.core.threads import together
 from penrrr.errors import InputError
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class ArrayStore(Store):
             return container.filename is not None  # or it is a copy in memory
         return is_instance(container, "zarr", "Array") or is_instance(container, "h5py", "Dataset")
 
-    def tiles(self) -> list[Tile]:
+    def _tiles(self) -> list[Tile]:
         # A tile is made of whole chunks, so that a pass unpacks each only once.
         n, p = self.shape
         chunk_rows, chunk_columns = getattr(self.container, "chunks", None) or (1, 1)
@@ -65,12 +65,10 @@ class ArrayStore(Store):
         self, function: Callable[..., T], arguments: Arguments
     ) -> Iterator[tuple[Tile, tuple[int, T]]]:
         """Each tile, with `with_checksum` of its values."""
-
-        def answer(tile: Tile) -> tuple[Tile, tuple[int, T]]:
-            raise_if_stopped()
-            return tile, with_checksum(self._values(*tile), function, *arguments(tile))
-
-        return spread(answer, self.tiles())
+        return one_pass(
+            self._tiles(),
+            lambda tile: with_checksum(self._values(*tile), function, *arguments(tile)),
+        )
 
     def _each_checked(
         self, function: Callable[..., T], arguments: Arguments

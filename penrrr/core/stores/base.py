@@ -60,12 +60,10 @@ class Store(ABC):
         """Whether all the numbers are 0, 1 or 2. All blocks are then `GenotypeBlock`s."""
 
     @abstractmethod
-    def tiles(self) -> list[Tile]:
-        """The parts in which a pass reads X."""
-
-    @abstractmethod
-    def read(self, tile: Tile) -> MatrixBlock:
-        """One of `tiles`."""
+    def each_tile(
+        self, function: Callable[..., T], arguments: Arguments
+    ) -> Iterator[tuple[Tile, T]]:
+        """One pass: each tile in turn, with what the function makes of its block."""
 
     @abstractmethod
     def take(self, rows: Index, columns: Index) -> MatrixBlock:
@@ -82,17 +80,6 @@ class Store(ABC):
     def take_often(self, rows: Index, columns: Array) -> MatrixBlock:
         """`take`, for columns that other folds and later fits will ask for too."""
         return self.take(rows, columns)
-
-    def each_tile(
-        self, function: Callable[..., T], arguments: Arguments
-    ) -> Iterator[tuple[Tile, T]]:
-        """One pass: each tile in turn, with what the function makes of its block."""
-
-        def answer(tile: Tile) -> tuple[Tile, T]:
-            raise_if_stopped()
-            return tile, function(self.read(tile), *arguments(tile))
-
-        return spread(answer, self.tiles())
 
     @cached_property
     def shift(self) -> Array:
@@ -126,6 +113,16 @@ class Store(ABC):
         for tile, found in self.each_tile(_survey, lambda tile: (counts[tile.rows],)):
             add_to_survey(total, found, *tile)
         return total
+
+
+def one_pass(tiles: list[Tile], answer: Callable[[Tile], T]) -> Iterator[tuple[Tile, T]]:
+    """Each tile with its answer, in order. Ctrl-C can stop it between any two."""
+
+    def unless_stopped(tile: Tile) -> tuple[Tile, T]:
+        raise_if_stopped()
+        return tile, answer(tile)
+
+    return spread(unless_stopped, tiles)
 
 
 def _products(block: MatrixBlock, R: Array, squared: Array, shift: Array) -> Products:

@@ -28,7 +28,7 @@ class DaskStore(ArrayStore):
     def accepts(container: Any) -> bool:
         return is_instance(container, "dask.array", "Array")
 
-    def tiles(self) -> list[Tile]:
+    def _tiles(self) -> list[Tile]:
         rows, columns = (_spans(sizes) for sizes in self.container.chunks)
         return [Tile(*each) for each in product(rows, columns)]
 
@@ -38,7 +38,7 @@ class DaskStore(ArrayStore):
         import dask  # which is optional
 
         chunks = self.container.to_delayed().ravel()
-        filled = [each for each in zip(self.tiles(), chunks) if _has_entries(each[0])]
+        filled = [each for each in zip(self._tiles(), chunks) if _has_entries(each[0])]
         for some in slices(len(filled), _TILES_AT_A_TIME):
             tasks = [
                 dask.delayed(_on_chunk)(chunk, function, *arguments(tile))

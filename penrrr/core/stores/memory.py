@@ -1,13 +1,16 @@
 """X as an array in memory, of any numeric dtype but float64."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.stores.base import Store, Tile
+from penrrr.core.stores.base import Arguments, Store, Tile, one_pass
 from penrrr.core.stores.blocks import ALL, Index, MatrixBlock, PlainBlock, slices
 from penrrr.core.stores.genotypes import TILE_COLUMNS, GenotypeBlock, pack
+
+T = TypeVar("T")
 
 
 class MemoryStore(Store):
@@ -34,11 +37,13 @@ class MemoryStore(Store):
     def holds_genotypes(self) -> bool:
         return isinstance(self._block, GenotypeBlock)
 
-    def tiles(self) -> list[Tile]:
-        return [Tile(ALL, columns) for columns in slices(self.shape[1], TILE_COLUMNS)]
-
-    def read(self, tile: Tile) -> MatrixBlock:
-        return self._block.view(tile.columns)
+    def each_tile(
+        self, function: Callable[..., T], arguments: Arguments
+    ) -> Iterator[tuple[Tile, T]]:
+        tiles = [Tile(ALL, columns) for columns in slices(self.shape[1], TILE_COLUMNS)]
+        return one_pass(
+            tiles, lambda tile: function(self._block.view(tile.columns), *arguments(tile))
+        )
 
     def take(self, rows: Index, columns: Index) -> MatrixBlock:
         return self._block.take(rows, columns)

@@ -1,14 +1,17 @@
 """X as a PLINK 1 `.bed` file that bed-reader has opened. Its bytes are used as they are."""
 
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from penrrr.core.stores.base import Store, Tile, is_instance
+from penrrr.core.stores.base import Arguments, Store, Tile, is_instance, one_pass
 from penrrr.core.stores.blocks import ALL, Index, slices
 from penrrr.core.stores.genotypes import FIRST_ALLELE, SECOND_ALLELE, TILE_COLUMNS, GenotypeBlock
 from penrrr.errors import InputError
+
+T = TypeVar("T")
 
 _HEADER = b"\x6c\x1b\x01"  # the last byte says that the file is stored variant by variant
 
@@ -67,18 +70,21 @@ class PlinkStore(Store):
                 f"{self._path.name} has changed since it was opened. Open it again, and fit again."
             )
 
-    def tiles(self) -> list[Tile]:
-        return [Tile(ALL, columns) for columns in slices(self.shape[1], TILE_COLUMNS)]
+    def each_tile(
+        self, function: Callable[..., T], arguments: Arguments
+    ) -> Iterator[tuple[Tile, T]]:
+        tiles = [Tile(ALL, columns) for columns in slices(self.shape[1], TILE_COLUMNS)]
+        return one_pass(tiles, lambda tile: function(self._read(tile.columns), *arguments(tile)))
 
     def _as_block(self, codes: np.ndarray) -> GenotypeBlock:
         codes = codes.reshape(-1, self._column_bytes)
         return GenotypeBlock(codes, self.shape[0], self._levels, self.dtype)
 
-    def read(self, tile: Tile) -> GenotypeBlock:
+    def _read(self, columns: slice) -> GenotypeBlock:
         # This is a copy, because to read a map of a file that has just shrunk ends the process.
         self.check_unchanged()
-        first = tile.columns.start * self._column_bytes
-        count = tile.columns.stop * self._column_bytes - first
+        first = columns.start * self._column_bytes
+        count = columns.stop * self._column_bytes - first
         codes = np.fromfile(self._path, np.uint8, count, offset=len(_HEADER) + first)
         self.check_unchanged()
         return self._as_block(codes)
