@@ -6,6 +6,8 @@ They minimize a `quadratic` plus a `group_penalty`, whose formulas are in `thres
 `reweighting` solves every other loss. Its steps are in `cells`, `newton` and `curvature`. Both
 solvers take a `run` of problems, and extrapolate with `anderson`.
 
+`genotypes` multiplies with a packed X, in `lanes`.
+
 `linalg`, `lapack` and `elementary` are arithmetic. `jit`, `callbacks` and `cache` deal with numba.
 
 Every matrix is the paper's transposed, so that its long axis is the contiguous one. With n rows,

@@ -11,7 +11,7 @@ Three habits in the kernels are there for numba's sake:
 import sys
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from numba.core import event
 from numpy.typing import NDArray
 
 from penrrr.core.kernels.cache import enable_cache
-from penrrr.core.lazy import cached_property
 
 Array = NDArray[Any]
 

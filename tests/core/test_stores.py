@@ -1,0 +1,237 @@
+"""Every store against plain numpy, what a pass costs, and files that change."""
+
+import os
+import threading
+import time
+
+import dask.array as da
+import h5py
+import numpy as np
+import pytest
+import zarr
+from bed_reader import open_bed, to_bed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from penrrr import InputError
+from penrrr.core.matrix import ALL, as_matrix, side_by_side
+from penrrr.core.stores import STORES, arrays, genotypes, store_type
+from penrrr.core.threads import together, workers
+
+
+def as_int8(X):
+    return np.nan_to_num(X, nan=-127).astype(np.int8)
+
+
+def in_plink(X, folder, count_A1=True):
+    to_bed(folder / "x.bed", X, count_A1=count_A1)
+    return open_bed(folder / "x.bed", count_A1=count_A1)
+
+
+def mapped(X, folder):
+    np.save(folder / "x.npy", X)
+    return np.load(folder / "x.npy", mmap_mode="r")
+
+
+def in_hdf5(X, folder):
+    return h5py.File(folder / "x.h5", "w").create_dataset("X", data=X.astype(">f4"))
+
+
+def in_zarr(X, folder):
+    stored = zarr.open_array(
+        folder / "x.zarr", mode="w", shape=X.shape, chunks=(16, 40), dtype=X.dtype
+    )
+    stored[:] = X
+    return stored
+
+
+HOLDERS = {
+    "int8": lambda X, _: as_int8(X),
+    "float32": lambda X, _: np.asfortranarray(X, np.float32),
+    "plink": in_plink,
+    "plink, other allele": lambda X, folder: in_plink(X, folder, count_A1=False),
+    "memmap": mapped,
+    "hdf5": in_hdf5,
+    "zarr": lambda X, folder: in_zarr(as_int8(X), folder),
+    "dask": lambda X, _: da.from_array(X, chunks=(25, 50)),
+}
+ANY_NUMBERS = ["float32", "memmap", "hdf5", "dask"]
+
+
+def draw(n, p, seed=0, gaps=0.05):
+    rng = np.random.default_rng(seed)
+    X = rng.binomial(2, rng.uniform(0.1, 0.5, p), (n, p)).astype(float)
+    return np.where(rng.random((n, p)) < gaps, np.nan, X)
+
+
+def test_every_store_is_among_the_holders_here(tmp_path):
+    assert {store_type(hold(draw(4, 3), tmp_path)) for hold in HOLDERS.values()} == set(STORES)
+
+
+def check_against_numpy(matrix, X, rng):
+    n, p = X.shape
+    rows, columns = rng.integers(n, size=n - 2), rng.integers(p, size=3)
+    assert_array_equal(matrix.dense(rows, columns), X[rows][:, columns])
+    assert_array_equal(matrix.dense(rows[:2]), X[rows[:2]])
+
+    matrix, X = matrix.take_rows(rows), X[rows]
+    assert_array_equal(matrix.gap_counts().rows, np.isnan(X).sum(axis=1))
+    assert_array_equal(matrix.gap_counts().columns, np.isnan(X).sum(axis=0))
+    w = rng.dirichlet(np.ones(len(X)))
+    means = np.ma.average(np.ma.masked_invalid(X), axis=0, weights=w).filled(0.0)
+    matrix, X = matrix.filled(w), np.where(np.isnan(X), means, X)
+    assert_allclose(matrix.dense(ALL, columns), X[:, columns])
+    assert_allclose(matrix.extremes(), [X.min(axis=0), X.max(axis=0)])
+
+    B, R = rng.normal(size=(p, 2)), rng.normal(size=(11, len(X)))
+    B[::2] = 0.0
+    assert_allclose(matrix.times(B), X @ B, atol=1e-8)
+    assert_allclose(matrix.left_times(R), R @ X, atol=1e-8)
+    assert_allclose(
+        matrix.column_products(w, p // 2), (X.T * w @ X)[p // 2 :], rtol=1e-9, atol=1e-9
+    )
+    shift = matrix.typical_row()
+    moments = matrix.column_moments(np.arange(len(X)), shift, np.ones((1, len(X))), w)
+    assert_allclose(moments.along[0] + shift, w @ X, atol=1e-10)
+    assert_allclose(moments.variance, w @ (X - w @ X) ** 2, atol=1e-10)
+    assert_array_equal(moments.variance == 0, np.ptp(X, axis=0) < 1e-9)
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 999), n=st.integers(5, 60), p=st.integers(1, 110), other=st.booleans())
+def test_a_store_answers_as_numpy_does(holder, tmp_path_factory, seed, n, p, other):
+    X = draw(n, p, seed)
+    if other and holder in ANY_NUMBERS:
+        X = X / 4 + 1000
+    matrix = as_matrix(HOLDERS[holder](X, tmp_path_factory.mktemp("x")))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(arrays, "_TILE_ENTRIES", 1500)
+        patch.setattr(arrays, "TILE_COLUMNS", 50)
+        check_against_numpy(matrix, X, np.random.default_rng(seed))
+
+
+def test_matrices_side_by_side_answer_as_one(tmp_path):
+    rng = np.random.default_rng(0)
+    parts = rng.normal(size=(30, 2)), draw(30, 9), draw(30, 3, 1) + 0.5
+    held = parts[0], in_plink(parts[1], tmp_path), parts[2]
+    check_against_numpy(side_by_side([as_matrix(each) for each in held]), np.hstack(parts), rng)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_packed_product_over_several_tiles(order):
+    X = np.array(draw(1603, 2100, gaps=0.01), np.float32, order=order)
+    R = np.random.default_rng(0).normal(size=(100, len(X)))
+    matrix = as_matrix(X)
+    assert matrix.is_compact
+    assert_array_equal(matrix.values, X)
+    filled = matrix.with_fill(np.full(2100, 0.25))
+    assert_allclose(filled.left_times(R), R @ np.nan_to_num(X, nan=0.25), atol=1e-10)
+
+
+def test_minus_127_is_a_gap_only_among_genotypes(tmp_path):
+    X = as_int8(draw(40, 90))
+    assert as_matrix(X).has_genotype_gaps
+    X[-1, -1] = 5  # in another chunk than most of the gaps
+    for held in X, in_zarr(X, tmp_path):
+        assert not as_matrix(held).has_genotype_gaps
+        assert_array_equal(as_matrix(held).dense(), X)
+    assert genotypes.pack(X) is None
+
+
+def test_rows_that_are_left_out_may_hold_anything(tmp_path):
+    X = np.random.default_rng(0).normal(size=(20, 3))
+    X[[0, 9]] = [np.inf, 1e300, np.nan]
+    rows = np.delete(np.arange(20), [0, 9])
+    matrix = as_matrix(mapped(X, tmp_path)).take_rows(rows)
+    assert_allclose(matrix.left_times(np.ones((1, 18)))[0], X[rows].sum(axis=0))
+
+
+# Files that change
+
+
+def test_a_plink_file_of_the_wrong_size_is_refused(tmp_path):
+    bed = in_plink(draw(40, 9), tmp_path)
+    os.truncate(tmp_path / "x.bed", 50)
+    with pytest.raises(InputError, match=r"x\.bed is truncated.*93 bytes, and it has 50"):
+        as_matrix(bed)
+    os.truncate(tmp_path / "x.bed", 103)
+    with pytest.raises(InputError, match=r"does not belong with its \.fam"):
+        as_matrix(bed)
+
+
+def rewrite_plink(_, folder):
+    time.sleep(0.02)  # for a coarse clock
+    to_bed(folder / "x.bed", draw(40, 9, seed=1))
+
+
+def set_a_cell(held, _):
+    held[3, 4] = 2 if held[3, 4] != 2 else 1
+
+
+@pytest.mark.parametrize(
+    ("holder", "change", "message"),
+    [
+        ("plink", rewrite_plink, "has changed"),
+        ("plink", lambda _, folder: (folder / "x.bed").unlink(), "moved or deleted"),
+        ("memmap", lambda _, folder: os.truncate(folder / "x.npy", 200), "truncated"),
+        ("memmap", lambda _, at: set_a_cell(np.load(at / "x.npy", "r+"), at), "has changed"),
+        ("zarr", set_a_cell, "has changed"),
+        ("hdf5", set_a_cell, "has changed"),
+        ("hdf5", lambda held, _: held.file.close(), "closed"),
+    ],
+)
+def test_a_change_is_noticed(holder, change, message, tmp_path):
+    held = HOLDERS[holder](draw(40, 9), tmp_path)
+    matrix = as_matrix(held)
+    matrix.left_times(np.ones((1, 40)))
+    matrix.check_unchanged()
+    change(held, tmp_path)
+    for read in matrix.check_unchanged, lambda: matrix.left_times(np.ones((1, 40))):
+        with pytest.raises(InputError, match=message):
+            read()
+
+
+# Tasks in step
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_tasks_in_step_are_served_together_and_few_run_at_once(n_jobs):
+    served, running, most = [], set(), []
+
+    def double(requests):
+        served.append(requests)
+        return [2 * each for each in requests]
+
+    def task(i):
+        answers = []
+        for step in range(i % 3):
+            running.add(i)
+            time.sleep(0.002)
+            most.append(len(running))
+            running.remove(i)
+            answers.append(together(double, 10 * i + step))
+        return answers
+
+    with workers(n_jobs) as team:
+        team.in_step = True
+        assert team.each(task, range(6)) == [[], [20], [40, 42], [], [80], [100, 102]]
+    assert served == [[10, 20, 40, 50], [21, 51]]
+    assert max(most) <= n_jobs
+
+
+@pytest.mark.parametrize("failing", ["task", "service"])
+def test_a_failure_leaves_no_task_waiting(failing):
+    def service(requests):
+        return [1 / (failing != "service") for _ in requests]
+
+    def task(i):
+        together(service, i)
+        return together(service, 1 / i)
+
+    before = threading.active_count()
+    with pytest.raises(ZeroDivisionError), workers(1) as team:
+        team.in_step = True
+        team.each(task, range(20))
+    assert threading.active_count() <= before
