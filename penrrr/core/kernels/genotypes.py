@@ -15,7 +15,7 @@ _OBSERVED = (0, 2, 3)
 #: In `products`, a gap first counts as this code.
 GAP_STAND_IN = 3
 
-_TILE_BYTES = 192  # of each column at a time; 2,048 columns of them stay in the second-level cache
+_TILE_BYTES = 512  # of each column at a time; with fewer, most of the time is spent fetching them
 _TILE_ROWS = 4 * _TILE_BYTES
 _WORD = 8  # bytes
 _TABLES = 2 * _WORD  # bytes of a column that are looked up together

@@ -139,7 +139,7 @@ class Matrix(ABC):
     def _tiles(self) -> Iterator[tuple[slice, slice]]:
         """The rows and the columns of some blocks that cover the matrix."""
         n, p = self.shape
-        height = _BLOCK_ENTRIES // _LEAST_BLOCK_COLUMNS
+        height = _BLOCK_ENTRIES // _LEAST_BLOCK_COLUMNS // 4 * 4  # whole bytes of genotypes
         for columns in slices(p, _block_width(n)):
             for rows in slices(n, height):
                 yield rows, columns

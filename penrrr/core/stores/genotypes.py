@@ -13,7 +13,7 @@ FIRST_ALLELE = np.array([2.0, 0.0, 1.0, 0.0])
 SECOND_ALLELE = np.array([0.0, 0.0, 1.0, 2.0])
 
 #: Columns that the product should have at a time. With fewer, its tables cost more than they save.
-TILE_COLUMNS = 2048
+TILE_COLUMNS = 1024
 _MOST_ROWS_OF_R = 96  # at a time, for the same cache
 _PACKED_ENTRIES = 2**19  # at a time
 _PACKED_ROWS = 1024  # of an array that is stored by rows; a multiple of 4
@@ -33,10 +33,15 @@ class GenotypeBlock(MatrixBlock):
 
     def take(self, rows: Index, columns: Index) -> "GenotypeBlock":
         n, p = self.shape
-        rows = numbers(rows, n)
         columns = numbers(columns, p)
+        if isinstance(rows, slice):
+            start, stop, step = rows.indices(n)
+            if step == 1 and start % 4 == 0:  # whole bytes can be copied
+                codes = self._codes[columns, start // 4 : -(-stop // 4)]
+                return GenotypeBlock(codes, stop - start, self._levels, self.dtype)
+        rows = numbers(rows, n)
         if np.array_equal(rows, np.arange(n)):
-            return GenotypeBlock(self._codes[columns], n, self._levels, self.dtype)
+            return self.take(ALL, columns)
         if len(rows) and not 0 <= rows.min() <= rows.max() < n:  # the kernel would not notice
             raise IndexError(f"X has only {n} rows.")
         padded = np.pad(rows, (0, -len(rows) % 4))
@@ -49,7 +54,8 @@ class GenotypeBlock(MatrixBlock):
         if not (isinstance(rows, slice) and rows == ALL):
             return self.take(rows, columns).dense(ALL, ALL, fill)
         columns = numbers(columns, self.shape[1])
-        levels = np.tile(self._levels, (len(columns), 1))
+        levels = np.empty((len(columns), len(self._levels)))
+        levels[:] = self._levels
         levels[:, kernels.GAP] = np.nan if fill is None else fill
         transposed = np.empty((len(columns), self.shape[0]))
         kernels.decode(self._codes, columns, levels, transposed)
