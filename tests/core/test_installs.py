@@ -124,13 +124,11 @@ def test_a_blas_with_64_bit_integers_reads_the_same_sizes(monkeypatch):
         return read
 
     monkeypatch.setattr(lapack, "_potrf", routine(1, 3, 4))
-    monkeypatch.setattr(lapack, "_potrs", routine(1, 2, 4, 6, 7))
     monkeypatch.setattr(lapack, "_syrk", routine(2, 3, 6, 9))
-    K, X = np.eye(3), np.ones((2, 5))
-    lapack.cholesky_in_place.py_func(K)
-    lapack.cholesky_solve.py_func(K, X)
+    K = np.eye(3)
+    lapack.large_cholesky.py_func(K)
     lapack.add_gram.py_func(K, np.ones((3, 7)), True)
-    assert seen == [[3, 3, 0], [3, 2, 3, 5, 0], [3, 7, 7, 3]]
+    assert seen == [[3, 3, 0], [3, 7, 7, 3]]
 
 
 @pytest.mark.parametrize("options", [{}, {"penalty": None}, {"penalty": "adaptive"}])

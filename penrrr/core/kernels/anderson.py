@@ -11,7 +11,15 @@ import numpy as np
 
 from penrrr.core.kernels.group_penalty import GroupPenalty, group_squares, sum_by_group
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner
-from penrrr.core.kernels.linalg import clear, copy_vector, dot, fill_vector, solve_small, vector_sum
+from penrrr.core.kernels.linalg import (
+    add_product,
+    clear,
+    copy_vector,
+    dot,
+    fill_vector,
+    solve_small,
+    vector_sum,
+)
 
 _JITTER = 1e-9  # a share of the moves' Gram matrix for its diagonal, as they are nearly parallel
 _REVERSAL = -0.5  # the multiplier of an extrapolation that points backwards
@@ -115,15 +123,15 @@ def extrapolate(history: History) -> bool:
         mix[a] /= total
     mix[last] -= 1.0  # so that the mix is a step from the point, which is the last end
 
+    add_product(point[None], mix[None], ends[:n_kept])
+
     # Near a saddle the step points back at it, against the last move. Then it is turned round.
     along_last_move = 0.0
-    for a in range(n_kept):
-        along_last_move += mix[a] * dot(moves, last, ends, a)
-    multiplier = _REVERSAL if along_last_move < 0.0 else 1.0
-    for a in range(n_kept):
-        weight = multiplier * mix[a]
+    for i in range(moves.shape[1]):
+        along_last_move += moves[last, i] * (point[i] - ends[last, i])
+    if along_last_move < 0.0:
         for i in range(len(point)):
-            point[i] += weight * ends[a, i]
+            point[i] = ends[last, i] + _REVERSAL * (point[i] - ends[last, i])
     return True
 
 

@@ -1,4 +1,4 @@
-"""The three routines of SciPy's BLAS and LAPACK that the kernels call.
+"""The two routines of SciPy's BLAS and LAPACK that the kernels call.
 
 Fortran takes every argument by address, so integers and letters are first put in an array. They go
 as int64: SciPy may be built for 32 or 64 bits, and the low bytes serve both.
@@ -35,12 +35,11 @@ def _routine(library: str, name: str, n_arguments: int) -> Callable[..., None]:
 
 
 _potrf = _routine("lapack", "dpotrf", 5)
-_potrs = _routine("lapack", "dpotrs", 8)
 _syrk = _routine("blas", "dsyrk", 10)
 
 
 @allocating
-def cholesky_in_place(K: Array) -> bool:
+def large_cholesky(K: Array) -> bool:
     """Replace K's upper triangle by its Cholesky factor. False if K is not positive definite."""
     integers = np.empty(3, np.int64)
     integers[0] = _LOWER
@@ -51,24 +50,6 @@ def cholesky_in_place(K: Array) -> bool:
     status = integers[2:].ctypes.data
     _potrf(triangle, size, K.ctypes.data, size, status)
     return integers[2] == 0
-
-
-@allocating
-def cholesky_solve(cholesky: Array, X: Array) -> bool:
-    """X ← X·K⁻¹, given K's Cholesky factor. False if LAPACK refuses the arguments."""
-    integers = np.empty(5, np.int64)
-    integers[0] = _LOWER
-    integers[1] = len(cholesky)
-    integers[2] = X.shape[0]
-    integers[3] = X.shape[1]
-    integers[4] = 0
-    triangle = integers[0:].ctypes.data
-    size = integers[1:].ctypes.data
-    n_rows = integers[2:].ctypes.data
-    row_length = integers[3:].ctypes.data
-    status = integers[4:].ctypes.data
-    _potrs(triangle, size, n_rows, cholesky.ctypes.data, size, X.ctypes.data, row_length, status)
-    return integers[4] == 0
 
 
 @allocating

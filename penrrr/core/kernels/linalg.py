@@ -1,7 +1,6 @@
 """Linear algebra for the kernels. A function that fills a matrix takes that matrix first.
 
-The products are written by hand, because at a low rank BLAS spends most of its time copying: at
-rank 3 these are 3.6 times as fast.
+The products are built from `tiles`, because at a low rank BLAS spends most of its time copying.
 """
 
 import math
@@ -10,9 +9,7 @@ import numpy as np
 from numba import types
 
 from penrrr.core.kernels.jit import INDICES, MATRIX, VECTOR, Array, entry, inlined, inner, uintp
-
-#: `add_rows` takes this many rows in about the time of one.
-ROWS_AT_ONCE = 4
+from penrrr.core.kernels.tiles import BUFFER_SIZE, TILE_HEIGHT, add_tile, dot_tile, index_buffer
 
 # Jacobi's method. The thresholds are for squares: of a row's length, and of two rows' cosine.
 _MOST_JACOBI_SWEEPS = 40
@@ -20,6 +17,7 @@ _NEGLIGIBLE_ROW = 1e-29  # as a share of all rows; a shorter one is rounding err
 _ORTHOGONAL = 1e-30  # rows are not rotated below this, which is rounding error too
 _NEARLY_ORTHOGONAL = 1e-14  # convergence is quadratic, so one rotation from here is the last
 
+_CACHED_ROWS = 20  # rows of Y that stay in cache while `inner_products` goes through X
 _TILE_ROWS = 64  # rows of a row-major X that `gather` keeps in cache
 
 
@@ -118,63 +116,45 @@ def transpose(out: Array, X: Array) -> None:
 
 
 @inlined
-def _add_four_rows(out: Array, X: Array, Y: Array, j0: int, j1: int, j2: int, j3: int) -> None:
-    """out += X[:, j]·Y[j] for up to four rows j of Y: the solver's hot loop.
+def _tile_height(n_rows: int) -> int:
+    """The height that covers so many rows in the fewest tiles, and most evenly."""
+    if n_rows <= TILE_HEIGHT:
+        return TILE_HEIGHT
+    n_tiles = (n_rows + TILE_HEIGHT - 1) // TILE_HEIGHT
+    return (n_rows + n_tiles - 1) // n_tiles
 
-    A j of len(Y) or more stands for no row. Four rows of Y meet two rows of `out` at a time, so
-    that arithmetic and not memory sets the pace.
-    """
-    # The first row stands in for a missing one, with weight zero.
-    i0 = uintp(j0)
-    i1, weight1 = (uintp(j1), 1.0) if j1 < len(Y) else (i0, 0.0)
-    i2, weight2 = (uintp(j2), 1.0) if j2 < len(Y) else (i0, 0.0)
-    i3, weight3 = (uintp(j3), 1.0) if j3 < len(Y) else (i0, 0.0)
-    n_rows, width = out.shape
-    for a in range(0, n_rows, 2):
-        b = a + 1
-        a0, a1, a2, a3 = X[a, i0], X[a, i1] * weight1, X[a, i2] * weight2, X[a, i3] * weight3
-        if b == n_rows:
-            for k in range(width):
-                out[a, k] += a0 * Y[i0, k] + a1 * Y[i1, k] + a2 * Y[i2, k] + a3 * Y[i3, k]
-        else:
-            b0, b1, b2, b3 = X[b, i0], X[b, i1] * weight1, X[b, i2] * weight2, X[b, i3] * weight3
-            for k in range(width):
-                y0, y1, y2, y3 = Y[i0, k], Y[i1, k], Y[i2, k], Y[i3, k]
-                out[a, k] += a0 * y0 + a1 * y1 + a2 * y2 + a3 * y3
-                out[b, k] += b0 * y0 + b1 * y1 + b2 * y2 + b3 * y3
+
+@inlined
+def consecutive(buffer: Array, first: int, end: int) -> Array:
+    """The indices from `first` up to `end`, or as many of them as the buffer holds."""
+    count = min(end - first, len(buffer))
+    for i in range(count):
+        buffer[i] = first + i
+    return buffer[:count]
 
 
 @inner
-def add_rows(out: Array, X: Array, Y: Array, rows: Array) -> None:
-    """out ← out + X[:, rows]·Y[rows]."""
-    no_row = len(Y)
-    for at in range(0, len(rows), ROWS_AT_ONCE):
-        j1 = rows[at + 1] if at + 1 < len(rows) else no_row
-        j2 = rows[at + 2] if at + 2 < len(rows) else no_row
-        j3 = rows[at + 3] if at + 3 < len(rows) else no_row
-        _add_four_rows(out, X, Y, rows[at], j1, j2, j3)
-
-
-@inner
-def _next_nonzero_column(X: Array, after: int) -> int:
-    """The first column of X beyond `after` that is not zero, or X's width if there is none."""
-    for j in range(uintp(after + 1), uintp(X.shape[1])):
-        for i in range(len(X)):
-            if X[i, j] != 0.0:
-                return int(np.int64(j))
-    return X.shape[1]
+def add_rows(out: Array, X: Array, Y: Array, rows: Array, start: int) -> None:
+    """out ← out + X[:, rows]·Y[rows], from column `start` on."""
+    height = _tile_height(len(out))
+    for top in range(0, len(out), height):
+        add_tile(out[top : top + height], X[top : top + height], Y, rows, start)
 
 
 @inner
 def add_product(out: Array, X: Array, Y: Array) -> None:
     """out ← out + X·Y. X's zero columns are skipped."""
-    j0 = _next_nonzero_column(X, np.int64(-1))
-    while j0 < len(Y):
-        j1 = _next_nonzero_column(X, j0)
-        j2 = _next_nonzero_column(X, j1)
-        j3 = _next_nonzero_column(X, j2)
-        _add_four_rows(out, X, Y, j0, j1, j2, j3)
-        j0 = _next_nonzero_column(X, j3)
+    rows = index_buffer()
+    count = 0
+    for j in range(len(Y)):
+        for i in range(len(X)):
+            if X[i, j] != 0.0:
+                rows[count] = j
+                count += 1
+                break
+        if count == BUFFER_SIZE or j == len(Y) - 1:
+            add_rows(out, X, Y, rows[:count], np.int64(0))
+            count = 0
 
 
 @inner
@@ -185,44 +165,29 @@ def multiply(out: Array, X: Array, Y: Array) -> None:
 
 
 @inner
-def inner_products(out: Array, X: Array, Y: Array) -> None:
-    """out ← X·Yᵀ, three rows of X and two of Y at a time. Past the end, a row is repeated."""
-    for j in range(0, len(Y), 2):
-        j0 = uintp(j)
-        j1 = uintp(j + 1) if j + 1 < len(Y) else j0
-        for i in range(0, len(X), 3):
-            i0 = uintp(i)
-            i1 = uintp(i + 1) if i + 1 < len(X) else i0
-            i2 = uintp(i + 2) if i + 2 < len(X) else i0
-            sum00 = sum10 = sum20 = sum01 = sum11 = sum21 = 0.0
-            for k in range(X.shape[1]):
-                x0, x1, x2 = X[i0, k], X[i1, k], X[i2, k]
-                y0, y1 = Y[j0, k], Y[j1, k]
-                sum00 += x0 * y0
-                sum10 += x1 * y0
-                sum20 += x2 * y0
-                sum01 += x0 * y1
-                sum11 += x1 * y1
-                sum21 += x2 * y1
-            out[i0, j0], out[i1, j0], out[i2, j0] = sum00, sum10, sum20
-            out[i0, j1], out[i1, j1], out[i2, j1] = sum01, sum11, sum21
+def dot_rows(
+    out: Array, first: int, X: Array, x_rows: Array, Y: Array, y_rows: Array, start: int
+) -> None:
+    """Put X[x_rows]·Y[y_rows]ᵀ in `out` from column `first` on, summing from column `start` on."""
+    height = _tile_height(len(x_rows))
+    for top in range(0, len(x_rows), height):
+        dot_tile(out[top:], first, X, x_rows[top : top + height], Y, y_rows, start)
 
 
 @inner
-def row_products(out: Array, X: Array, y: Array) -> None:
-    """out ← X·y for a vector y, four rows of X at a time. Past the end, a row is repeated."""
-    for i in range(0, len(X), 4):
-        i0 = uintp(i)
-        i1 = uintp(i + 1) if i + 1 < len(X) else i0
-        i2 = uintp(i + 2) if i + 2 < len(X) else i0
-        i3 = uintp(i + 3) if i + 3 < len(X) else i0
-        sum0 = sum1 = sum2 = sum3 = 0.0
-        for k in range(len(y)):
-            sum0 += X[i0, k] * y[k]
-            sum1 += X[i1, k] * y[k]
-            sum2 += X[i2, k] * y[k]
-            sum3 += X[i3, k] * y[k]
-        out[i0], out[i1], out[i2], out[i3] = sum0, sum1, sum2, sum3
+def products_with_rows(out: Array, first: int, X: Array, Y: Array, rows: Array, start: int) -> None:
+    """`dot_rows` for all the rows of X."""
+    buffer = index_buffer()
+    for top in range(0, len(X), BUFFER_SIZE):
+        dot_rows(out[top:], first, X, consecutive(buffer, top, len(X)), Y, rows, start)
+
+
+@inner
+def inner_products(out: Array, X: Array, Y: Array) -> None:
+    """out ← X·Yᵀ."""
+    buffer = index_buffer()[:_CACHED_ROWS]
+    for first in range(0, len(Y), _CACHED_ROWS):
+        products_with_rows(out, first, X, Y, consecutive(buffer, first, len(Y)), np.int64(0))
 
 
 @inner
@@ -314,7 +279,35 @@ def gather(X: Array, rows: Array, shift: Array, sqrt_w: Array, out: Array) -> No
                 out[j, i] = (X[uintp(rows[i]), j] - centre) * sqrt_w[i]
 
 
+@entry(_READONLY_ANY_LAYOUT, INDICES, INDICES, VECTOR, MATRIX)
+def gather_columns(X: Array, rows: Array, columns: Array, shift: Array, out: Array) -> None:
+    """out[a, i] ← X[rows[i], columns[a]] − shift[a], for an X that is stored by columns."""
+    for a in range(len(columns)):
+        j = uintp(columns[a])
+        centre = shift[a]
+        for i in range(len(rows)):
+            out[a, i] = X[uintp(rows[i]), j] - centre
+
+
+@entry(_READONLY_MATRIX, MATRIX)
+def symmetric_products(X: Array, out: Array) -> None:
+    """out ← X·Xᵀ, of which only one half is computed."""
+    buffer = index_buffer()[:_CACHED_ROWS]
+    for first in range(0, len(X), _CACHED_ROWS):
+        rows = consecutive(buffer, first, len(X))
+        products_with_rows(out[first:], first, X[first:], X, rows, np.int64(0))
+        for i in range(uintp(first + 1), uintp(len(X))):
+            for j in range(uintp(first), min(uintp(first + len(rows)), i)):
+                out[j, i] = out[i, j]
+
+
 @entry(_READONLY_MATRIX, _READONLY_MATRIX, MATRIX)
 def products(X: Array, Y: Array, out: Array) -> None:
     """out ← X·Yᵀ: `inner_products`, for callers in Python."""
     inner_products(out, X, Y)
+
+
+@entry(MATRIX, _READONLY_MATRIX, _READONLY_MATRIX)
+def accumulate(out: Array, X: Array, Y: Array) -> None:
+    """out ← out + X·Y: `add_product`, for callers in Python."""
+    add_product(out, X, Y)

@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penrrr.core.kernels.cholesky import cholesky_in_place, cholesky_solve
 from penrrr.core.kernels.group_penalty import is_active
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner, uintp
-from penrrr.core.kernels.lapack import add_gram, cholesky_in_place, cholesky_solve
+from penrrr.core.kernels.lapack import add_gram
 from penrrr.core.kernels.linalg import add_scaled, clear, dot, set_identity
 from penrrr.core.kernels.quadratic import (
     Quadratic,

@@ -5,6 +5,9 @@ With the other groups fixed, and v its curvature, group g minimizes
     v·‖b‖² / 2 − ⟨target, b⟩ + P(‖b‖) + ridge·‖b‖² / 2,  where  target = (T − B·G + v·B)_g.
 
 So b is a multiple of the target, and `threshold` gives its norm.
+
+H takes several changed columns nearly as fast as one. So the groups are taken in *blocks* of a few
+columns. Within a block, a group's change is passed on only to the targets of the groups after it.
 """
 
 import math
@@ -14,9 +17,15 @@ import numpy as np
 
 from penrrr.core.kernels.group_penalty import GroupPenalty
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner, uintp
-from penrrr.core.kernels.linalg import ROWS_AT_ONCE, add_rows, clear, fill_vector, row_products
-from penrrr.core.kernels.quadratic import Quadratic, components_of, gram_entry
+from penrrr.core.kernels.linalg import add_rows, dot_rows, fill_vector, products_with_rows
+from penrrr.core.kernels.quadratic import Quadratic, components_of
 from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold
+from penrrr.core.kernels.tiles import subtract_eight
+
+_BLOCK = 8  # columns, as many as `subtract_eight` takes; a wider group is a block by itself
+# Where G is given by its square root, each pair of a block's columns costs a product. So with fewer
+# components than this for each G, blocks are half as wide.
+_MANY_COMPONENTS = 8
 
 # For a group whose components differ in curvature:
 _NEAR_ZERO = 1e-6  # a zero group sets out from this share of its unpenalized norm
@@ -25,30 +34,28 @@ _SETTLED = 0.25  # the iterations end once the norm changes by at most this shar
 
 
 class SweepScratch(NamedTuple):
-    """The arrays that a sweep works in.
+    """The arrays that a sweep works in. Most are about the block at hand."""
 
-    H takes four changed columns as fast as one. So up to three are left *pending*: they are in B
-    and not yet in H.
-    """
-
-    targets: Array  # r × k: in the columns of the group at hand, its target
-    target_squares: Array  # 1 or r: that target's sum of squares, in the components of each G
-    multipliers: Array  # 1 or r: the group's new value over its target, in the same components
-    BG_column: Array  # r: one column of H·Lᵀ, where G is given by its square root L
-    change: Array  # r × k: how the sweep has changed B
-    pending: Array  # k + 3 integers: begins with the pending columns
+    groups: Array  # _BLOCK integers: begins with its groups
+    columns: Array  # k integers: begins with its columns
+    targets: Array  # r × max(k, _BLOCK): begins with their targets
+    couplings: Array  # (1 or r) × _BLOCK × _BLOCK: each G's entries between them
+    target_squares: Array  # 1 or r: one target's sum of squares, in the components of each G
+    multipliers: Array  # 1 or r: its group's new value over it, in the same components
+    change: Array  # r × k: in the block's columns, how B has changed
 
 
 @allocating
 def new_sweep_scratch(n_grams: int, r: int, k: int) -> SweepScratch:
     """The arrays for a B of r × k, and a `Quadratic` with so many Gram matrices."""
     return SweepScratch(
-        targets=np.empty((r, k)),
+        groups=np.empty(_BLOCK, np.int64),
+        columns=np.empty(k, np.int64),
+        targets=np.zeros((r, max(k, _BLOCK))),
+        couplings=np.zeros((n_grams, _BLOCK, _BLOCK)),
         target_squares=np.empty(n_grams),
         multipliers=np.empty(n_grams),
-        BG_column=np.empty(r),
         change=np.empty((r, k)),
-        pending=np.zeros(k + ROWS_AT_ONCE - 1, np.int64),
     )
 
 
@@ -68,97 +75,141 @@ def threshold_sweep(
     B, H and `norms` are updated. `violations` are from `optimality_residual`: a zero group that
     was optimal then is passed over.
     """
-    grams, curvatures = quadratic.grams, quadratic.curvatures
-    starts, lams, ridges, shape = penalty
-    targets, target_squares, multipliers, _, change, pending = scratch
-    is_shared = len(grams) == 1
-    clear(change)
-    n_pending = np.int64(0)
-    for g in range(len(lams)):
-        if norms[g] == 0.0 and violations[g] <= 0.0:
-            continue
-        z = _group_target(quadratic, g, T, B, H, scratch, n_pending)
-        v = curvatures[0, g] + ridges[g]
-        if norms[g] == 0.0 and z <= entry_threshold(lams[g], v, shape):
-            continue
+    grams, starts = quadratic.grams, quadratic.starts
+    groups, columns = scratch.groups, scratch.columns
+    has_few_components = len(B) < _MANY_COMPONENTS * len(grams)
+    most_columns = _BLOCK // 2 if quadratic.is_root and has_few_components else _BLOCK
+    g = 0
+    while g < len(penalty.lams):
+        n_groups = n_columns = np.int64(0)
+        while g < len(penalty.lams):
+            if norms[g] != 0.0 or not violations[g] <= 0.0:
+                if n_groups > 0 and n_columns + starts[g + 1] - starts[g] > most_columns:
+                    break
+                groups[n_groups] = g
+                n_groups += 1
+                for j in range(starts[g], starts[g + 1]):
+                    columns[n_columns] = j
+                    n_columns += 1
+            g += 1
 
-        if is_shared:
-            norms[g] = threshold(z, v, lams[g], shape)
-            multipliers[0] = norms[g] / z if norms[g] > 0.0 else 0.0
-        elif z > 0.0:
-            least_norm = _NEAR_ZERO * z / v
-            norms[g] = _uneven_threshold(
-                multipliers,
-                target_squares,
-                curvatures[:, g],
-                ridges[g],
-                lams[g],
-                shape,
-                norms[g],
-                least_norm,
+        block = columns[:n_columns]
+        _block_targets(quadratic, groups[:n_groups], block, T, B, H, scratch)
+        place = np.int64(0)
+        for a in range(n_groups):
+            _minimize_group(
+                quadratic, penalty, groups[a], place, B, norms, scratch, a + 1 < n_groups
             )
-        else:
-            norms[g] = 0.0
-            fill_vector(multipliers, 0.0)
-
-        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
-            for c in range(uintp(len(B))):
-                multiplier = multipliers[0] if is_shared else multipliers[c]
-                new = multiplier * targets[c, j]
-                change[c, j] = new - B[c, j]
-                B[c, j] = new
-            pending[uintp(n_pending)] = j
-            n_pending += 1
-        if n_pending >= ROWS_AT_ONCE:
-            _add_pending(H, change, grams, pending[:n_pending])
-            n_pending = np.int64(0)
-    _add_pending(H, change, grams, pending[:n_pending])
+            place += starts[groups[a] + 1] - starts[groups[a]]
+        for gram in range(len(grams)):
+            rows = components_of(gram, len(grams), len(H))
+            add_rows(H[rows], scratch.change[rows], grams[gram], block, np.int64(0))
 
 
 @inlined
-def _add_pending(H: Array, change: Array, grams: Array, columns: Array) -> None:
-    """Bring H up to date with the change in these columns of B."""
-    for gram in range(len(grams)):
-        rows = components_of(gram, len(grams), len(H))
-        add_rows(H[rows], change[rows], grams[gram], columns)
-
-
-@inlined
-def _group_target(
+def _block_targets(
     quadratic: Quadratic,
-    g: int,
+    groups: Array,
+    columns: Array,
     T: Array,
     B: Array,
     H: Array,
     scratch: SweepScratch,
-    n_pending: int,
-) -> float:
-    """Fill the scratch's `targets` and `target_squares` for group g. Returns the target's norm."""
-    grams, is_root, curvatures, _, starts = quadratic
-    targets, target_squares, _, BG_column, change, pending = scratch
-    j0, j1, j2 = uintp(pending[0]), uintp(pending[1]), uintp(pending[2])
-    total = 0.0
+) -> None:
+    """Fill the scratch's `couplings` for a block, and its `targets` with T − B·G."""
+    grams, is_root = quadratic.grams, quadratic.is_root
+    targets, couplings = scratch.targets, scratch.couplings
+    zero = np.int64(0)
     for gram in range(len(grams)):
         G = grams[gram]
-        v = curvatures[gram, g]
-        rows = components_of(gram, len(grams), len(B))
-        squares = 0.0
-        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
-            # G's entries between this column and the pending ones, whose change H lacks.
-            g0 = gram_entry(G, is_root, j, j0) if n_pending > 0 else 0.0
-            g1 = gram_entry(G, is_root, j, j1) if n_pending > 1 else 0.0
-            g2 = gram_entry(G, is_root, j, j2) if n_pending > 2 else 0.0
-            if is_root:
-                row_products(BG_column[rows], H[rows], G[j])
-            for c in range(uintp(rows.start), uintp(rows.stop)):
-                BG = BG_column[c] if is_root else H[c, j]
-                BG += g0 * change[c, j0] + g1 * change[c, j1] + g2 * change[c, j2]
-                target = T[c, j] - BG + v * B[c, j]
-                targets[c, j] = target
-                squares += target * target
-        target_squares[gram] = squares
-        total += squares
-    return math.sqrt(total)
+        if is_root:
+            rows = components_of(gram, len(grams), len(B))
+            products_with_rows(targets[rows], zero, H[rows], G, columns, zero)
+            if len(groups) > 1:
+                dot_rows(couplings[gram], zero, G, columns[:-1], G, columns, zero)
+        elif len(groups) > 1:
+            for a in range(len(columns)):
+                for b in range(uintp(a + 1), uintp(len(columns))):
+                    couplings[gram, a, b] = G[uintp(columns[a]), uintp(columns[b])]
+    for a in range(len(columns)):
+        j = uintp(columns[a])
+        for c in range(len(B)):
+            targets[c, a] = T[c, j] - (targets[c, a] if is_root else H[c, j])
+
+
+@inlined
+def _minimize_group(
+    quadratic: Quadratic,
+    penalty: GroupPenalty,
+    group: int,
+    place: int,
+    B: Array,
+    norms: Array,
+    scratch: SweepScratch,
+    has_followers: bool,
+) -> None:
+    """Give one group its minimizer. Its columns are at this place in the block."""
+    curvatures = quadratic.curvatures
+    starts, lams, ridges, shape = penalty
+    _, _, targets, couplings, target_squares, multipliers, change = scratch
+    is_shared = len(curvatures) == 1
+    g = uintp(group)
+    first = uintp(starts[g])
+    width = uintp(starts[group + 1] - starts[g])
+    at = uintp(place)
+
+    total = 0.0
+    for i in range(width):
+        for c in range(len(B)):
+            own_part = curvatures[0 if is_shared else c, g] * B[c, first + i]
+            target = targets[c, at + i] + own_part
+            targets[c, at + i] = target
+            total += target * target
+    z = math.sqrt(total)
+
+    v = curvatures[0, g] + ridges[g]
+    if z == 0.0 or (norms[g] == 0.0 and z <= entry_threshold(lams[g], v, shape)):
+        norms[g] = 0.0
+        fill_vector(multipliers, 0.0)
+    elif is_shared:
+        norms[g] = threshold(z, v, lams[g], shape)
+        multipliers[0] = norms[g] / z
+    else:
+        for c in range(len(B)):
+            target_squares[c] = 0.0
+            for i in range(width):
+                target_squares[c] += targets[c, at + i] ** 2
+        least_norm = _NEAR_ZERO * z / v
+        norms[g] = _uneven_threshold(
+            multipliers,
+            target_squares,
+            curvatures[:, g],
+            ridges[g],
+            lams[g],
+            shape,
+            norms[g],
+            least_norm,
+        )
+
+    for i in range(width):
+        for c in range(len(B)):
+            new = multipliers[0 if is_shared else c] * targets[c, at + i]
+            change[c, first + i] = new - B[c, first + i]
+            B[c, first + i] = new
+    if has_followers:
+        for i in range(width):
+            _pass_on(targets, change, first + i, couplings, at + i)
+
+
+@inlined
+def _pass_on(targets: Array, change: Array, column: int, couplings: Array, place: int) -> None:
+    """Take the change in one column of B, at this place in the block, from the later targets.
+
+    The earlier ones are spoilt, but they have been used.
+    """
+    for c in range(len(targets)):
+        gram = c if len(couplings) > 1 else 0
+        subtract_eight(targets[c], change[c, column], couplings[gram, place])
 
 
 @inner
