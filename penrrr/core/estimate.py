@@ -80,9 +80,11 @@ class Estimate:
         return LinearModel(self.B[columns], At, self.gamma, self.origin, self.ceiling)
 
 
-def estimate(whole: Problem, candidate: Candidate, settings: Settings) -> Estimate:
-    """Fit one candidate to all the rows."""
-    single = _SingleFit(whole, candidate, settings)
+def estimate(
+    whole: Problem, candidate: Candidate, settings: Settings, known: Path | None = None
+) -> Estimate:
+    """Fit one candidate to all the rows. A `known` path saves time, if it is the candidate's."""
+    single = _SingleFit(whole, candidate, settings, known)
     problem, solved = single.solve(polish=True)
     shrunk, multipliers = _shrink(problem, solved, candidate)
     fit, components = _in_canonical_form(problem, shrunk)
@@ -158,7 +160,9 @@ class NullFit(NamedTuple):
 class _SingleFit:
     """One candidate, which can be solved both to the tolerance and beyond it from one path."""
 
-    def __init__(self, whole: Problem, candidate: Candidate, settings: Settings) -> None:
+    def __init__(
+        self, whole: Problem, candidate: Candidate, settings: Settings, known: Path | None = None
+    ) -> None:
         self.candidate = candidate
         self.response_ridges = None
         self._source: RidgeProblem | Path
@@ -167,7 +171,7 @@ class _SingleFit:
             if self._source.factors is not None:
                 self.response_ridges = candidate.ridge * self._source.factors
         else:
-            self._source = stages.path_of(whole, candidate, settings)
+            self._source = stages.path_of(whole, candidate, settings, known)
 
     def solve(self, polish: bool) -> tuple[Problem, Solutions]:
         """The fit, and the problem in whose responses it is."""

@@ -35,6 +35,25 @@ class Solutions:
         fit.loss[:] = loss
         return fit
 
+    @classmethod
+    def joined(cls, parts: list["Solutions"]) -> "Solutions":
+        """All these fits, on one set of the groups that any of them selects."""
+        if len(parts) == 1:
+            return parts[0]
+        selected = [part.norms.any(axis=0) for part in parts]
+        groups = [part.working_set.groups[used] for part, used in zip(parts, selected)]
+        working_set = parts[0].working_set.of(np.unique(np.concatenate(groups)))
+        B = np.zeros((sum(map(len, parts)), parts[0].r, len(working_set.columns)))
+        first = 0
+        for part, used in zip(parts, selected):
+            own = part.working_set
+            columns = np.flatnonzero(used.repeat(np.diff(own.starts)))
+            places = np.searchsorted(working_set.columns, own.columns[columns])
+            B[first : first + len(part), :, places] = part.B[:, :, columns]
+            first += len(part)
+        _, *others = zip(*[part.arrays() for part in parts])
+        return cls(working_set, B, *[np.concatenate(arrays) for arrays in others])
+
     def arrays(self) -> tuple[Array, Array, Array, Array]:
         return self.B, self.A, self.nuisance, self.status
 
@@ -57,13 +76,17 @@ class Solutions:
 
     def between(self, first: Array, share: Array) -> "Solutions":
         """The points at these shares of the way from the fits `first` to the ones after them."""
-        points = self[first + 1]
-        share = share[:, None, None]
-        pairs = (points.B, self.B), (points.A, self.A), (points.nuisance, self.nuisance)
-        for point, every in pairs:
-            point *= share
-            point += (1 - share) * every[first]
-        return points
+        weights = np.zeros((len(first), len(self)))
+        weights[np.arange(len(first)), first] = 1 - share
+        weights[np.arange(len(first)), first + 1] = share
+
+        def mixed(every: Array) -> Array:
+            return (weights @ every.reshape(len(self), -1)).reshape(len(first), *every.shape[1:])
+
+        status = self.status[first + 1]
+        return Solutions(
+            self.working_set, mixed(self.B), mixed(self.A), mixed(self.nuisance), status
+        )
 
     def on(self, working_set: WorkingSet) -> "Solutions":
         """The same fits on a working set that extends this one."""

@@ -77,9 +77,13 @@ class WorkingSet:
         """L such that G = L·Lᵀ, k × n."""
         return self.cached("root", lambda: self.train.transposed * np.sqrt(self.split.train.w))
 
+    def of(self, groups: Array) -> "WorkingSet":
+        """A set of these groups on the same rows, with nothing computed yet."""
+        return WorkingSet(self.predictors, groups, self._ridge_factors)
+
     def extended(self, groups: Array) -> "WorkingSet":
         """The set with these groups at its end. It keeps what is already computed."""
-        grown = WorkingSet(self.predictors, np.append(self.groups, groups), self._ridge_factors)
+        grown = self.of(np.append(self.groups, groups))
         w = self.split.train.w
         size = len(grown.columns)
         old = self._cache.get("train")

@@ -19,7 +19,7 @@ from penrrr.core.threads import Workers
 from penrrr.tuning import grid
 from penrrr.tuning.budget import Budget
 from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, Criterion
-from penrrr.tuning.evaluations import Assessment, Evaluations, grouped, join
+from penrrr.tuning.evaluations import Assessment, Evaluations, grouped, join, lowest_error
 from penrrr.tuning.plan import Plan
 
 _WHOLE = 0  # the place of the problem on all the rows; the folds' problems follow it
@@ -51,6 +51,9 @@ class Evaluator:
         #: Each split's share of the held-out cells.
         self.weights = weights / weights.sum()
         self.found: list[Evaluations] = []
+        #: The path on all the rows that has led to the lowest error, for the chosen fit to use.
+        self.best_path: Path | None = None
+        self._best_error = np.inf
         self.criterion: Criterion | None = None
         if plan.select in CRITERIA:
             self.criterion = team.run(lambda: Criterion.of(plan.select, self.whole))
@@ -142,14 +145,22 @@ class Evaluator:
 
         `density` is the share of the usual number of λ that the grid has.
         """
-        settings = self.plan.settings
         paths = _Paths(self.problems, together[0].solved, self.plan)
-        if self.plan.lams is not None:
+        if self.plan.lams is None:
+            self._follow_grid(paths, together, density, budget)
+        else:
             lams = np.array([lam for lam in self.plan.lams if lam > 0])
-            lasso_lams = settings.to_lasso_lam(_penalty(together[0]), lams)
+            lasso_lams = self.plan.settings.to_lasso_lam(_penalty(together[0]), lams)
             self._advance(paths, together, lasso_lams, [lams] * len(together), guided=False)
-            return
+        error = lowest_error(together)
+        if error < self._best_error:
+            self._best_error = error
+            self.best_path = paths[_WHOLE]
 
+    def _follow_grid(
+        self, paths: "_Paths", together: list[Evaluations], density: float, budget: Budget | None
+    ) -> None:
+        settings = self.plan.settings
         per_decade = max(round(density * settings.control.per_decade), 1)
         lam_max = self.team.run(lambda: paths[_WHOLE].lam_max)
         lasso_errors = []
@@ -191,8 +202,8 @@ class Evaluator:
             for start in path.starts(lasso_lams):
                 for k, evaluations in enumerate(together):
                     own_ranks = None if ranks is None else ranks[k]
-                    parts[k] += self._from_start(
-                        i, path, start, evaluations, own_lams[k], own_ranks
+                    parts[k].append(
+                        self._from_start(i, path, start, evaluations, own_lams[k], own_ranks)
                     )
                 lowest_lasso = start.fits[-1:]
             lasso_error = self._error(i, path.problem, lowest_lasso) if guided else np.inf
@@ -215,23 +226,18 @@ class Evaluator:
         evaluations: Evaluations,
         lams: Array,
         ranks: Array | None,
-    ) -> list[Assessment]:
+    ) -> Assessment:
         """Solve one candidate on problem i from these starts, and assess its fits.
 
         `lams` and `ranks` have an entry for every λ of the batch, of which `start` has some.
         """
         lams = lams[start.which]
-        if ranks is not None:
-            ranks = ranks[start.which]
-        assessments = []
-        for which, fits in stages.solve(path, start, evaluations.solved, lams):
-            if i == _WHOLE:
-                assessment = self._on_all_rows(evaluations, path, lams[which], fits)
-            else:
-                own_ranks = None if ranks is None else ranks[which]
-                assessment = evaluations.in_fold(path.problem, fits, own_ranks)
-            assessments.append(assessment)
-        return assessments
+        fits = stages.solve(path, start, evaluations.solved, lams)
+        if i == _WHOLE:
+            return self._on_all_rows(evaluations, path, lams, fits)
+        return evaluations.in_fold(
+            path.problem, fits, None if ranks is None else ranks[start.which]
+        )
 
     def _on_each_problem(
         self, assess: Callable[[int, _Ranks], _Answer], together: list[Evaluations]

@@ -9,6 +9,7 @@ from penrrr.core.candidate import Candidate
 from penrrr.core.data import Folds
 from penrrr.core.estimate import estimate
 from penrrr.core.fitting.forward import forward_terms
+from penrrr.core.fitting.path import Path
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
@@ -48,11 +49,16 @@ def tune(
 
 
 def _fit(
-    every: list[Problem], folds: Folds | None, plan: Plan, candidate: Candidate, team: Workers
+    every: list[Problem],
+    folds: Folds | None,
+    plan: Plan,
+    candidate: Candidate,
+    team: Workers,
+    known: Path | None = None,
 ) -> Outcome:
     """The outcome of one candidate, as if nothing had been chosen."""
     whole, *splits = every
-    fit = team.run(lambda: estimate(whole, candidate, plan.settings))
+    fit = team.run(lambda: estimate(whole, candidate, plan.settings, known))
     degenerate = np.zeros(len(fit.y_scale), bool)
     for split in splits:
         degenerate |= split.loss.degenerate
@@ -91,7 +97,7 @@ def _choose_and_fit(
         curve = judge(curve, errors, independent, plan.auto)
 
     entry = curve.choose(plan.select)
-    outcome = _fit(every, folds, plan, curve.candidates[entry], team)
+    outcome = _fit(every, folds, plan, curve.candidates[entry], team, evaluator.best_path)
     outcome = replace(outcome, curve=curve.with_fit(entry, outcome.fit), rule=plan.select)
     if evaluator.criterion is not None:
         return replace(outcome, dispersions=evaluator.criterion.dispersions)

@@ -8,16 +8,19 @@ Rung d is the lasso, roughly solved, at λ_max·ratio^d. A λ's depth is the d t
 ratio of 0.85, for example, λ = 0.66·λ_max has depth 2.56. Its fit starts between rungs 2 and 3,
 which are at 0.72 and 0.61, and so 58% of the way from the one to the other.
 
-Only a few rungs are in hand: those of the last descent, and the two above them from which it
+Usually only a few rungs are in hand: those of the last descent, and the two above them from which it
 started. The solver starts each new rung by extrapolating from the two above it. After descents of
 four rungs each, with the given ones in brackets:
 
     at first    [-1] [0]                   both are the fit at λ_max
     once        [-1] [0]  1   2   3   4    starts can be had from depth 0 to 4
     twice        [3] [4]  5   6   7   8    and now from 4 to 8
+
+The path on all the rows remembers its earlier descents, so that the chosen fit need not repeat them.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +66,17 @@ class Start(NamedTuple):
     curvature: LocalCurvature | None  # which speeds up the solver near them
 
 
-class Path:
-    """The ladder of one penalized problem. It only ever goes down."""
+class _Descent(NamedTuple):
+    """Some rungs on one working set, after the two from which they started."""
 
-    def __init__(self, penalized: PenalizedProblem) -> None:
+    rungs: Solutions
+    depth: int  # of the last
+
+
+class Path:
+    """The ladder of one penalized problem. Unless it `remembers`, it only ever goes down."""
+
+    def __init__(self, penalized: PenalizedProblem, remembers: bool = False) -> None:
         self.penalized = penalized
         self.problem = penalized.problem
         self.lam_max = penalized.lam_max
@@ -75,11 +85,13 @@ class Path:
         self._rungs = penalized.top_fit.repeated(2)
         self._depth = 0
         self._curvature: LocalCurvature | None = None
+        self._remembers = remembers
+        self._earlier: list[_Descent] = []
         # Every group's gradient norm after the last descent, and after the one before it
         self._norms = self._earlier_norms = penalized.top_norms
 
     def starts(self, lams: Array) -> Iterator[Start]:
-        """The starts at these decreasing λ, a few at a time. Later calls must ask for lower λ."""
+        """The starts at these decreasing λ, a few at a time."""
         shares = np.clip(lams / self.lam_max, _DEEPEST, 1.0)
         depths = np.log(shares) / np.log(self._spacing.ratio)
         batch_size = self.problem.batch_size(self._rungs.r)
@@ -90,24 +102,42 @@ class Path:
                 if not self.penalized.screens:  # one working set serves all, so go all the way
                     count = int(np.clip(np.ceil(depths[-1]) - self._depth, 1, batch_size))
                 self._descend(count)
-            reached = int(np.sum(depths <= self._depth))
+            descent, curvature = self._first_to_reach(depths[done])
+            reached = int(np.sum(depths <= descent.depth))
             which = slice(done, min(reached, done + batch_size))
-            yield Start(which, self._interpolate(depths[which]), self._curvature)
+            yield Start(which, self._interpolate(descent, depths[which]), curvature)
             done = which.stop
 
         working_set = self._rungs.working_set
         if len(working_set.columns) * len(self.problem.split.train.w) > _KEPT_ENTRIES:
             working_set.release()
 
-    def _interpolate(self, depths: Array) -> Solutions:
+    def _first_to_reach(self, depth: float) -> tuple[_Descent, LocalCurvature | None]:
+        """The first descent in hand that reached this depth, and the curvature that it used."""
+        for descent in self._earlier:
+            if descent.depth >= depth:
+                return descent, self._curvature_below(descent.rungs[1:2])
+        return _Descent(self._rungs, self._depth), self._curvature
+
+    def _curvature_below(self, rung: Solutions) -> LocalCurvature | None:
+        return self.problem.solver.local_curvature(rung) if self.penalized.screens else None
+
+    def _interpolate(self, descent: _Descent, depths: Array) -> Solutions:
         """The points at these depths, each on the straight line in λ between two rungs."""
         ratio = self._spacing.ratio
-        first_depth = self._depth - (len(self._rungs) - 1)
-        # The first rung in hand serves only to extrapolate from, so no point starts beside it.
+        first_depth = descent.depth - (len(descent.rungs) - 1)
+        # The first rung serves only to extrapolate from, so no point starts beside it.
         upper_depths = np.maximum(np.ceil(depths).astype(int) - 1, first_depth + 1)
         fall_to_point = 1 - ratio ** (depths - upper_depths)  # as shares of the upper rung's λ
         fall_to_next_rung = 1 - ratio
-        return self._rungs.between(upper_depths - first_depth, fall_to_point / fall_to_next_rung)
+        return descent.rungs.between(upper_depths - first_depth, fall_to_point / fall_to_next_rung)
+
+    def _remember(self) -> None:
+        """Keep the rungs in hand, but not the matrices of a working set that may be outgrown."""
+        rungs = self._rungs
+        if self.penalized.screens:
+            rungs = replace(rungs, working_set=rungs.working_set.of(rungs.working_set.groups))
+        self._earlier.append(_Descent(rungs, self._depth))
 
     def _descend(self, count: int) -> None:
         """Solve the next `count` rungs. The two above them stay in hand."""
@@ -126,13 +156,15 @@ class Path:
             above = penalized.add_violators(above, foreseen - thresholds, thresholds)
         rungs = self._solve_rungs(above, lams, tols)
         while not rungs.working_set.has_all_groups:
-            found = penalized.violations(rungs[-1:], penalized.path_penalty, thresholds[None])
+            found = penalized.violations([rungs[-1:]], penalized.path_penalty, thresholds[None])
             if found.excess.max() <= tols[-1]:
                 self._earlier_norms = self._norms
                 self._norms = found.norms[0]
                 break
             above = penalized.add_violators(above, found.excess[0], thresholds)
             rungs = self._solve_rungs(above, lams, tols)
+        if self._remembers and self._depth:
+            self._remember()
         self._rungs = rungs
         self._depth += count
 
@@ -142,8 +174,7 @@ class Path:
         solver = self.problem.solver
         if above.working_set is not self._rungs.working_set:
             self._rungs.working_set.release()
-        if penalized.screens:
-            self._curvature = solver.local_curvature(above[1:])
+        self._curvature = self._curvature_below(above[1:])
         group_lams = np.outer(lams, penalized.path_weights[above.working_set.groups])
         subproblem = penalized.subproblem(penalized.path_penalty, group_lams, tols)._replace(
             stride=self._spacing.ratio, max_iter=_RUNG_ROUNDS, curvature=self._curvature

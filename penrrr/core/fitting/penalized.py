@@ -63,6 +63,7 @@ class PenalizedProblem:
         self.problem = problem
         self.rank = rank
         self.ridge = ridge
+        self.penalty = penalty
         self.settings = settings
         #: Whether fits are made on working sets. Otherwise they are made on all the groups.
         self.screens = problem.predictors.p > problem.solver.few_columns and penalty.selects
@@ -162,12 +163,15 @@ class PenalizedProblem:
         max_iter = self.settings.control.max_iter
         return Subproblem(group_lams, penalty.shape(stretch), self.ridge, tols, max_iter)
 
-    def violations(self, fits: Solutions, penalty: Penalty, group_lams: Array) -> Violations:
-        """One pass over X, which shows the groups that the working set wrongly leaves out."""
+    def violations(self, parts: list[Solutions], penalty: Penalty, group_lams: Array) -> Violations:
+        """One pass over X, which shows the groups that these fits' working sets wrongly lack."""
         raise_if_stopped()
-        norms = self.problem.gradient_norms(fits)
+        norms = self.problem.gradient_norms(Solutions.joined(parts))
         excess = norms - penalty.entry_threshold(group_lams, self.curvatures)
-        excess[:, fits.working_set.groups] = -np.inf
+        first = 0
+        for fits in parts:
+            excess[first : first + len(fits), fits.working_set.groups] = -np.inf
+            first += len(fits)
         return Violations(norms, excess)
 
     def add_violators(self, fits: Solutions, excess: Array, group_lams: Array) -> Solutions:

@@ -19,44 +19,50 @@ _SMALL_START = 1e-3  # of a gradient step, as a start that only points out a dir
 _CLEARLY_LOWER = 1e-6  # the share by which a second start's objective must be lower, to be taken
 
 
-class Batch(NamedTuple):
+class _Batch(NamedTuple):
     """Consecutive fits that share a working set."""
 
     which: slice  # their places among the λ that were asked for
     fits: Solutions
 
 
-def path_of(problem: Problem, candidate: Candidate, settings: Settings) -> Path:
-    """The path from which this candidate's fits start."""
+def path_of(
+    problem: Problem, candidate: Candidate, settings: Settings, known: Path | None = None
+) -> Path:
+    """The path from which this candidate's fits start: the `known` one, if that is it."""
     assert candidate.penalty is not None
     prepared, rank = prepare(problem, candidate)
     penalty = starting_penalty(candidate.penalty)
+    if known is not None and known.problem is prepared and known.penalized.settings is settings:
+        solved = known.penalized
+        if (solved.rank, solved.ridge, solved.penalty) == (rank, candidate.ridge, penalty):
+            return known
     allowed = None
     if isinstance(penalty, Forward):
         allowed = forward_terms(problem, settings, penalty.n_terms)
-    return Path(PenalizedProblem(prepared, rank, candidate.ridge, penalty, settings, allowed))
+    penalized = PenalizedProblem(prepared, rank, candidate.ridge, penalty, settings, allowed)
+    return Path(penalized, remembers=not problem.split.is_fold)
 
 
 def solve(
     path: Path, start: Start, candidate: Candidate, lams: Array, polish: bool = False
-) -> list[Batch]:
+) -> Solutions:
     """The candidate's fits at these λ. `polish` carries each stage far beyond the tolerance."""
     assert candidate.penalty is not None
     stages = _Stages(path.penalized, start, candidate.penalty, lams, polish)
     batches = stages.first()
     second = candidate.refit_penalty
-    if second is None:
-        return batches
-    return [stages.refit(batch, second, candidate.ratio) for batch in batches]
+    if second is not None:
+        batches = [stages.refit(batch, second, candidate.ratio) for batch in batches]
+    return Solutions.joined([batch.fits for batch in batches])
 
 
 def solve_one(path: Path, candidate: Candidate, polish: bool = False) -> Solutions:
-    """The candidate's fit at its own λ, which the path must not have passed."""
+    """The candidate's fit at its own λ, which a fold's path must not have passed."""
     assert candidate.penalty is not None
     lams = np.array([candidate.lam])
     (start,) = path.starts(path.penalized.settings.to_lasso_lam(candidate.penalty, lams))
-    (batch,) = solve(path, start, candidate, lams, polish)
-    return batch.fits
+    return solve(path, start, candidate, lams, polish)
 
 
 class _Stages:
@@ -79,7 +85,7 @@ class _Stages:
         on_mean_loss = lams / self.penalized.settings.loss_multiplier(penalty)
         return np.outer(on_mean_loss, self.penalized.weights(penalty)[groups])
 
-    def _minimize(self, batch: Batch, penalty: Penalty, group_lams: Array) -> Batch:
+    def _minimize(self, batch: _Batch, penalty: Penalty, group_lams: Array) -> _Batch:
         subproblem = self.penalized.subproblem(penalty, group_lams, self.tols[batch.which])
         subproblem = subproblem._replace(curvature=self.start.curvature)
         self.solver.minimize(batch.fits, subproblem)
@@ -87,19 +93,19 @@ class _Stages:
             self.solver.polish(batch.fits, subproblem)
         return batch
 
-    def _on_working_set(self, batch: Batch) -> Batch:
+    def _on_working_set(self, batch: _Batch) -> _Batch:
         """Solve these fits in place, as if X had only the groups of their working set."""
         groups = batch.fits.working_set.groups
         group_lams = self._group_lams(self.penalty, self.lams[batch.which], groups)
         return self._minimize(batch, self.penalty, group_lams)
 
-    def first(self) -> list[Batch]:
+    def first(self) -> list[_Batch]:
         """The fits under the first penalty."""
         every = slice(0, len(self.lams))
-        batch = self._on_working_set(Batch(every, self.start.fits.copy()))
+        batch = self._on_working_set(_Batch(every, self.start.fits.copy()))
         if len(self.penalized.free) and batch.fits.r < self.loss.q:
             # Unpenalized groups can hold A in a poor place, so a second start is tried too.
-            other = self._on_working_set(Batch(every, self._start_along_gradient())).fits
+            other = self._on_working_set(_Batch(every, self._start_along_gradient())).fits
             limit = self.loss.objective(batch.fits) * (1 - _CLEARLY_LOWER)
             better = self.loss.objective(other) < limit
             batch.fits[better] = other[better]
@@ -117,43 +123,58 @@ class _Stages:
         starts.B[:] = _SMALL_START * starts.A @ S / curvature
         return starts
 
-    def _completed(self, batch: Batch) -> list[Batch]:
+    def _completed(self, batch: _Batch) -> list[_Batch]:
         """Check the groups outside the working set. A fit that needs some gets a set of its own."""
-        which, fits = batch
-        if fits.working_set.has_all_groups:
+        if batch.fits.working_set.has_all_groups:
             return [batch]
-        group_lams = self._group_lams(self.penalty, self.lams[which], slice(None))
-        excess = self.penalized.violations(fits, self.penalty, group_lams).excess
-        tols = self.tols[which]
-        if self.polish:
-            tols = tols * self.solver.polish_share
+        complete = []
+        unchecked = [batch]
+        while unchecked:
+            places = np.r_[tuple(batch.which for batch in unchecked)]
+            group_lams = self._group_lams(self.penalty, self.lams[places], slice(None))
+            parts = [batch.fits for batch in unchecked]
+            excess = self.penalized.violations(parts, self.penalty, group_lams).excess
+            tols = self.tols[places] * (self.solver.polish_share if self.polish else 1.0)
+            is_wrong = excess.max(axis=1) > tols
 
-        def places(first: int, last: int) -> slice:
-            return slice(which.start + first, which.start + last)
+            grown = []
+            for (which, fits), first in zip(unchecked, np.cumsum([0, *map(len, parts)])):
+                wrong = np.flatnonzero(is_wrong[first : first + len(fits)]).tolist()
+                complete += _without(_Batch(which, fits), wrong)
+                for i in wrong:
+                    row = first + i
+                    own = self.penalized.add_violators(fits[[i]], excess[row], group_lams[row])
+                    grown.append(self._on_working_set(_Batch(_shifted(which, i, i + 1), own)))
+            unchecked = grown
+        return sorted(complete, key=lambda batch: batch.which.start)
 
-        batches = []
-        done = 0
-        for i in np.flatnonzero(excess.max(axis=1) > tols).tolist():
-            if done < i:
-                batches.append(Batch(places(done, i), fits[done:i]))
-            grown = self.penalized.add_violators(fits[[i]], excess[i], group_lams[i])
-            batches += self._completed(self._on_working_set(Batch(places(i, i + 1), grown)))
-            done = i + 1
-        if done < len(fits):
-            batches.append(Batch(places(done, len(fits)), fits[done:]))
-        return batches
-
-    def refit(self, first: Batch, penalty: Penalty, ratio: float) -> Batch:
+    def refit(self, first: _Batch, penalty: Penalty, ratio: float) -> _Batch:
         """A second penalty, at this share of each λ, on only the groups that the first one kept."""
         working_set = first.fits.working_set
         is_free = self.penalized.weights(penalty)[working_set.groups] == 0
         kept = (first.fits.norms > 0) | is_free
         group_lams = self._group_lams(penalty, ratio * self.lams[first.which], working_set.groups)
         group_lams[~kept] = self.penalized.prohibitive_lam
-        second = self._minimize(Batch(first.which, first.fits.copy()), penalty, group_lams)
+        second = self._minimize(_Batch(first.which, first.fits.copy()), penalty, group_lams)
 
         # Under a bridge above 1, no λ makes a group exactly zero.
         kept_columns = kept.repeat(np.diff(working_set.starts), axis=1)
         second.fits.B[:] *= kept_columns[:, None]
         second.fits.residual[:] = np.maximum(second.fits.residual, first.fits.residual)
         return second
+
+
+def _shifted(which: slice, first: int, end: int) -> slice:
+    """The places of a batch's fits from `first` up to `end`."""
+    return slice(which.start + first, which.start + end)
+
+
+def _without(batch: _Batch, left_out: list[int]) -> list[_Batch]:
+    """The stretches of a batch that lie between these of its fits."""
+    firsts = [0] + [i + 1 for i in left_out]
+    ends = [*left_out, len(batch.fits)]
+    return [
+        _Batch(_shifted(batch.which, first, end), batch.fits[first:end])
+        for first, end in zip(firsts, ends)
+        if first < end
+    ]
