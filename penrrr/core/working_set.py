@@ -48,10 +48,14 @@ class WorkingSet:
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
-        kept: dict[Hashable, Any] = {}
-        if self.split.data.X.is_compact and "gram" in self._cache:
-            kept["gram"] = self.gram  # which is dearer than such columns
-        self._cache = kept
+        self._cache.clear()
+
+    def pause(self) -> None:
+        """`release`, for a set that will be used again. Compact columns cost far less than G."""
+        gram = self._cache.get("gram")
+        self.release()
+        if gram is not None and self.split.data.X.is_compact:
+            self._cache["gram"] = gram
 
     @property
     def train(self) -> Columns:

@@ -1,6 +1,6 @@
 """Candidates solved in step on all the rows and in every fold, until their grid ends."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -164,11 +164,14 @@ class Evaluator:
         per_decade = max(round(density * settings.control.per_decade), 1)
         lam_max = self.team.run(lambda: paths[_WHOLE].lam_max)
         lasso_errors = []
-        batches = grid.batches(self.whole, lam_max, per_decade)
+        batches = deque(grid.batches(self.whole, lam_max, per_decade))
         largest = min(self.whole.predictors.grouping.n_groups, self.whole.split.n)
-        if budget is not None and not budget.affords_path(largest, together[0].solved.rank):
-            batches = list(np.concatenate(batches)[:, None])  # or one batch could far exceed it
-        for batch in batches:
+        is_tight = budget is not None and not budget.affords_path(largest, together[0].solved.rank)
+        while batches and together:
+            batch = batches.popleft()
+            if len(batch) > 1 and (is_tight or any(map(grid.selects_many, together))):
+                batches.appendleft(batch[1:])  # the grid may end before those, which are dear
+                batch = batch[:1]
             own_lams = [settings.from_lasso_lam(_penalty(each), batch) for each in together]
             guided = any(not _penalty(each).convex or each.solved.refit for each in together)
             lasso_errors.append(self._advance(paths, together, batch, own_lams, guided))
@@ -180,8 +183,6 @@ class Evaluator:
                 elif ending is grid.Ending.INTERPOLATES:
                     evaluations.cut(grid.first_interpolating(evaluations))
             together = going_on
-            if not together:
-                break
 
     def _advance(
         self,

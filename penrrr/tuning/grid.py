@@ -16,6 +16,9 @@ _DECADES = 7  # the grid never runs further below λ_max
 _STEPS = 0.4, 0.16
 _SMALL_STEPS = 0.6, 0.2
 _PAST = 4.0  # see `well_past`
+# With so many terms, each fit costs far more than the last, and the errors lie on a smooth curve.
+_MANY_TERMS = 500
+_PAST_WITH_MANY = 2.0
 _FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
 _TIE = 1e-4  # errors this close, as a share, count as equal
 # An elastic net is nearly a ridge with this share of the terms, or with so many for each row.
@@ -31,6 +34,11 @@ def batches(whole: Problem, lam_max: float, per_decade: int) -> list[Array]:
     first = max(int(per_decade * first_decades), 1)
     later = max(int(per_decade * later_decades), 1)
     return np.split(lams, range(first, len(lams), later))
+
+
+def selects_many(evaluations: Evaluations) -> bool:
+    """Whether the last fit has so many terms that no λ should be solved in vain."""
+    return len(evaluations.lams) > 0 and evaluations.selection.n_selected[-1] > _MANY_TERMS
 
 
 class Ending(Enum):
@@ -82,7 +90,7 @@ def why_ended(
 
 
 def well_past(lams: Array, errors: Array, n_selected: Array, most: float) -> bool:
-    """Whether λ's fall and the selection's growth since the best error multiply to 4.
+    """Whether λ's fall and the selection's growth since the best error multiply to 4, or to 2.
 
     λ's fall counts only once the selection has moved on, or has `most` terms: on a plateau,
     weaker terms may be yet to come.
@@ -94,4 +102,5 @@ def well_past(lams: Array, errors: Array, n_selected: Array, most: float) -> boo
             since += 1
     fall = lams[since] / lams[-1]
     growth = (n_selected[-1] + _FEW_TERMS) / (n_selected[best] + _FEW_TERMS)
-    return bool(fall * growth >= _PAST)
+    is_smooth = n_selected[-1] > 2 * _MANY_TERMS and (np.diff(errors[best:]) > 0).all()
+    return bool(fall * growth >= (_PAST_WITH_MANY if is_smooth else _PAST))

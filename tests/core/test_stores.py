@@ -88,9 +88,9 @@ def check_against_numpy(matrix, X, rng):
     B[::2] = 0.0
     assert_allclose(matrix.times(B), X @ B, atol=1e-8)
     assert_allclose(matrix.left_times(R), R @ X, atol=1e-8)
-    assert_allclose(
-        matrix.column_products(w, p // 2), (X.T * w @ X)[p // 2 :], rtol=1e-9, atol=1e-9
-    )
+    products = np.empty((p - p // 2, p))
+    matrix.column_products(w, products)
+    assert_allclose(products, (X.T * w @ X)[p // 2 :], rtol=1e-9, atol=1e-9)
     shift = matrix.typical_row()
     moments = matrix.column_moments(np.arange(len(X)), shift, np.ones((1, len(X))), w)
     assert_allclose(moments.along[0] + shift, w @ X, atol=1e-10)

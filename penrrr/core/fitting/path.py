@@ -110,7 +110,7 @@ class Path:
 
         working_set = self._rungs.working_set
         if len(working_set.columns) * len(self.problem.split.train.w) > _KEPT_ENTRIES:
-            working_set.release()
+            working_set.pause()
 
     def _first_to_reach(self, depth: float) -> tuple[_Descent, LocalCurvature | None]:
         """The first descent in hand that reached this depth, and the curvature that it used."""

@@ -160,10 +160,10 @@ class Matrix(ABC):
             out[:, columns] += DenseColumns(self.dense(rows, columns).T).left_times(R[:, rows])
         return out
 
-    def column_products(self, w: Array, first: int) -> Array:
-        """The rows of Xᵀ·diag(w)·X from `first` on."""
+    def column_products(self, w: Array, out: Array) -> None:
+        """Fill `out` with as many of the last rows of Xᵀ·diag(w)·X."""
         p = self.shape[1]
-        out = np.empty((p - first, p))
+        first = p - len(out)
         for some in slices(p - first, _PRODUCT_COLUMNS):
             last = first + some.stop
             weighted = self.dense(ALL, slice(first + some.start, last)).T
@@ -171,7 +171,6 @@ class Matrix(ABC):
             # The rest of these rows follows from the symmetry.
             out[some, :last] = self.take_columns(slice(last)).left_times(weighted)
             out[: some.start, first + some.start : last] = out[some, first : first + some.start].T
-        return out
 
     # What the columns look like
 

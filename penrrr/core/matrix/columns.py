@@ -1,16 +1,19 @@
 """A few columns of Z, which is X centred and scaled, ready for the solver's products."""
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
 from penrrr.core.kernels import linalg
 from penrrr.core.kernels.jit import Array
+from penrrr.core.stores.blocks import slices
 from penrrr.errors import InputError
 
 #: The most entries (4 GB) in a Gram matrix or a dense part of Z.
 MAX_ENTRIES = 500_000_000
+_MIRRORED_ROWS = 64  # at a time, so that the change of order happens within the cache
 _FEW_ROWS = 24  # of R in R·Z, up to which BLAS would spend most of its time copying Z
 
 
@@ -28,13 +31,14 @@ def stacked_rows(M: Array) -> Array:
     return M.reshape(math.prod(M.shape[:-1]), M.shape[-1])
 
 
-def extended_gram(known: Array, rows: Array) -> Array:
-    """The symmetric matrix that begins with the block `known`, and ends with these rows."""
+def extended_gram(known: Array, size: int, fill: Callable[[Array], object]) -> Array:
+    """A symmetric matrix that begins with the block `known`. `fill` writes its other rows."""
     k = len(known)
-    gram = np.empty((rows.shape[1], rows.shape[1]))
+    gram = np.empty((size, size))
     gram[:k, :k] = known
-    gram[k:] = rows
-    gram[:k, k:] = rows[:, :k].T
+    fill(gram[k:])
+    for some in slices(size - k, _MIRRORED_ROWS):
+        gram[:k, k:][:, some] = gram[k:][some, :k].T
     return gram
 
 
@@ -74,7 +78,9 @@ class DenseColumns:
 
     def gram(self, w: Array, known: Array | None = None) -> Array:
         if known is not None:
-            return extended_gram(known, self.transposed[len(known) :] * w @ self.transposed.T)
+            Z = self.transposed.T
+            new = self.transposed[len(known) :] * w
+            return extended_gram(known, Z.shape[1], lambda rows: np.matmul(new, Z, out=rows))
         if w.min() < w.max():
             weighted = self.transposed * np.sqrt(w)
             return weighted @ weighted.T

@@ -61,8 +61,9 @@ class SparseMatrix(Matrix):
     def left_times(self, R: Array) -> Array:
         return R @ self.values
 
-    def column_products(self, w: Array, first: int) -> Array:
-        return _weighted_products(self.values[:, first:], w, self.values)
+    def column_products(self, w: Array, out: Array) -> None:
+        first = self.shape[1] - len(out)
+        out[:] = _weighted_products(self.values[:, first:], w, self.values)
 
     def typical_row(self) -> Array:
         # Only a column with an entry in every row can be shifted and stay sparse.

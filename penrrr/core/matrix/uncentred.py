@@ -7,6 +7,9 @@ from penrrr.core.lazy import cached_property
 from penrrr.core.matrix.base import Centring, Matrix
 from penrrr.core.matrix.columns import DenseColumns, check_size, extended_gram, stacked_rows
 from penrrr.core.scaling import Scaling
+from penrrr.core.stores.blocks import slices
+
+_SCALED_AT_A_TIME = 256
 
 
 class UncentredColumns:
@@ -50,10 +53,18 @@ class UncentredColumns:
         return self._scaled(self._X.left_times(R) - (R @ self._Q.T) @ self._along)
 
     def gram(self, w: Array, known: Array | None = None) -> Array:
-        first = 0 if known is None else len(known)
-        rows = self._X.column_products(w, first)
-        rows -= self._along[:, first:].T @ self._along
+        if known is None:
+            known = np.zeros((0, 0))
+        return extended_gram(known, self._X.shape[1], lambda rows: self._last_of_gram(w, rows))
+
+    def _last_of_gram(self, w: Array, rows: Array) -> None:
+        """Write the Gram matrix's last rows, in blocks, since it may be the largest array held."""
+        count, k = rows.shape
+        self._X.column_products(w, rows)
+        later_along = self._along[:, k - count :]
+        for some in slices(count, _SCALED_AT_A_TIME):
+            rows[some] = self._scaled(rows[some] - later_along[:, some].T @ self._along)
         starts = self._scaling.layout.locate(self._groups).starts
-        later_groups = self._groups[starts[:-1] >= first]
-        rows = self._scaling.standardize(self._scaled(rows).T, later_groups).T
-        return np.ascontiguousarray(rows) if known is None else extended_gram(known, rows)
+        later_groups = self._groups[starts[:-1] >= k - count]
+        for some in slices(k, _SCALED_AT_A_TIME):
+            rows[:, some] = self._scaling.standardize(rows[:, some].T, later_groups).T
