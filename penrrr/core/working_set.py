@@ -14,6 +14,9 @@ T = TypeVar("T")
 # With more columns than both of these, a sweep is cheaper on Z than on its Gram matrix.
 _WIDE_COLUMNS_A_ROW = 1.5
 _WIDE_COLUMNS = 256
+# G is light up to so many entries, or to one for so many of X's. Six then weigh about as packed X.
+_LIGHT_ENTRIES = 1_500_000
+_X_ENTRIES_A_KEPT_ONE = 200
 
 
 class WorkingSet:
@@ -51,11 +54,24 @@ class WorkingSet:
         self._cache.clear()
 
     def pause(self) -> None:
-        """`release`, for a set that will be used again. Compact columns cost far less than G."""
+        """`release`, for a set that will be used again. Packed columns cost far less than G."""
+        self.lighten()
         gram = self._cache.get("gram")
         self.release()
-        if gram is not None and self.split.data.X.is_compact:
+        if gram is not None and self._is_of_large_packed_x:
             self._cache["gram"] = gram
+
+    def lighten(self) -> None:
+        """Let go of a heavy G that counting bits gives back, before all the folds wait with one."""
+        n, p = self.split.data.X.shape
+        is_heavy = len(self.columns) ** 2 > max(n * p / _X_ENTRIES_A_KEPT_ONE, _LIGHT_ENTRIES)
+        if is_heavy and self._is_of_large_packed_x and np.ptp(self.split.train.w) == 0:
+            self._cache.pop("gram", None)
+
+    @property
+    def _is_of_large_packed_x(self) -> bool:
+        X = self.split.data.X
+        return X.is_compact and X.shares_passes
 
     @property
     def train(self) -> Columns:

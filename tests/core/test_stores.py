@@ -89,8 +89,9 @@ def check_against_numpy(matrix, X, rng):
     assert_allclose(matrix.times(B), X @ B, atol=1e-8)
     assert_allclose(matrix.left_times(R), R @ X, atol=1e-8)
     products = np.empty((p - p // 2, p))
-    matrix.column_products(w, products)
-    assert_allclose(products, (X.T * w @ X)[p // 2 :], rtol=1e-9, atol=1e-9)
+    for weights in w, np.full(len(X), 0.5):
+        matrix.column_products(weights, products)
+        assert_allclose(products, (X.T * weights @ X)[p // 2 :], rtol=1e-9, atol=1e-9)
     shift = matrix.typical_row()
     moments = matrix.column_moments(np.arange(len(X)), shift, np.ones((1, len(X))), w)
     assert_allclose(moments.along[0] + shift, w @ X, atol=1e-10)
@@ -127,7 +128,11 @@ def test_the_packed_product_over_several_tiles(order):
     assert matrix.is_compact
     assert_array_equal(matrix.values, X)
     filled = matrix.with_fill(np.full(2100, 0.25))
-    assert_allclose(filled.left_times(R), R @ np.nan_to_num(X, nan=0.25), atol=1e-10)
+    X = np.nan_to_num(X, nan=0.25).astype(float)
+    assert_allclose(filled.left_times(R), R @ X, atol=1e-10)
+    products = np.empty((600, 2100))
+    filled.column_products(np.ones(len(X)), products)
+    assert_allclose(products, X[:, -600:].T @ X)
 
 
 def test_minus_127_is_a_gap_only_among_genotypes(tmp_path):

@@ -166,6 +166,8 @@ class PenalizedProblem:
     def violations(self, parts: list[Solutions], penalty: Penalty, group_lams: Array) -> Violations:
         """One pass over X, which shows the groups that these fits' working sets wrongly lack."""
         raise_if_stopped()
+        for fits in parts:
+            fits.working_set.lighten()
         norms = self.problem.gradient_norms(Solutions.joined(parts))
         excess = norms - penalty.entry_threshold(group_lams, self.curvatures)
         first = 0

@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from penrrr.core.kernels.jit import INDICES, MATRIX, VECTOR, Array, entry, inner, uintp
-from penrrr.core.kernels.lanes import LANES, load, store, zero_rows
+from penrrr.core.kernels.lanes import LANES, count_ones, load, store, zero_rows
 
 GAP = 1
 _OBSERVED = (0, 2, 3)
@@ -21,8 +21,11 @@ _WORD = 8  # bytes
 _TABLES = 2 * _WORD  # bytes of a column that are looked up together
 _TABLE_ROWS = 265  # over 256, or the tables' common entries would compete for lines of the cache
 
+_PAIRED_BYTES = 2**17  # of one kind of bit, for the columns that meet all the others in turn
+
 _CODES = types.Array(types.uint8, 2, "C", readonly=True)
 _NEW_CODES = types.uint8[:, ::1]
+_BITS = types.int64[:, ::1]
 _ANY_MATRIX = types.Array(types.float64, 2, "A", readonly=True)
 
 
@@ -111,20 +114,10 @@ def _add_gaps(sums: Array, j: int, p: int, words: Array, weights: Array) -> None
         while marks:
             lowest = marks & -marks
             marks ^= lowest
-            i = 32 * at + _count_ones(lowest - 1) // 2
+            i = 32 * at + count_ones(lowest - 1) // 2
             for group in range(groups):
                 place = group * p + j
                 store(sums, place, load(sums, place) + load(weights, group * _TILE_ROWS + i))
-
-
-@inner
-def _count_ones(x: int) -> int:
-    """For x ≥ 0. LLVM knows this loop, and makes one instruction of it."""
-    count = 0
-    while x:
-        x &= x - 1
-        count += 1
-    return count
 
 
 @inner
@@ -204,6 +197,45 @@ def products(codes: Array, R: Array, levels: Array, out: Array, gap_out: Array) 
     if has_gaps:
         _from_lanes(gap_out, gap_sums)
     return has_gaps
+
+
+@inner
+def _observed_product(some: Array, two: Array, j: int, k: int) -> int:
+    total = 0
+    for at in range(uintp(some.shape[1])):
+        both = some[j, at] & some[k, at]
+        total += count_ones(both) + count_ones(both & (two[j, at] | two[k, at]))
+        total += 2 * count_ones(two[j, at] & two[k, at])
+    return total
+
+
+@inner
+def _gaps_product(some: Array, two: Array, gap: Array, fill: Array, j: int, k: int) -> float:
+    """The part of the product of columns j and k that comes from rows where either has a gap."""
+    under_j = under_k = both = 0
+    for at in range(uintp(some.shape[1])):
+        under_j += count_ones(gap[j, at] & some[k, at]) + count_ones(gap[j, at] & two[k, at])
+        under_k += count_ones(gap[k, at] & some[j, at]) + count_ones(gap[k, at] & two[j, at])
+        both += count_ones(gap[j, at] & gap[k, at])
+    return fill[j] * under_j + fill[k] * under_k + fill[j] * fill[k] * both
+
+
+@entry(_BITS, _BITS, _BITS, VECTOR, MATRIX)
+def column_products(some: Array, two: Array, gap: Array, fill: Array, out: Array) -> None:
+    """out ← the last rows of XᵀX, up to its diagonal, by counting bits.
+
+    For each column, `some` has a bit for each row that is 1 or 2, `two` for each that is 2, and
+    `gap` for each that takes the column's `fill`. `gap` is empty if there are none.
+    """
+    p, n_words = some.shape
+    first = p - len(out)
+    step = max(_PAIRED_BYTES // (_WORD * n_words), 1)
+    for start in range(0, p, step):
+        for j in range(max(first, start), p):
+            for k in range(start, min(start + step, j + 1)):
+                out[j - first, k] = _observed_product(some, two, uintp(j), uintp(k))
+                if len(gap):
+                    out[j - first, k] += _gaps_product(some, two, gap, fill, uintp(j), uintp(k))
 
 
 @inner

@@ -89,6 +89,27 @@ def _compiled_store(M: Any, row: Any, value: Any) -> Any:
     return compiled
 
 
+def count_ones(word: Any) -> Any:
+    """The number of bits that are set in an int64. A loop over this can be vectorized."""
+    return (int(word) % 2**64).bit_count()
+
+
+@intrinsic
+def _count_ones(_: Any, word: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), code
+
+
+@overload(count_ones, inline="always")
+def _compiled_count_ones(word: Any) -> Any:
+    def compiled(word: Any) -> Any:
+        return _count_ones(word)  # type: ignore[call-arg]
+
+    return compiled
+
+
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     """Give lanes this operator."""
 

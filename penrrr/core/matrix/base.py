@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.matrix.columns import Columns, DenseColumns, check_size
+from penrrr.core.matrix.columns import Columns, DenseColumns, check_size, mirror_last
 from penrrr.core.scaling import ROUNDING, ROW_ROUNDING, Scaling
 from penrrr.core.stores.blocks import ALL, Index, column_extremes, slices
 
 _BLOCK_ENTRIES = 200_000  # so many are worked on at a time, which fit in the processor's cache
 _LEAST_BLOCK_COLUMNS = 64  # with fewer, the calls would cost more than the cache saves
 _TYPICAL_ROWS = 7  # a typical value is the median of so many
-_PRODUCT_COLUMNS = 96  # that are made dense at a time, for their products with the others
+PRODUCT_COLUMNS = 96  # that are made dense at a time, for their products with the others
 
 
 class Centring(NamedTuple):
@@ -164,13 +164,12 @@ class Matrix(ABC):
         """Fill `out` with as many of the last rows of Xᵀ·diag(w)·X."""
         p = self.shape[1]
         first = p - len(out)
-        for some in slices(p - first, _PRODUCT_COLUMNS):
+        for some in slices(p - first, PRODUCT_COLUMNS):
             last = first + some.stop
             weighted = self.dense(ALL, slice(first + some.start, last)).T
             weighted *= w
-            # The rest of these rows follows from the symmetry.
             out[some, :last] = self.take_columns(slice(last)).left_times(weighted)
-            out[: some.start, first + some.start : last] = out[some, first : first + some.start].T
+        mirror_last(out)
 
     # What the columns look like
 

@@ -42,6 +42,15 @@ def extended_gram(known: Array, size: int, fill: Callable[[Array], object]) -> A
     return gram
 
 
+def mirror_last(rows: Array) -> None:
+    """Complete the last rows of a symmetric matrix, which are known up to its diagonal."""
+    square = rows[:, rows.shape[1] - len(rows) :]
+    for some in slices(len(square), _MIRRORED_ROWS):
+        square[: some.start, some] = square[some, : some.start].T
+        corner = square[some, some]
+        corner[:] = np.tril(corner) + np.tril(corner, -1).T
+
+
 class Columns(Protocol):
     """k columns of Z on n rows."""
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from penrrr.core.kernels.jit import Array
-from penrrr.core.matrix.base import Centring, ColumnMoments, GapCounts, Matrix
+from penrrr.core.matrix.base import PRODUCT_COLUMNS, Centring, ColumnMoments, GapCounts, Matrix
 from penrrr.core.matrix.columns import Columns
 from penrrr.core.matrix.uncentred import UncentredColumns
 from penrrr.core.scaling import Scaling
-from penrrr.core.stores.blocks import ALL, Index, numbers
+from penrrr.core.stores.blocks import ALL, Index, numbers, slices
 
 
 class JoinedMatrix(Matrix):
@@ -113,6 +113,22 @@ class JoinedMatrix(Matrix):
 
     def left_times(self, R: Array) -> Array:
         return self._joined(part.left_times(R) for part in self.parts)
+
+    def column_products(self, w: Array, out: Array) -> None:
+        first = self.shape[1] - len(out)
+        # The widest part multiplies its own columns, and the others' are written out.
+        widest = max(range(len(self.parts)), key=lambda k: self.parts[k].shape[1])
+        places = self._places[widest]
+        later = places[places >= first] - first
+        own = np.empty((len(later), len(places)))
+        self.parts[widest].column_products(w, own)
+        out[np.ix_(later, places)] = own
+        others = np.flatnonzero(self._owners != widest)
+        for some in slices(len(others), PRODUCT_COLUMNS):
+            columns = others[some]
+            rows = self.left_times(self.dense(ALL, columns).T * w)
+            out[:, columns] = rows[:, first:].T
+            out[columns[columns >= first] - first] = rows[columns >= first]
 
     def typical_row(self) -> Array:
         return self._joined(part.typical_row() for part in self.parts)

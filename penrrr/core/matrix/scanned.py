@@ -8,7 +8,7 @@ from scipy import sparse
 from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
 from penrrr.core.matrix.base import Centring, ColumnMoments, GapCounts, Matrix
-from penrrr.core.matrix.columns import Columns
+from penrrr.core.matrix.columns import Columns, mirror_last
 from penrrr.core.matrix.uncentred import UncentredColumns
 from penrrr.core.scaling import ROUNDING, Scaling
 from penrrr.core.stores import MemoryStore, Store, store_type
@@ -22,6 +22,7 @@ from penrrr.core.stores.blocks import (
     numbers,
     slices,
 )
+from penrrr.core.stores.genotypes import GenotypeBlock
 from penrrr.core.threads import together
 
 _SHARED_ENTRIES = 2_000_000  # with fewer genotypes in memory, a pass costs less than waiting for it
@@ -165,6 +166,15 @@ class ScannedMatrix(Matrix):
         for some in slices(len(used), max(_LOADED_ENTRIES // max(n, 1), 1)):
             out += Matrix.times(self.take_columns(used[some]), B[used[some]])
         return out
+
+    def column_products(self, w: Array, out: Array) -> None:
+        block = self._store.take(self._rows, ALL)
+        if not isinstance(block, GenotypeBlock) or w.min() < w.max():
+            super().column_products(w, out)
+            return
+        block.column_products(np.zeros(self.shape[1]) if self.fill is None else self.fill, out)
+        mirror_last(out)
+        out *= w[0]
 
     def typical_row(self) -> Array:
         return self._store.shift

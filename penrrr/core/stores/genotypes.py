@@ -11,10 +11,13 @@ INT8_GAP = -127
 #: What the four codes stand for. The gap's entry is not used.
 FIRST_ALLELE = np.array([2.0, 0.0, 1.0, 0.0])
 SECOND_ALLELE = np.array([0.0, 0.0, 1.0, 2.0])
+_ONE = 2  # the code of a 1, under both
+_LOW_BITS = 0x5555555555555555
 
 #: Columns that the product should have at a time. With fewer, its tables cost more than they save.
 TILE_COLUMNS = 1024
 _MOST_ROWS_OF_R = 96  # at a time, for the same cache
+_MOST_PAIRED = 512  # columns at a time, so that Ctrl-C is soon heard
 _PACKED_ENTRIES = 2**19  # at a time
 _PACKED_ROWS = 1024  # of an array that is stored by rows; a multiple of 4
 
@@ -87,6 +90,22 @@ class GenotypeBlock(MatrixBlock):
         observed -= levels[:, [kernels.GAP_STAND_IN]] * gaps
         return Products(observed, gaps)
 
+    def column_products(self, fill: Array, out: Array) -> None:
+        """Fill `out` with as many of the last rows of XᵀX, up to its diagonal."""
+        p = self.shape[1]
+        first = p - len(out)
+        low, high = _bit_planes(self._codes)
+        is_row, _ = _bit_planes(_all_ones(self.shape[0]))
+        has_code = [is_row & a & b for a in (~high, high) for b in (~low, low)]
+        gap = has_code[kernels.GAP]
+        two = has_code[self._levels.argmax()]
+        some = two | has_code[_ONE]
+        has_gaps = gap.any()
+        for rows in slices(len(out), _MOST_PAIRED):
+            last = first + rows.stop
+            own_gaps = gap[: last if has_gaps else 0]
+            kernels.column_products(some[:last], two[:last], own_gaps, fill, out[rows])
+
     def survey(self, counts: Array) -> Survey:
         n, p = self.shape
         # Sums of whole numbers are exact, so they tell how often each genotype occurs.
@@ -103,6 +122,20 @@ class GenotypeBlock(MatrixBlock):
         if gaps.any():
             kernels.count_gaps(self._codes, row_gaps)
         return Survey(low, high, gaps.astype(int), row_gaps[:n].astype(int))
+
+
+def _bit_planes(codes: Array) -> tuple[Array, Array]:
+    """The codes' low bits and their high bits, 64 rows to a word, and not in the rows' order."""
+    words = np.pad(codes, [(0, 0), (0, -codes.shape[1] % 16)]).view(np.int64)
+    even, odd = words[:, 0::2], words[:, 1::2]
+    low = even & _LOW_BITS | (odd & _LOW_BITS) << 1
+    high = even >> 1 & _LOW_BITS | odd & ~_LOW_BITS
+    return low, high
+
+
+def _all_ones(n: int) -> Array:
+    """The codes of one column of n rows that have both their bits set."""
+    return np.packbits(np.ones((1, 2 * n), bool), axis=1, bitorder="little")
 
 
 def pack(values: Array) -> GenotypeBlock | None:
