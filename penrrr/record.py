@@ -102,6 +102,11 @@ class FitRecord:
         return len(self.design.covariate_columns) > int(self.design.intercept)
 
     @property
+    def has_stored_x(self) -> bool:
+        """Whether X lies on disk or on a cluster, so that neither a file nor a pickle holds it."""
+        return isinstance(self.source, Data) and not self.source.X.in_memory
+
+    @property
     def selected_terms(self) -> np.ndarray:
         """The numbers of the selected terms, in the design's order."""
         return np.flatnonzero(self.fit.importance)
@@ -178,6 +183,8 @@ class FitRecord:
         """The training rows or their moments, which the method `what` cannot do without."""
         if self.source is None:
             raise InputError(f"{what} needs the training rows, which were not saved with this fit.")
+        if isinstance(self.source, Data):
+            self.source.X.check_unchanged()
         return self.source
 
     def require_data(self, what: str) -> Data:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import (
+    check_array,
     check_consistent_length,
     check_is_fitted,
     check_random_state,
@@ -19,7 +20,8 @@ from penrrr.core.control import Control
 from penrrr.errors import InputError
 from penrrr.model import PenalizedRRR
 from penrrr.model.options import Amounts, FitOptions, ModelOptions, Penalties, Ranks
-from penrrr.tables.containers import as_frame
+from penrrr.tables.compact import is_plink, is_stored
+from penrrr.tables.containers import as_frame, is_lazy, numbered
 
 
 class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -29,6 +31,9 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     what the data allows is lowered to that, since a selector may pass ever fewer columns.
     NaN is an error, except in y under ``missing="observed"``, and in both X and y under
     ``"impute"``. `score` is the R² of the means, so classes need a `scoring` of your own.
+
+    X may stay on disk or on a cluster, as in `penrrr.PenalizedRRR`. A PLINK file's rows are matched
+    to y's index, if that has ids. Missing genotypes take the training mean.
 
     Give `SelectFromModel` ``threshold=1e-5`` to keep all the selected columns; its default keeps
     only those above the mean. It and `RFE` read `coef_`, which is in the data's units, unless they
@@ -119,25 +124,27 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
         `time` gives each row's time, in place of the parameter, which is None, True or False.
         """
-        dates = getattr(X, "index", None)
-        if not isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex):
-            dates = None
+        index = _kept_index(X, y)
         labelled_y = y if isinstance(y, pd.Series) else as_frame(y, "y")
         X, y = self._validate(X, y)
+        if labelled_y is None and is_lazy(X):  # with labels, it is not summed by partitions
+            labelled_y = pd.DataFrame(y, columns=numbered("Y", np.size(y[0])))
         _refuse_nan(sample_weight=sample_weight, groups=groups, trials=trials)
 
         model = PenalizedRRR(
-            y if labelled_y is None else _by_position(labelled_y, dates),
-            _by_position(self._named(X), dates),
-            weights=_by_position(sample_weight, dates),
-            groups=_by_position(groups, dates),
-            trials=_by_position(trials, dates),
-            time=self.time if time is None else _by_position(time, dates),
+            y if labelled_y is None else _by_position(labelled_y, index),
+            _by_position(self._named(X), index),
+            weights=_by_position(sample_weight, index),
+            groups=_by_position(groups, index),
+            trials=_by_position(trials, index),
+            time=self.time if time is None else _by_position(time, index),
             family=self.family,
             standardize=self.standardize,
             standardize_y=self.standardize_y,
             missing=self.missing,
         )
+        if is_stored(X) and (model.n_dropped or 0) > _rows_without_y(y):
+            raise InputError(_NAN_IN_X)
         self.results_ = model.fit(**self._fit_options(model.max_rank))
 
         params = self.results_.params.to_numpy(copy=True)
@@ -153,7 +160,12 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         checks = {"ensure_min_samples": 2} | self._x_checks()
         allows_gaps = self.missing in ("observed", "impute")
         may_hold_labels = self.family != ModelOptions.family
-        if y is not None and (allows_gaps or may_hold_labels):
+        if is_stored(X) and y is not None:  # scikit-learn's checks would read it into memory
+            validate_data(self, X, skip_check_array=True)
+            y = np.asarray(y)
+            if not (allows_gaps or may_hold_labels):
+                y = check_array(y, ensure_2d=False, input_name="y")
+        elif y is not None and (allows_gaps or may_hold_labels):
             X = validate_data(self, X, **checks)
             y = np.asarray(y)
             check_consistent_length(X, y)
@@ -177,8 +189,13 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The responses' means; for binary responses and for classes, the probabilities."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **self._x_checks())
-        means = self.results_.predict(X).to_numpy(copy=True)
+        if not is_stored(X):
+            X = validate_data(self, X, reset=False, **self._x_checks())
+        elif not is_plink(X):  # whose variants are found by name, however many it has
+            validate_data(self, X, reset=False, skip_check_array=True)
+        means = np.array(self.results_.predict(X))
+        if is_stored(X) and np.isnan(means).any():
+            raise InputError(_NAN_IN_X)
         return means[:, 0] if self.coef_.ndim == 1 else means
 
     def _x_checks(self) -> dict[str, Any]:
@@ -202,6 +219,18 @@ class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return tags
 
 
+def _kept_index(X: Any, y: Any) -> pd.Index | None:
+    """Rows go by position. Only dates, and the ids to look for in a PLINK file, are kept."""
+    if is_plink(X):
+        return y.index if isinstance(y, pd.Series | pd.DataFrame) else None
+    index = getattr(X, "index", None)
+    return index if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) else None
+
+
+def _rows_without_y(y: np.ndarray) -> int:
+    return int(pd.isna(y).reshape(len(y), -1).all(axis=1).sum())
+
+
 def _refuse_nan(**arguments: Any) -> None:
     """`penrrr.fit` would drop such rows, which no estimator of scikit-learn's does."""
     for name, values in arguments.items():
@@ -220,10 +249,10 @@ def _at_most(rank: Any, most: int) -> Any:
     return min(rank, most) if pd.api.types.is_integer(rank) else rank
 
 
-def _by_position(values: Any, dates: pd.Index | None) -> Any:
-    """Values with their columns' names. Their rows go by position, under X's dates if any."""
+def _by_position(values: Any, index: pd.Index | None) -> Any:
+    """Values with their columns' names. Their rows go by position, under this index if any."""
     if isinstance(values, pd.DataFrame | pd.Series):
-        return values.reset_index(drop=True) if dates is None else values.set_axis(dates)
-    if values is None or np.isscalar(values) or sparse.issparse(values):
+        return values.reset_index(drop=True) if index is None else values.set_axis(index)
+    if values is None or np.isscalar(values) or sparse.issparse(values) or is_stored(values):
         return values
     return np.asarray(values)

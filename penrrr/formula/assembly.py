@@ -1,7 +1,7 @@
 """From a design and the usable rows to the arrays of a sample."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.core.imputation import Gaps
-from penrrr.core.matrix import Matrix, as_matrix
+from penrrr.core.matrix import JoinedMatrix, Matrix, as_matrix
 from penrrr.errors import InputError
+from penrrr.formula.compact_terms import Run
 from penrrr.formula.design import Design
 from penrrr.formula.filling import KeptRows, find_gaps, learn_fills
 from penrrr.formula.inputs import Part
@@ -35,6 +36,7 @@ class Assembler:
 
     def sample(self, rows: UsableRows) -> Sample:
         """The sample of the usable rows. It takes over the memory of ``rows.copies``."""
+        rows = replace(rows, split=rows.split.learnt(self.design.x))
         inputs = rows.inputs
         keep = rows.keep
         index = inputs.index if keep.all() else inputs.index[keep]
@@ -47,7 +49,8 @@ class Assembler:
             notes += filling_notes
 
         Y = self._array(Part.Y, rows, index)
-        X = self._predictors(rows, index)
+        X, filling_notes = self._predictors(rows, index, weights)
+        notes += filling_notes
         covariates = self._array(Part.U, rows, index)
         _refuse_repeated_names(self.design.x, self.design.u)
         offset = self._array_by_response(Part.OFFSET, rows, index)
@@ -84,24 +87,56 @@ class Assembler:
         kept = KeptRows(rows.inputs.tables[Part.X], rows.keep, rows.factor_values[Part.X])
         if weights is None:
             weights = np.ones(rows.counts.kept)
-        missing = learn_fills(self.design.x, kept, weights)
+        missing = learn_fills(rows.split.rest, kept, weights)
+        self.design.x.fills = dict(rows.split.rest.fills)
         if not missing:
             return None, []
         count = sum(cells.any(axis=1).sum() for cells in missing.values())
         note = f"Missing values filled in: {count:,}, in {listing(missing)}."
-        return find_gaps(self.design.x, kept, missing), [note]
+        return find_gaps(self.design.x, kept, missing, rows.split.is_compact), [note]
 
-    def _predictors(self, rows: UsableRows, index: pd.Index) -> Matrix:
-        """X on the usable rows, whose labels are ``index``."""
+    def _predictors(
+        self, rows: UsableRows, index: pd.Index, weights: np.ndarray | None
+    ) -> tuple[Matrix, list[str]]:
+        """X on the usable rows, whose labels are ``index``; and notes on its compact columns."""
         if rows.matrix is not None:  # this is the only copy that is made of the user's array
-            return rows.matrix.take_rows(np.flatnonzero(rows.keep))
-        x = self.design.x
+            return rows.matrix.take_rows(np.flatnonzero(rows.keep)), []
+        x = rows.split.rest
         is_sparse = rows.inputs.tables[Part.X].is_sparse(x.plain) or x.mostly_levels()
-        return as_matrix(self._array(Part.X, rows, index, is_sparse))
+        rest = self._array(Part.X, rows, index, is_sparse)
+        if not rows.compact:
+            return as_matrix(rest), []
+
+        compact = []
+        n_filled: Counter = Counter()
+        for run, matrix in zip(rows.split.runs, rows.compact):
+            n_gaps = int(matrix.gap_counts().rows[rows.keep].sum()) if len(index) else 0
+            n_filled["genotypes" if run.table.holds_genotypes else "values"] += n_gaps
+            compact.append(self._compact_columns(run, _kept(matrix, rows.keep), weights, n_gaps))
+        notes = [
+            f"Missing {what} filled in with their column's training mean: {count:,}."
+            for what, count in n_filled.items()
+            if count
+        ]
+        return rows.split.join(compact, rest), notes
+
+    def _compact_columns(
+        self, run: Run, matrix: Matrix, weights: np.ndarray | None, n_gaps: int
+    ) -> Matrix:
+        """A run's matrix with its gaps filled. New rows may have gaps where these have none."""
+        if self.spec.partitioned or not (self.spec.imputes or run.table.holds_genotypes):
+            return matrix
+        filled = matrix.filled(np.ones(matrix.shape[0]) if weights is None else weights)
+        assert filled.fill is not None
+        self.design.x.fills.update(zip(run.names, filled.fill.tolist()))
+        return filled if n_gaps else matrix
 
     def _array(self, part: Part, rows: UsableRows, index: pd.Index, is_sparse: bool = False) -> Any:
-        """A part's columns on the usable rows, in an array that is not the user's memory."""
-        terms = self.spec.terms[part]
+        """A part's columns on the usable rows, in an array that is not the user's memory.
+
+        Those of X are without its compact columns.
+        """
+        terms = rows.split.rest if part is Part.X else self.spec.terms[part]
         if part in rows.copies and not terms.origins:
             return _keep_rows_in_place(rows.copies[part], rows.keep)
         check_size(len(index), sum(terms.coded_widths()))
@@ -127,8 +162,10 @@ class Assembler:
         u = self.design.u
         y = self.spec.terms[Part.Y]
         covariates = sample.U[:, 1:] if self.design.intercept else sample.U
+        predictors = NamedMatrix(sample.X, x.names(), x.measured())
         matrices = [
-            NamedMatrix(sample.X, x.names(), x.measured()),
+            # The summaries of partitions must all have the same columns.
+            *([predictors] if self.spec.partitioned else _screened_parts(predictors)),
             NamedMatrix(as_matrix(sample.Y), y.names(), self.spec.responses.measured()),
             NamedMatrix(as_matrix(covariates), u.names(), u.measured()),
         ]
@@ -137,6 +174,25 @@ class Assembler:
         if sample.weights is not None:
             matrices.append(_unmeasured("weights", sample.weights[:, None]))
         return summarize_values(matrices, sample.index)
+
+
+def _kept(matrix: Matrix, keep: np.ndarray) -> Matrix:
+    """The kept rows, in a matrix that is not the user's memory."""
+    is_apart = matrix.is_compact or not matrix.in_memory  # genotypes in memory have been packed
+    return matrix if is_apart and keep.all() else matrix.take_rows(np.flatnonzero(keep))
+
+
+def _screened_parts(whole: NamedMatrix) -> list[NamedMatrix]:
+    """X without its genotypes, which have no outliers, and without what would take passes."""
+    X = whole.matrix
+    parts = []
+    start = 0
+    for part in X.parts if isinstance(X, JoinedMatrix) else [X]:
+        columns = slice(start, start + part.shape[1])
+        start = columns.stop
+        if part.in_memory and not part.is_compact:
+            parts.append(NamedMatrix(part, whole.names[columns], whole.measured[columns]))
+    return parts
 
 
 def _unmeasured(name: str, values: np.ndarray) -> NamedMatrix:
@@ -152,8 +208,9 @@ def _group_codes(groups: pd.Series) -> np.ndarray:
 def _refuse_repeated_names(x: Terms, u: Terms) -> None:
     if x.simple and not u.terms:  # the table has checked the names of its own columns
         return
-    [(name, count)] = Counter(x.names() + u.names()).most_common(1)
-    if count > 1:
+    names = x.names() + u.names()
+    if len(set(names)) < len(names):
+        [(name, _)] = Counter(names).most_common(1)
         raise InputError(f"Two columns of the design are named {name!r}. Rename one.")
 
 

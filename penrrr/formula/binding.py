@@ -89,8 +89,8 @@ def per_row(name: str, value: Any, rows: int | None) -> bool:
         return False
     if isinstance(value, dict) or np.ndim(value) > 1:
         raise InputError(
-            f"The formula takes rows from the variable {name!r}. Put its columns in data and name "
-            "them, or pass arrays to PenalizedRRR(Y, X)."
+            f"The formula takes rows from the variable {name!r}. A matrix enters a formula only "
+            "by its bare name. Give what you need a name of its own, or put its columns in data."
         )
     return True
 

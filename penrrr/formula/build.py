@@ -19,11 +19,14 @@ from penrrr.formula.inputs import Part, RowOptions, array_inputs, is_text
 from penrrr.formula.lazy import LazySample
 from penrrr.formula.leakage import refuse_responses_as_predictors
 from penrrr.formula.learning import as_chunk, learn_design, survey
+from penrrr.formula.matrices import has_ids
 from penrrr.formula.order import read_time
 from penrrr.formula.parse import split_sides
 from penrrr.formula.partitioning import (
     ArrayPartitions,
     FramePartitions,
+    can_be_partitioned,
+    computed_but_for_x,
     empty_columns,
     outline,
     without_rows,
@@ -35,7 +38,8 @@ from penrrr.formula.scope import capture
 from penrrr.formula.specification import Specification
 from penrrr.formula.supports import Supports
 from penrrr.formula.usable_rows import UsableRows, find_usable_rows
-from penrrr.tables.containers import as_frame, is_lazy, is_lazy_frame, native
+from penrrr.tables.compact import is_plink
+from penrrr.tables.containers import as_frame, is_lazy_frame, native
 from penrrr.tables.table import MatrixTable, Table
 
 _RISING_ROWS = 8  # so many whole numbers seldom rise in a row by chance
@@ -104,7 +108,9 @@ def from_formula(
     table = Table(frame)
     read = partial(read_formula, formula, sides, table, scope, options)
     if not lazy:
-        return _sample_in_memory(read, table)
+        sample = _sample_in_memory(read, table)
+        whole = {each.name: scope[each.name] for each in sample.design.matrices}
+        return replace(sample, matrices={name: m for name, m in whole.items() if has_ids(m)})
     spec = _read_dask_frame(read, data)
     return LazySample(spec, FramePartitions(data, rows), grouped=groups is not None)
 
@@ -137,10 +143,14 @@ def from_arrays(
     missing: str = "drop",
     supports: Supports = "real",
     reserved: Iterable[Any] = (),
+    by_partitions: bool = True,
 ) -> Sample | LazySample:
     """The checked arrays for Y and X: frames, Series or arrays, dense, sparse or on Dask.
 
     The options are those of `from_formula`. ``covariates`` is values, or columns of a frame X.
+
+    Dask arrays give a `LazySample` if ``by_partitions`` allows that, and all that goes with them
+    can be cut into partitions too. Otherwise X stays where it is, and the rest is computed.
 
     Examples
     --------
@@ -157,10 +167,11 @@ def from_arrays(
         "groups": groups,
     }
     arrays = {option: native(values, option) for option, values in given.items()}
-    has_names = hasattr(X, "columns") or isinstance(
-        arrays["X"], pd.Series | pd.DataFrame | Table | dict
-    )
-    lazy = any(map(is_lazy, arrays.values()))
+    is_labelled = isinstance(arrays["X"], pd.Series | pd.DataFrame | Table | dict)
+    has_names = is_labelled or hasattr(X, "columns") or is_plink(X)
+    lazy = by_partitions and can_be_partitioned(arrays)
+    if not lazy:
+        arrays = computed_but_for_x(arrays)
     rows = RowOptions(weights, offset, trials, groups, read_time(time, lazy))
     options = DataOptions(covariates, rows, missing, supports, list(reserved), in_memory=not lazy)
     arrays["time"] = rows.time
@@ -204,7 +215,8 @@ def _sample_in_memory(read: _Read, table: Table | None) -> Sample:
     assembler.summarize(sample).report()
     if table is None:
         return sample
-    return replace(sample, frame=table.frame.copy(deep=False), wanted=frozenset(reading.used))
+    wanted = frozenset(reading.used.intersection(table.names))
+    return replace(sample, frame=table.frame.copy(deep=False), wanted=wanted)
 
 
 def _scan(reading: Reading) -> UsableRows:

@@ -1,7 +1,7 @@
 """What a fit remembers of its formula: the names of its arrays, and how to make them again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from penrrr.core.matrix import as_matrix
+from penrrr.core.matrix import Matrix, as_matrix
 from penrrr.errors import InputError, suggest
+from penrrr.formula.compact_terms import new_columns, split_terms
 from penrrr.formula.factor import FEW_LEVELS, Factor
+from penrrr.formula.matrices import MatrixColumns, by_name, join_new_matrices, new_plink_table
 from penrrr.formula.new_data import NewData, NewRows, arrange, check_precisions
 from penrrr.formula.order import Order
 from penrrr.formula.past import lagged, new_matrix
@@ -19,7 +21,9 @@ from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.term_map import TermMap
 from penrrr.formula.terms import Terms
 from penrrr.tables import checks
-from penrrr.tables.containers import native
+from penrrr.tables.compact import is_plink
+from penrrr.tables.containers import is_lazy, native
+from penrrr.tables.table import CHUNK, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +57,7 @@ class Design:
     #: 3 × (c + p), once the rows are removed. See results/spread.py.
     spread: np.ndarray | None = None
     order: Order | None = None  # of a model with lags
+    matrices: list[MatrixColumns] = field(default_factory=list)  # those that it took whole
 
     # Terms and columns
 
@@ -126,6 +131,10 @@ class Design:
             needed.append(self.offset)
         return needed
 
+    def reads(self, terms: Sequence[int] | np.ndarray) -> set[str]:
+        """The columns from which these terms, the covariates and the offset are computed."""
+        return {name for needed in self._needed(terms) for name in needed.reads}
+
     def only(self, terms: np.ndarray, rows: int) -> "Design":
         """The design without all that predicting from these terms does not need.
 
@@ -146,6 +155,27 @@ class Design:
             refuse_other_rows(needed)
 
     # New rows
+
+    def with_matrices(
+        self,
+        new: Any,
+        terms: Sequence[int] | np.ndarray,
+        matrices: Any,
+        original: dict[str, Any],
+        beside: Sequence[Any] = (),
+    ) -> Any:
+        """The new data for `new_rows`, with what these terms need of the model's matrices.
+
+        Those are the user's new ``matrices``, or else the ``original`` ones. ``beside`` has the
+        other values that were passed for the new rows.
+        """
+        given = by_name(matrices, self.matrices if self.formula else [])
+        if not self.matrices or (is_lazy(new) and not given):
+            return new
+        needed = self.reads(terms)
+        if self.formula is not None:
+            return join_new_matrices(self._native(new), self.matrices, needed, given, original)
+        return new_plink_table(new, self.matrices, needed, beside) if is_plink(new) else new
 
     def new_rows(
         self,
@@ -173,14 +203,10 @@ class Design:
         if self.order is not None and lagged(computed):
             table.timeline = self.order.timeline(table)
 
-        compressed = table.is_sparse(x.plain or table.names) or x.mostly_levels()
-        X = new_matrix(x, table, compressed)
-        U = self._new_covariates(data, covariates)
+        X = _new_predictors(x, table)
+        U = _finite(self._new_covariates(data, covariates))
         new_offset = self._new_offset(data, offset) if linear else None
-        for values in (X.data if sparse.issparse(X) else X, U, new_offset):
-            if values is not None:
-                values[np.isinf(values)] = np.nan
-        return NewRows(as_matrix(X), U, new_offset, table.index)
+        return NewRows(X, U, None if new_offset is None else _finite(new_offset), table.index)
 
     def new_precisions(self, new: Any, option: str, given: Any) -> np.ndarray | None:
         """The new rows' "weights" or "trials": as given, or from the fit's columns, or None."""
@@ -223,6 +249,27 @@ class Design:
             raise InputError("The model has an offset. Pass that of the new rows as offset=.")
         _refuse_all_rows(self.offset)
         return arrange(new_matrix(self.offset, data.table), self.responses, "offset")
+
+
+def _new_predictors(x: Terms, table: Table) -> Matrix:
+    """X for new rows. Unless it is small, its compact columns stay so."""
+    split = split_terms(x, table)
+    if not split.runs or table.n * len(x.terms) <= CHUNK:
+        return as_matrix(_new_array(x, table))
+    compact = [new_columns(run, x.fills) for run in split.runs]
+    return split.join(compact, _new_array(split.rest, table))
+
+
+def _new_array(x: Terms, table: Table) -> Any:
+    compressed = table.is_sparse(x.plain or table.names) or x.mostly_levels()
+    return _finite(new_matrix(x, table, compressed))
+
+
+def _finite(array: Any) -> Any:
+    """The array, in which NaN now stands for infinity."""
+    values = array.data if sparse.issparse(array) else array
+    values[np.isinf(values)] = np.nan
+    return array
 
 
 def _refuse_value_per_row(factor: Factor, rows: int) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, combinations
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import pandas as pd
 
 from penrrr.errors import InputError
@@ -31,7 +32,9 @@ from penrrr.formula.parse import (
     term_key,
 )
 from penrrr.formula.terms import Terms
-from penrrr.tables.containers import as_table, native
+from penrrr.tables.compact import is_two_dimensional, predictor_table
+from penrrr.tables.containers import as_table, is_lazy_frame, native
+from penrrr.tables.joined import JoinedTable
 from penrrr.tables.limits import check_size
 from penrrr.tables.table import Table
 
@@ -66,6 +69,8 @@ class TermReader:
         self._skipped_by_dot: set[str] = set()
         #: The frames and matrices of responses that were taken whole from the scope.
         self.frames: list[Table] = []
+        #: The frames and matrices of predictors or covariates that were, by name.
+        self.matrices: dict[str, Table] = {}
         #: The columns that the side which was read last writes out.
         self.named: set[str] = set()
         #: The columns that `.` stood for on that side, and None if it has no `.`.
@@ -147,6 +152,42 @@ class TermReader:
         self.table = self.table.with_columns(own)
         self.named.update(own.names)
         return main_effects(own.names)
+
+    def _predictors_from_scope(self, name: str) -> list[Term]:
+        """A term for each column of the caller's frame or matrix of this name, if there is one."""
+        if name not in self.matrices:
+            values = native(self._scope.get(name), name)
+            if not is_two_dimensional(values):
+                return []
+            if self._n_rows is None or is_lazy_frame(values):
+                raise InputError(
+                    f"To take the matrix {name!r} from the scope, neither it nor the data may be a "
+                    "Dask frame. Call .compute() on that frame."
+                )
+            own = predictor_table(values, name, name, self.table.frame)
+            own.refuse_repeated(own.names)
+            self._refuse_other_meanings(name, own)
+            self.matrices[name] = own
+            self.table = JoinedTable([*self.table.parts, own])
+        own = self.matrices[name]
+        self.named.update(column for column in self._data_columns if column in own.where)
+        return main_effects(own.names)
+
+    def _refuse_other_meanings(self, name: str, own: Table) -> None:
+        """A matrix may have a column of the data, but not another one of the same name."""
+        if len(own.names) == 0:
+            raise InputError(f"{name} has no columns.")
+        for column in own.where.keys() & self.table.where.keys():
+            if own.role(column) == self.table.role(column) == "number":
+                both = own.vector(column), self.table.vector(column)
+                is_same = np.array_equal(*both, equal_nan=True)
+            else:
+                is_same = own.column(column).equals(self.table.column(column))
+            if not is_same:
+                raise InputError(
+                    f"{name} has a column {column!r}, and the data or another matrix has a "
+                    "different one of that name. Rename one of them."
+                )
 
     def _read_code(self, text: str) -> str:
         """The label of Python code, which makes one expression for each of its lags."""
@@ -247,6 +288,9 @@ class TermReader:
                 return whole_frame
         elif text not in self.table.where:
             refuse_random_effect(text)
+            whole_matrix = self._predictors_from_scope(text)
+            if whole_matrix:
+                return whole_matrix
         return [(self.read_factor(text),)]
 
     def _interactions(self, left: list[Term], right: list[Term]) -> list[Term]:

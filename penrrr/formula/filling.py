@@ -59,14 +59,17 @@ def _observed_means(block: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return weighted_sum / np.where(total_weight > 0, total_weight, 1.0)
 
 
-def find_gaps(x: Terms, rows: KeptRows, missing: MissingCells) -> Gaps:
-    """Describe the gaps, so that each fold can fill them again from its own training rows."""
+def find_gaps(x: Terms, rows: KeptRows, missing: MissingCells, is_compact: np.ndarray) -> Gaps:
+    """Describe the gaps, so that each fold can fill them again from its own training rows.
+
+    A term that ``is_compact`` needs no description, since its matrix fills itself.
+    """
     recorder = _GapRecorder(x, rows, missing)
-    start = 0
-    for k, width in enumerate(x.widths().tolist()):
+    widths = x.widths()
+    starts = np.cumsum(widths) - widths
+    for k in np.flatnonzero(~is_compact).tolist():
         if not missing.keys().isdisjoint(x.terms[k]):
-            recorder.add_term(k, range(start, start + width))
-        start += width
+            recorder.add_term(k, range(starts[k], starts[k] + widths[k]))
     return recorder.gaps()
 
 

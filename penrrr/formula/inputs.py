@@ -9,6 +9,7 @@ import pandas as pd
 
 from penrrr.errors import InputError
 from penrrr.formula.order import TimeOption, find_timeline
+from penrrr.tables.compact import is_compact, is_frame_of, is_plink, predictor_table
 from penrrr.tables.containers import as_table, cell_table, row_labels
 from penrrr.tables.table import Table
 from penrrr.tables.timeline import Timeline
@@ -116,12 +117,15 @@ def array_inputs(
     """
     if index is None:
         index = _first_row_labels([X, Y, covariates, weights, offset, trials, groups, time])
-    x_shape = getattr(X, "shape", ())
+    x_shape = () if is_plink(X) else getattr(X, "shape", ())
     y_shape = getattr(Y, "shape", ())
     if x_shape and y_shape and x_shape[0] != y_shape[0]:
         raise InputError(f"Y has {y_shape[0]:,} rows, but X has {x_shape[0]:,}.")
 
-    table = as_table(X, "X", "X", index)
+    if is_compact(X) or is_frame_of(X, np.int8):
+        table = predictor_table(X, "X", "X", None if index is None else pd.DataFrame(index=index))
+    else:
+        table = as_table(X, "X", "X", index)
     inputs = frame_inputs(table, RowOptions(weights, offset, trials, groups, time))
     inputs.tables[Part.Y] = as_table(Y, "Y", "Y", table.index)
     if covariates is not None and not is_text(covariates):

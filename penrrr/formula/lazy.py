@@ -31,6 +31,7 @@ from penrrr.formula.row_counts import RowCounts
 from penrrr.formula.sample import Sample
 from penrrr.formula.specification import Specification
 from penrrr.formula.usable_rows import UsableRows, find_usable_rows
+from penrrr.tables.compact import predictor_table
 from penrrr.tables.containers import is_lazy_frame
 from penrrr.tables.table import Table
 
@@ -194,12 +195,30 @@ def _partition_sample(
 # New rows
 
 
+def _needed_columns(design: Design, new: Any, terms: Any) -> tuple[Any, list[str] | None]:
+    """The columns of a Dask array that these terms read, and their names; or else all, and None."""
+    names = design.x.reads
+    if len(design.matrices) == 1 and new.shape[1:] == (len(design.matrices[0].columns),):
+        names = design.matrices[0].columns
+    if new.shape[1:] != (len(names),):
+        return new, None
+    needed = design.reads(terms)
+    columns = [j for j, name in enumerate(names) if name in needed] or [0]
+    return new[:, columns], [names[j] for j in columns]
+
+
 def _block_new_rows(
-    design: Design, terms: np.ndarray, options: dict[str, Any], blocks: dict[str, Any]
+    design: Design,
+    terms: np.ndarray,
+    options: dict[str, Any],
+    names: list[str] | None,
+    blocks: dict[str, Any],
 ) -> NewRows:
     """`Design.new_rows` of one block of X, with the blocks of the options that are arrays."""
     arguments = options | blocks
     X = arguments.pop("X")
+    if names is not None:
+        X = predictor_table(X, "The new data", "X").renamed(names)
     return design.new_rows(X, terms, **arguments)
 
 
@@ -232,6 +251,7 @@ def lazy_new_rows(
             new = new.to_frame(design.x.reads[0])
         new_rows = partial(design.new_rows, terms=terms, **options)
         return map_frame(PartitionFunction(new_rows, func), new, meta)
+    new, names = _needed_columns(design, new, terms)
     blocks = [block for _, block in row_blocks({"X": new} | arrays)]
-    new_rows = partial(_block_new_rows, design, terms, options)
+    new_rows = partial(_block_new_rows, design, terms, options, names)
     return map_blocks(PartitionFunction(new_rows, func), blocks, new.chunks[0], meta)

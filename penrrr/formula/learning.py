@@ -100,6 +100,7 @@ def learn_design(spec: Specification, read_chunks: ReadChunks) -> Design:
         moved=origins.move_origins(u, x, stated.intercept, ranges),
         precision_columns=stated.precision_columns,
         order=stated.order,
+        matrices=stated.matrices,
     )
 
 

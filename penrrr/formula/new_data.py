@@ -8,6 +8,7 @@ import pandas as pd
 from penrrr.core.matrix import Matrix
 from penrrr.errors import InputError
 from penrrr.tables import checks
+from penrrr.tables.compact import is_compact, is_frame_of, is_plink, predictor_table
 from penrrr.tables.containers import (
     as_2d,
     as_frame,
@@ -42,7 +43,7 @@ class NewData:
 
     def __init__(self, data: Any, names: list[str], unnamed: bool) -> None:
         self.table = _as_table(data, names, unnamed, "The new data")
-        self._data = data
+        self._data = self.table if is_plink(data) else data
 
     def has_columns(self, names: list[str]) -> bool:
         return all(name in self.table.where for name in names)
@@ -81,17 +82,25 @@ def _as_table(data: Any, names: list[str], unnamed: bool, option: str) -> Table:
     if isinstance(data, pd.Series):
         data = _series_as_frame(data, names)
     frame = as_frame(data, option)
-    if frame is not None:
-        table = Table(frame)
+    if frame is not None or is_plink(data):
+        is_plain = frame is not None and not is_frame_of(frame, np.int8)
+        table = Table(frame) if is_plain else predictor_table(data, option, "X")
         if unnamed and len(table.names) == len(names) and table.where.keys().isdisjoint(names):
-            return Table(frame.set_axis(names, axis=1))
+            return table.renamed(names)
         return table
+    if is_compact(data):
+        _check_width(data.shape[1], names, option)
+        return predictor_table(data, option, "X").renamed(names)
     matrix = as_2d(data, option)
     if np.ndim(data) == 1 and len(names) > 1:  # a vector is then one row
         matrix = matrix.T
-    if matrix.shape[1] != len(names):
-        raise InputError(f"{option} has {matrix.shape[1]} columns; the model needs {len(names)}.")
+    _check_width(matrix.shape[1], names, option)
     return matrix_table(matrix, names, pd.RangeIndex(matrix.shape[0]))
+
+
+def _check_width(width: int, names: list[str], option: str) -> None:
+    if width != len(names):
+        raise InputError(f"{option} has {width} columns; the model needs {len(names)}.")
 
 
 def _series_as_frame(series: pd.Series, names: list[str]) -> pd.DataFrame:

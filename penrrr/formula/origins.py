@@ -26,6 +26,7 @@ from penrrr.formula.factor import Value
 from penrrr.formula.parse import Term
 from penrrr.formula.terms import Terms
 from penrrr.tables.checks import written
+from penrrr.tables.compact import CompactTable
 from penrrr.tables.table import Table, spans
 
 # A variable's distance from zero is counted in multiples of its range.
@@ -68,7 +69,12 @@ def find_ranges(
 ) -> Ranges:
     """Over the kept rows, the range of each of these factors that is one dense numeric column."""
     ranges: Ranges = {}
-    plain = [label for label in labels if label not in terms.factors and label not in table.sparse]
+    # A matrix that stays as it is held is not read for this, and nor is a sparse one.
+    skipped = set(terms.factors).union(table.sparse) if labels else set()
+    for part in table.parts:
+        if labels and isinstance(part, CompactTable):
+            skipped.update(part.names)
+    plain = [label for label in labels if label not in skipped]
     for some in spans(len(plain), table.n):
         ranges |= _column_ranges(plain[some], table.floats(plain[some])[keep])
     for label in labels:

@@ -11,7 +11,9 @@ import pandas as pd
 
 from penrrr.errors import InputError
 from penrrr.formula.inputs import InputTables, RowOptions, array_inputs, frame_inputs
-from penrrr.tables.containers import is_lazy
+from penrrr.tables.compact import is_compact, is_stored
+from penrrr.tables.containers import is_lazy, is_lazy_frame
+from penrrr.tables.limits import check_width
 from penrrr.tables.table import Table
 
 #: A value of dask.delayed. Dask is optional, so its type cannot be imported.
@@ -92,6 +94,36 @@ class FramePartitions:
 # Arrays
 
 
+def can_be_partitioned(arrays: dict[str, Any]) -> bool:
+    """Whether some of these are on Dask, and the others are plain arrays to be cut likewise."""
+    if not any(map(is_lazy, arrays.values())):
+        return False
+    _refuse_frames(arrays)
+    X = arrays["X"]
+    if is_lazy(X) and X.ndim == 2:
+        check_width(X.shape[1], "X")
+    is_on_disk = is_stored(X) and not is_lazy(X) and not isinstance(X, np.ndarray)
+    return not is_on_disk and not any(map(_has_labels, arrays.values()))
+
+
+def computed_but_for_x(arrays: dict[str, Any]) -> dict[str, Any]:
+    """The arrays in memory, except that a matrix X stays on Dask."""
+    _refuse_frames(arrays)
+    return {
+        name: each.compute() if is_lazy(each) and not (name == "X" and is_compact(each)) else each
+        for name, each in arrays.items()
+    }
+
+
+def _has_labels(values: Any) -> bool:
+    return isinstance(values, str | pd.Series | pd.DataFrame | Table)
+
+
+def _refuse_frames(arrays: dict[str, Any]) -> None:
+    if any(map(is_lazy_frame, arrays.values())):
+        raise InputError("A Dask frame needs a formula. Without one, pass Dask arrays.")
+
+
 def map_blocks(
     function: Callable[[Any], pd.DataFrame],
     blocks: list[Any],
@@ -121,9 +153,8 @@ def row_blocks(arrays: dict[str, Any]) -> list[tuple[pd.Index, dict[str, Delayed
     """
     import dask.array as da
 
-    if any(is_lazy(each) and not isinstance(each, da.Array) for each in arrays.values()):
-        raise InputError("A Dask frame needs a formula. Without one, pass Dask arrays.")
-    if any(isinstance(each, str | pd.Series | pd.DataFrame | Table) for each in arrays.values()):
+    _refuse_frames(arrays)
+    if any(map(_has_labels, arrays.values())):
         raise InputError("Dask arrays have no labels, so all that goes with them must be arrays.")
     leader = next(filter(is_lazy, [arrays["X"], *arrays.values()]))
     sizes = leader.chunks[0]

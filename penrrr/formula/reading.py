@@ -16,6 +16,7 @@ from penrrr.formula.inputs import (
     is_column_label,
     is_text,
 )
+from penrrr.formula.matrices import MatrixColumns
 from penrrr.formula.order import Order
 from penrrr.formula.parse import Sides, main_effects, term_key, unquote
 from penrrr.formula.past import lagged
@@ -24,6 +25,7 @@ from penrrr.formula.specification import Specification, StatedFields, check_miss
 from penrrr.formula.supports import Supports
 from penrrr.formula.terms import Terms
 from penrrr.formula.vocabulary import columns_in
+from penrrr.tables.compact import CompactTable
 from penrrr.tables.table import Table
 from penrrr.text import listing
 
@@ -97,6 +99,7 @@ def read_formula(
         labels=None,
         precision_columns=_precision_columns(named.terms, options.rows.weights),
         order=_order([y, x, *named.terms.values()], inputs, options.rows),
+        matrices=[MatrixColumns.of(*each) for each in right.matrices.items()],
     )
     terms = {Part.Y: y, Part.X: x} | named.terms | as_values
     spec = _specify(terms, inputs, stated, options, left_out)
@@ -128,6 +131,7 @@ def read_arrays(
 
     as_values = _given_as_values(inputs, named.terms)
     given = [Part.U, *as_values] if covariates_are_values else list(as_values)
+    is_plink_file = isinstance(table, CompactTable) and table.variants is not None
     has_text_labels = table.labels.inferred_type == "string"
     stated = StatedFields(
         formula=None,
@@ -137,6 +141,7 @@ def read_arrays(
         labels=None if has_text_labels else table.labelled(x.labels),
         precision_columns=_precision_columns(named.terms, options.rows.weights),
         order=_order(list(named.terms.values()), inputs, options.rows),
+        matrices=[MatrixColumns.of("X", table)] if is_plink_file else [],
     )
     terms = {Part.Y: y, Part.X: x} | named.terms | as_values
     spec = _specify(terms, inputs, stated, options, left_out)
@@ -157,8 +162,12 @@ def _specify(
     notes = []
     if left_out:
         notes.append(f"Left out, for having no value: {listing(sorted(left_out))}.")
+    for table in inputs.tables[Part.X].parts:
+        if isinstance(table, CompactTable):
+            notes += table.notes
     coded_terms = terms | {Part.Y: responses.terms}
-    return Specification(coded_terms, responses, options.missing, stated, notes)
+    partitioned = not options.in_memory
+    return Specification(coded_terms, responses, options.missing, stated, notes, partitioned)
 
 
 # The options

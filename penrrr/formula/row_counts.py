@@ -83,7 +83,7 @@ class RowCounts:
         if self.kept == 0:
             raise InputError(
                 f"No rows are left: each has a missing value, most often in {self.most_missing()}. "
-                "Fill those columns in or leave them out."
+                "Fill those columns in or leave them out. For predictors, pass missing='impute'."
             )
         if 10 * self.dropped > self.eligible:
             warn(

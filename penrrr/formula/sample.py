@@ -20,6 +20,8 @@ from penrrr.tables.table import Table
 class Sample:
     """The rows that a fit uses, as arrays that share no memory with the caller's.
 
+    An X on disk or on a cluster stays there.
+
     Examples
     --------
     >>> from penrrr.formula import from_formula
@@ -44,6 +46,8 @@ class Sample:
     response_reads: list[str] = field(default_factory=list)  # the columns that Y is made from
     frame: pd.DataFrame | None = None  # a view of the caller's data, for `align`
     wanted: frozenset[str] = frozenset()  # the frame's columns that the model or its folds use
+    #: The caller's own matrices, by name, in which new rows can be found by their ids.
+    matrices: dict[str, Any] = field(default_factory=dict)
     trials: np.ndarray | None = None  # n × q: behind each proportion in Y, and 1 for other families
     gaps: Gaps | None = None  # for `core.imputation.refill`
     time: np.ndarray | None = None  # each row's rank in time; None for the rows' own order
@@ -105,7 +109,7 @@ class Sample:
 
     def __getstate__(self) -> dict[str, Any]:
         """Of the caller's frame, a pickle keeps only the wanted columns that X and Y lack."""
-        state = dict(self.__dict__)
+        state = self.__dict__ | {"matrices": {}}
         if self.frame is not None:
             in_arrays = map(str, [*self.design.columns, *self.design.responses])
             needed = self.wanted.difference(in_arrays)

@@ -7,6 +7,7 @@ import pandas as pd
 from penrrr.errors import InputError, suggest
 from penrrr.formula.factor import Factor
 from penrrr.formula.inputs import Part
+from penrrr.formula.matrices import MatrixColumns
 from penrrr.formula.order import Order
 from penrrr.formula.response_coding import ResponseCoder
 from penrrr.formula.terms import Terms
@@ -31,6 +32,7 @@ class StatedFields:
     labels: pd.Index | None
     precision_columns: dict[str, list[str]]
     order: Order | None
+    matrices: list[MatrixColumns]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +47,7 @@ class Specification:
     missing: str
     stated: StatedFields
     notes: list[str]  # for the summary
+    partitioned: bool  # whether the rows come a Dask partition at a time
 
     @property
     def factors(self) -> list[tuple[Part, Factor]]:

@@ -78,7 +78,7 @@ class Terms:
         if not self.factors:
             return self.plain
         return _distinct(
-            self.factors[label].columns if label in self.factors else [label]
+            self.factors[label].columns if label in self.factors else (label,)
             for label in _distinct(self.terms)
         )
 
@@ -113,11 +113,11 @@ class Terms:
     def subset(self, numbers: Sequence[int]) -> "Terms":
         """These terms alone, numbered from 0."""
         terms = [self.terms[k] for k in numbers]
-        used = set(chain.from_iterable(terms))
+        used = dict.fromkeys(chain.from_iterable(terms))
         factors = {label: each for label, each in self.factors.items() if label in used}
         codings = {new: self.codings[old] for new, old in enumerate(numbers) if old in self.codings}
         origins = {new: self.origins[old] for new, old in enumerate(numbers) if old in self.origins}
-        fills = {label: each for label, each in self.fills.items() if label in used}
+        fills = {label: self.fills[label] for label in used if label in self.fills}
         return Terms(terms, factors, codings, origins, fills)
 
     def only(self, numbers: Sequence[int]) -> "Terms":
@@ -369,9 +369,14 @@ def choose_codings(lists: list[Terms], intercept: bool, contrasts: dict[str, Any
     categorical = {label for terms in lists for label in terms.factors if terms.is_coded(label)}
     # Only terms with the same numeric factors can span each other.
     by_numeric_factors = defaultdict(list)
+    # Of the plain columns, which may be very many, only those in an interaction can matter.
+    involved = {label for terms in lists for label in terms.factors}
+    involved.update(_distinct(term for terms in lists for term in terms.terms if len(term) > 1))
     for terms in lists:
         for k, term in enumerate(terms.terms):
-            by_numeric_factors[frozenset(term) - categorical].append(_ListedTerm(terms, k, term))
+            if term[0] in involved:
+                numeric = frozenset(term) - categorical
+                by_numeric_factors[numeric].append(_ListedTerm(terms, k, term))
     for numeric, members in by_numeric_factors.items():
         if any(member.needs_coding for member in members):
             _code_together(members, numeric, intercept, contrasts)

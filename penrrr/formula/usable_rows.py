@@ -8,6 +8,7 @@ import pandas as pd
 
 from penrrr.core.matrix import ALL, Matrix, as_matrix
 from penrrr.errors import InputError
+from penrrr.formula.compact_terms import Run, Split, infinite_columns, split_terms
 from penrrr.formula.factor import Factor, Value, refuse_infinite
 from penrrr.formula.inputs import InputTables, Part
 from penrrr.formula.past import lacks_past
@@ -15,6 +16,8 @@ from penrrr.formula.row_counts import RowCounts
 from penrrr.formula.specification import Specification
 from penrrr.formula.terms import Terms
 from penrrr.tables.checks import Cell, first_non_number, row_label
+from penrrr.tables.limits import check_loaded
+from penrrr.tables.screening import refuse_sizes
 from penrrr.tables.table import Table, spans
 
 
@@ -29,7 +32,10 @@ class UsableRows:
     keep: np.ndarray  # boolean: the usable rows
     dropped: np.ndarray  # the positions of the rows that are left out for a missing value
     counts: RowCounts
-    #: X, if it is the whole of the user's array. It is the user's own memory, in its own dtype.
+    #: X's terms, and the matrix of each run of compact columns. That may be the user's memory.
+    split: Split
+    compact: list[Matrix]
+    #: The rest of X, if it is the whole of the user's array. It is the user's own memory.
     matrix: Matrix | None
     #: The parts that are nothing but numeric columns, each copied into an array of floats.
     copies: dict[Part, np.ndarray]
@@ -57,10 +63,13 @@ def find_usable_rows(spec: Specification, inputs: InputTables) -> UsableRows:
 
     scanner = _Scanner(inputs.index, eligible)
     keep = eligible.copy()
+    split = split_terms(spec.terms[Part.X], inputs.tables[Part.X])
+    compact = [scanner.scan_compact(run, spec.missing) for run in split.runs]
+    keep &= scanner.take_row_counts() <= _most_missing_allowed(spec, Part.X)
     for part, terms in spec.terms.items():
         table = inputs.tables[part]
         if part is Part.X:
-            scanner.scan_predictors(terms, table, spec.imputes)
+            scanner.scan_predictors(split.rest, table, spec.imputes)
         else:
             scanner.scan_part(part, terms, table)
         keep &= scanner.take_row_counts() <= _most_missing_allowed(spec, part)
@@ -84,6 +93,8 @@ def find_usable_rows(spec: Specification, inputs: InputTables) -> UsableRows:
         keep=keep,
         dropped=dropped,
         counts=counts,
+        split=split,
+        compact=compact,
         matrix=scanner.matrix,
         copies=scanner.copies,
         factor_values=scanner.factor_values,
@@ -131,6 +142,32 @@ class _Scanner:
         counts = self._missing_by_row
         self._missing_by_row = np.zeros(len(self._index), int)
         return counts
+
+    def scan_compact(self, run: Run, missing: str) -> Matrix:
+        """Scan a run of compact columns in one pass, and return their matrix."""
+        table = run.table
+        if not table.matrix.in_memory and len(run.columns) < len(table.names):
+            check_loaded(table.n, len(run.columns))
+        matrix = table.take(run.columns)
+        if not table.n:
+            return matrix
+        eligible = np.flatnonzero(self._eligible)
+        if not matrix.is_compact:
+            for j in infinite_columns(matrix):
+                cells = matrix.dense(eligible, np.array([j]))
+                refuse_infinite(cells, [table.names[run.columns[j]]], self._index[eligible])
+            if not matrix.in_memory:  # and so it is not screened later
+                refuse_sizes(run.names, *np.nan_to_num(matrix.extremes(), posinf=0.0, neginf=0.0))
+
+        counts = matrix.gap_counts()
+        if not counts.rows[eligible].any() or (table.holds_genotypes and missing != "raise"):
+            return matrix
+        self._missing_by_row[eligible] += counts.rows[eligible]
+        if len(eligible) < table.n:
+            counts = matrix.take_rows(eligible).gap_counts()
+        by_name = zip(run.names, counts.columns.tolist())
+        self.missing_by_column.update({name: count for name, count in by_name if count})
+        return matrix
 
     def scan_predictors(self, terms: Terms, table: Table, imputes: bool) -> None:
         """Scan X, which may be large and so is neither made dense nor copied without need."""

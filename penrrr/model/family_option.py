@@ -82,6 +82,12 @@ class FamilyOption:
             return self._families.support
         return {name: family.support for name, family in self._families.items()}
 
+    @property
+    def is_gaussian(self) -> bool:
+        if isinstance(self._families, Family):
+            return self._families.is_gaussian
+        return all(family.is_gaussian for family in self._families.values())
+
     def likelihood(self, design: Design) -> Likelihood:
         if isinstance(self._families, Family):
             return Likelihood((self._families,) * len(design.responses))

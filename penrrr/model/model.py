@@ -1,7 +1,9 @@
 """`PenalizedRRR`: from checked rows and options to `Results`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from penrrr.model.clusters import says_series
 from penrrr.model.family_option import FamilyOption
 from penrrr.model.offsets import check_offset
 from penrrr.model.options import FitOptions, ModelOptions, options_of, takes
+from penrrr.model.partitions import can_be_summed
 from penrrr.model.planning import make_plan, max_rank
 from penrrr.model.training import FoldRequest, training_rows
 from penrrr.record import FitRecord
@@ -42,8 +45,8 @@ def _layout(sample: Sample | LazySample, family: FamilyOption, options: ModelOpt
         check_offset(sample, likelihood)
     elif not is_least_squares:
         raise InputError(
-            "Dask data is fitted from one pass of sums, which only Gaussian responses without "
-            "missing='observed' allow. Call .compute() on it, or on a sample of it."
+            "A Dask frame is fitted from one pass of sums, which only Gaussian responses without "
+            "missing='observed' allow. Call .compute() on it, or give the predictors as an array."
         )
     return Layout(
         sample.design.starts,
@@ -55,13 +58,21 @@ def _layout(sample: Sample | LazySample, family: FamilyOption, options: ModelOpt
     )
 
 
+class _DaskArrays(NamedTuple):
+    """What it takes to leave the one pass of sums, if a fit's folds cannot use that."""
+
+    X: Any
+    read_as_matrix: Callable[[], Sample | LazySample]
+
+
 class PenalizedRRR:
     """A penalized reduced-rank regression of Y on X, ready to fit.
 
     Parameters
     ----------
     Y, X : DataFrame or array
-        The responses and the predictors. X may be scipy.sparse, and both may be Dask arrays.
+        The responses and the predictors. Both may be Dask arrays. X may also be scipy.sparse, or
+        stay on disk: a memory map, a zarr or HDF5 array, or what ``bed_reader.open_bed`` gives.
     covariates : DataFrame or array, optional
         Columns outside both the penalty and the rank limit.
     weights, offset, trials, groups, time, family, standardize, standardize_y, missing
@@ -80,7 +91,11 @@ class PenalizedRRR:
     def __init__(self, Y: Any, X: Any, **options: Any) -> None:
         given = ModelOptions(**options_of(ModelOptions, options, self.__init__))  # type: ignore[misc]
         family = FamilyOption(given.family)
-        self._hold(from_arrays(Y, X, **_reading_options(given, family)), family, given)
+        read = partial(from_arrays, Y, X, **_reading_options(given, family))
+        is_least_squares = family.is_gaussian and given.missing not in ("observed", "impute")
+        self._hold(read(by_partitions=is_least_squares), family, given)
+        if isinstance(self._sample, LazySample):
+            self._arrays = _DaskArrays(X, partial(read, by_partitions=False))
 
     @classmethod
     @takes(ModelOptions)
@@ -121,11 +136,25 @@ class PenalizedRRR:
         self._sample = sample
         self._layout = _layout(sample, family, given)
         self._series = says_series(given.time)
+        self._arrays: _DaskArrays | None = None
+
+    def _sample_for(self, cv: Any) -> Sample | LazySample:
+        """The rows. A Dask X that cannot be summed for these folds is read in passes instead."""
+        n_folds = int(cv) if isinstance(cv, Integral) else 0
+        arrays = self._arrays
+        if arrays is None or can_be_summed(arrays.X, self._sample.design, self._layout, n_folds):
+            return self._sample
+        return arrays.read_as_matrix()
 
     @property
     def max_rank(self) -> int:
         """The largest `rank` that `fit` takes."""
         return max_rank(self._sample.design, self._layout)
+
+    @property
+    def n_dropped(self) -> int | None:
+        """The rows that a missing value leaves out; None on Dask data, until it is summed."""
+        return self._sample.n_dropped if isinstance(self._sample, Sample) else None
 
     def __repr__(self) -> str:
         design = self._sample.design
@@ -143,7 +172,7 @@ class PenalizedRRR:
         3
         """
         given = FitOptions(**options_of(FitOptions, options, self.fit))
-        sample = self._sample
+        sample = self._sample_for(given.cv)
         layout = self._layout
         plan = make_plan(sample.design, layout, given)
         seed, threads = check_run(given.seed, given.n_jobs, given.progress)

@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from penrrr.core.data import Data
 from penrrr.core.kernels.linalg import gather
 from penrrr.core.layout import Layout
+from penrrr.core.matrix import as_matrix
 from penrrr.core.moments import Moments
+from penrrr.core.stores.genotypes import INT8_GAP
 from penrrr.core.summing import sum_moments
 from penrrr.cv_option import label_codes
 from penrrr.dependence import LEAST_ROWS, Runs, find_runs
-from penrrr.formula import Sample
+from penrrr.errors import InputError
+from penrrr.formula import Design, Sample, is_lazy
 from penrrr.formula.row_counts import RowCounts
 from penrrr.model.lazy_folds import FoldRule, group_keys
 from penrrr.tuning.folds import check_count
@@ -51,6 +55,22 @@ def _refuse_huge_values(row_counts: RowCounts) -> None:
     """This must come before any square is taken."""
     if row_counts.value_summary:
         row_counts.value_summary.refuse_sizes(small=False)
+
+
+def can_be_summed(X: Any, design: Design, layout: Layout, n_folds: int) -> bool:
+    """Whether an array X is narrow enough for each fold's moments, and has no missing genotype."""
+    Y, predictors, U = (
+        np.empty((0, len(names)))
+        for names in (design.responses, design.columns, design.covariate_columns)
+    )
+    try:
+        check_moments_fit(Data(Y, as_matrix(predictors), U, layout), n_folds)
+    except InputError:
+        return False
+    if getattr(X, "dtype", None) != np.int8:
+        return True
+    has_gaps = (X == INT8_GAP).any()
+    return not (has_gaps.compute() if is_lazy(X) else has_gaps)
 
 
 def runs_of_first(parts: list[Any], layout: Layout, stated: bool) -> Runs | None:

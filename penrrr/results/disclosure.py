@@ -9,7 +9,7 @@ from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.errors import InputError
 from penrrr.inference.coefficients import TERM_COLUMNS
-from penrrr.record import FitRecord, RowSummary, SavedInference
+from penrrr.record import FitRecord, RowSummary, SavedInference, Twins
 from penrrr.results.accuracy_tables import rank_accuracy, ridge_accuracy, size_accuracy
 from penrrr.results.comparison import digest_text
 from penrrr.results.fit_cache import FitCache
@@ -31,16 +31,44 @@ def record_to_save(record: FitRecord, cache: FitCache, remove_data: bool) -> Fit
     """The record with all that its file needs, and without what `remove_data` must hide."""
     if remove_data:
         return _without_rows(record, cache)
+    if record.has_stored_x:
+        record.require_source("save()")
+        inference = _with_calibration(record, cache, automatic_tests(record, cache))
+        return _in_place_of_rows(record, cache, record, inference)
     tests = automatic_tests(record, cache)
     row_summary = _row_summary(record, cache) if record.source is None else None
     return replace(record, saved_inference=tests, row_summary=row_summary)
+
+
+def record_to_pickle(record: FitRecord, cache: FitCache) -> FitRecord:
+    """A record whose X is stored, without its rows. Nothing is fitted again for this."""
+    row_summary = RowSummary(
+        digest_text(record),
+        by_size=size_accuracy(record),
+        by_rank=rank_accuracy(record),
+        ridge_rsquared=ridge_accuracy(record),
+    )
+    inference = replace(automatic_tests(record, cache), calibration=cache.calibration)
+    with suppress(InputError):  # X's file may be gone
+        row_summary = row_summary._replace(outliers=outlier_counts(record))
+        row_summary = row_summary._replace(twins=_twins(record, cache))
+    training_spread(record, cache)  # which the cache then has
+    return replace(
+        record, sample=None, source=None, saved_inference=inference, row_summary=row_summary
+    )
 
 
 def _without_rows(record: FitRecord, cache: FitCache) -> FitRecord:
     """The record less its training rows, and less whatever would give one of them away."""
     check_reproduction(record, cache)
     censored = _without_outlier_sums(record, cache)
-    saved_inference = inference_without_rows(record, cache)
+    return _in_place_of_rows(record, cache, censored, inference_without_rows(record, cache))
+
+
+def _in_place_of_rows(
+    record: FitRecord, cache: FitCache, censored: FitRecord, saved_inference: SavedInference
+) -> FitRecord:
+    """`censored` without its rows, and with what is worked out from those of `record` instead."""
     row_summary = _row_summary(record, cache)._replace(
         cv_rsquared=rsquared_to_save(record, cache, hidden=np.isnan(censored.fit.deviance))
     )
@@ -64,7 +92,10 @@ def inference_without_rows(record: FitRecord, cache: FitCache) -> SavedInference
         # The tests are made however long they take, since they cannot be made from the file.
         with suppress(InputError):
             tests_of_terms(record, cache)
-    tests = automatic_tests(record, cache)
+    return _with_calibration(record, cache, automatic_tests(record, cache))
+
+
+def _with_calibration(record: FitRecord, cache: FitCache, tests: SavedInference) -> SavedInference:
     if record.likelihood.is_multinomial:  # a class has no interval
         return tests
     try:
@@ -93,10 +124,6 @@ def _row_summary(record: FitRecord, cache: FitCache) -> RowSummary:
     path = None
     if chosen_by_auto and record.fit.candidate.penalty is not None and not curve_has_path(outcome):
         path = importance_path(record, cache)
-    tests = automatic_tests(record, cache).tests
-    twins = None
-    if tests is not None:
-        twins = hidden_by_twin(record, tests[:, TERM_COLUMNS.index("qvalue")])
     return RowSummary(
         digest_text(record),
         outlier_counts(record),
@@ -104,8 +131,15 @@ def _row_summary(record: FitRecord, cache: FitCache) -> RowSummary:
         size_accuracy(record),
         rank_accuracy(record),
         ridge_accuracy(record),
-        twins,
+        _twins(record, cache),
     )
+
+
+def _twins(record: FitRecord, cache: FitCache) -> Twins | None:
+    tests = automatic_tests(record, cache).tests
+    if tests is None:
+        return None
+    return hidden_by_twin(record, tests[:, TERM_COLUMNS.index("qvalue")])
 
 
 def _without_outlier_sums(record: FitRecord, cache: FitCache) -> FitRecord:

@@ -19,7 +19,7 @@ from penrrr.record import FitRecord
 from penrrr.results.fit_cache import FitCache
 from penrrr.results.held_out import held_out_linear_predictor
 from penrrr.results.prediction_rule import fitted_linear_predictor
-from penrrr.results.predictions import predict
+from penrrr.results.predictions import NewValues, predict
 from penrrr.results.term_tests import usable_saved_inference
 from penrrr.tuning import Source
 
@@ -48,22 +48,18 @@ def interval_calibration(
 
 
 def get_prediction(
-    record: FitRecord,
-    cache: FitCache,
-    new: Any,
-    offset: Any,
-    covariates: Any,
-    weights: Any,
-    trials: Any,
+    record: FitRecord, cache: FitCache, values: NewValues, weights: Any, trials: Any
 ) -> Prediction:
     """See `Results.get_prediction`."""
     likelihood = record.likelihood
     if likelihood.is_multinomial:
         raise InputError("A class has no interval. predict() gives each class's probability.")
-    if is_lazy(new) or (new is None and isinstance(record.source, Moments)):
+    if is_lazy(values.data) or (values.data is None and isinstance(record.source, Moments)):
         raise InputError("get_prediction() needs new rows in memory. Call .compute() on them.")
-    eta = predict(record, cache, new, "linear", offset, covariates)
-    estimate_means = _estimator_of_means(record, new, offset, covariates)
+    joined = values.joined(record, record.selected_terms)
+    new = joined.data
+    eta = predict(record, cache, joined, "linear")
+    estimate_means = _estimator_of_means(record, values)
     spread = cell_likelihood.relative_sd(likelihood, record.fit, eta.to_numpy())
     calibration = interval_calibration(record, cache, eta.to_numpy() if new is None else None)
     if calibration.floor is None and (weights is not None or trials is not None):
@@ -77,21 +73,21 @@ def get_prediction(
     )
 
 
-def _estimator_of_means(
-    record: FitRecord, new: Any, offset: Any, covariates: Any
-) -> Callable[[], MeanEstimates | None]:
+def _estimator_of_means(record: FitRecord, new: NewValues) -> Callable[[], MeanEstimates | None]:
     """What gives `corrected_means` of the rows as they are now, once that is needed."""
     source = record.source
     if source is None or record.related or model_under_test.is_wide(source, record.fit):
         return _no_means
     rows: Data | NewRows
     try:
-        if new is None:
+        if new.data is None:
             rows = record.require_data("get_prediction()")
         else:
             all_terms = np.arange(len(record.design.terms))
-            rows = record.design.new_rows(new, all_terms, offset=offset, covariates=covariates)
-            rows = deepcopy(rows)  # it may share the user's arrays
+            data = new.joined(record, all_terms).data
+            rows = record.design.new_rows(data, all_terms, new.offset, new.covariates)
+            if rows.X.in_memory:
+                rows = deepcopy(rows)  # it may share the user's arrays
     except InputError:  # the new rows lack a dropped term
         return _no_means
     return partial(_corrected_means, source, record.fit, rows)

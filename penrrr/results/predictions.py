@@ -5,9 +5,10 @@ are partial applications that hold neither the record nor the training rows.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,10 +39,41 @@ def training_spread(record: FitRecord, cache: FitCache) -> Spread | None:
     """Where the training rows lie; None if neither they nor the fit's file can tell."""
     if cache.spread is None:
         if record.source is not None:
-            cache.spread = measure_spread(record.source, record.selected_columns)
+            with suppress(InputError):  # new rows can be predicted though X's file is gone
+                cache.spread = measure_spread(record.source, record.selected_columns)
         elif record.design.spread is not None:
             cache.spread = Spread(*record.design.spread)
     return cache.spread
+
+
+class NewValues(NamedTuple):
+    """What the user passes for new rows. `data` is None for the training rows."""
+
+    data: Any
+    offset: Any = None
+    covariates: Any = None
+    matrices: Any = None
+
+    def joined(self, record: FitRecord, terms: np.ndarray) -> "NewValues":
+        """The same, with the matrices that these terms read as a part of `data`."""
+        if self.data is None:
+            return self
+        original = _original_matrices(record) if self.matrices is None else {}
+        beside = [self.covariates, self.offset]
+        data = record.design.with_matrices(self.data, terms, self.matrices, original, beside)
+        return self._replace(data=data, matrices=None)
+
+
+def _original_matrices(record: FitRecord) -> dict[str, Any]:
+    """The fit's own matrices with ids, unless they have changed."""
+    sample = record.sample
+    if not isinstance(sample, Sample) or not sample.matrices:
+        return {}
+    try:
+        sample.X.check_unchanged()
+    except InputError:
+        return {}
+    return sample.matrices
 
 
 def _frame(values: np.ndarray, index: pd.Index, columns: pd.Index) -> pd.DataFrame:
@@ -65,22 +97,18 @@ class _Output:
         return self.to_frame(np.empty((0, len(self.columns))), pd.RangeIndex(0), self.columns)
 
 
-def predict(
-    record: FitRecord, cache: FitCache, new: Any, which: str, offset: Any, covariates: Any
-) -> Any:
+def predict(record: FitRecord, cache: FitCache, new: NewValues, which: str) -> Any:
     """See `Results.predict`."""
     check_choice(which, "which", ["mean", "linear", "class"])
     if which == "class":
-        return _predict_classes(record, cache, new, offset, covariates)
+        return _predict_classes(record, cache, new)
     rule = prediction_rule(record, cache)
     compute = rule.mean if which == "mean" else rule.linear
     output = _Output(compute, record.design.responses)
-    return _apply(record, cache, output, new, offset, covariates)
+    return _apply(record, cache, output, new)
 
 
-def _predict_classes(
-    record: FitRecord, cache: FitCache, new: Any, offset: Any, covariates: Any
-) -> Any:
+def _predict_classes(record: FitRecord, cache: FitCache, new: NewValues) -> Any:
     """A frame of binary responses' labels, or a series of a multinomial response's."""
     if not record.likelihood.is_categorical.all():
         raise InputError("which='class' needs binomial or multinomial responses.")
@@ -91,18 +119,18 @@ def _predict_classes(
         columns = pd.Index([multinomial_name], tupleize_cols=False)
     classify = classifier(record, cache)
     output = _Output(classify.labels, columns, classify.to_frame)
-    labels = _apply(record, cache, output, new, offset, covariates)
+    labels = _apply(record, cache, output, new)
     is_frame = hasattr(labels, "columns")  # a Dask array gives an array
     if multinomial_name is not None and is_frame:
         return labels.iloc[:, 0]
     return labels
 
 
-def transform(record: FitRecord, cache: FitCache, new: Any, covariates: Any) -> Any:
+def transform(record: FitRecord, cache: FitCache, new: NewValues) -> Any:
     """See `Results.transform`."""
     rule = prediction_rule(record, cache)
     output = _Output(rule.scores, record.component_names, needs_offset=False)
-    return _apply(record, cache, output, new, offset=None, covariates=covariates)
+    return _apply(record, cache, output, new)
 
 
 def residuals(record: FitRecord, cache: FitCache) -> Any:
@@ -116,14 +144,16 @@ def residuals(record: FitRecord, cache: FitCache) -> Any:
     return _residual_frame(rule, responses, sample)
 
 
-def _apply(
-    record: FitRecord, cache: FitCache, output: _Output, new: Any, offset: Any, covariates: Any
-) -> Any:
-    """The output for the rows of `new`; or if that is None, for the training rows."""
+def _apply(record: FitRecord, cache: FitCache, output: _Output, new: NewValues) -> Any:
+    """The output for the new rows; or if there are none, for the training rows."""
     rule = prediction_rule(record, cache)
-    if new is None:
-        if offset is not None or covariates is not None:
+    if new.data is None:
+        if new.offset is not None or new.covariates is not None:
             raise InputError("offset= and covariates= go with new data; pass that too.")
+        if new.matrices is not None:
+            raise InputError(
+                "matrices= goes with a frame. If there is none, pass the matrix alone."
+            )
         sample = _training_sample(record)
         if isinstance(sample, LazySample):
             return sample.map(partial(_training_frame, rule, output), output.empty_frame())
@@ -134,16 +164,21 @@ def _apply(
     check = None
     if spread is not None:
         check = RangeCheck(spread, design.covariate_columns, design.columns, rule.columns)
-    options = {"offset": offset, "covariates": covariates, "linear": output.needs_offset}
-    if is_lazy(new):
+    data = new.joined(record, rule.terms).data
+    options = {"offset": new.offset, "covariates": new.covariates, "linear": output.needs_offset}
+    if is_lazy(data):
         on_partition = partial(_new_frame, check, output)
-        return lazy_new_rows(design, new, rule.terms, on_partition, output.empty_frame(), **options)
-    return _new_frame(check, output, design.new_rows(new, rule.terms, **options))
+        return lazy_new_rows(
+            design, data, rule.terms, on_partition, output.empty_frame(), **options
+        )
+    return _new_frame(check, output, design.new_rows(data, rule.terms, **options))
 
 
 def _training_sample(record: FitRecord) -> Sample | LazySample:
     if record.sample is None:
         raise InputError("This needs the training rows, which were not saved with this fit.")
+    if isinstance(record.sample, Sample):
+        record.sample.X.check_unchanged()
     return record.sample
 
 

@@ -28,6 +28,7 @@ from penrrr.results import (
     plotting_biplot,
     plotting_coef,
     plotting_cv,
+    plotting_genome,
     prediction_intervals,
     predictions,
     summary,
@@ -38,6 +39,7 @@ from penrrr.results import (
 )
 from penrrr.results.fit_cache import FitCache
 from penrrr.results.ordination import Ordination, ordinate
+from penrrr.results.predictions import NewValues
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,6 +69,8 @@ class Results:
         state = self.__dict__.copy()
         if isinstance(self.record.sample, LazySample):
             state["record"] = replace(self.record, sample=None)
+        elif self.record.has_stored_x:
+            state["record"] = disclosure.record_to_pickle(self.record, self._cache)
         return state
 
     # What was chosen and reached
@@ -344,7 +348,13 @@ class Results:
     # Rows, old and new
 
     def predict(
-        self, new: Any = None, *, which: str = "mean", offset: Any = None, covariates: Any = None
+        self,
+        new: Any = None,
+        *,
+        which: str = "mean",
+        offset: Any = None,
+        covariates: Any = None,
+        matrices: Any = None,
     ) -> Any:
         """Predict the responses, with a row for every row of `new`, under its label.
 
@@ -358,6 +368,9 @@ class Results:
             response's own dtype. With `trials`, a mean is the probability of one success.
         offset, covariates : array, optional
             For the new rows, where the model was given these as values and not as columns.
+        matrices : matrix or mapping, optional
+            For the new rows, what the formula took from the scope, as in ``{"G": new_G}``. If that
+            had ids, the rows are by default looked up in the fit's own.
 
         Examples
         --------
@@ -366,9 +379,10 @@ class Results:
         >>> penrrr.fit("Y1 + ... + Y10 ~ .", df[:80], rank=3).predict(df[80:]).shape
         (20, 10)
         """
-        return predictions.predict(self.record, self._cache, new, which, offset, covariates)
+        values = NewValues(new, offset, covariates, matrices)
+        return predictions.predict(self.record, self._cache, values, which)
 
-    def transform(self, new: Any = None, *, covariates: Any = None) -> Any:
+    def transform(self, new: Any = None, *, covariates: Any = None, matrices: Any = None) -> Any:
         """The component scores: X less its mean and its fit on the covariates, times B.
 
         Examples
@@ -378,7 +392,8 @@ class Results:
         >>> list(penrrr.fit("Y1 + ... + Y10 ~ .", df, rank=3).transform(df))
         ['RR1', 'RR2', 'RR3']
         """
-        return predictions.transform(self.record, self._cache, new, covariates)
+        values = NewValues(new, covariates=covariates, matrices=matrices)
+        return predictions.transform(self.record, self._cache, values)
 
     @property
     def fittedvalues(self) -> Any:
@@ -452,7 +467,7 @@ class Results:
         """Write a file that `penrrr.load` reads, with the training rows unless `remove_data`.
 
         `remove_data` refuses a fit that reproduces training responses, and then writes nothing.
-        The rows of Dask data are never stored. See `penrrr.load` for an example.
+        The rows of Dask data, or of an X on disk, are never stored. See `penrrr.load`.
         """
         check_choice(remove_data, "remove_data", [True, False])
         storage.write(path, disclosure.record_to_save(self.record, self._cache, remove_data))
@@ -547,6 +562,7 @@ class Results:
         *,
         offset: Any = None,
         covariates: Any = None,
+        matrices: Any = None,
         weights: Any = None,
         trials: Any = None,
     ) -> inference.Prediction:
@@ -554,7 +570,7 @@ class Results:
 
         Parameters
         ----------
-        new, offset, covariates
+        new, offset, covariates, matrices
             As in `predict`.
         weights, trials : str, number or array, optional
             Of the new rows; weights in the units of the fit's. By default they are read from the
@@ -569,8 +585,9 @@ class Results:
         >>> list(res.get_prediction(df[80:]).summary_frame()["Y1"])
         ['mean', 'mean_ci_lower', 'mean_ci_upper', 'obs_ci_lower', 'obs_ci_upper']
         """
+        values = NewValues(new, offset, covariates, matrices)
         return prediction_intervals.get_prediction(
-            self.record, self._cache, new, offset, covariates, weights, trials
+            self.record, self._cache, values, weights, trials
         )
 
     def bootstrap(
@@ -817,6 +834,39 @@ class Results:
             labels=labels,
             ax=ax,
         )
+
+    def plot_genome(
+        self,
+        y: str = "importance",
+        *,
+        max_terms: int = 10,
+        labels: Labels = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """The terms of a PLINK file along the genome.
+
+        Parameters
+        ----------
+        y : {"importance", "pvalue"}
+            Each selected variant's importance; or −log₁₀ of each variant's p-value, as in `terms`.
+        max_terms : int
+            How many peaks to name, each by its highest variant.
+        labels : mapping or function, optional
+            New names for variants, as in ``{"rs429358": "APOE"}``.
+        ax : Axes, optional
+
+        Examples
+        --------
+        >>> import bed_reader, penrrr, tempfile
+        >>> G = np.random.default_rng(0).integers(0, 3, (60, 8), np.int8)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     bed_reader.to_bed(f"{folder}/a.bed", G, {"bp_position": range(1, 9)})
+        ...     bed = bed_reader.open_bed(f"{folder}/a.bed")
+        ...     res = penrrr.PenalizedRRR(G[:, 2], bed).fit(penalty="lasso", lam=0.5)
+        >>> [text.get_text() for text in res.plot_genome().texts]
+        ['sid3']
+        """
+        return plotting_genome.plot_genome(self.record, self._cache, y, max_terms, labels, ax)
 
     def ordination(self, scaling: int | None = 2, *, sites: str = "predictors") -> Ordination:
         """The scores of sites, species, arrows and centroids, as in vegan's ``scores(rda(...))``.

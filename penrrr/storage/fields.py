@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from penrrr.core.matrix import Matrix, as_matrix
+from penrrr.core.matrix import JoinedMatrix, Matrix, as_matrix, side_by_side
 from penrrr.storage import codec
 
 #: A JSON object of the document, in which arrays, penalties and families have been decoded.
@@ -269,19 +269,46 @@ class Compressed(FieldKind):
 
 
 class AnyMatrix(FieldKind):
-    """A `Matrix` in memory: a CSC array or a dense one, of any numeric dtype."""
+    """A `Matrix` in memory: a CSC array, a dense one of any numeric dtype, or a list of parts.
+
+    Each part has its `values`, with their gaps, and the `fill` for those.
+    """
 
     def __init__(self, rows: str, columns: str) -> None:
-        self.compressed = Compressed(sparse.csc_array, rows, columns)
-        self.dense = Numbers(rows, columns)
+        self.shape = rows, columns
 
     def encode(self, value: Matrix) -> Any:
-        kind = self.compressed if sparse.issparse(value.values) else self.dense
-        return kind.encode(value.values)
+        if not isinstance(value, JoinedMatrix) and value.fill is None:
+            return _encode_values(value.values)
+        parts = value.parts if isinstance(value, JoinedMatrix) else [value]
+        return [
+            {"width": part.shape[1], "values": _encode_values(part.values), "fill": part.fill}
+            for part in parts
+        ]
 
     def decode(self, stored: Any, where: str, context: FileContext) -> Matrix:
-        kind = self.compressed if isinstance(stored, dict) else self.dense
-        return as_matrix(kind.decode(stored, where, context))
+        rows, columns = self.shape
+        if not isinstance(stored, list):
+            return _decode_values(stored, where, context, rows, columns)
+        parts = []
+        for each in stored:
+            part = _decode_values(each["values"], where, context, rows, each["width"])
+            if each["fill"] is not None:
+                part = part.with_fill(Doubles(each["width"]).decode(each["fill"], where, context))
+            parts.append(part)
+        matrix = parts[0] if len(parts) == 1 else side_by_side(parts)
+        if not context.match_shape(matrix.shape, self.shape):
+            raise _mismatch(where)
+        return matrix
+
+
+def _encode_values(values: Any) -> Any:
+    return codec.encode_sparse(values) if sparse.issparse(values) else values
+
+
+def _decode_values(stored: Any, where: str, context: FileContext, *shape: Any) -> Matrix:
+    kind = Compressed(sparse.csc_array, *shape) if isinstance(stored, dict) else Numbers(*shape)
+    return as_matrix(kind.decode(stored, where, context))
 
 
 # Fields

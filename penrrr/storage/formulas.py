@@ -60,6 +60,9 @@ def _check_design(design: Design) -> None:
     term_lists = [terms for terms in (design.x, design.u, design.offset) if terms is not None]
     if design.order is None and lagged(term_lists):
         raise ValueError("it has lags, but no order")
+    for matrix in design.matrices:
+        if any(field.shape != (len(matrix.columns),) for field in matrix.variants or ()):
+            raise ValueError(f"the columns of {matrix.name} and its variants differ in number")
     if design.labels is not None:
         is_one_for_each = len(design.labels) == len(design.x.terms)
         if not is_one_for_each or list(map(str, design.terms)) != design.term_map.labels:

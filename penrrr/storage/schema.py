@@ -35,6 +35,7 @@ from penrrr.core.penalties import Penalty
 from penrrr.formula import Design, Sample
 from penrrr.formula.expression import Expression
 from penrrr.formula.factor import Factor
+from penrrr.formula.matrices import MatrixColumns
 from penrrr.formula.order import Order
 from penrrr.formula.rows_read import RowsRead
 from penrrr.formula.terms import Terms
@@ -63,6 +64,7 @@ from penrrr.storage.fields import (
     TotalOf,
     TupleOf,
 )
+from penrrr.tables.variants import Variants
 from penrrr.tuning import Curve, Outcome, Plan
 from penrrr.tuning.accuracy import Accuracy
 from penrrr.tuning.optimism import CVRSquared, SplitErrors
@@ -325,7 +327,7 @@ SAMPLE = SavedClass(
         Field("response_reads", ListOf(TEXT)),
     ],
     assembled=("design", "index"),
-    not_saved=("frame", "wanted"),
+    not_saved=("frame", "wanted", "matrices"),
 )
 
 DATA = SavedClass(
@@ -450,6 +452,29 @@ ORDER = SavedClass(
     exact=True,
 )
 
+VARIANTS = SavedClass(
+    Variants,
+    "design.matrices.variants",
+    [
+        Field("chromosome", LABELS),
+        Field("position", InstanceOf(np.ndarray)),
+        Field("counted", LABELS),
+        Field("other", LABELS),
+    ],
+    exact=True,
+)
+
+MATRIX_COLUMNS = SavedClass(
+    MatrixColumns,
+    "design.matrices",
+    [
+        Field("name", TEXT),
+        Field("columns", ListOf(TEXT)),
+        Field("variants", VARIANTS, nullable=True),
+    ],
+    exact=True,
+)
+
 DTYPES = Converted(codec.encode_tagged, codec.decode_dtypes)
 LEVEL_PAIRS = Converted(codec.encode_tagged, codec.decode_level_pairs)
 NAME_LISTS = Converted(dict, codec.decode_name_lists)
@@ -472,6 +497,7 @@ DESIGN = SavedClass(
         Field("precision_columns", NAME_LISTS, default={}),
         Field("spread", Floats(3, C_PLUS_P), nullable=True, default=None),
         Field("order", ORDER, nullable=True, default=None),
+        Field("matrices", ListOf(MATRIX_COLUMNS), default=[]),
     ],
     assembled=("x", "u", "offset"),
 )

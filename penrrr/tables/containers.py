@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from penrrr.core.matrix import is_matrix
 from penrrr.core.stores.base import is_instance
 from penrrr.errors import InputError
 from penrrr.tables import libraries
-from penrrr.tables.table import MatrixTable, SparseTable, Table
+from penrrr.tables.table import SparseTable, Table
 
 
 def is_lazy_frame(data: Any) -> bool:
@@ -72,9 +71,8 @@ def _frame_of(data: Any, option: str) -> pd.DataFrame:
 
 
 def as_2d(data: Any, option: str) -> Any:
-    """Unlabelled values in a 2-D container that is a kind of matrix. One that is so is not read."""
-    is_kept = sparse.issparse(data) or (is_matrix(data) and data.ndim == 2)
-    if isinstance(data, np.ndarray) or not is_kept:
+    """Unlabelled values as a 2-D array in memory, dense or sparse."""
+    if not sparse.issparse(data):
         if np.ma.isMaskedArray(data):
             data = np.where(np.ma.getmaskarray(data), np.nan, data.data)
         try:
@@ -93,9 +91,12 @@ def matrix_table(matrix: Any, names: list[str], index: pd.Index) -> Table:
     columns = pd.Index(names, dtype=object)
     if sparse.issparse(matrix):
         return SparseTable(matrix, columns, index)
-    if isinstance(matrix, np.ndarray):  # which may hold text too
-        return Table(pd.DataFrame(matrix, index, columns, copy=False), container=matrix)
-    return MatrixTable(matrix, columns, index)
+    return Table(pd.DataFrame(matrix, index, columns, copy=False), container=matrix)
+
+
+def numbered(stem: str, count: int) -> list[str]:
+    """The names of columns that have none: stem1, stem2..."""
+    return [f"{stem}{j}" for j in range(1, count + 1)]
 
 
 def row_labels(data: Any) -> pd.Index | None:
@@ -122,11 +123,10 @@ def as_table(data: Any, option: str, stem: str, index: pd.Index | None = None) -
 
     frame = as_frame(data, option)
     if frame is not None:
-        return Table(frame.set_axis(_index_by_position(len(frame), index, option)))
+        return Table(frame.set_axis(index_by_position(len(frame), index, option)))
     matrix = as_2d(data, option)
     n_rows, n_columns = matrix.shape
-    names = [f"{stem}{j + 1}" for j in range(n_columns)]
-    return matrix_table(matrix, names, _index_by_position(n_rows, index, option))
+    return matrix_table(matrix, numbered(stem, n_columns), index_by_position(n_rows, index, option))
 
 
 def _sparse_by_label(table: SparseTable, index: pd.Index | None, option: str) -> SparseTable:
@@ -137,7 +137,7 @@ def _sparse_by_label(table: SparseTable, index: pd.Index | None, option: str) ->
     return SparseTable(table.container[rows], table.labels, index)
 
 
-def _index_by_position(n_rows: int, index: pd.Index | None, option: str) -> pd.Index:
+def index_by_position(n_rows: int, index: pd.Index | None, option: str) -> pd.Index:
     """The labels for so many rows that have none: ``index`` if it is given, or else 0, 1, 2..."""
     if index is None:
         return pd.RangeIndex(n_rows)

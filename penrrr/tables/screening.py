@@ -78,16 +78,7 @@ class ValueSummary:
 
         A column is too small only if it is so in all the rows, which one partition cannot tell.
         """
-        size = np.fmax(-self.low, self.high)
-        unusable = size > _LARGEST
-        if small:
-            unusable |= (size > 0) & (size < 1 / _LARGEST)
-        if unusable.any():
-            j = np.argmax(unusable)
-            raise InputError(
-                f"{self.names[j]!r} has values of about {size[j]:.0e}, whose squares are too "
-                f"{'large' if size[j] > 1 else 'small'} for float64. Change its units."
-            )
+        refuse_sizes(self.names, self.low, self.high, small)
 
     def report(self) -> None:
         """Raise or warn about the values of a whole data set."""
@@ -106,6 +97,20 @@ class ValueSummary:
         outlier = self.worst_outlier
         if outlier is not None and outlier.rows_outweighed > self.n:
             warn(outlier.message)
+
+
+def refuse_sizes(names: list[str], low: np.ndarray, high: np.ndarray, small: bool = True) -> None:
+    """`ValueSummary.refuse_sizes` of the columns that have these extremes."""
+    size = np.fmax(-low, high)
+    unusable = size > _LARGEST
+    if small:
+        unusable |= (size > 0) & (size < 1 / _LARGEST)
+    if unusable.any():
+        j = np.argmax(unusable)
+        raise InputError(
+            f"{names[j]!r} has values of about {size[j]:.0e}, whose squares are too "
+            f"{'large' if size[j] > 1 else 'small'} for float64. Change its units."
+        )
 
 
 def summarize_values(matrices: list[NamedMatrix], index: pd.Index) -> ValueSummary:

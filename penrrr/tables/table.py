@@ -5,6 +5,7 @@ columns are a view. A frame from read_csv has a block for each column, so that s
 columns makes a copy and is slow. `Table.floats` and `Table.pieces` have a path for each case.
 """
 
+from copy import copy as shallow_copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NoReturn
@@ -13,7 +14,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from penrrr.core.matrix import as_matrix
 from penrrr.errors import InputError, suggest
 from penrrr.tables.checks import first_non_number, refuse_text
 from penrrr.tables.timeline import Timeline
@@ -59,7 +59,7 @@ class Table:
         self.frame = frame
         #: The array that the frame is a view of, if the user gave one.
         self.container = container
-        self._set_labels(frame.columns, frame.index)
+        self.set_labels(frame.columns, frame.index)
         self._is_joined = False
         self.dtypes = frame.dtypes.tolist()
 
@@ -77,7 +77,7 @@ class Table:
         }
         self.has_integers = any(dtype.kind in "iu" for dtype in distinct.values())
 
-    def _set_labels(self, labels: pd.Index, index: pd.Index) -> None:
+    def set_labels(self, labels: pd.Index, index: pd.Index) -> None:
         self.index = index
         self.n = len(index)
         #: The order of the rows. It is the frame's own, until `time` or `groups` is read.
@@ -91,6 +91,15 @@ class Table:
         self.repeated: set[str] = set()
         if len(self.where) < len(self.names):
             self.repeated = {name for name, count in Counter(self.names).items() if count > 1}
+
+    @property
+    def parts(self) -> list["Table"]:
+        """The tables that hold its columns."""
+        return [self]
+
+    def renamed(self, names: list[str]) -> "Table":
+        """The same columns under these names."""
+        return Table(self.frame.set_axis(pd.Index(names, dtype=object), axis=1), self.container)
 
     def with_columns(self, other: "Table") -> "Table":
         """A table with the columns of both. Where both have a name, the other's column is used."""
@@ -329,24 +338,26 @@ def _with_flat_labels(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 class MatrixTable(Table):
-    """The columns of a container that pandas cannot view, read through its kind of `Matrix`.
+    """Columns of one dtype that pandas cannot view. It has no `frame`; a subclass has `floats`."""
 
-    It has no `frame`.
-    """
-
-    def __init__(self, container: Any, labels: pd.Index, index: pd.Index) -> None:
-        self.container = container
-        self._set_labels(labels, index)
-        self.dtypes = [container.dtype] * len(labels)
+    def __init__(self, dtype: np.dtype, labels: pd.Index, index: pd.Index) -> None:
+        self.container: Any = None
+        self.set_labels(labels, index)
+        self.dtypes = [dtype] * len(labels)
         self.non_numpy = set()
         self.sparse = set()
         self.has_integers = False
 
+    def renamed(self, names: list[str]) -> "Table":
+        if names == self.names:
+            return self
+        table = shallow_copy(self)
+        table.set_labels(pd.Index(names, dtype=object), self.index)
+        table.sparse = set(names) if self.sparse else set()
+        return table
+
     def column(self, name: str) -> pd.Series:
         return pd.Series(self.floats([name])[:, 0], self.index)
-
-    def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
-        return as_matrix(self.container).dense(columns=np.array(self.positions(names), int))
 
     def pieces(self, names: Sequence[str]) -> Iterator[slice]:
         return spans(len(names), self.n)
@@ -356,7 +367,8 @@ class SparseTable(MatrixTable):
     """The columns of a scipy.sparse matrix."""
 
     def __init__(self, matrix: Any, labels: pd.Index, index: pd.Index) -> None:
-        super().__init__(sparse.csc_array(matrix), labels, index)
+        super().__init__(matrix.dtype, labels, index)
+        self.container = sparse.csc_array(matrix)
         self.sparse = set(self.names)
 
     def floats(self, names: Sequence[str], copy: bool = False) -> np.ndarray:
