@@ -23,6 +23,8 @@ from penrrr.model.options import Amounts, FitOptions, ModelOptions, Penalties, R
 from penrrr.tables.compact import is_plink, is_stored
 from penrrr.tables.containers import as_frame, is_lazy, numbered
 
+_NAN_IN_X = "X has NaN. Fill it in, or pass missing='impute'."
+
 
 class PenalizedRRRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Penalized reduced-rank regression, tuned inside `fit`.

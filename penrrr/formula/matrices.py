@@ -1,4 +1,4 @@
-"""The matrices that a model takes whole, such as G in "y ~ G + age", and how new rows get theirs."""
+"""The matrices that a model takes whole, as G in "y ~ G + age", and how new rows get theirs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -137,7 +137,7 @@ def _original(name: str, original: dict[str, Any], frame: pd.DataFrame) -> Any:
 def new_plink_table(
     bed: Any, known: Sequence[MatrixColumns], needed: set[str], beside: Sequence[Any]
 ) -> Table:
-    """A new PLINK file for a model of Y and X, on the rows of the first value ``beside`` with ids."""
+    """A new PLINK file for a model of Y and X, on the rows of a labelled value ``beside`` it."""
     labels = (row_labels(native(each, "covariates")) for each in beside)
     index = next((each for each in labels if each is not None), None)
     rows = None if index is None else pd.DataFrame(index=index)

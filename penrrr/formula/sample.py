@@ -109,7 +109,7 @@ class Sample:
 
     def __getstate__(self) -> dict[str, Any]:
         """Of the caller's frame, a pickle keeps only the wanted columns that X and Y lack."""
-        state = self.__dict__ | {"matrices": {}}
+        state: dict[str, Any] = self.__dict__ | {"matrices": {}}
         if self.frame is not None:
             in_arrays = map(str, [*self.design.columns, *self.design.responses])
             needed = self.wanted.difference(in_arrays)

@@ -87,6 +87,8 @@ class PenalizedRRR:
     ['X1', 'X2', 'X3', 'X4']
     """
 
+    _arrays: _DaskArrays | None = None
+
     @takes(ModelOptions)
     def __init__(self, Y: Any, X: Any, **options: Any) -> None:
         given = ModelOptions(**options_of(ModelOptions, options, self.__init__))  # type: ignore[misc]
@@ -136,7 +138,6 @@ class PenalizedRRR:
         self._sample = sample
         self._layout = _layout(sample, family, given)
         self._series = says_series(given.time)
-        self._arrays: _DaskArrays | None = None
 
     def _sample_for(self, cv: Any) -> Sample | LazySample:
         """The rows. A Dask X that cannot be summed for these folds is read in passes instead."""

@@ -88,7 +88,7 @@ def draw_genome(
     max_terms: int,
     ax: Axes | None,
 ) -> Axes:
-    """Points for the positive `heights`: on stems, or with a `threshold` as a cloud under a line."""
+    """Points for the positive `heights`: on stems, or else with a line at the `threshold`."""
     axes = single_panel(ax, _SIZE)
     axis = _lay_out(sites)
     _draw_chromosomes(axes, axis)

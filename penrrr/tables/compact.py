@@ -1,4 +1,4 @@
-"""Predictors that stay as they are held: in a dtype smaller than float64, on disk or on a cluster."""
+"""Predictors that stay as they are held: in another dtype than float64, on disk or on Dask."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +45,7 @@ class CompactTable(MatrixTable):
         return self.matrix.dense(ALL, np.array(self.positions(names), int))
 
     def take(self, columns: np.ndarray, swapped: np.ndarray | None = None) -> Matrix:
-        """These columns, in any order. The genotypes that are ``swapped`` count the other allele."""
+        """These columns, in any order. Genotypes that are ``swapped`` count the other allele."""
         if swapped is None:
             swapped = np.zeros(len(columns), bool)
         if not swapped.any() and (np.diff(columns) > 0).all():

@@ -44,19 +44,21 @@ def plink_rows(frame: pd.DataFrame, ids: pd.MultiIndex, option: str) -> np.ndarr
     wanted = stated_ids(frame)
     if wanted is None:
         wanted = frame.index
-        holder = _id_column(frame, own) if wanted.name is None and wanted.nlevels == 1 else None
-        if holder is not None and _as_text(pd.Index(frame[holder])).equals(own):
+    if wanted.name is None and wanted.dtype.kind in "iu":
+        holder = _id_column(frame, own)
+        in_column = None if holder is None else _as_text(pd.Index(frame[holder]))
+        if in_column is None and wanted.equals(pd.RangeIndex(len(ids))):
+            return None
+        if in_column is not None and in_column.equals(_as_text(own)):
             return np.arange(len(ids))
-        if may_be_row_numbers(wanted, len(ids)):
-            if holder is None and wanted.equals(pd.RangeIndex(len(ids))):
-                return None
+        is_contradicted = in_column is not None and not in_column.equals(_as_text(wanted))
+        if is_contradicted or may_be_row_numbers(wanted, len(ids)):
             _refuse_row_numbers(len(frame), len(ids), holder, option)
-        if holder is not None and wanted.dtype.kind in "iu":
-            if not _as_text(pd.Index(frame[holder])).equals(_as_text(wanted)):
-                _refuse_row_numbers(len(frame), len(ids), holder, option)
+    if wanted.nlevels > 1:
+        wanted = _family_and_own(wanted, option)
     if wanted.nlevels == 1:
         return _find(wanted, own, option, "Index the data by both: .set_index(['fid', 'iid']).")
-    return _find(_family_and_own(wanted, option), ids, option, "Give each row an id of its own.")
+    return _find(wanted, ids, option, "Give each row an id of its own.")
 
 
 def frame_rows(frame: pd.DataFrame, ids: pd.Index, option: str) -> np.ndarray | None:
@@ -95,12 +97,14 @@ def _family_and_own(index: pd.Index, option: str) -> pd.Index:
     level = {_plain_name(name): k for k, name in enumerate(index.names)}
     if "iid" in level and "fid" in level:
         levels = [level["fid"], level["iid"]]
+    elif "iid" in level:
+        return index.get_level_values(level["iid"])
     elif index.nlevels == 2:
         levels = [0, 1]
     else:
         raise InputError(
-            f"The data's index has {index.nlevels} levels. To match the rows of {option}, name two "
-            "of them 'fid' and 'iid'."
+            f"The data's index has {index.nlevels} levels. To match the rows of {option}, call the "
+            "one with the ids 'iid'."
         )
     return pd.MultiIndex.from_arrays([index.get_level_values(k) for k in levels])
 
@@ -112,9 +116,10 @@ def _id_column(frame: pd.DataFrame, ids: pd.Index) -> Any:
     for label, column in searched.loc[:, ~searched.columns.duplicated()].items():
         if _plain_name(label) in _ID_NAMES:
             return label
-        if column.dtype.kind in "iuO" and names_rows(column.astype(str).nunique(), len(frame)):
-            if column.dtype.kind == "O" or _as_text(pd.Index(column)).isin(known).all():
-                return label
+        kind = column.dtype.kind
+        is_distinct = kind in "iuO" and names_rows(column.astype(str).nunique(), len(frame))
+        if is_distinct and (kind == "O" or _as_text(pd.Index(column)).isin(known).all()):
+            return label
     return None
 
 

@@ -5,9 +5,9 @@ columns are a view. A frame from read_csv has a block for each column, so that s
 columns makes a copy and is slow. `Table.floats` and `Table.pieces` have a path for each case.
 """
 
-from copy import copy as shallow_copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy as shallow_copy
 from typing import Any, Literal, NoReturn
 
 import numpy as np
