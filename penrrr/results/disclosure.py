@@ -44,6 +44,7 @@ def record_to_pickle(record: FitRecord, cache: FitCache) -> FitRecord:
     """A record whose X is stored, without its rows. Nothing is fitted again for this."""
     row_summary = RowSummary(
         digest_text(record),
+        path=cache.path,
         by_size=size_accuracy(record),
         by_rank=rank_accuracy(record),
         ridge_rsquared=ridge_accuracy(record),
@@ -52,9 +53,14 @@ def record_to_pickle(record: FitRecord, cache: FitCache) -> FitRecord:
     with suppress(InputError):  # X's file may be gone
         row_summary = row_summary._replace(outliers=outlier_counts(record))
         row_summary = row_summary._replace(twins=_twins(record, cache))
-    training_spread(record, cache)  # which the cache then has
+    spread = training_spread(record, cache)
     return replace(
-        record, sample=None, source=None, saved_inference=inference, row_summary=row_summary
+        record,
+        design=replace(record.design, spread=None if spread is None else np.array(spread)),
+        sample=None,
+        source=None,
+        saved_inference=inference,
+        row_summary=row_summary,
     )
 
 

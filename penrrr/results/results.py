@@ -71,6 +71,7 @@ class Results:
             state["record"] = replace(self.record, sample=None)
         elif self.record.has_stored_x:
             state["record"] = disclosure.record_to_pickle(self.record, self._cache)
+            state["_cache"] = FitCache()  # what it had may refer to X
         return state
 
     # What was chosen and reached

@@ -18,7 +18,7 @@ from scipy import sparse
 
 import penrrr
 from penrrr.formula import from_arrays, from_formula
-from penrrr.sklearn import PenalizedRRRRegressor
+from penrrr.sklearn import PenalizedRRRegressor
 from penrrr.tables import ids
 
 N, P = 70, 12
@@ -36,7 +36,7 @@ rng = np.random.default_rng(0)
 COMPLETE = rng.integers(0, 3, (N, P)).astype(float)
 HOLED = np.where(rng.random((N, P)) < 0.08, np.nan, COMPLETE)
 AGE = rng.normal(size=N)
-Y = COMPLETE[:, [1, 5, 9]] @ rng.normal(size=(3, 3)) + AGE[:, None] + rng.normal(size=(N, 3))
+Y = COMPLETE[:, [1, 5, 9]] @ [[2, 1, 0], [0, 2, 2], [2, 3, 2]] + AGE[:, None] + rng.normal(size=(N, 3))
 FRAME = pd.DataFrame(Y, IID, ["a", "b", "c"]).assign(age=AGE, sex=rng.choice(["f", "m"], N))
 
 
@@ -45,7 +45,7 @@ def int8(values):
 
 
 def plink(folder, values=HOLED, name="g.bed", count_A1=True, **properties):
-    to_bed(folder / name, values, {"iid": IID, "sid": SID} | SITES | properties)
+    to_bed(folder / name, np.ascontiguousarray(values), {"iid": IID, "sid": SID} | SITES | properties)
     return open_bed(folder / name, count_A1=count_A1)
 
 
@@ -86,7 +86,7 @@ def test_every_container_gives_the_float64_fit_through_each_interface(kind, plai
     missing = "impute" if kind in ("float32", "zarr", "hdf5") else "drop"
     arrays = penrrr.PenalizedRRR(Y, G, missing=missing).fit(**LASSO)
     formula = penrrr.fit("a + b + c ~ G", FRAME, missing=missing, **LASSO)
-    estimator = PenalizedRRRRegressor(missing=missing, **LASSO).fit(G, Y)
+    estimator = PenalizedRRRegressor(missing=missing, **LASSO).fit(G, Y)
     for res in arrays, formula, estimator.results_:
         assert_same_fit(res, plain)
     expected = plain.fittedvalues
@@ -145,7 +145,7 @@ def test_nan_follows_missing_but_a_missing_genotype_only_raises(tmp_path):
     with pytest.raises(penrrr.InputError, match=r"missing in 'rs2' \(1\), first in row 'm3'"):
         from_arrays(FRAME[["a"]], plink(tmp_path, X), missing="raise")
     with pytest.raises(penrrr.InputError, match="X has NaN"):
-        PenalizedRRRRegressor(**LASSO).fit(on_disk, Y)
+        PenalizedRRRegressor(**LASSO).fit(on_disk, Y)
     on_disk[3, 2] = np.inf
     with pytest.raises(penrrr.InputError, match=r"'X3' is infinite \(inf\) in row 3"):
         from_arrays(Y, on_disk)
@@ -270,7 +270,7 @@ def test_each_interface_matches_a_files_rows_by_id(tmp_path):
     frame = FRAME.iloc[rows]
     responses = frame[["a", "b", "c"]]
     expected = penrrr.PenalizedRRR(Y[rows], COMPLETE[rows]).fit(**LASSO)
-    assert_same_fit(PenalizedRRRRegressor(**LASSO).fit(G, responses).results_, expected)
+    assert_same_fit(PenalizedRRRegressor(**LASSO).fit(G, responses).results_, expected)
     res = penrrr.PenalizedRRR(responses, G, covariates=FRAME[["age"]]).fit(**LASSO)
     assert_allclose(res.predict(G, covariates=frame[["age"]]), res.fittedvalues, atol=1e-10)
     assert_array_equal(res.record.sample.X.dense(), COMPLETE[rows])
@@ -305,7 +305,7 @@ def test_variants_are_found_in_another_file_whichever_allele_it_counts(
         assert list(predicted.index) == IID
 
     with pytest.raises(penrrr.InputError, match="alleles T/G in the new X, but had A/G"):
-        res.predict(plink(tmp_path, HOLED, "new.bed", sid=sid, allele_1=["T"] * P))
+        res.predict(plink(tmp_path, HOLED, "new.bed", sid=sid, allele_1=[*"AAAAAAAAATAA"]))
     with pytest.raises(penrrr.InputError, match=r"lacks 1 of .*: rs9\."):
         other = {"sid": [*sid[:9], "x", *sid[10:]], "bp_position": SITES["bp_position"] % 1000}
         other["bp_position"][10:] += 1000

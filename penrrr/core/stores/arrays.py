@@ -113,6 +113,8 @@ class ArrayStore(Store):
         else:
             values = self._values(row_span, column_span if column_share == 1 else own_columns)
             row_places = own_rows[row_places] - row_span.start
+        if "holds_genotypes" not in self.__dict__:  # a prediction needs no pass to find that out
+            return (pack(values) or PlainBlock(values)).take(row_places, column_places)
         return _as_block(values, self.holds_genotypes).take(row_places, column_places)
 
     def take_often(self, rows: Index, columns: Array) -> MatrixBlock:
