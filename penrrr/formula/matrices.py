@@ -32,7 +32,7 @@ class MatrixColumns(NamedTuple):
 
     def new_table(self, values: Any, needed: np.ndarray, rows: pd.DataFrame | None) -> Table:
         """The new rows' matrix, which has at least the ``needed`` columns, under these names."""
-        option = f"The new {self.name}"
+        option = self.name
         table = predictor_table(values, option, self.name, rows)
         if self.variants is not None and isinstance(table, CompactTable) and table.variants:
             wanted = Variants(*(field[needed] for field in self.variants))
@@ -42,7 +42,7 @@ class MatrixColumns(NamedTuple):
             return table
         if has_names and self.columns[:1] != [f"{self.name}1"]:  # the fit's had names too
             raise InputError(
-                f"{option} has none of the fit's columns, such as {self.columns[0]!r}."
+                f"The new {option} has none of the fit's columns, such as {self.columns[0]!r}."
             )
         if len(table.names) != len(self.columns):
             raise InputError(

@@ -317,7 +317,9 @@ def _check_sides(y: Terms, x: Terms, u: Terms) -> None:
             )
     if not u.terms:
         return
-    in_both = set(map(term_key, u.terms)).intersection(map(term_key, x.terms))
+    in_covariates = {label for term in u.terms for label in term}
+    suspects = (term for term in x.terms if term[0] in in_covariates)  # x may be very long
+    in_both = set(map(term_key, u.terms)).intersection(map(term_key, suspects))
     if in_both:
         raise InputError(
             f"{':'.join(min(in_both))!r} is both a covariate and a predictor. Remove it from one."

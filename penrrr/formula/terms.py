@@ -156,22 +156,24 @@ class Terms:
         if not self.codings:
             return self.labels
         names = []
-        for k, term_label in enumerate(self.labels):
-            if k not in self.codings:
-                names.append(term_label)
-                continue
+        done = 0  # the terms between the coded ones may be very many
+        for k in sorted(self.codings):
+            names += self.labels[done:k]
+            done = k + 1
             for block in self.codings[k]:
                 # itertools varies the last one fastest, so give it the factors in reverse.
                 backwards = [self._names(label, full) for label, full in reversed(block)]
                 names += [":".join(reversed(parts)) for parts in product(*backwards)]
-        return names
+        return names + self.labels[done:]
 
     def measured(self) -> np.ndarray:
         """Which columns are one variable each, and no dummy, spline or product."""
         if self.simple:
             return np.ones(len(self.terms), bool)
-        is_variable = [len(term) == 1 and self.is_number(term[0]) for term in self.terms]
-        return np.repeat(np.array(is_variable, bool), self.widths())
+        is_variable = np.fromiter(map(len, self.terms), int) == 1
+        for k in self.codings:
+            is_variable[k] &= self.is_number(self.terms[k][0])
+        return np.repeat(is_variable, self.widths())
 
     def mostly_levels(self) -> bool:
         """Whether nearly all columns mark the many levels of one factor, and are best sparse."""

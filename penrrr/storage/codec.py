@@ -55,7 +55,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     match value:
-        case str():  # first, as a wide model has a great many names
+        case str():  # these two come first, as a wide model has a great many names
+            return value
+        case list() if set(map(type, value)) == {str}:
             return value
         case np.ndarray():
             name = f"{len(arrays)}.npy"

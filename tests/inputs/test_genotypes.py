@@ -304,7 +304,7 @@ def test_variants_are_found_in_another_file_whichever_allele_it_counts(
         assert_allclose(predicted, plain.fittedvalues, atol=1e-7)
         assert list(predicted.index) == IID
 
-    with pytest.raises(penrrr.InputError, match="alleles T/G in the new X, but had A/G"):
+    with pytest.raises(penrrr.InputError, match="alleles T/G in X, but had A/G"):
         res.predict(plink(tmp_path, HOLED, "new.bed", sid=sid, allele_1=[*"AAAAAAAAATAA"]))
     with pytest.raises(penrrr.InputError, match=r"lacks 1 of .*: rs9\."):
         other = {"sid": [*sid[:9], "x", *sid[10:]], "bp_position": SITES["bp_position"] % 1000}
