@@ -17,7 +17,8 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
     Parameters
     ----------
     formula : str
-        Such as ``"Y1 + ... + Y18 ~ . - id + C(site)"``. A term is selected whole.
+        Such as ``"Y1 + ... + Y18 ~ . - id + C(site)"``. A term is selected whole. The name
+        of a matrix, a frame or a PLINK file in the scope stands for a term for each column.
     data : DataFrame
         From pandas, polars or Dask; or a dict of arrays.
     rank : int or list, optional

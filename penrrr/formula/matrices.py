@@ -33,11 +33,12 @@ class MatrixColumns(NamedTuple):
     def new_table(self, values: Any, needed: np.ndarray, rows: pd.DataFrame | None) -> Table:
         """The new rows' matrix, which has at least the ``needed`` columns, under these names."""
         option = self.name
+        values = native(values, option)
         table = predictor_table(values, option, self.name, rows)
         if self.variants is not None and isinstance(table, CompactTable) and table.variants:
             wanted = Variants(*(field[needed] for field in self.variants))
             return table.with_variants([self.columns[j] for j in needed], wanted, option)
-        has_names = is_plink(values) or hasattr(values, "columns")
+        has_names = is_plink(values) or isinstance(values, Table) or hasattr(values, "columns")
         if has_names and not table.where.keys().isdisjoint(self.columns):
             return table
         if has_names and self.columns[:1] != [f"{self.name}1"]:  # the fit's had names too

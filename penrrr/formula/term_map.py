@@ -35,15 +35,19 @@ class TermMap:
 
     def find(self, name: str) -> int | None:
         """The number of the term with this label, or failing that with nearly this label."""
-        if name in self._number_by_spelling:
-            return self._number_by_spelling[name]
-        return self._number_by_spelling.get(_normalized(name))
+        if name in self._number_by_label:
+            return self._number_by_label[name]
+        normalized = _normalized(name)
+        return self._number_by_label.get(normalized, self._number_by_spelling.get(normalized))
+
+    @cached_property
+    def _number_by_label(self) -> dict[str, int]:
+        return dict(zip(self.labels, range(len(self.labels))))
 
     @cached_property
     def _number_by_spelling(self) -> dict[str, int]:
-        normalized = {_normalized(label): k for k, label in enumerate(self.labels)}
-        exact = {label: k for k, label in enumerate(self.labels)}
-        return normalized | exact
+        """It takes seconds for a million terms, and so is made only when a label is not exact."""
+        return {_normalized(label): k for k, label in enumerate(self.labels)}
 
 
 def _normalized(label: str) -> str:

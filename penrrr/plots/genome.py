@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,16 +103,17 @@ def draw_genome(
     is_few = len(shown) <= _FEW_POINTS
     if is_few and threshold is None:
         axes.vlines(axis.x[shown], 0, heights[shown], colors=list(colors), linewidth=0.8)
-    for color in BLUE, SKY_BLUE:  # a line's markers are drawn far faster than a scatter's
-        some = shown[colors == color]
-        axes.plot(
+    is_large = np.full(len(shown), is_few) | (heights[shown] > (threshold or np.inf))
+    for color, (size, has_size) in product([BLUE, SKY_BLUE], [(2.2, ~is_large), (4, is_large)]):
+        some = shown[(colors == color) & has_size]
+        axes.plot(  # a line's markers are drawn far faster than a scatter's
             axis.x[some],
             heights[some],
             "o",
             color=color,
-            markersize=4 if is_few else 2.2,
+            markersize=size,
             markeredgewidth=0,
-            rasterized=len(shown) > _MOST_VECTOR_POINTS,
+            rasterized=len(some) > _MOST_VECTOR_POINTS,
         )
 
     if threshold is not None:
@@ -121,7 +123,7 @@ def draw_genome(
         add_remark(axes, f"{len(positive):,} of {len(heights):,} variants selected")
     else:
         axes.text(0.5, 0.5, NOTHING_SELECTED, ha="center", color=DARK, transform=axes.transAxes)
-    peaks = _peaks(highest_first, axis, max_terms)
+    peaks = _peaks(highest_first[heights[highest_first] > (threshold or 0)], axis, max_terms)
     label_points(axes, [NamedPoint(name_of(j), (axis.x[j], heights[j]), BLACK) for j in peaks])
     return axes
 

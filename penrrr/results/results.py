@@ -851,7 +851,8 @@ class Results:
         y : {"importance", "pvalue"}
             Each selected variant's importance; or −log₁₀ of each variant's p-value, as in `terms`.
         max_terms : int
-            How many peaks to name, each by its highest variant.
+            How many peaks to name, each by its highest variant. Of p-values, only those that pass
+            Bonferroni's correction are named.
         labels : mapping or function, optional
             New names for variants, as in ``{"rs429358": "APOE"}``.
         ax : Axes, optional

@@ -93,7 +93,8 @@ def is_two_dimensional(data: Any) -> bool:
     """Whether it is a frame or a matrix of any kind."""
     if is_plink(data) or isinstance(data, Table):
         return True
-    return not isinstance(data, type) and len(getattr(data, "shape", ())) == 2
+    shape = getattr(data, "shape", None)
+    return isinstance(shape, tuple) and len(shape) == 2
 
 
 def is_frame_of(data: Any, *dtypes: Any) -> bool:
@@ -119,6 +120,8 @@ def predictor_table(data: Any, option: str, stem: str, rows: pd.DataFrame | None
         return as_table(data, option, stem, index)
     if np.isnan(data.shape).any():
         raise InputError("A Dask array's size is unknown. Call compute_chunk_sizes() on it.")
+    if not is_stored(data):
+        data = np.asarray(data)  # and no subclass, such as np.matrix
     n, p = data.shape
     limits.check_width(p, option)
     index = index_by_position(n, index, option)

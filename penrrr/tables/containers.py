@@ -72,6 +72,8 @@ def _frame_of(data: Any, option: str) -> pd.DataFrame:
 
 def as_2d(data: Any, option: str) -> Any:
     """Unlabelled values as a 2-D array in memory, dense or sparse."""
+    if is_instance(data, "bed_reader", "open_bed"):
+        raise InputError(f"{option} is a PLINK file, which can only be given whole, as predictors.")
     if not sparse.issparse(data):
         if np.ma.isMaskedArray(data):
             data = np.where(np.ma.getmaskarray(data), np.nan, data.data)

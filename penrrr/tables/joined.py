@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,9 @@ class JoinedTable(Table):
     def with_columns(self, other: Table) -> "JoinedTable":
         first, *rest = self._parts
         return JoinedTable([first.with_columns(other), *rest])
+
+    def refuse_unknown(self, name: str) -> NoReturn:
+        self._parts[0].refuse_unknown(name)  # a hint from a million names would take too long
 
     def _by_part(self, names: Sequence[str]) -> Iterator[tuple[Table, list[str]]]:
         """Each run of these names that one part has."""

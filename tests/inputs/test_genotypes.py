@@ -36,7 +36,11 @@ rng = np.random.default_rng(0)
 COMPLETE = rng.integers(0, 3, (N, P)).astype(float)
 HOLED = np.where(rng.random((N, P)) < 0.08, np.nan, COMPLETE)
 AGE = rng.normal(size=N)
-Y = COMPLETE[:, [1, 5, 9]] @ [[2, 1, 0], [0, 2, 2], [2, 3, 2]] + AGE[:, None] + rng.normal(size=(N, 3))
+Y = (
+    COMPLETE[:, [1, 5, 9]] @ [[2, 1, 0], [0, 2, 2], [2, 3, 2]]
+    + AGE[:, None]
+    + rng.normal(size=(N, 3))
+)
 FRAME = pd.DataFrame(Y, IID, ["a", "b", "c"]).assign(age=AGE, sex=rng.choice(["f", "m"], N))
 
 
@@ -45,7 +49,9 @@ def int8(values):
 
 
 def plink(folder, values=HOLED, name="g.bed", count_A1=True, **properties):
-    to_bed(folder / name, np.ascontiguousarray(values), {"iid": IID, "sid": SID} | SITES | properties)
+    to_bed(
+        folder / name, np.ascontiguousarray(values), {"iid": IID, "sid": SID} | SITES | properties
+    )
     return open_bed(folder / name, count_A1=count_A1)
 
 
@@ -350,7 +356,7 @@ def test_the_genome_is_drawn_in_order_from_a_saved_fit(tmp_path):
     for y, heights in ("importance", res.importance), ("pvalue", -np.log10(res.terms["pvalue"])):
         ax = again.plot_genome(y, max_terms=2)
         assert [each.get_text() for each in ax.get_xticklabels()] == ["2", "10", "X"]
-        points = np.vstack([line.get_xydata() for line in ax.lines[:2]])
+        points = np.vstack([line.get_xydata() for line in ax.lines if line.get_marker() == "o"])
         expected = heights[in_order]
         assert_allclose(points[np.argsort(points[:, 0]), 1], expected[expected > 0])
         assert [each.get_text() for each in ax.texts] == list(expected.nlargest(2).index)
