@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from penrrr.core.imputation import Gaps
-from penrrr.core.matrix import JoinedMatrix, Matrix, as_matrix
+from penrrr.core.matrix import JoinedMatrix, Matrix, ScannedMatrix, as_matrix
 from penrrr.errors import InputError
-from penrrr.formula.compact_terms import Run
+from penrrr.formula.compact_terms import CompactRun
 from penrrr.formula.design import Design
 from penrrr.formula.filling import KeptRows, find_gaps, learn_fills
 from penrrr.formula.inputs import Part
@@ -121,7 +121,7 @@ class Assembler:
         return rows.split.join(compact, rest), notes
 
     def _compact_columns(
-        self, run: Run, matrix: Matrix, weights: np.ndarray | None, n_gaps: int
+        self, run: CompactRun, matrix: Matrix, weights: np.ndarray | None, n_gaps: int
     ) -> Matrix:
         """A run's matrix with its gaps filled. New rows may have gaps where these have none."""
         if self.spec.partitioned or not (self.spec.imputes or run.table.holds_genotypes):
@@ -190,7 +190,8 @@ def _screened_parts(whole: NamedMatrix) -> list[NamedMatrix]:
     for part in X.parts if isinstance(X, JoinedMatrix) else [X]:
         columns = slice(start, start + part.shape[1])
         start = columns.stop
-        if part.in_memory and not part.is_compact:
+        holds_genotypes = isinstance(part, ScannedMatrix) and part.is_compact
+        if part.in_memory and not holds_genotypes:
             parts.append(NamedMatrix(part, whole.names[columns], whole.measured[columns]))
     return parts
 

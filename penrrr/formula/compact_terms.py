@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penrrr.core.matrix import ALL, Matrix, as_matrix, side_by_side
+from penrrr.core.matrix import ALL, JoinedMatrix, Matrix, as_matrix, side_by_side
 from penrrr.formula.terms import Terms
 from penrrr.tables.compact import CompactTable
 from penrrr.tables.table import Table
 
 
-class Run(NamedTuple):
+class CompactRun(NamedTuple):
     """Consecutive terms that are columns of one compact table."""
 
     terms: range
@@ -28,14 +28,14 @@ class Run(NamedTuple):
         return [self.table.names[j] for j in self.columns.tolist()]
 
 
-class Split(NamedTuple):
+class TermSplit(NamedTuple):
     """A list of terms, as runs of compact columns and the rest."""
 
-    runs: list[Run]
+    runs: list[CompactRun]
     rest: Terms
     is_compact: np.ndarray  # for each term
 
-    def learnt(self, terms: Terms) -> "Split":
+    def learnt(self, terms: Terms) -> "TermSplit":
         """The same split of the terms, now that they have learnt their codings."""
         if not self.runs:
             return self
@@ -53,15 +53,15 @@ class Split(NamedTuple):
                 is_all = stop - start == others.shape[1]
                 parts.append(others if is_all else others.take_columns(np.arange(start, stop)))
             if matrix is not None:
-                parts.append(matrix)
+                parts += matrix.parts if isinstance(matrix, JoinedMatrix) else [matrix]
         return parts[0] if len(parts) == 1 else side_by_side(parts)
 
 
-def split_terms(terms: Terms, table: Table) -> Split:
+def split_terms(terms: Terms, table: Table) -> TermSplit:
     count = len(terms.terms)
     tables = [part for part in table.parts if isinstance(part, CompactTable)]
     if not tables or not count:
-        return Split([], terms, np.zeros(count, bool))
+        return TermSplit([], terms, np.zeros(count, bool))
 
     names = terms.plain if terms.simple else [t[0] if len(t) == 1 else "" for t in terms.terms]
     owners = np.full(count, -1)
@@ -72,14 +72,14 @@ def split_terms(terms: Terms, table: Table) -> Split:
         columns[found >= 0] = found[found >= 0]
     edges = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), count]
     runs = [
-        Run(range(start, stop), tables[owners[start]], columns[start:stop])
+        CompactRun(range(start, stop), tables[owners[start]], columns[start:stop])
         for start, stop in pairwise(edges)
         if owners[start] >= 0
     ]
-    return Split(runs, terms, owners >= 0).learnt(terms)
+    return TermSplit(runs, terms, owners >= 0).learnt(terms)
 
 
-def new_columns(run: Run, fills: dict[str, Any]) -> Matrix:
+def new_columns(run: CompactRun, fills: dict[str, Any]) -> Matrix:
     """A run's columns on new rows, with the training means in their gaps, and NaN for infinity."""
     matrix = run.table.take(run.columns)
     means = np.fromiter(map(fills.get, run.names, repeat(np.nan)), float, len(run.columns))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from penrrr.core.matrix import ALL, Matrix, as_matrix
 from penrrr.errors import InputError
-from penrrr.formula.compact_terms import Run, Split, infinite_columns, split_terms
+from penrrr.formula.compact_terms import CompactRun, TermSplit, infinite_columns, split_terms
 from penrrr.formula.factor import Factor, Value, refuse_infinite
 from penrrr.formula.inputs import InputTables, Part
 from penrrr.formula.past import lacks_past
@@ -33,7 +33,7 @@ class UsableRows:
     dropped: np.ndarray  # the positions of the rows that are left out for a missing value
     counts: RowCounts
     #: X's terms, and the matrix of each run of compact columns. That may be the user's memory.
-    split: Split
+    split: TermSplit
     compact: list[Matrix]
     #: The rest of X, if it is the whole of the user's array. It is the user's own memory.
     matrix: Matrix | None
@@ -143,7 +143,7 @@ class _Scanner:
         self._missing_by_row = np.zeros(len(self._index), int)
         return counts
 
-    def scan_compact(self, run: Run, missing: str) -> Matrix:
+    def scan_compact(self, run: CompactRun, missing: str) -> Matrix:
         """Scan a run of compact columns in one pass, and return their matrix."""
         table = run.table
         if not table.matrix.in_memory and len(run.columns) < len(table.names):

@@ -34,7 +34,7 @@ _MOST_VECTOR_POINTS = 2000
 _FEW_POINTS = 300  # so many are drawn large
 
 
-class Sites(NamedTuple):
+class Loci(NamedTuple):
     """Where some variants lie."""
 
     chromosome: pd.Categorical
@@ -64,7 +64,7 @@ def _natural_order(name: str) -> tuple[int, int, list[Any]]:
     return 2, 0, [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)]
 
 
-def _lay_out(sites: Sites) -> _Axis:
+def _lay_out(sites: Loci) -> _Axis:
     present = sites.chromosome.remove_unused_categories()
     names = sorted(present.categories, key=_natural_order)
     number = present.reorder_categories(names).codes
@@ -81,7 +81,7 @@ def _lay_out(sites: Sites) -> _Axis:
 
 
 def draw_genome(
-    sites: Sites,
+    sites: Loci,
     heights: np.ndarray,
     name_of: Callable[[int], Any],
     ylabel: str,

@@ -24,7 +24,7 @@ def plot_genome(
     record: FitRecord, cache: FitCache, y: str, max_terms: int, labels: Labels, ax: "Axes | None"
 ) -> "Axes":
     """See `Results.plot_genome`."""
-    from penrrr.plots.genome import Sites, draw_genome
+    from penrrr.plots.genome import Loci, draw_genome
 
     check_choice(y, "y", ["importance", "pvalue"])
     max_terms = check_integer(max_terms, "max_terms", 0)
@@ -49,7 +49,7 @@ def plot_genome(
         heights = -np.log10(np.maximum(_pvalues(record, cache)[terms], _LEAST_PVALUE))
         ylabel, threshold = "−log₁₀ p", -np.log10(_ALPHA / len(design.terms))
     names = Relabeller(labels, design.terms)
-    sites = Sites(chromosome[is_term], position[is_term])
+    sites = Loci(chromosome[is_term], position[is_term])
     return draw_genome(
         sites, heights, lambda j: names(design.terms[terms[j]]), ylabel, threshold, max_terms, ax
     )

@@ -186,6 +186,13 @@ def test_a_matrix_takes_part_in_the_operators(hold):
     assert_array_equal(sample.X.dense(), expected)
 
 
+def test_columns_in_another_order_are_saved(tmp_path):
+    G = int8(HOLED)  # noqa: F841
+    penrrr.fit("a + b + c ~ G - G2 + G2", FRAME, **LASSO).save(tmp_path / "fit")
+    moved = penrrr.PenalizedRRR(Y, HOLED[:, [0, *range(2, P), 1]], missing="impute").fit(**LASSO)
+    assert_allclose(penrrr.load(tmp_path / "fit").fittedvalues, moved.fittedvalues, atol=1e-7)
+
+
 def test_a_frame_from_the_scope_is_matched_by_label_and_may_be_the_covariates():
     H = FRAME[["age", "sex"]].rename(columns=str.upper).iloc[::-1]
     sample = from_formula("a ~ b", FRAME, covariates="H")
