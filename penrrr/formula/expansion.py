@@ -232,6 +232,9 @@ class TermReader:
 
             if found.intercept is not None:
                 intercept = found.intercept if is_added else not found.intercept
+            if is_added and max(map(len, found.terms), default=0) == 1:  # perhaps a million
+                terms.update(zip(found.terms, found.terms))
+                continue
             for term in found.terms:
                 if is_added:
                     terms.setdefault(term_key(term), term)

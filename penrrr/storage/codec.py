@@ -17,6 +17,7 @@ import math
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     match value:
         case str():  # these two come first, as a wide model has a great many names
             return value
-        case list() if set(map(type, value)) == {str}:
+        case list() if _is_all(value, str) or _are_terms(value, tuple):
             return value
         case np.ndarray():
             name = f"{len(arrays)}.npy"
@@ -76,6 +77,21 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case Family():
             return _encode({"$family": value.name} | _parameters(value), arrays)
     return value
+
+
+def _is_all(values: Iterable[Any], kind: type) -> bool:
+    return set(map(type, values)) <= {kind}
+
+
+def _are_terms(values: list[Any], kind: type) -> bool:
+    """Whether each value is a tuple, or a list, of text. It is quick on a million of them."""
+    return _is_all(values, kind) and _is_all(chain.from_iterable(values), str)
+
+
+def decode_terms(stored: Any) -> list[tuple[str, ...]]:
+    if not isinstance(stored, list) or not _are_terms(stored, list):
+        raise ValueError("terms.terms has the wrong shape or type")
+    return list(map(tuple, stored))
 
 
 def _parameters(penalty_or_family: Any) -> dict[str, Any]:

@@ -510,7 +510,7 @@ TERMS = SavedClass(
     Terms,
     "terms",
     [
-        Field("terms", ListOf(TupleOf(TEXT))),
+        Field("terms", Converted(list, codec.decode_terms)),
         Field("codings", DictOf(INTEGER, CODING)),
         Field("origins", Converted(codec.encode_origins, codec.decode_origins), default={}),
         Field("fills", DictOf(TEXT, FILL), default={}),
