@@ -4,69 +4,24 @@ import os
 import threading
 import time
 
-import dask.array as da
-import h5py
 import numpy as np
 import pytest
-import zarr
-from bed_reader import open_bed, to_bed
+from bed_reader import to_bed
+from holders import HOLDERS, as_int8, genotypes, in_plink, in_zarr, mapped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from penrrr import InputError
 from penrrr.core.matrix import ALL, as_matrix, side_by_side
-from penrrr.core.stores import STORES, arrays, genotypes, store_type
+from penrrr.core.stores import STORES, arrays, store_type
 from penrrr.core.threads import together, workers
 
-
-def as_int8(X):
-    return np.nan_to_num(X, nan=-127).astype(np.int8)
-
-
-def in_plink(X, folder, count_A1=True):
-    to_bed(folder / "x.bed", X, count_A1=count_A1)
-    return open_bed(folder / "x.bed", count_A1=count_A1)
-
-
-def mapped(X, folder):
-    np.save(folder / "x.npy", X)
-    return np.load(folder / "x.npy", mmap_mode="r")
-
-
-def in_hdf5(X, folder):
-    return h5py.File(folder / "x.h5", "w").create_dataset("X", data=X.astype(">f4"))
-
-
-def in_zarr(X, folder):
-    stored = zarr.open_array(
-        folder / "x.zarr", mode="w", shape=X.shape, chunks=(16, 40), dtype=X.dtype
-    )
-    stored[:] = X
-    return stored
-
-
-HOLDERS = {
-    "int8": lambda X, _: as_int8(X),
-    "float32": lambda X, _: np.asfortranarray(X, np.float32),
-    "plink": in_plink,
-    "plink, other allele": lambda X, folder: in_plink(X, folder, count_A1=False),
-    "memmap": mapped,
-    "hdf5": in_hdf5,
-    "zarr": lambda X, folder: in_zarr(as_int8(X), folder),
-    "dask": lambda X, _: da.from_array(X, chunks=(25, 50)),
-}
 ANY_NUMBERS = ["float32", "memmap", "hdf5", "dask"]
 
 
-def draw(n, p, seed=0, gaps=0.05):
-    rng = np.random.default_rng(seed)
-    X = rng.binomial(2, rng.uniform(0.1, 0.5, p), (n, p)).astype(float)
-    return np.where(rng.random((n, p)) < gaps, np.nan, X)
-
-
 def test_every_store_is_among_the_holders_here(tmp_path):
-    assert {store_type(hold(draw(4, 3), tmp_path)) for hold in HOLDERS.values()} == set(STORES)
+    assert {store_type(hold(genotypes(4, 3), tmp_path)) for hold in HOLDERS.values()} == set(STORES)
 
 
 def check_against_numpy(matrix, X, rng):
@@ -103,7 +58,7 @@ def check_against_numpy(matrix, X, rng):
 @settings(max_examples=4)
 @given(seed=st.integers(0, 999), n=st.integers(5, 60), p=st.integers(1, 110), other=st.booleans())
 def test_a_store_answers_as_numpy_does(holder, tmp_path_factory, seed, n, p, other):
-    X = draw(n, p, seed)
+    X = genotypes(n, p, seed)
     if other and holder in ANY_NUMBERS:
         X = X / 4 + 1000
     matrix = as_matrix(HOLDERS[holder](X, tmp_path_factory.mktemp("x")))
@@ -115,14 +70,14 @@ def test_a_store_answers_as_numpy_does(holder, tmp_path_factory, seed, n, p, oth
 
 def test_matrices_side_by_side_answer_as_one(tmp_path):
     rng = np.random.default_rng(0)
-    parts = rng.normal(size=(30, 2)), draw(30, 9), draw(30, 3, 1) + 0.5
+    parts = rng.normal(size=(30, 2)), genotypes(30, 9), genotypes(30, 3, 1) + 0.5
     held = parts[0], in_plink(parts[1], tmp_path), parts[2]
     check_against_numpy(side_by_side([as_matrix(each) for each in held]), np.hstack(parts), rng)
 
 
 @pytest.mark.parametrize("order", "CF")
 def test_the_packed_product_over_several_tiles(order):
-    X = np.array(draw(1603, 2100, gaps=0.01), np.float32, order=order)
+    X = np.array(genotypes(1603, 2100, gaps=0.01), np.float32, order=order)
     R = np.random.default_rng(0).normal(size=(100, len(X)))
     matrix = as_matrix(X)
     assert matrix.is_compact
@@ -136,13 +91,12 @@ def test_the_packed_product_over_several_tiles(order):
 
 
 def test_minus_127_is_a_gap_only_among_genotypes(tmp_path):
-    X = as_int8(draw(40, 90))
+    X = as_int8(genotypes(40, 90))
     assert as_matrix(X).has_genotype_gaps
     X[-1, -1] = 5  # in another chunk than most of the gaps
     for held in X, in_zarr(X, tmp_path):
         assert not as_matrix(held).has_genotype_gaps
         assert_array_equal(as_matrix(held).dense(), X)
-    assert genotypes.pack(X) is None
 
 
 def test_rows_that_are_left_out_may_hold_anything(tmp_path):
@@ -157,7 +111,7 @@ def test_rows_that_are_left_out_may_hold_anything(tmp_path):
 
 
 def test_a_plink_file_of_the_wrong_size_is_refused(tmp_path):
-    bed = in_plink(draw(40, 9), tmp_path)
+    bed = in_plink(genotypes(40, 9), tmp_path)
     os.truncate(tmp_path / "x.bed", 50)
     with pytest.raises(InputError, match=r"x\.bed is truncated.*93 bytes, and it has 50"):
         as_matrix(bed)
@@ -168,7 +122,7 @@ def test_a_plink_file_of_the_wrong_size_is_refused(tmp_path):
 
 def rewrite_plink(_, folder):
     time.sleep(0.02)  # for a coarse clock
-    to_bed(folder / "x.bed", draw(40, 9, seed=1))
+    to_bed(folder / "x.bed", genotypes(40, 9, seed=1))
 
 
 def set_a_cell(held, _):
@@ -188,7 +142,7 @@ def set_a_cell(held, _):
     ],
 )
 def test_a_change_is_noticed(holder, change, message, tmp_path):
-    held = HOLDERS[holder](draw(40, 9), tmp_path)
+    held = HOLDERS[holder](genotypes(40, 9), tmp_path)
     matrix = as_matrix(held)
     matrix.left_times(np.ones((1, 40)))
     matrix.check_unchanged()

@@ -13,7 +13,7 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
 from penrrr.core.stores.base import Arguments, Store, Tile, is_instance, one_pass
 from penrrr.core.stores.blocks import ALL, Index, MatrixBlock, PlainBlock, numbers, slices
-from penrrr.core.stores.genotypes import TILE_COLUMNS, pack
+from penrrr.core.stores.genotypes import INT8_GAP, TILE_COLUMNS, pack
 from penrrr.core.threads import together
 from penrrr.errors import InputError
 
@@ -100,7 +100,7 @@ class ArrayStore(Store):
         own_columns, column_places = np.unique(numbers(columns, p), return_inverse=True)
         if not (len(own_rows) and len(own_columns)):
             empty = np.zeros((len(row_places), len(column_places)), self.dtype)
-            return _as_block(empty, self.holds_genotypes)
+            return PlainBlock(empty)
 
         # The libraries take a list on one axis only. The other is read from end to end.
         row_span = slice(int(own_rows[0]), int(own_rows[-1]) + 1)
@@ -113,9 +113,10 @@ class ArrayStore(Store):
         else:
             values = self._values(row_span, column_span if column_share == 1 else own_columns)
             row_places = own_rows[row_places] - row_span.start
-        if "holds_genotypes" not in self.__dict__:  # a prediction needs no pass to find that out
-            return (pack(values) or PlainBlock(values)).take(row_places, column_places)
-        return _as_block(values, self.holds_genotypes).take(row_places, column_places)
+        # Only a possible gap needs a look at the rest of X, which a prediction need not read.
+        is_plain = self.dtype == np.int8 and INT8_GAP in values and not self.holds_genotypes
+        block = None if is_plain else pack(values)
+        return (block or PlainBlock(values)).take(row_places, column_places)
 
     def take_often(self, rows: Index, columns: Array) -> MatrixBlock:
         # A few scattered columns can cost as much to read as all of X.
