@@ -23,6 +23,7 @@ from penrrr.core.split import Rows, Shifts, Split
 MANY_RESPONSES = 500
 _DEPENDENT = 1e-13  # a column with less of its variance left is a combination of the others
 _NEARLY_DEPENDENT = 1e-10  # and with less than this, the products keep too few digits of the rest
+_CLEARLY_INDEPENDENT = 1e-4  # with more than this, the order of the columns is of no account
 
 
 class _StandIns(NamedTuple):
@@ -141,7 +142,9 @@ class Moments:
         weight = totals[1]
         products = self.mean_products(blocks)
         if self.triangles is None:
-            rows = _cholesky_rows(products, m)
+            rows = _independent_rows(products, m) if totals[0] >= m else None
+            if rows is None:
+                rows = _cholesky_rows(products, m)
         else:
             stacked = self.triangles[blocks].reshape(-1, products.shape[1])
             rows = triangle(stacked, m) / np.sqrt(weight)
@@ -180,6 +183,15 @@ def _as_rows(data: Data, stand_ins: _StandIns, first: int) -> Rows:
         log_weights=log_weights - n * np.log(weight / n),
         y_rest=stand_ins.y_rest,
     )
+
+
+def _independent_rows(products: Array, m: int) -> Array | None:
+    """`_cholesky_rows` without the cost of pivoting; or None unless no column needs it."""
+    lower, failed = lapack.dpotrf(products[:m, :m].T, lower=True)
+    if failed or (np.diag(lower) ** 2 <= _CLEARLY_INDEPENDENT * np.diag(products)[:m]).any():
+        return None
+    with_y, _ = lapack.dtrtrs(lower, products[:m, m:], lower=True)
+    return np.hstack([lower.T, with_y])
 
 
 def _cholesky_rows(products: Array, m: int) -> Array:

@@ -11,6 +11,7 @@ from penrrr.core.data import Data
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix import SparseMatrix, as_matrix
 from penrrr.core.moments import MANY_RESPONSES, Moments, is_nearly_dependent, triangle
+from penrrr.core.products import own_products
 
 _CHUNK_ROWS = 2048  # that are shifted at a time, so that they stay in cache for their product
 _CHUNK_ENTRIES = 2_000_000  # wide rows are taken fewer at a time, to stay within this
@@ -82,7 +83,8 @@ def _sum_dense(data: Data, block: Array, n_blocks: int, rows: range) -> Moments:
     moments = _zero_sums(data, block, n_blocks, rows)
     height = moments.products.shape[1]
     for label, chunk in _chunks(data, block, rows):
-        moments.products[label] += chunk[:height] @ chunk.T
+        is_square = height == len(chunk)
+        moments.products[label] += own_products(chunk) if is_square else chunk[:height] @ chunk.T
         moments.squares[label, height:] += np.einsum("qn,qn->q", chunk[height:], chunk[height:])
     moments.squares[:, :height] = np.diagonal(moments.products, axis1=1, axis2=2)
     return moments

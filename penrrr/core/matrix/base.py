@@ -8,6 +8,7 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix.columns import Columns, DenseColumns, check_size
+from penrrr.core.products import subtract_product
 from penrrr.core.scaling import ROUNDING, ROW_ROUNDING, Scaling
 from penrrr.core.stores.blocks import ALL, Index, column_extremes, slices
 
@@ -219,7 +220,7 @@ class Matrix(ABC):
     def _centred(self, centring: Centring, columns: Index) -> Array:
         """rows × columns: what the shift and the covariates leave."""
         block = self.shifted(centring.rows, columns, centring.shift)
-        block -= (centring.along[:, columns].T @ centring.Q).T
+        subtract_product(block.T, centring.along[:, columns].T, centring.Q)
         return block
 
     def column_moments(self, rows: Array, shift: Array, Q: Array, w: Array) -> ColumnMoments:
@@ -230,7 +231,7 @@ class Matrix(ABC):
         for columns in slices(self.shape[1], _block_width(len(rows))):
             block = self.shifted(rows, columns, shift)
             along[:, columns] = weighted_Q @ block
-            block -= (along[:, columns].T @ Q).T
+            subtract_product(block.T, along[:, columns].T, Q)
             block *= block
             variance[columns] = w @ block
         mean_square = variance + np.einsum("cp,cp->p", along, along)

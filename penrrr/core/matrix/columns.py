@@ -5,13 +5,12 @@ from typing import Protocol
 
 import numpy as np
 
-from penrrr.core.kernels import linalg
 from penrrr.core.kernels.jit import Array
+from penrrr.core.products import own_products, product, row_products
 from penrrr.errors import InputError
 
 #: The most entries (4 GB) in a Gram matrix or a dense part of Z.
 MAX_ENTRIES = 500_000_000
-_FEW_ROWS = 24  # of R in R·Z, up to which BLAS would spend most of its time copying Z
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -62,22 +61,17 @@ class DenseColumns:
         self.transposed = transposed
 
     def scores(self, B: Array) -> Array:
-        scores = stacked_rows(B) @ self.transposed
+        scores = product(stacked_rows(B), self.transposed)
         return scores.reshape(*B.shape[:-1], self.transposed.shape[1])
 
     def left_times(self, R: Array) -> Array:
-        if len(R) > _FEW_ROWS or not self.transposed.flags.c_contiguous:
-            return R @ self.transposed.T
-        out = np.empty((len(R), len(self.transposed)))
-        linalg.products(np.ascontiguousarray(R), self.transposed, out)
-        return out
+        return row_products(R, self.transposed)
 
     def gram(self, w: Array, known: Array | None = None) -> Array:
         if known is not None:
-            return extended_gram(known, self.transposed[len(known) :] * w @ self.transposed.T)
+            return extended_gram(known, self.left_times(self.transposed[len(known) :] * w))
         if w.min() < w.max():
-            weighted = self.transposed * np.sqrt(w)
-            return weighted @ weighted.T
-        gram = self.transposed @ self.transposed.T  # equal weights need no weighted copy
+            return own_products(self.transposed * np.sqrt(w))
+        gram = own_products(self.transposed)  # equal weights need no weighted copy
         gram *= w[0]
         return gram

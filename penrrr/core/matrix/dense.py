@@ -71,5 +71,21 @@ class DenseMatrix(Matrix):
             values = np.vstack([low.reshape(joined, p), high.reshape(joined, p), values[used:]])
         return column_extremes(values)
 
+    def shifted(self, rows: Index, columns: Index, shift: Array) -> Array:
+        if isinstance(rows, slice) or not self.values.flags.f_contiguous:
+            return super().shifted(rows, columns, shift)
+        numbers = (
+            np.arange(*columns.indices(self.shape[1])) if isinstance(columns, slice) else columns
+        )
+        out = np.empty((len(numbers), len(rows)))
+        linalg.gather_columns(
+            self.values, _as_indices(rows), _as_indices(numbers), shift[columns], out
+        )
+        return out.T
+
     def gather(self, rows: Array, shift: Array, sqrt_w: Array, out: Array) -> None:
         linalg.gather(self.values, rows, shift, sqrt_w, out)
+
+
+def _as_indices(numbers: Array) -> Array:
+    return np.array(numbers, np.int64)

@@ -1,0 +1,53 @@
+"""Products of float64 matrices, by the kernels' loops where those beat BLAS.
+
+BLAS first copies both factors. That pays only where both are large.
+"""
+
+import numpy as np
+
+from penrrr.core.kernels import linalg
+from penrrr.core.kernels.jit import Array
+
+_FEW_ROWS = 24  # of the left factor, up to which the copy never pays
+_CACHED_ENTRIES = 120_000  # nor if that factor has so few entries that it stays in cache
+_LONGEST_ROW = 2048  # and a tile's rows stay in the nearest cache
+
+
+def _suits_kernels(left: Array, right: Array) -> bool:
+    is_cached = left.size <= _CACHED_ENTRIES and left.shape[1] <= _LONGEST_ROW
+    return right.flags.c_contiguous and (len(left) <= _FEW_ROWS or is_cached)
+
+
+def row_products(X: Array, Y: Array) -> Array:
+    """X·Yᵀ."""
+    if not _suits_kernels(X, Y):
+        return X @ Y.T
+    out = np.empty((len(X), len(Y)))
+    linalg.products(np.ascontiguousarray(X), Y, out)
+    return out
+
+
+def own_products(X: Array) -> Array:
+    """X·Xᵀ."""
+    if X.size > _CACHED_ENTRIES or X.shape[1] > _LONGEST_ROW:
+        return X @ X.T
+    out = np.empty((len(X), len(X)))
+    linalg.symmetric_products(np.ascontiguousarray(X), out)
+    return out
+
+
+def product(X: Array, Y: Array) -> Array:
+    """X·Y, where X may have many columns of zeros."""
+    if not Y.flags.c_contiguous or len(X) > _LONGEST_ROW or Y.shape[1] > _LONGEST_ROW:
+        return X @ Y
+    out = np.zeros((len(X), Y.shape[1]))
+    linalg.accumulate(out, np.ascontiguousarray(X), Y)
+    return out
+
+
+def subtract_product(out: Array, X: Array, Y: Array) -> None:
+    """out ← out − X·Y, for an X of few columns, on which numpy is slow."""
+    if out.flags.c_contiguous:
+        linalg.accumulate(out, np.ascontiguousarray(-X), np.ascontiguousarray(Y))
+    else:
+        out -= X @ Y
