@@ -47,7 +47,7 @@ class Solutions:
         first = 0
         for part, used in zip(parts, selected):
             own = part.working_set
-            columns = np.flatnonzero(used.repeat(np.diff(own.starts)))
+            columns = own.columns_of(used)
             places = np.searchsorted(working_set.columns, own.columns[columns])
             B[first : first + len(part), :, places] = part.B[:, :, columns]
             first += len(part)
@@ -96,6 +96,11 @@ class Solutions:
         B = np.zeros((L, r, len(working_set.columns)))
         B[:, :, :k] = self.B
         return replace(self, working_set=working_set, B=B)
+
+    def only(self, keep: Array) -> "Solutions":
+        """The same fits on the groups that this mask marks, which include all that they select."""
+        B = self.B.take(self.working_set.columns_of(keep), axis=2)
+        return replace(self, working_set=self.working_set.only(keep), B=B)
 
     def in_columns(self) -> "Solutions":
         """The same fits on X's own groups, where they were on principal axes."""

@@ -12,7 +12,7 @@ from penrrr.core.predictors import Predictors
 T = TypeVar("T")
 
 # With more columns than both of these, a sweep is cheaper on Z than on its Gram matrix.
-_WIDE_COLUMNS_A_ROW = 1.5
+_WIDE_COLUMNS_A_ROW = 3.5
 _WIDE_COLUMNS = 256
 
 
@@ -80,6 +80,23 @@ class WorkingSet:
     def of(self, groups: Array) -> "WorkingSet":
         """A set of these groups on the same rows, with nothing computed yet."""
         return WorkingSet(self.predictors, groups, self._ridge_factors)
+
+    def only(self, keep: Array) -> "WorkingSet":
+        """The set of the groups that this mask marks. It keeps what is already computed."""
+        smaller = self.of(self.groups[keep])
+        columns = self.columns_of(keep)
+        train = self._cache.get("train")
+        if isinstance(train, DenseColumns):
+            smaller.cached("train", lambda: DenseColumns(train.transposed[columns]))
+        if "gram" in self._cache:
+            smaller.cached("gram", lambda: self.gram[columns].take(columns, axis=1))
+        return smaller
+
+    def columns_of(self, marked: Array) -> Array:
+        """The places of the columns of the groups that this mask marks."""
+        if len(self.groups) < len(self.columns):
+            marked = marked.repeat(np.diff(self.starts))
+        return np.flatnonzero(marked)
 
     def extended(self, groups: Array) -> "WorkingSet":
         """The set with these groups at its end. It keeps what is already computed."""

@@ -48,6 +48,7 @@ _LARGE_X_ENTRIES = 4_000_000
 _DEEPEST = 1e-9  # the ladder ends at this share of λ_max
 _RUNG_TOL = 7e-3  # as a share of λ; a start need not be exact
 _RUNG_ROUNDS = 20
+_CACHED_ENTRIES = 100_000  # of the coefficients of a batch of fits
 _KEPT_ENTRIES = 300_000  # of a working set's columns, that may stay in memory between calls
 
 
@@ -95,6 +96,8 @@ class Path:
         shares = np.clip(lams / self.lam_max, _DEEPEST, 1.0)
         depths = np.log(shares) / np.log(self._spacing.ratio)
         batch_size = self.problem.batch_size(self._rungs.r)
+        if not self.penalized.screens:  # no pass is shared, so stay within the cache
+            batch_size = min(batch_size, max(_CACHED_ENTRIES // self._rungs.B[0].size, 2))
         done = 0
         while done < len(lams):
             while self._depth == 0 or self._depth < depths[done]:

@@ -32,6 +32,7 @@ _PROHIBITIVE = 1e30  # a λ that keeps a group at zero
 
 _NEAR_ZERO = 0.01  # of its unpenalized size: a term under a bridge above 1, at λ_max
 _MARGIN = 0.02  # with a violator come the groups this near to their threshold, as a share of λ
+_SPARE = 0.15  # a group this far below its threshold, as a share, is unlikely to enter
 _GROWTH = 60  # a working set at most doubles at a time, plus so many groups
 _LEAST_IMPORTANCE = 1e-12  # in the adaptive lasso's pilot, as a share of the largest
 
@@ -174,10 +175,18 @@ class PenalizedProblem:
             first += len(fits)
         return Violations(norms, excess)
 
-    def add_violators(self, fits: Solutions, excess: Array, group_lams: Array) -> Solutions:
+    def without_spare_groups(self, fit: Solutions, norms: Array, thresholds: Array) -> Solutions:
+        """One fit on a set without the groups whose gradient norms are far below their threshold."""
+        groups = fit.working_set.groups
+        is_near = norms[groups] >= (1 - _SPARE) * thresholds[groups]
+        return fit.only(is_near | (fit.norms[0] > 0))
+
+    def add_violators(
+        self, fits: Solutions, excess: Array, group_lams: Array, margin: float = _MARGIN
+    ) -> Solutions:
         """The fits on a working set that also has the groups of largest `excess`."""
         old = fits.working_set
-        urgency = excess + _MARGIN * group_lams
+        urgency = excess + margin * group_lams
         urgency[old.groups] = 0.0
         new = np.flatnonzero(urgency > 0)
         if not len(new):

@@ -15,6 +15,7 @@ from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import leading_directions
 
+_OWN_MARGIN = 0.1
 _SMALL_START = 1e-3  # of a gradient step, as a start that only points out a direction
 _CLEARLY_LOWER = 1e-6  # the share by which a second start's objective must be lower, to be taken
 
@@ -87,7 +88,8 @@ class _Stages:
 
     def _minimize(self, batch: _Batch, penalty: Penalty, group_lams: Array) -> _Batch:
         subproblem = self.penalized.subproblem(penalty, group_lams, self.tols[batch.which])
-        subproblem = subproblem._replace(curvature=self.start.curvature)
+        if batch.fits.working_set is self.start.fits.working_set:
+            subproblem = subproblem._replace(curvature=self.start.curvature)
         self.solver.minimize(batch.fits, subproblem)
         if self.polish:
             self.solver.polish(batch.fits, subproblem)
@@ -133,7 +135,7 @@ class _Stages:
             places = np.r_[tuple(batch.which for batch in unchecked)]
             group_lams = self._group_lams(self.penalty, self.lams[places], slice(None))
             parts = [batch.fits for batch in unchecked]
-            excess = self.penalized.violations(parts, self.penalty, group_lams).excess
+            norms, excess = self.penalized.violations(parts, self.penalty, group_lams)
             tols = self.tols[places] * (self.solver.polish_share if self.polish else 1.0)
             is_wrong = excess.max(axis=1) > tols
 
@@ -143,10 +145,19 @@ class _Stages:
                 complete += _without(_Batch(which, fits), wrong)
                 for i in wrong:
                     row = first + i
-                    own = self.penalized.add_violators(fits[[i]], excess[row], group_lams[row])
+                    own = self._with_violators(fits[[i]], norms[row], excess[row], group_lams[row])
                     grown.append(self._on_working_set(_Batch(_shifted(which, i, i + 1), own)))
             unchecked = grown
         return sorted(complete, key=lambda batch: batch.which.start)
+
+    def _with_violators(
+        self, fit: Solutions, norms: Array, excess: Array, group_lams: Array
+    ) -> Solutions:
+        penalized = self.penalized
+        if fit.working_set is self.start.fits.working_set:  # only once, so that the growth must end
+            thresholds = self.penalty.entry_threshold(group_lams, penalized.curvatures)
+            fit = penalized.without_spare_groups(fit, norms, thresholds)
+        return penalized.add_violators(fit, excess, group_lams, _OWN_MARGIN)
 
     def refit(self, first: _Batch, penalty: Penalty, ratio: float) -> _Batch:
         """A second penalty, at this share of each λ, on only the groups that the first one kept."""

@@ -11,7 +11,7 @@ import numpy as np
 from penrrr.core.kernels.jit import Array, allocating, inlined, uintp
 from penrrr.core.kernels.lapack import large_cholesky
 from penrrr.core.kernels.linalg import add_rows, consecutive, products_with_rows
-from penrrr.core.kernels.tiles import BUFFER_SIZE, index_buffer
+from penrrr.core.kernels.tiles import BUFFER_SIZE, expect_short_loops, index_buffer
 
 _BLOCK = 8
 _LARGE = 600  # rows of K, from which LAPACK makes the better use of the cache
@@ -53,6 +53,7 @@ def cholesky_in_place(K: Array) -> bool:
 @allocating
 def cholesky_solve(U: Array, X: Array) -> None:
     """X ← X·K⁻¹ = X·U⁻¹·U⁻ᵀ."""
+    expect_short_loops()
     scratch = np.empty((len(X), len(U)))
     _divide_by_upper(X, U, scratch)
     _divide_by_lower(X, U, scratch)

@@ -7,9 +7,17 @@ not zero. An array of norms is k long, and only its first entries, one for each 
 import math
 from typing import NamedTuple
 
-from penrrr.core.kernels.jit import Array, inlined, inner, uintp
-from penrrr.core.kernels.linalg import fill_vector, max_or_nan
-from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, is_bridge, value
+from penrrr.core.kernels.jit import Array, inlined, inner
+from penrrr.core.kernels.linalg import fill_vector
+from penrrr.core.kernels.thresholds import (
+    Shape,
+    derivative,
+    entry_threshold,
+    is_bridge,
+    piecewise_derivative,
+    piecewise_value,
+    value,
+)
 
 # The LQA weight that marks a column of a zero group. Any other weight is at least zero.
 _INACTIVE = -1.0
@@ -59,9 +67,15 @@ def total_penalty(penalty: GroupPenalty, norms: Array) -> float:
     """The penalty's value, with the ridge's."""
     _, lams, ridges, shape = penalty
     total = 0.0
+    if is_bridge(shape):
+        for g in range(len(lams)):
+            if norms[g] > 0.0:
+                total += value(norms[g], lams[g], shape)
+    else:
+        for g in range(len(lams)):
+            total += piecewise_value(norms[g], lams[g], shape)
     for g in range(len(lams)):
-        if norms[g] > 0.0:
-            total += value(norms[g], lams[g], shape) + 0.5 * ridges[g] * norms[g] * norms[g]
+        total += 0.5 * ridges[g] * norms[g] * norms[g]
     return total
 
 
@@ -73,14 +87,23 @@ def lqa_weights(weights: Array, penalty: GroupPenalty, norms: Array) -> int:
     the others. So the penalty's gradient in any column j is weights[j]·B[:, j].
     """
     starts, lams, ridges, shape = penalty
+    n_groups = len(lams)
+    if is_bridge(shape):
+        for g in range(n_groups):
+            weights[g] = derivative(norms[g], lams[g], shape) if norms[g] > 0.0 else 0.0
+    else:
+        for g in range(n_groups):
+            weights[g] = piecewise_derivative(norms[g], lams[g], shape)
+    for g in range(n_groups):
+        weight = ridges[g] + weights[g] / norms[g]
+        weights[g] = weight if norms[g] > 0.0 else _INACTIVE
+
+    if n_groups < len(weights):  # from the end, so that no group's is overwritten before its turn
+        for g in range(n_groups - 1, -1, -1):
+            fill_vector(weights[starts[g] : starts[g + 1]], weights[g])
     n_active = 0
-    for g in range(len(lams)):
-        weight = _INACTIVE
-        if norms[g] > 0.0:
-            weight = ridges[g] + derivative(norms[g], lams[g], shape) / norms[g]
-            n_active += starts[g + 1] - starts[g]
-        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
-            weights[j] = weight
+    for j in range(len(weights)):
+        n_active += weights[j] != _INACTIVE
     return n_active
 
 
@@ -98,12 +121,16 @@ def gradient_limits(limits: Array, penalty: GroupPenalty, norms: Array, curvatur
     `Quadratic`.
     """
     _, lams, ridges, shape = penalty
+    if not is_bridge(shape):  # no other entry threshold depends on the curvature
+        for g in range(len(lams)):
+            lam = lams[g]
+            limits[g] = 0.0 if norms[g] > 0.0 else lam
+        return
     for g in range(len(lams)):
         curvature = curvatures[0, g]
-        if is_bridge(shape):  # no other entry threshold depends on the curvature
-            for gram in range(1, len(curvatures)):
-                if curvatures[gram, g] > curvature:
-                    curvature = curvatures[gram, g]
+        for gram in range(1, len(curvatures)):
+            if curvatures[gram, g] > curvature:
+                curvature = curvatures[gram, g]
         if norms[g] > 0.0:
             limits[g] = 0.0
         else:
@@ -126,8 +153,10 @@ def optimality_residual(violations: Array, gradient: Array, limits: Array, start
     is at least zero. It tests the whole fit only if A has just been made optimal.
     """
     group_norms(violations, gradient, starts)
-    largest = 0.0
+    largest = total = 0.0
     for g in range(len(limits)):
+        total += violations[g]
         violations[g] -= limits[g]
-        largest = max_or_nan(largest, violations[g])
-    return largest
+    for g in range(len(limits)):
+        largest = violations[g] if violations[g] > largest else largest
+    return total if math.isnan(total) else largest  # a fit that has broken down must not converge

@@ -20,7 +20,7 @@ from penrrr.core.kernels.jit import Array, allocating, inlined, inner, uintp
 from penrrr.core.kernels.linalg import add_rows, dot_rows, fill_vector, products_with_rows
 from penrrr.core.kernels.quadratic import Quadratic, components_of
 from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold
-from penrrr.core.kernels.tiles import subtract_eight
+from penrrr.core.kernels.tiles import expect_short_loops, subtract_eight
 
 _BLOCK = 8  # columns, as many as `subtract_eight` takes; a wider group is a block by itself
 # Where G is given by its square root, each pair of a block's columns costs a product. So with fewer
@@ -51,12 +51,21 @@ def new_sweep_scratch(n_grams: int, r: int, k: int) -> SweepScratch:
     return SweepScratch(
         groups=np.empty(_BLOCK, np.int64),
         columns=np.empty(k, np.int64),
-        targets=np.zeros((r, max(k, _BLOCK))),
-        couplings=np.zeros((n_grams, _BLOCK, _BLOCK)),
+        targets=_aligned_zeros(r, k),
+        couplings=_aligned_zeros(n_grams * _BLOCK, _BLOCK).reshape((n_grams, _BLOCK, _BLOCK)),
         target_squares=np.empty(n_grams),
         multipliers=np.empty(n_grams),
         change=np.empty((r, k)),
     )
+
+
+@inlined
+def _aligned_zeros(n_rows: int, least_width: int) -> Array:
+    """A matrix whose rows each begin a line of the cache, as does a block of numbers."""
+    width = (max(least_width - 1, 0) // _BLOCK + 1) * _BLOCK
+    room = np.zeros(n_rows * width + _BLOCK)
+    first = _BLOCK - np.int64(room.ctypes.data) // room.itemsize % _BLOCK
+    return room[first : first + n_rows * width].reshape((n_rows, width))
 
 
 @inner
@@ -75,6 +84,7 @@ def threshold_sweep(
     B, H and `norms` are updated. `violations` are from `optimality_residual`: a zero group that
     was optimal then is passed over.
     """
+    expect_short_loops()
     grams, starts = quadratic.grams, quadratic.starts
     groups, columns = scratch.groups, scratch.columns
     has_few_components = len(B) < _MANY_COMPONENTS * len(grams)
@@ -116,8 +126,8 @@ def _block_targets(
     H: Array,
     scratch: SweepScratch,
 ) -> None:
-    """Fill the scratch's `couplings` for a block, and its `targets` with T − B·G."""
-    grams, is_root = quadratic.grams, quadratic.is_root
+    """Fill the scratch's `couplings` for a block, and its `targets` with T − B·G + v·B."""
+    grams, is_root, curvatures, _, starts = quadratic
     targets, couplings = scratch.targets, scratch.couplings
     zero = np.int64(0)
     for gram in range(len(grams)):
@@ -131,10 +141,16 @@ def _block_targets(
             for a in range(len(columns)):
                 for b in range(uintp(a + 1), uintp(len(columns))):
                     couplings[gram, a, b] = G[uintp(columns[a]), uintp(columns[b])]
-    for a in range(len(columns)):
-        j = uintp(columns[a])
-        for c in range(len(B)):
-            targets[c, a] = T[c, j] - (targets[c, a] if is_root else H[c, j])
+
+    is_shared = len(grams) == 1
+    a = uintp(0)
+    for g in groups:
+        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
+            for c in range(len(B)):
+                BG = targets[c, a] if is_root else H[c, j]
+                v = curvatures[uintp(0 if is_shared else c), uintp(g)]
+                targets[c, a] = T[c, j] - BG + v * B[c, j]
+            a += uintp(1)
 
 
 @inlined
@@ -161,19 +177,18 @@ def _minimize_group(
     total = 0.0
     for i in range(width):
         for c in range(len(B)):
-            own_part = curvatures[0 if is_shared else c, g] * B[c, first + i]
-            target = targets[c, at + i] + own_part
-            targets[c, at + i] = target
-            total += target * target
+            total += targets[c, at + i] * targets[c, at + i]
     z = math.sqrt(total)
 
     v = curvatures[0, g] + ridges[g]
+    multiplier = 0.0  # of all the components, where they share their G
     if z == 0.0 or (norms[g] == 0.0 and z <= entry_threshold(lams[g], v, shape)):
         norms[g] = 0.0
         fill_vector(multipliers, 0.0)
     elif is_shared:
-        norms[g] = threshold(z, v, lams[g], shape)
-        multipliers[0] = norms[g] / z
+        norm = threshold(z, v, lams[g], shape)
+        norms[g] = norm
+        multiplier = norm / z
     else:
         for c in range(len(B)):
             target_squares[c] = 0.0
@@ -193,7 +208,7 @@ def _minimize_group(
 
     for i in range(width):
         for c in range(len(B)):
-            new = multipliers[0 if is_shared else c] * targets[c, at + i]
+            new = (multiplier if is_shared else multipliers[c]) * targets[c, at + i]
             change[c, first + i] = new - B[c, first + i]
             B[c, first + i] = new
     if has_followers:
@@ -209,7 +224,7 @@ def _pass_on(targets: Array, change: Array, column: int, couplings: Array, place
     """
     for c in range(len(targets)):
         gram = c if len(couplings) > 1 else 0
-        subtract_eight(targets[c], change[c, column], couplings[gram, place])
+        subtract_eight(targets[c], change[c, column], couplings[uintp(gram), place])
 
 
 @inner

@@ -41,31 +41,44 @@ def is_bridge(shape: Shape) -> bool:
     return power != 1.0
 
 
+@inlined
+def piecewise_value(t: float, lam: float, shape: Shape) -> float:
+    """`value` for any shape but the bridge's. A loop over this is vectorized."""
+    start, end, _ = shape
+    before_flat = t if t < end * lam else end * lam
+    into_bend = before_flat - start * lam if before_flat > start * lam else 0.0
+    return lam * before_flat - 0.5 * into_bend * into_bend * _steepness(shape)
+
+
+@inlined
+def piecewise_derivative(t: float, lam: float, shape: Shape) -> float:
+    """`derivative` for any shape but the bridge's. A loop over this is vectorized."""
+    start, end, _ = shape
+    on_bend = (end * lam - t) * _steepness(shape) if t < end * lam else 0.0
+    return lam if t <= start * lam else on_bend
+
+
+@inlined
+def _steepness(shape: Shape) -> float:
+    """How fast P′ falls on the bent piece."""
+    start, end, _ = shape
+    return 1.0 / (end - start) if end > start else 0.0
+
+
 @inner
 def value(t: float, lam: float, shape: Shape) -> float:
     """P(t; λ) for t ≥ 0."""
-    start, end, power = shape
-    if is_bridge(shape):
-        return lam * t**power
-    if t <= start * lam:
-        return lam * t
-    if t >= end * lam:
-        return 0.5 * (start + end) * lam * lam
-    into_bend = t - start * lam
-    return lam * t - 0.5 * into_bend * into_bend / (end - start)
+    _, _, power = shape
+    return lam * t**power if is_bridge(shape) else piecewise_value(t, lam, shape)
 
 
 @inner
 def derivative(t: float, lam: float, shape: Shape) -> float:
     """P′(t; λ) for t > 0."""
-    start, end, power = shape
+    _, _, power = shape
     if is_bridge(shape):
         return lam * power * t ** (power - 1.0)
-    if t <= start * lam:
-        return lam
-    if t < end * lam:
-        return (end * lam - t) / (end - start)
-    return 0.0
+    return piecewise_derivative(t, lam, shape)
 
 
 @inner

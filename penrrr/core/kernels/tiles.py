@@ -166,15 +166,23 @@ class _Writer:
         builder = self.builder
         step = count * _LANES
 
-        def starts(first: Any) -> list[Any]:
+        def starts(first: Any, count: int) -> list[Any]:
             return [builder.add(first, _INDEX(i * _LANES)) for i in range(count)]
 
-        whole = builder.sub(width, builder.urem(builder.sub(width, start), _INDEX(step)))
+        rest = builder.urem(builder.sub(width, start), _INDEX(step))
+        whole = builder.sub(width, rest)
         with self.loop(start, whole, step) as first:
-            write(starts(first), [None] * count)
-        with builder.if_then(builder.icmp_signed("<", whole, width)):
-            last = starts(whole)
-            write(last, [self.mask(each, width) for each in last])
+            write(starts(first, count), [None] * count)
+
+        # The rest takes as many vectors, or half as many if that is enough.
+        covered = 0
+        for vectors in sorted({(count + 1) // 2, count}):
+            needs_them = builder.icmp_signed(">", rest, _INDEX(covered))
+            covered = vectors * _LANES
+            suffice = builder.icmp_signed("<=", rest, _INDEX(covered))
+            with builder.if_then(builder.and_(needs_them, suffice)):
+                last = starts(whole, vectors)
+                write(last, [self.mask(each, width) for each in last])
 
     def each_height(self, height: Any) -> Iterator[int]:
         """Each height that a tile can have. What is written for one runs only if it has that."""
@@ -298,8 +306,19 @@ def _buffer_on_stack(_: Any) -> Any:
     return INDICES(), write
 
 
+@intrinsic
+def _expect_short_loops(_: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for attribute in ("optsize", "noimplicitfloat", "noinline"):
+            builder.function.attributes.add(attribute)
+
+    return types.void(), write
+
+
 add_tile: Any = _add_tile_in_numpy if IS_INTERPRETED else _add_tile
 dot_tile: Any = _dot_tile_in_numpy if IS_INTERPRETED else _dot_tile
 subtract_eight: Any = _subtract_eight_in_numpy if IS_INTERPRETED else _subtract_eight
+#: Keeps LLVM from unrolling and vectorizing the calling kernel's loops, which slows short ones.
+expect_short_loops: Any = (lambda: None) if IS_INTERPRETED else _expect_short_loops
 #: Gives room for some indices, until the calling kernel returns. That needs no allocation.
 index_buffer: Any = partial(np.empty, BUFFER_SIZE, np.int64) if IS_INTERPRETED else _buffer_on_stack
