@@ -5,9 +5,12 @@ tolerance. Memory is the peak above the level after imports and a warm-up, the d
 
 peers:      yeast, and three simulated shapes with AR(1) predictors.
 correlated: our three penalties on the simulated shapes with equicorrelation 0.9.
+
+With --checkout, the lasso of that copy of penrrr races too, and ours must be at least as fast.
 """
 
 from argparse import Namespace
+from pathlib import Path
 
 from benchmarks.common import Targets, parser, run_parts
 from benchmarks.data import real, simulated
@@ -49,6 +52,18 @@ def contenders(q: int, rank: int) -> dict[str, Contender]:
     }
 
 
+def older_contenders(q: int, rank: int, args: Namespace) -> dict[str, Contender]:
+    """The checkout's lasso, beside each of ours that is chosen."""
+    if not args.checkout:
+        return {}
+    checkout = str(args.checkout.resolve())
+    older = {
+        "lasso": on_grid("lasso", rank, checkout=checkout),
+        "full": on_grid("lasso", q, full=True, checkout=checkout),
+    }
+    return {f"checkout-{k}": each for k, each in older.items() if f"penrrr-{k}" in args.contenders}
+
+
 def judge_penalties(title: str, runs: dict[str, Run], targets: Targets) -> None:
     for penalty, bound in [("SCAD", 2.5), ("HARD", 3)]:
         ratio = seconds(runs, f"penrrr-{penalty.lower()}") / seconds(runs, "penrrr-lasso")
@@ -59,6 +74,7 @@ def peers(args: Namespace, targets: Targets) -> None:
     for name in args.sets:
         n, p, q, rank = SHAPES[name]
         chosen = {k: each for k, each in contenders(q, rank).items() if k in args.contenders}
+        chosen |= older_contenders(q, rank, args)
         yeast = name == "yeast"
         problem = prepare(*real(args.data, name)) if yeast else simulated(n, p, q, rank)
         runs = compare(name, problem, chosen, args)
@@ -68,6 +84,11 @@ def peers(args: Namespace, targets: Targets) -> None:
             targets.add(f"{name}: rrpack / lasso", seconds(runs, "rrpack") / lasso, "≥", 100)
             targets.add(f"{name}: fastest other peer / lasso", peer / lasso, "≥", 10)
             targets.add(f"{name}: fastest other peer / full-rank lasso", peer / full, "≥", 2)
+        if args.checkout:
+            ratio = seconds(runs, "checkout-lasso") / lasso
+            targets.add(f"{name}: the checkout's lasso / ours", ratio, "≥", 1)
+            ratio = seconds(runs, "checkout-full") / full
+            targets.add(f"{name}: the checkout's full-rank lasso / ours", ratio, "≥", 1)
         judge_penalties(name, runs, targets)
         if name == "wide":
             ratio = seconds(runs, "penrrr-full-scad") / full
@@ -90,6 +111,7 @@ def main() -> None:
     parts = {"peers": peers, "correlated": correlated}
     cli = parser(__doc__, data=True, parts=parts, sets=SHAPES, contenders=contenders(1, 1))
     add_timing_options(cli, "--reps")
+    cli.add_argument("--checkout", type=Path, help="another checkout of penrrr, such as a release")
     run_parts(cli, parts)
 
 

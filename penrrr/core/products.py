@@ -1,6 +1,7 @@
 """Products of float64 matrices, by the kernels' loops where those beat BLAS.
 
-BLAS first copies both factors. That pays only where both are large.
+BLAS first copies both factors. That pays only where both are large. The kernels check no index, so
+shapes that do not fit are left to numpy, which refuses them.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ def _suits_kernels(left: Array, right: Array) -> bool:
 
 def row_products(X: Array, Y: Array) -> Array:
     """X·Yᵀ."""
-    if not _suits_kernels(X, Y):
+    if not _suits_kernels(X, Y) or X.shape[1] != Y.shape[1]:
         return X @ Y.T
     out = np.empty((len(X), len(Y)))
     linalg.products(np.ascontiguousarray(X), Y, out)
@@ -38,7 +39,8 @@ def own_products(X: Array) -> Array:
 
 def product(X: Array, Y: Array) -> Array:
     """X·Y, where X may have many columns of zeros."""
-    if not Y.flags.c_contiguous or len(X) > _LONGEST_ROW or Y.shape[1] > _LONGEST_ROW:
+    is_small = max(len(X), Y.shape[1]) <= _LONGEST_ROW
+    if not (is_small and Y.flags.c_contiguous) or X.shape[1] != len(Y):
         return X @ Y
     out = np.zeros((len(X), Y.shape[1]))
     linalg.accumulate(out, np.ascontiguousarray(X), Y)
@@ -47,7 +49,7 @@ def product(X: Array, Y: Array) -> Array:
 
 def subtract_product(out: Array, X: Array, Y: Array) -> None:
     """out ← out − X·Y, for an X of few columns, on which numpy is slow."""
-    if out.flags.c_contiguous:
+    if out.flags.c_contiguous and out.shape == (len(X), Y.shape[1]) and X.shape[1] == len(Y):
         linalg.accumulate(out, np.ascontiguousarray(-X), np.ascontiguousarray(Y))
     else:
         out -= X @ Y

@@ -11,8 +11,11 @@ from penrrr.core.predictors import Predictors
 
 T = TypeVar("T")
 
-# With more columns than both of these, a sweep is cheaper on Z than on its Gram matrix.
-_WIDE_COLUMNS_A_ROW = 3.5
+# With so many columns for each row, a sweep is cheaper on Z than on its Gram matrix. It takes more
+# while that matrix stays in cache, and a small one is always best.
+_WIDE_COLUMNS_A_ROW = 1.5
+_CACHED_COLUMNS_A_ROW = 3.5
+_CACHED_COLUMNS = 640
 _WIDE_COLUMNS = 256
 # G is light up to so many entries, or to one for so many of X's. Six then weigh about as packed X.
 _LIGHT_ENTRIES = 1_500_000
@@ -84,7 +87,9 @@ class WorkingSet:
     @property
     def uses_root(self) -> bool:
         """Whether the solver should work on `gram_root`, and not on `gram`."""
-        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * self.split.n, _WIDE_COLUMNS)
+        n = self.split.n
+        cached = min(_CACHED_COLUMNS_A_ROW * n, _CACHED_COLUMNS)
+        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * n, cached, _WIDE_COLUMNS)
 
     @property
     def gram(self) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from penrrr.core.candidate import WEAK_RIDGE, Candidate
 from penrrr.core.fitting import stages
+from penrrr.core.fitting.convex import ConvexPath, is_convex
 from penrrr.core.fitting.path import Path, Start, starting_penalty
 from penrrr.core.fitting.ridges import RidgeProblem
 from penrrr.core.kernels.jit import Array
@@ -145,7 +146,7 @@ class Evaluator:
 
         `density` is the share of the usual number of λ that the grid has.
         """
-        paths = _Paths(self.problems, together[0].solved, self.plan)
+        paths = _Paths(self.problems, [each.solved for each in together], self.plan)
         if self.plan.lams is None:
             self._follow_grid(paths, together, density, budget)
         else:
@@ -155,7 +156,8 @@ class Evaluator:
         error = lowest_error(together)
         if error < self._best_error:
             self._best_error = error
-            self.best_path = paths[_WHOLE]
+            path = paths[_WHOLE]
+            self.best_path = path if isinstance(path, Path) else None
 
     def _follow_grid(
         self, paths: "_Paths", together: list[Evaluations], density: float, budget: Budget | None
@@ -222,7 +224,7 @@ class Evaluator:
     def _from_start(
         self,
         i: int,
-        path: Path,
+        path: Path | ConvexPath,
         start: Start,
         evaluations: Evaluations,
         lams: Array,
@@ -260,7 +262,7 @@ class Evaluator:
         return np.inf
 
     def _on_all_rows(
-        self, evaluations: Evaluations, path: Path, lams: Array, fits: Solutions
+        self, evaluations: Evaluations, path: Path | ConvexPath, lams: Array, fits: Solutions
     ) -> Assessment:
         unshrunk = _unshrunk_columns(path, evaluations.solved, lams, fits)
         interpolates = self._interpolates(evaluations.solved.ridge, unshrunk)
@@ -278,17 +280,19 @@ class Evaluator:
 
 
 class _Paths:
-    """One candidate's path on each problem, begun by the thread that first needs it."""
+    """The path that some candidates share on each problem, begun by the thread that needs it."""
 
-    def __init__(self, problems: list[Problem], candidate: Candidate, plan: Plan) -> None:
+    def __init__(self, problems: list[Problem], candidates: list[Candidate], plan: Plan) -> None:
         self._problems = problems
-        self._candidate = candidate
+        self._candidates = candidates
         self._settings = plan.settings
-        self._paths: dict[int, Path] = {}
+        self._paths: dict[int, Path | ConvexPath] = {}
 
-    def __getitem__(self, i: int) -> Path:
+    def __getitem__(self, i: int) -> Path | ConvexPath:
         if i not in self._paths:
-            self._paths[i] = stages.path_of(self._problems[i], self._candidate, self._settings)
+            path = stages.path_of(self._problems[i], self._candidates[0], self._settings)
+            needs_no_ladder = is_convex(path.penalized, self._candidates)
+            self._paths[i] = ConvexPath(path.penalized) if needs_no_ladder else path
         return self._paths[i]
 
 
@@ -297,7 +301,9 @@ def _penalty(evaluations: Evaluations) -> Penalty:
     return evaluations.solved.penalty
 
 
-def _unshrunk_columns(path: Path, candidate: Candidate, lams: Array, fits: Solutions) -> Array:
+def _unshrunk_columns(
+    path: Path | ConvexPath, candidate: Candidate, lams: Array, fits: Solutions
+) -> Array:
     """How many of each fit's columns lie where the last stage's penalty is flat."""
     penalty = candidate.penalty
     if candidate.refit is not None:

@@ -6,6 +6,8 @@ import pytest
 from scipy import special
 
 import penrrr
+from penrrr.core.fitting import stages
+from penrrr.core.fitting.path import Path
 
 FOLD = np.arange(72) % 3
 
@@ -82,3 +84,30 @@ def test_a_score_does_not_depend_on_the_other_lams(family, penalty):
         for each in (lams, lams[3::7])
     )
     np.testing.assert_allclose(some, every[3::7], rtol=1e-9)
+
+
+@pytest.mark.parametrize("p", [15, 450])
+@pytest.mark.parametrize("options", [{"penalty": "lasso"}, {"penalty": "adaptive", "ridge": 0.1}])
+def test_a_convex_path_on_an_uneven_grid(p, options):
+    Y, X = draw("gaussian", p)
+    options = options | {"rank": 4, "control": penrrr.Control(tol=1e-10)}
+    lams = [50.0, 0.9, 0.89, 0.7, 0.2, 0.19, 0.15, 0.04]
+    curve = plain.fit(Y, X, cv=FOLD, lam=lams, **options).cv_curve
+    for row in curve.itertuples():
+        cells = []
+        for train in np.arange(3)[:, None] != FOLD:
+            res = plain.fit(Y[train], X[train], lam=row.lam, **options)
+            cells.append((Y[~train] - res.predict(X[~train]).to_numpy()) ** 2)
+        assert row.cv_error == pytest.approx(np.mean(cells), rel=1e-6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_chosen_fit_is_a_single_calls_from_the_searchs_ladder(family, monkeypatch):
+    Y, X = draw(family, 450)
+    options = {"family": family, "rank": 2, "penalty": "scad"}
+    ladders = []
+    monkeypatch.setattr(stages, "Path", lambda *a, **k: ladders.append(a) or Path(*a, **k))
+    chosen = plain.fit(Y, X, cv=FOLD, lam=np.geomspace(0.8, 0.08, 12), **options)
+    assert len(ladders) == 4  # on all the rows, and in each fold
+    single = plain.fit(Y, X, lam=chosen.lam, **options)
+    np.testing.assert_allclose(chosen.coef, single.coef, atol=1e-9)

@@ -30,6 +30,7 @@ from penrrr.core.kernels.curvature import LocalCurvature
 from penrrr.core.kernels.jit import Array
 from penrrr.core.penalties import AdaptiveLasso, Forward, Lasso, Penalty
 from penrrr.core.solutions import Solutions
+from penrrr.core.working_set import WorkingSet
 
 
 class _Spacing(NamedTuple):
@@ -48,7 +49,6 @@ _LARGE_X_ENTRIES = 4_000_000
 _DEEPEST = 1e-9  # the ladder ends at this share of λ_max
 _RUNG_TOL = 7e-3  # as a share of λ; a start need not be exact
 _RUNG_ROUNDS = 20
-_CACHED_ENTRIES = 100_000  # of the coefficients of a batch of fits
 _KEPT_ENTRIES = 300_000  # of a working set's columns, that may stay in memory between calls
 
 
@@ -65,6 +65,7 @@ class Start(NamedTuple):
     which: slice  # their places among the λ that were asked for
     fits: Solutions
     curvature: LocalCurvature | None  # which speeds up the solver near them
+    is_solved: bool = False  # whether they are the fits already
 
 
 class _Descent(NamedTuple):
@@ -95,9 +96,7 @@ class Path:
         """The starts at these decreasing λ, a few at a time."""
         shares = np.clip(lams / self.lam_max, _DEEPEST, 1.0)
         depths = np.log(shares) / np.log(self._spacing.ratio)
-        batch_size = self.problem.batch_size(self._rungs.r)
-        if not self.penalized.screens:  # no pass is shared, so stay within the cache
-            batch_size = min(batch_size, max(_CACHED_ENTRIES // self._rungs.B[0].size, 2))
+        batch_size = self.penalized.batch_size
         done = 0
         while done < len(lams):
             while self._depth == 0 or self._depth < depths[done]:
@@ -111,9 +110,7 @@ class Path:
             yield Start(which, self._interpolate(descent, depths[which]), curvature)
             done = which.stop
 
-        working_set = self._rungs.working_set
-        if len(working_set.columns) * len(self.problem.split.train.w) > _KEPT_ENTRIES:
-            working_set.pause()
+        pause(self._rungs.working_set)
 
     def _first_to_reach(self, depth: float) -> tuple[_Descent, LocalCurvature | None]:
         """The first descent in hand that reached this depth, and the curvature that it used."""
@@ -185,6 +182,12 @@ class Path:
         rungs = above[1:].repeated(len(lams))  # all but the first two only make room
         rungs[0] = above[0]
         return solver.minimize(rungs, subproblem)
+
+
+def pause(working_set: WorkingSet) -> None:
+    """Let go of a large working set's matrices until its path goes on."""
+    if len(working_set.columns) * len(working_set.split.train.w) > _KEPT_ENTRIES:
+        working_set.pause()
 
 
 def _spacing(penalized: PenalizedProblem) -> _Spacing:

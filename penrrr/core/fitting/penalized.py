@@ -34,6 +34,7 @@ _NEAR_ZERO = 0.01  # of its unpenalized size: a term under a bridge above 1, at 
 _MARGIN = 0.02  # with a violator come the groups this near to their threshold, as a share of λ
 _SPARE = 0.15  # a group this far below its threshold, as a share, is unlikely to enter
 _GROWTH = 60  # a working set at most doubles at a time, plus so many groups
+_CACHED_ENTRIES = 200_000  # of the coefficients of a batch of fits
 _LEAST_IMPORTANCE = 1e-12  # in the adaptive lasso's pilot, as a share of the largest
 
 
@@ -92,6 +93,12 @@ class PenalizedProblem:
         self.top_fit, self.top_norms = self._fit_free_groups()
         #: The λ above which no penalized group enters, and the gradient that tolerances refer to.
         self.lam_max, self.gradient_unit = self._top_of_path(penalty)
+
+    @property
+    def batch_size(self) -> int:
+        """How many fits to solve at a time. Where they share no pass, they should stay in cache."""
+        most = self.problem.batch_size(self.top_fit.r)
+        return most if self.screens else min(most, max(_CACHED_ENTRIES // self.top_fit.B.size, 2))
 
     def _per_weight(self, values: Array, unpenalized: float) -> Array:
         return np.divide(

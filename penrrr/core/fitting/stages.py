@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core.candidate import Candidate, Settings
+from penrrr.core.fitting.convex import ConvexPath
 from penrrr.core.fitting.forward import forward_terms
 from penrrr.core.fitting.path import Path, Start, starting_penalty
 from penrrr.core.fitting.penalized import PenalizedProblem
@@ -15,7 +16,7 @@ from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import leading_directions
 
-_OWN_MARGIN = 0.1
+_OWN_MARGIN = 0.1  # with a fit's violators come the groups this near to their threshold
 _SMALL_START = 1e-3  # of a gradient step, as a start that only points out a direction
 _CLEARLY_LOWER = 1e-6  # the share by which a second start's objective must be lower, to be taken
 
@@ -46,10 +47,12 @@ def path_of(
 
 
 def solve(
-    path: Path, start: Start, candidate: Candidate, lams: Array, polish: bool = False
+    path: Path | ConvexPath, start: Start, candidate: Candidate, lams: Array, polish: bool = False
 ) -> Solutions:
     """The candidate's fits at these λ. `polish` carries each stage far beyond the tolerance."""
     assert candidate.penalty is not None
+    if start.is_solved:
+        return start.fits
     stages = _Stages(path.penalized, start, candidate.penalty, lams, polish)
     batches = stages.first()
     second = candidate.refit_penalty
@@ -126,7 +129,10 @@ class _Stages:
         return starts
 
     def _completed(self, batch: _Batch) -> list[_Batch]:
-        """Check the groups outside the working set. A fit that needs some gets a set of its own."""
+        """Check the groups outside the working set. A fit that needs some gets a set of its own.
+
+        So no fit depends on the others, though they share each pass over X.
+        """
         if batch.fits.working_set.has_all_groups:
             return [batch]
         complete = []
@@ -153,6 +159,7 @@ class _Stages:
     def _with_violators(
         self, fit: Solutions, norms: Array, excess: Array, group_lams: Array
     ) -> Solutions:
+        """One fit on a set of its own, with the groups that it lacked."""
         penalized = self.penalized
         if fit.working_set is self.start.fits.working_set:  # only once, so that the growth must end
             thresholds = self.penalty.entry_threshold(group_lams, penalized.curvatures)

@@ -8,7 +8,8 @@ solvers take a `run` of problems, and extrapolate with `anderson`.
 
 `genotypes` multiplies with a packed X, in `lanes`.
 
-`linalg`, `lapack` and `elementary` are arithmetic. `jit`, `callbacks` and `cache` deal with numba.
+`linalg`, `tiles`, `cholesky`, `lapack` and `elementary` are arithmetic.
+`jit`, `callbacks` and `cache` deal with numba.
 
 Every matrix is the paper's transposed, so that its long axis is the contiguous one. With n rows,
 q responses, k columns in the working set and rank r, X is k × n, B is r × k and A is r × q.

@@ -19,7 +19,14 @@ from penrrr.core.kernels.group_penalty import GroupPenalty
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner, uintp
 from penrrr.core.kernels.linalg import add_rows, dot_rows, fill_vector, products_with_rows
 from penrrr.core.kernels.quadratic import Quadratic, components_of
-from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold
+from penrrr.core.kernels.thresholds import (
+    Shape,
+    derivative,
+    entry_threshold,
+    is_bridge,
+    piecewise_threshold,
+    threshold,
+)
 from penrrr.core.kernels.tiles import expect_short_loops, subtract_eight
 
 _BLOCK = 8  # columns, as many as `subtract_eight` takes; a wider group is a block by itself
@@ -89,6 +96,7 @@ def threshold_sweep(
     groups, columns = scratch.groups, scratch.columns
     has_few_components = len(B) < _MANY_COMPONENTS * len(grams)
     most_columns = _BLOCK // 2 if quadratic.is_root and has_few_components else _BLOCK
+    is_plain = len(grams) == 1 and not is_bridge(penalty.shape)
     g = 0
     while g < len(penalty.lams):
         n_groups = n_columns = np.int64(0)
@@ -105,12 +113,16 @@ def threshold_sweep(
 
         block = columns[:n_columns]
         _block_targets(quadratic, groups[:n_groups], block, T, B, H, scratch)
-        place = np.int64(0)
-        for a in range(n_groups):
-            _minimize_group(
-                quadratic, penalty, groups[a], place, B, norms, scratch, a + 1 < n_groups
-            )
-            place += starts[groups[a] + 1] - starts[groups[a]]
+        if is_plain and n_groups == n_columns:
+            for a in range(n_groups):
+                _minimize_column(quadratic, penalty, groups[a], a, B, norms, scratch)
+        else:
+            place = np.int64(0)
+            for a in range(n_groups):
+                _minimize_group(
+                    quadratic, penalty, groups[a], place, B, norms, scratch, a + 1 < n_groups
+                )
+                place += starts[groups[a] + 1] - starts[groups[a]]
         for gram in range(len(grams)):
             rows = components_of(gram, len(grams), len(H))
             add_rows(H[rows], scratch.change[rows], grams[gram], block, np.int64(0))
@@ -154,6 +166,42 @@ def _block_targets(
 
 
 @inlined
+def _minimize_column(
+    quadratic: Quadratic,
+    penalty: GroupPenalty,
+    group: int,
+    place: int,
+    B: Array,
+    norms: Array,
+    scratch: SweepScratch,
+) -> None:
+    """`_minimize_group` in the usual case, of one column, one G and no bridge. It is faster."""
+    starts, lams, ridges, shape = penalty
+    targets, change = scratch.targets, scratch.change
+    g, at = uintp(group), uintp(place)
+    j = uintp(starts[g])
+    total = 0.0
+    for c in range(len(B)):
+        total += targets[c, at] * targets[c, at]
+    z = math.sqrt(total)
+    if norms[g] == 0.0 and z <= lams[g]:
+        for c in range(len(B)):
+            change[c, j] = 0.0
+        return
+
+    norm = piecewise_threshold(z, quadratic.curvatures[0, g] + ridges[g], lams[g], shape)
+    norms[g] = norm
+    multiplier = norm / z if z != 0.0 else 0.0
+    couplings = scratch.couplings[0, at]
+    for c in range(len(B)):
+        new = multiplier * targets[c, at]
+        step = new - B[c, j]
+        subtract_eight(targets[c], step, couplings)
+        change[c, j] = step
+        B[c, j] = new
+
+
+@inlined
 def _minimize_group(
     quadratic: Quadratic,
     penalty: GroupPenalty,
@@ -181,14 +229,12 @@ def _minimize_group(
     z = math.sqrt(total)
 
     v = curvatures[0, g] + ridges[g]
-    multiplier = 0.0  # of all the components, where they share their G
     if z == 0.0 or (norms[g] == 0.0 and z <= entry_threshold(lams[g], v, shape)):
         norms[g] = 0.0
         fill_vector(multipliers, 0.0)
     elif is_shared:
-        norm = threshold(z, v, lams[g], shape)
-        norms[g] = norm
-        multiplier = norm / z
+        norms[g] = threshold(z, v, lams[g], shape)
+        multipliers[0] = norms[g] / z
     else:
         for c in range(len(B)):
             target_squares[c] = 0.0
@@ -208,7 +254,7 @@ def _minimize_group(
 
     for i in range(width):
         for c in range(len(B)):
-            new = (multiplier if is_shared else multipliers[c]) * targets[c, at + i]
+            new = multipliers[0 if is_shared else c] * targets[c, at + i]
             change[c, first + i] = new - B[c, first + i]
             B[c, first + i] = new
     if has_followers:

@@ -116,7 +116,12 @@ def threshold(z: float, v: float, lam: float, shape: Shape) -> float:
     """The t ≥ 0 that minimizes v·t²/2 − z·t + P(t; λ) globally."""
     if is_bridge(shape):
         return _bridge_threshold(z, v, lam, shape)
+    return piecewise_threshold(z, v, lam, shape)
 
+
+@inlined
+def piecewise_threshold(z: float, v: float, lam: float, shape: Shape) -> float:
+    """`threshold` for any shape but the bridge's."""
     start, end, _ = shape
     bend_start = start * lam
     bend_end = end * lam

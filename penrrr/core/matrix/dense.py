@@ -79,7 +79,7 @@ class DenseMatrix(Matrix):
         )
         out = np.empty((len(numbers), len(rows)))
         linalg.gather_columns(
-            self.values, _as_indices(rows), _as_indices(numbers), shift[columns], out
+            self.values, _as_indices(rows), _as_indices(numbers), shift[numbers], out
         )
         return out.T
 
