@@ -19,8 +19,15 @@ from penrrr.core.kernels.group_penalty import GroupPenalty
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner, uintp
 from penrrr.core.kernels.linalg import add_rows, dot_rows, fill_vector, products_with_rows
 from penrrr.core.kernels.quadratic import Quadratic, components_of
-from penrrr.core.kernels.thresholds import Shape, derivative, entry_threshold, threshold
-from penrrr.core.kernels.tiles import subtract_eight
+from penrrr.core.kernels.thresholds import (
+    Shape,
+    derivative,
+    entry_threshold,
+    is_bridge,
+    piecewise_threshold,
+    threshold,
+)
+from penrrr.core.kernels.tiles import expect_short_loops, subtract_eight
 
 _BLOCK = 8  # columns, as many as `subtract_eight` takes; a wider group is a block by itself
 # Where G is given by its square root, each pair of a block's columns costs a product. So with fewer
@@ -51,12 +58,21 @@ def new_sweep_scratch(n_grams: int, r: int, k: int) -> SweepScratch:
     return SweepScratch(
         groups=np.empty(_BLOCK, np.int64),
         columns=np.empty(k, np.int64),
-        targets=np.zeros((r, max(k, _BLOCK))),
-        couplings=np.zeros((n_grams, _BLOCK, _BLOCK)),
+        targets=_aligned_zeros(r, k),
+        couplings=_aligned_zeros(n_grams * _BLOCK, _BLOCK).reshape((n_grams, _BLOCK, _BLOCK)),
         target_squares=np.empty(n_grams),
         multipliers=np.empty(n_grams),
         change=np.empty((r, k)),
     )
+
+
+@inlined
+def _aligned_zeros(n_rows: int, least_width: int) -> Array:
+    """A matrix whose rows each begin a line of the cache, as does a block of numbers."""
+    width = (max(least_width - 1, 0) // _BLOCK + 1) * _BLOCK
+    room = np.zeros(n_rows * width + _BLOCK)
+    first = _BLOCK - np.int64(room.ctypes.data) // room.itemsize % _BLOCK
+    return room[first : first + n_rows * width].reshape((n_rows, width))
 
 
 @inner
@@ -75,10 +91,12 @@ def threshold_sweep(
     B, H and `norms` are updated. `violations` are from `optimality_residual`: a zero group that
     was optimal then is passed over.
     """
+    expect_short_loops()
     grams, starts = quadratic.grams, quadratic.starts
     groups, columns = scratch.groups, scratch.columns
     has_few_components = len(B) < _MANY_COMPONENTS * len(grams)
     most_columns = _BLOCK // 2 if quadratic.is_root and has_few_components else _BLOCK
+    is_plain = len(grams) == 1 and not is_bridge(penalty.shape)
     g = 0
     while g < len(penalty.lams):
         n_groups = n_columns = np.int64(0)
@@ -95,12 +113,16 @@ def threshold_sweep(
 
         block = columns[:n_columns]
         _block_targets(quadratic, groups[:n_groups], block, T, B, H, scratch)
-        place = np.int64(0)
-        for a in range(n_groups):
-            _minimize_group(
-                quadratic, penalty, groups[a], place, B, norms, scratch, a + 1 < n_groups
-            )
-            place += starts[groups[a] + 1] - starts[groups[a]]
+        if is_plain and n_groups == n_columns:
+            for a in range(n_groups):
+                _minimize_column(quadratic, penalty, groups[a], a, B, norms, scratch)
+        else:
+            place = np.int64(0)
+            for a in range(n_groups):
+                _minimize_group(
+                    quadratic, penalty, groups[a], place, B, norms, scratch, a + 1 < n_groups
+                )
+                place += starts[groups[a] + 1] - starts[groups[a]]
         for gram in range(len(grams)):
             rows = components_of(gram, len(grams), len(H))
             add_rows(H[rows], scratch.change[rows], grams[gram], block, np.int64(0))
@@ -116,8 +138,8 @@ def _block_targets(
     H: Array,
     scratch: SweepScratch,
 ) -> None:
-    """Fill the scratch's `couplings` for a block, and its `targets` with T − B·G."""
-    grams, is_root = quadratic.grams, quadratic.is_root
+    """Fill the scratch's `couplings` for a block, and its `targets` with T − B·G + v·B."""
+    grams, is_root, curvatures, _, starts = quadratic
     targets, couplings = scratch.targets, scratch.couplings
     zero = np.int64(0)
     for gram in range(len(grams)):
@@ -131,10 +153,52 @@ def _block_targets(
             for a in range(len(columns)):
                 for b in range(uintp(a + 1), uintp(len(columns))):
                     couplings[gram, a, b] = G[uintp(columns[a]), uintp(columns[b])]
-    for a in range(len(columns)):
-        j = uintp(columns[a])
+
+    is_shared = len(grams) == 1
+    a = uintp(0)
+    for g in groups:
+        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
+            for c in range(len(B)):
+                BG = targets[c, a] if is_root else H[c, j]
+                v = curvatures[uintp(0 if is_shared else c), uintp(g)]
+                targets[c, a] = T[c, j] - BG + v * B[c, j]
+            a += uintp(1)
+
+
+@inlined
+def _minimize_column(
+    quadratic: Quadratic,
+    penalty: GroupPenalty,
+    group: int,
+    place: int,
+    B: Array,
+    norms: Array,
+    scratch: SweepScratch,
+) -> None:
+    """`_minimize_group` in the usual case, of one column, one G and no bridge. It is faster."""
+    starts, lams, ridges, shape = penalty
+    targets, change = scratch.targets, scratch.change
+    g, at = uintp(group), uintp(place)
+    j = uintp(starts[g])
+    total = 0.0
+    for c in range(len(B)):
+        total += targets[c, at] * targets[c, at]
+    z = math.sqrt(total)
+    if norms[g] == 0.0 and z <= lams[g]:
         for c in range(len(B)):
-            targets[c, a] = T[c, j] - (targets[c, a] if is_root else H[c, j])
+            change[c, j] = 0.0
+        return
+
+    norm = piecewise_threshold(z, quadratic.curvatures[0, g] + ridges[g], lams[g], shape)
+    norms[g] = norm
+    multiplier = norm / z if z != 0.0 else 0.0
+    couplings = scratch.couplings[0, at]
+    for c in range(len(B)):
+        new = multiplier * targets[c, at]
+        step = new - B[c, j]
+        subtract_eight(targets[c], step, couplings)
+        change[c, j] = step
+        B[c, j] = new
 
 
 @inlined
@@ -161,10 +225,7 @@ def _minimize_group(
     total = 0.0
     for i in range(width):
         for c in range(len(B)):
-            own_part = curvatures[0 if is_shared else c, g] * B[c, first + i]
-            target = targets[c, at + i] + own_part
-            targets[c, at + i] = target
-            total += target * target
+            total += targets[c, at + i] * targets[c, at + i]
     z = math.sqrt(total)
 
     v = curvatures[0, g] + ridges[g]
@@ -209,7 +270,7 @@ def _pass_on(targets: Array, change: Array, column: int, couplings: Array, place
     """
     for c in range(len(targets)):
         gram = c if len(couplings) > 1 else 0
-        subtract_eight(targets[c], change[c, column], couplings[gram, place])
+        subtract_eight(targets[c], change[c, column], couplings[uintp(gram), place])
 
 
 @inner
