@@ -12,6 +12,8 @@ INT8_GAP = -127
 FIRST_ALLELE = np.array([2.0, 0.0, 1.0, 0.0])
 SECOND_ALLELE = np.array([0.0, 0.0, 1.0, 2.0])
 _ONE = 2  # the code of a 1, under both
+# A word of four codes, times this, has them side by side in its top byte.
+_INTO_TOP_BYTE = np.uint32(2**24 + 2**18 + 2**12 + 2**6)
 _LOW_BITS = 0x5555555555555555
 
 #: Columns that the product should have at a time. With fewer, its tables cost more than they save.
@@ -149,11 +151,19 @@ def pack(values: Array) -> GenotypeBlock | None:
             part = _as_codes(values[rows, columns])
             if part is None:
                 return None
-            part = np.pad(part, [(0, -len(part) % 4), (0, 0)])
-            packed = part[0::4] | part[1::4] << 2 | part[2::4] << 4 | part[3::4] << 6
+            packed = _four_to_a_byte(part)
             first = rows.start // 4
-            codes[columns, first : first + len(packed)] = packed.T
+            codes[columns, first : first + packed.shape[1]] = packed
     return GenotypeBlock(codes, n, FIRST_ALLELE, values.dtype)
+
+
+def _four_to_a_byte(codes: Array) -> Array:
+    """Rows × columns of codes, as columns × bytes. Each order has its own fast way."""
+    if len(codes) % 4:
+        codes = np.pad(codes, [(0, -len(codes) % 4), (0, 0)])
+    if codes.flags.f_contiguous:
+        return codes.T.view("<u4") * _INTO_TOP_BYTE >> 24
+    return (codes[0::4] + 4 * codes[1::4] + 16 * codes[2::4] + 64 * codes[3::4]).T
 
 
 def _as_codes(values: Array) -> Array | None:
