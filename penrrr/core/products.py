@@ -19,11 +19,12 @@ def _suits_kernels(left: Array, right: Array) -> bool:
     return right.flags.c_contiguous and (len(left) <= _FEW_ROWS or is_cached)
 
 
-def row_products(X: Array, Y: Array) -> Array:
-    """X·Yᵀ."""
+def row_products(X: Array, Y: Array, out: Array | None = None) -> Array:
+    """X·Yᵀ, in the contiguous `out` if that is given."""
+    if out is None:
+        out = np.empty((len(X), len(Y)))
     if not _suits_kernels(X, Y) or X.shape[1] != Y.shape[1]:
-        return X @ Y.T
-    out = np.empty((len(X), len(Y)))
+        return np.matmul(X, Y.T, out=out)
     linalg.products(np.ascontiguousarray(X), Y, out)
     return out
 

@@ -40,7 +40,7 @@ class Solutions:
         """All these fits, on one set of the groups that any of them selects."""
         if len(parts) == 1:
             return parts[0]
-        selected = [part.norms.any(axis=0) for part in parts]
+        selected = [part.norms.sum(axis=0) != 0 for part in parts]
         groups = [part.working_set.groups[used] for part, used in zip(parts, selected)]
         working_set = parts[0].working_set.of(np.unique(np.concatenate(groups)))
         B = np.zeros((sum(map(len, parts)), parts[0].r, len(working_set.columns)))

@@ -8,15 +8,15 @@ Rung d is the lasso, roughly solved, at λ_max·ratio^d. A λ's depth is the d t
 ratio of 0.85, for example, λ = 0.66·λ_max has depth 2.56. Its fit starts between rungs 2 and 3,
 which are at 0.72 and 0.61, and so 58% of the way from the one to the other.
 
-Usually only a few rungs are in hand: those of the last descent, and the two above them from which it
-started. The solver starts each new rung by extrapolating from the two above it. After descents of
-four rungs each, with the given ones in brackets:
+Usually only a few rungs are in hand: those of the last descent, and the two above them from which
+it started. The solver starts each new rung by extrapolating from the two above it. After descents
+of four rungs each, with the given ones in brackets:
 
     at first    [-1] [0]                   both are the fit at λ_max
     once        [-1] [0]  1   2   3   4    starts can be had from depth 0 to 4
     twice        [3] [4]  5   6   7   8    and now from 4 to 8
 
-The path on all the rows remembers its earlier descents, so that the chosen fit need not repeat them.
+The path on all the rows remembers its descents, so that the chosen fit need not repeat them.
 """
 
 from collections.abc import Iterator
@@ -45,6 +45,10 @@ _FULL_RANK = _Spacing(0.72, 1)
 # On a large X, a step too far lets in more noise than the calls that it saves are worth.
 _LARGE_X = _Spacing(0.85, 1)
 _LARGE_X_ENTRIES = 4_000_000
+
+# Beyond so many terms in least squares, spare groups cost more than calls: fewer rungs share a set.
+_MANY_TERMS = 60
+_FEW_RUNGS = 2
 
 _DEEPEST = 1e-9  # the ladder ends at this share of λ_max
 _RUNG_TOL = 7e-3  # as a share of λ; a start need not be exact
@@ -100,10 +104,7 @@ class Path:
         done = 0
         while done < len(lams):
             while self._depth == 0 or self._depth < depths[done]:
-                count = self._spacing.rungs_a_set
-                if not self.penalized.screens:  # one working set serves all, so go all the way
-                    count = int(np.clip(np.ceil(depths[-1]) - self._depth, 1, batch_size))
-                self._descend(count)
+                self._descend(self._count_to_solve(depths[-1]))
             descent, curvature = self._first_to_reach(depths[done])
             reached = int(np.sum(depths <= descent.depth))
             which = slice(done, min(reached, done + batch_size))
@@ -111,6 +112,15 @@ class Path:
             done = which.stop
 
         pause(self._rungs.working_set)
+
+    def _count_to_solve(self, deepest: float) -> int:
+        """How many rungs the next descent takes, on the way to this depth."""
+        if not self.penalized.screens:  # one working set serves all, so go all the way
+            return int(np.clip(np.ceil(deepest) - self._depth, 1, self.penalized.batch_size))
+        has_many_terms = np.count_nonzero(self._rungs[-1:].norms) > _MANY_TERMS
+        if has_many_terms and self.problem.solver.has_closed_form:
+            return min(self._spacing.rungs_a_set, _FEW_RUNGS)
+        return self._spacing.rungs_a_set
 
     def _first_to_reach(self, depth: float) -> tuple[_Descent, LocalCurvature | None]:
         """The first descent in hand that reached this depth, and the curvature that it used."""
@@ -150,9 +160,10 @@ class Path:
 
         above = self._rungs[[-2, -1]]
         if not above.working_set.has_all_groups:
-            # Add the groups that head for their threshold. Gradients move about linearly in λ, and
-            # λ falls ratio^count times as far in this descent as it did in the last.
-            foreseen = self._norms + ratio**count * (self._norms - self._earlier_norms)
+            # Add the groups that head for their threshold. Gradients move about linearly in λ.
+            last_count = max(len(self._rungs) - 2, 1)
+            fall_over_last = (1 - ratio**count) / (ratio**-last_count - 1)
+            foreseen = self._norms + fall_over_last * (self._norms - self._earlier_norms)
             above = penalized.add_violators(above, foreseen - thresholds, thresholds)
         rungs = self._solve_rungs(above, lams, tols)
         while not rungs.working_set.has_all_groups:

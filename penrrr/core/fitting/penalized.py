@@ -185,7 +185,7 @@ class PenalizedProblem:
         return Violations(norms, excess)
 
     def without_spare_groups(self, fit: Solutions, norms: Array, thresholds: Array) -> Solutions:
-        """One fit on a set without the groups whose gradient norms are far below their threshold."""
+        """One fit, on a set without the groups whose gradients are far below their threshold."""
         groups = fit.working_set.groups
         is_near = norms[groups] >= (1 - _SPARE) * thresholds[groups]
         return fit.only(is_near | (fit.norms[0] > 0))

@@ -30,7 +30,6 @@ from penrrr.core.kernels.jit import MATRIX, STACK, Array, entry, inlined, inner
 from penrrr.core.kernels.linalg import (
     add_scaled,
     copy,
-    inner_products,
     multiply,
     scale,
     set_identity,
@@ -82,6 +81,7 @@ class _Workspace(NamedTuple):
     B: Array  # r × k
     H: Array  # r × width: B·G, or B·L where G = L·Lᵀ is given by L
     T: Array  # r × k: A·S
+    St: Array  # k × q: Sᵀ, where there is a rank limit
     M: Array  # r × q: B·Sᵀ, the matrix that (3.1) decomposes
     vectors: SingularVectors  # of M
     At: Array  # q × r: Aᵀ
@@ -119,6 +119,8 @@ def alternate(
     history = anderson.new_history(np.int64(_HISTORY_DEPTH), point_size, r * k, r, k)
     scratch = new_sweep_scratch(n_grams, r, k)
     work = _new_workspace(quadratic, history.point, r, q)
+    if r < q:
+        transpose(work.St, S)
     for problem in range(first_unsolved(run), len(all_B)):
         if is_interrupted(run):
             return
@@ -141,6 +143,7 @@ def _new_workspace(quadratic: Quadratic, point: Array, r: int, q: int) -> _Works
         B=point[: r * k].reshape((r, k)),
         H=point[r * k :].reshape((r, width)),
         T=np.empty((r, k)),
+        St=np.empty((k if r < q else 0, q)),
         M=np.empty((r, q)),
         vectors=new_singular_vectors(r, q),
         At=np.empty((q, r)),
@@ -234,7 +237,7 @@ def _a_step(
     gradient_limits(work.limits, penalty, work.norms, quadratic.curvatures)
     if r >= q:
         return r
-    inner_products(work.M, work.B, S)
+    multiply(work.M, work.B, work.St)
     rank = procrustes_step(A, work.M, work.vectors)
     if rank < r:
         _complete_A(quadratic, S, A, work)

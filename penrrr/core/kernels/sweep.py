@@ -45,7 +45,7 @@ class SweepScratch(NamedTuple):
 
     groups: Array  # _BLOCK integers: begins with its groups
     columns: Array  # k integers: begins with its columns
-    targets: Array  # r × max(k, _BLOCK): begins with their targets
+    targets: Array  # r × k or more: begins with their targets
     couplings: Array  # (1 or r) × _BLOCK × _BLOCK: each G's entries between them
     target_squares: Array  # 1 or r: one target's sum of squares, in the components of each G
     multipliers: Array  # 1 or r: its group's new value over it, in the same components
@@ -266,7 +266,7 @@ def _minimize_group(
 def _pass_on(targets: Array, change: Array, column: int, couplings: Array, place: int) -> None:
     """Take the change in one column of B, at this place in the block, from the later targets.
 
-    The earlier ones are spoilt, but they have been used.
+    The earlier targets are spoilt, but they have been used.
     """
     for c in range(len(targets)):
         gram = c if len(couplings) > 1 else 0

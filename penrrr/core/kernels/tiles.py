@@ -4,6 +4,8 @@ Each works on a *tile*: a few rows of the result, whose sums stay in registers f
 numba cannot be made to keep them there, and takes the last entries of each row one at a time. So
 each loop is given twice: in numpy, which says what it does, and in LLVM's instructions, which
 kernels use. All matrices must be C-contiguous, and no index is checked.
+
+Kernels call the names at the end of this file, which has three smaller aids to their speed too.
 """
 
 from collections.abc import Callable, Iterator
@@ -55,7 +57,6 @@ def _subtract_eight_in_numpy(out: Array, multiplier: float, x: Array) -> None:
 
 _INDEX = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.DoubleType(), _LANES)
-_MASK = ir.VectorType(ir.IntType(1), _LANES)
 _ALIGNMENT = ir.IntType(32)(8)  # in bytes: a vector may start at any number
 
 #: Writes the work on some vectors of a row, given where each starts and its mask.
@@ -309,6 +310,7 @@ def _buffer_on_stack(_: Any) -> Any:
 @intrinsic
 def _expect_short_loops(_: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        # The first stops unrolling, the second vectorizing, and the third keeps both in force.
         for attribute in ("optsize", "noimplicitfloat", "noinline"):
             builder.function.attributes.add(attribute)
 

@@ -82,9 +82,9 @@ class DenseColumns:
 
     def gram(self, w: Array, known: Array | None = None) -> Array:
         if known is not None:
-            Z = self.transposed.T
             new = self.transposed[len(known) :] * w
-            return extended_gram(known, Z.shape[1], lambda rows: np.matmul(new, Z, out=rows))
+            size = len(self.transposed)
+            return extended_gram(known, size, lambda rows: row_products(new, self.transposed, rows))
         if w.min() < w.max():
             return own_products(self.transposed * np.sqrt(w))
         gram = own_products(self.transposed)  # equal weights need no weighted copy

@@ -163,10 +163,8 @@ def copy_part(values: Array, rows: Index, columns: Index) -> Array:
     if isinstance(rows, slice) and isinstance(columns, slice):
         return values[rows, columns].copy("F")  # slices alone would give a view
     if values.flags.f_contiguous and not isinstance(rows, slice):
-        if (
-            not isinstance(columns, slice)
-            and len(columns) * len(values) > len(rows) * values.shape[1]
-        ):
+        n, p = values.shape
+        if not isinstance(columns, slice) and len(rows) * p < n * len(columns):
             return values.T.take(rows, axis=1)[columns].T  # the smaller copy first
         return values.T[columns].take(rows, axis=1).T
     if isinstance(rows, slice) or isinstance(columns, slice):
