@@ -1,19 +1,26 @@
 """What each term is adjusted for: the strong terms, and in wide data a background of weak ones."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from penrrr.core.layout import Grouping
-from penrrr.inference.algebra import gram_square_root, orthonormal_basis, project_out, times_each
-from penrrr.inference.background import Background, estimate_background, row_whitener
+from penrrr.core.matrix import ALL
+from penrrr.inference.algebra import blocks, gram_square_root, orthonormal_basis, project_out
+from penrrr.inference.background import Background, estimate_background
 from penrrr.inference.effects import TermEffects, VarianceModel
 from penrrr.inference.jackknife import Jackknife
 from penrrr.inference.model_under_test import ModelUnderTest
+from penrrr.inference.readers import ColumnReader, KeptColumns
 from penrrr.inference.regression import AdjustedTerms
+from penrrr.inference.screening import FEW_RESPONSES
+from penrrr.inference.shortlist import ShortlistSearch
+from penrrr.inference.sizes import CHUNK_ENTRIES
 from penrrr.inference.stepwise import StepwiseSearch, by_width, leading_axes
 from penrrr.inference.wald import Directions, term_test
+from penrrr.inference.whitening import DenseWhitener, RowWhitener
 from penrrr.inference.working_model import WorkingModel
 
 _CONFIRMED_EVALUE = 2.0  # a term stays strong if by the robust test chance would give fewer like it
@@ -30,16 +37,16 @@ class ConditionalRegression:
         model: ModelUnderTest,
         working: WorkingModel,
         X: np.ndarray,
-        row_whitener: np.ndarray | None = None,
+        row_whitener: RowWhitener | None = None,
     ) -> None:
         self.X = X
         self.row_whitener = row_whitener
         self._working = working
         self._n_covariates = model.design.U.shape[1] * model.n_contrasts
         self.unwhitened = model.regress(working, X)
-        self._whitened = self.unwhitened
+        self.whitened = self.unwhitened
         if row_whitener is not None:
-            self._whitened = model.regress(working, X, row_whitener)
+            self.whitened = model.regress(working, X, row_whitener)
             # The unwhitened rows serve only to count the clusters that decide a term. What the
             # rows of a cluster share is in the background.
             uncorrelated = replace(self.unwhitened.errors, correlated=None)
@@ -51,7 +58,7 @@ class ConditionalRegression:
         unwhitened = self.unwhitened.regression.own_terms(in_design)
         if self.row_whitener is None:
             return self._effects(unwhitened, unwhitened)
-        return self._effects(self._whitened.regression.own_terms(in_design), unwhitened)
+        return self._effects(self.whitened.regression.own_terms(in_design), unwhitened)
 
     def added_effects(self, other_X: np.ndarray, n_terms: int) -> TermEffects:
         """The effects of other terms of one width, whose columns these are, each added alone."""
@@ -61,30 +68,30 @@ class ConditionalRegression:
         unwhitened = self.unwhitened.regression.added_terms(by_term)
         if self.row_whitener is None:
             return self._effects(unwhitened, unwhitened)
-        whitened = self._whitened.regression.added_terms(times_each(by_term, self.row_whitener))
+        whitened = self.whitened.regression.added_terms(self.row_whitener.apply(by_term))
         return self._effects(whitened, unwhitened)
 
     def _effects(self, whitened: AdjustedTerms, unwhitened: AdjustedTerms) -> TermEffects:
-        jackknife = _jackknife(self._whitened, whitened)
+        jackknife = _jackknife(self.whitened, whitened)
         if self.row_whitener is None:
-            return TermEffects(self._whitened, whitened, jackknife, jackknife)
+            return TermEffects(self.whitened, whitened, jackknife, jackknife)
         unwhitened_jackknife = _jackknife(self.unwhitened, unwhitened)
-        return TermEffects(self._whitened, whitened, jackknife, unwhitened_jackknife)
+        return TermEffects(self.whitened, whitened, jackknife, unwhitened_jackknife)
 
 
 def _jackknife(model: VarianceModel, terms: AdjustedTerms) -> Jackknife:
     return Jackknife.of(model.regression, terms, model.errors)
 
 
-class Adjustment:
+class Adjustment(ABC):
     """The strong terms and the background, among the terms that `grouping` makes of X's columns.
 
-    X is the model's standardized X, or other columns with the same span.
+    The `reader` has the model's standardized X, or other columns with the same span.
     """
 
-    def __init__(self, model: ModelUnderTest, X: np.ndarray, grouping: Grouping) -> None:
+    def __init__(self, model: ModelUnderTest, reader: ColumnReader, grouping: Grouping) -> None:
         self.model = model
-        self.X = X
+        self.reader = reader
         self.grouping = grouping
         #: How the regressions' columns form the terms. For classes, each has several.
         self.weighted_grouping = Grouping(grouping.starts * model.n_contrasts)
@@ -96,12 +103,26 @@ class Adjustment:
         # In least squares on few columns, the strong terms only supply the directions of the tests.
         if model.is_wide or not model.is_least_squares:
             self.strong = self._confirmed(self.strong, pooled)
+        all_X = None if model.is_wide else self.X
         #: The linear predictor of a fit on all the terms that need one.
-        self.eta = model.fit_on(self.columns(self.strong), None if model.is_wide else X)
+        self.eta = model.fit_on(self.columns(self.strong), all_X)
+
+    @abstractmethod
+    def _search(self, pooled: WorkingModel) -> Background:
+        """Find the strong terms, and for wide data the background of the others."""
 
     def columns(self, terms: list[int] | np.ndarray) -> np.ndarray:
         """These terms' columns of X."""
-        return self.X[:, self.grouping.columns(np.array(terms, int))]
+        return self.reader.columns(self.grouping.columns(np.array(terms, int)))
+
+    @cached_property
+    def X(self) -> np.ndarray:
+        """All the columns, which only a model that is not large may ask for."""
+        return self.reader.columns(ALL)
+
+    @abstractmethod
+    def row_whitener(self, working: WorkingModel) -> RowWhitener | None:
+        """Undoes the correlations that the background gives this model's rows."""
 
     def other_strong_terms(self, term: int) -> list[int]:
         """The strong terms that this one is adjusted for."""
@@ -118,42 +139,6 @@ class Adjustment:
         on_axes = np.array([each.on_axes for each in by_term]).swapaxes(1, 2)
         n_shared = np.array([each.n_explained for each in by_term])
         return Directions(search.axes.T, on_axes, n_shared)
-
-    def row_whitener(self, working: WorkingModel) -> np.ndarray | None:
-        """b × n × n: undoes the correlations that the background gives this model's rows."""
-        if self.model.is_least_squares or self.background.row_whitener is None:
-            return self.background.row_whitener
-        n = self.model.n
-        sqrt_w = working.sqrt_w
-        weighted_products = np.einsum("biac,bjdc,ij->biajd", sqrt_w, sqrt_w, self._row_products)
-        eigenvalues, eigenvectors = np.linalg.eigh(weighted_products.reshape(-1, n, n))
-        # With weights of mean 1, one variance of the background suits every response.
-        eigenvalues = eigenvalues / working.relative_weights[:, None]
-        return row_whitener(self.background.variance, eigenvalues, eigenvectors)
-
-    @cached_property
-    def _row_products(self) -> np.ndarray:
-        return self.X @ self.X.T
-
-    def _search(self, pooled: WorkingModel) -> Background:
-        """Find the strong terms, and for wide data the background of the others."""
-        model = self.model
-        Q = orthonormal_basis(pooled.weigh(model.design.U)[0].T)
-        X = pooled.weigh(self.X)[0].T
-        if not model.is_least_squares:  # X has lost its fit on the covariates under other weights
-            X = project_out(Q, X)
-        Y = project_out(Q, pooled.Y.T)
-        df = model.n - Q.shape[1]
-        if model.is_wide:
-            return estimate_background(X, Y, self.weighted_grouping, df, leading_axes(Y, df))
-
-        n, p = X.shape
-        if n > 2 * (p + Y.shape[1]):  # the search needs only the cross-products, so few rows do
-            XY = X.T @ Y
-            rows = gram_square_root(np.block([[X.T @ X, XY], [XY.T, Y.T @ Y]]))
-            X, Y = np.split(rows, [p], axis=1)
-        search = StepwiseSearch(X, Y, self.weighted_grouping, df, leading_axes(Y, df))
-        return Background(search, search.strong_terms([]))
 
     def _confirmed(self, terms: list[int], pooled: WorkingModel) -> list[int]:
         """Drop terms until the robust test confirms each, given the rest.
@@ -176,6 +161,67 @@ class Adjustment:
         grouping = Grouping(self.weighted_grouping.locate(np.array(terms)).starts)
         pvalues = np.empty(len(terms))
         for positions, columns in by_width(grouping, np.arange(len(terms))):
-            directions = self.directions([terms[:i] + terms[i + 1 :] for i in positions])
-            pvalues[positions] = term_test(regression.own_effects(columns), directions).pvalue
+            entries_each = columns.shape[1] * self.model.n * min(len(pooled.Y), FEW_RESPONSES)
+            for some in blocks(len(positions), entries_each, CHUNK_ENTRIES):
+                directions = self.directions([terms[:i] + terms[i + 1 :] for i in positions[some]])
+                effects = regression.own_effects(columns[some])
+                pvalues[positions[some]] = term_test(effects, directions).pvalue
         return pvalues
+
+
+class _WholeAdjustment(Adjustment):
+    """X is held whole."""
+
+    def row_whitener(self, working: WorkingModel) -> RowWhitener | None:
+        if self.model.is_least_squares or self.background.row_whitener is None:
+            return self.background.row_whitener
+        n = self.model.n
+        sqrt_w = working.sqrt_w
+        weighted_products = np.einsum("biac,bjdc,ij->biajd", sqrt_w, sqrt_w, self._row_products)
+        eigenvalues, eigenvectors = np.linalg.eigh(weighted_products.reshape(-1, n, n))
+        # With weights of mean 1, one variance of the background suits every response.
+        eigenvalues = eigenvalues / working.relative_weights[:, None]
+        return DenseWhitener(self.background.variance, eigenvalues, eigenvectors)
+
+    @cached_property
+    def _row_products(self) -> np.ndarray:
+        return self.X @ self.X.T
+
+    def _search(self, pooled: WorkingModel) -> Background:
+        model = self.model
+        Q = orthonormal_basis(pooled.weigh(model.design.U)[0].T)
+        X = pooled.weigh(self.X)[0].T
+        if not model.is_least_squares:  # X has lost its fit on the covariates under other weights
+            X = project_out(Q, X)
+        Y = project_out(Q, pooled.Y.T)
+        df = model.n - Q.shape[1]
+        if model.is_wide:
+            return estimate_background(X, Y, self.weighted_grouping, df, leading_axes(Y, df))
+
+        n, p = X.shape
+        if n > 2 * (p + Y.shape[1]):  # the search needs only the cross-products, so few rows do
+            XY = X.T @ Y
+            rows = gram_square_root(np.block([[X.T @ X, XY], [XY.T, Y.T @ Y]]))
+            X, Y = np.split(rows, [p], axis=1)
+        search = StepwiseSearch(X, Y, self.weighted_grouping, df, leading_axes(Y, df))
+        return Background(search, search.strong_terms([]))
+
+
+class _BlockAdjustment(Adjustment):
+    """X is read in blocks. The background is of low rank, and the search is among a shortlist."""
+
+    def _search(self, pooled: WorkingModel) -> Background:
+        self._shortlist = ShortlistSearch(self.model, pooled, self.reader, self.grouping)
+        background = self._shortlist.background()
+        strong_columns = self.grouping.columns(np.array(background.strong, int))
+        self.reader = KeptColumns(self.reader, strong_columns)  # every regression has them
+        return background
+
+    def row_whitener(self, working: WorkingModel) -> RowWhitener | None:
+        return self._shortlist.row_whitener(working)
+
+
+def adjust(model: ModelUnderTest, reader: ColumnReader, grouping: Grouping) -> Adjustment:
+    """The kind of adjustment that suits the model's size."""
+    kind = _BlockAdjustment if model.is_large else _WholeAdjustment
+    return kind(model, reader, grouping)

@@ -13,9 +13,9 @@ _LEAST_EIGENVALUE = 100 * ROUNDING  # relative to its matrix's size; any less is
 _BLOCK_ENTRIES = 500_000
 
 
-def blocks(count: int, entries_each: int) -> list[slice]:
+def blocks(count: int, entries_each: int, entries: int | None = None) -> list[slice]:
     """Slices of `count` items, so few to a slice that arrays of them are cheap to make."""
-    step = max(_BLOCK_ENTRIES // max(entries_each, 1), 1)
+    step = max((entries or _BLOCK_ENTRIES) // max(entries_each, 1), 1)
     return [slice(first, first + step) for first in range(0, count, step)]
 
 
@@ -102,3 +102,8 @@ def gram_square_root(gram: np.ndarray) -> np.ndarray:
     divisors = np.where(norms != 0, norms, 1.0)
     values, vectors = np.linalg.eigh(gram / np.outer(divisors, divisors))
     return np.sqrt(np.maximum(values, 0.0))[:, None] * vectors.T * norms
+
+
+def few_rows(M: np.ndarray) -> np.ndarray:
+    """Rows that have M's cross-products: its own, unless half as many will do."""
+    return gram_square_root(M.T @ M) if len(M) > 2 * M.shape[1] else M

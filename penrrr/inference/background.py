@@ -1,21 +1,34 @@
 """Weak terms as random effects, for data too wide to adjust each term for all the others."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from penrrr.core.layout import Grouping
-from penrrr.inference.algebra import TINY, project_out, transpose
-from penrrr.inference.stepwise import StepwiseSearch
+from penrrr.inference.algebra import TINY, project_out
+from penrrr.inference.stepwise import CanonicalDirections, StepwiseSearch
+from penrrr.inference.whitening import DenseWhitener, RowWhitener
 
-# The ratios that are tried, of the variance that the weak terms give a row to that of its error.
-_RATIOS = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]
-# Strong terms that are not found yet would hide in a larger background than these.
-_FIRST_RATIOS = _RATIOS[_RATIOS < 1.5]
+#: The ratios that are tried, of the variance that the weak terms give a row to that of its error.
+RATIOS = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]
+#: Strong terms that are not found yet would hide in a larger background than these.
+FIRST_RATIOS = RATIOS[RATIOS < 1.5]
 _LEAST_GAIN = 1.0  # what a background must gain in −2 × the log-likelihood
 _EXACT_COMPONENTS = 200  # of the background, which the search allows for one by one
 _MOST_REFITS = 2  # of the variance, after the first search
 _LEAST_PIVOT = 1e-6  # keeps the log-determinant of collinear columns finite
+
+
+class FinishedSearch(Protocol):
+    """What the tests ask of the search for the strong terms. See `StepwiseSearch`."""
+
+    @property
+    def axes(self) -> np.ndarray: ...
+
+    def directions(self, terms: list[int]) -> CanonicalDirections: ...
+
+    def strong_without(self, term: int, strong: list[int]) -> list[int]: ...
 
 
 @dataclass(frozen=True)
@@ -25,10 +38,10 @@ class Background:
     The weak terms give the rows the covariance I + variance·XXᵀ. With few columns there are none.
     """
 
-    search: StepwiseSearch  # on rows that are roughly whitened against that covariance
+    search: FinishedSearch  # on rows that are roughly whitened against that covariance
     strong: list[int]
     variance: float = 0.0
-    row_whitener: np.ndarray | None = None  # 1 × n × n; None if the variance is 0
+    row_whitener: RowWhitener | None = None  # for the pooled model; None if the variance is 0
 
 
 def estimate_background(
@@ -47,23 +60,19 @@ def estimate_background(
         fixed = eigenvectors.T @ X[:, grouping.columns(np.array(strong, int))]
         responses = eigenvectors.T @ (Y @ axes[:, :n_axes])
         variances = ratios * ratio_to_variance
-        losses = np.array(
-            [_reml_loss(fixed, responses, 1 + each * eigenvalues, df) for each in variances]
-        )
-        losses[ratios > 0] += _LEAST_GAIN
-        return float(variances[losses.argmin()])
+        return float(variances[likeliest(fixed, responses, np.outer(variances, eigenvalues), df)])
 
     def search_under(variance: float) -> StepwiseSearch:
         whitened_X = _roughly_whitened(X, variance * eigenvalues, eigenvectors)
         whitened_Y = _roughly_whitened(Y, variance * eigenvalues, eigenvectors)
         return StepwiseSearch(whitened_X, whitened_Y, grouping, df, axes)
 
-    variance = likeliest_variance([], 1, _FIRST_RATIOS)
+    variance = likeliest_variance([], 1, FIRST_RATIOS)
     search = search_under(variance)
     strong = search.strong_terms([])
     for _ in range(_MOST_REFITS):
         n_axes = max(search.directions(strong).n_explained, 1)
-        new_variance = likeliest_variance(strong, n_axes, _RATIOS)
+        new_variance = likeliest_variance(strong, n_axes, RATIOS)
         if new_variance == variance:
             break
         variance = new_variance
@@ -72,17 +81,18 @@ def estimate_background(
 
     if variance == 0:
         return Background(search, strong)
-    whitener = row_whitener(variance, eigenvalues[None], eigenvectors[None])
+    whitener = DenseWhitener(variance, eigenvalues[None], eigenvectors[None])
     return Background(search, strong, variance, whitener)
 
 
-def row_whitener(variance: float, eigenvalues: np.ndarray, eigenvectors: np.ndarray) -> np.ndarray:
-    """b × n × n: (I + variance·XXᵀ)^−½, from the eigendecomposition of each of b matrices XXᵀ.
+def likeliest(X: np.ndarray, Y: np.ndarray, backgrounds: np.ndarray, df: int) -> int:
+    """Which background suits the regression of Y on X best, by REML. The first is the simplest.
 
-    The symmetric square root keeps each row nearest itself, as the jackknife needs.
+    Each row of `backgrounds` has what it adds to the variances of the independent rows.
     """
-    scale = (1 + variance * np.maximum(eigenvalues, 0.0)) ** -0.5
-    return eigenvectors * scale[:, None] @ transpose(eigenvectors)
+    losses = np.array([_reml_loss(X, Y, 1 + added, df) for added in backgrounds])
+    losses[1:] += _LEAST_GAIN
+    return int(losses.argmin())
 
 
 def _roughly_whitened(M: np.ndarray, variances: np.ndarray, eigenvectors: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
 from penrrr.errors import InputError, check_choice
-from penrrr.inference.adjustment import Adjustment
+from penrrr.inference.adjustment import Adjustment, adjust
 from penrrr.inference.correlated import TermCorrelations, check_correlation, regroup
 from penrrr.inference.debiasing import CoefficientEstimates, debias, term_tests
 from penrrr.inference.model_labels import ModelLabels
@@ -182,20 +182,23 @@ def infer(
     labels: ModelLabels,
     cov_type: str | None,
     correlation: float | None,
+    progress: bool | None,
 ) -> CoefTest:
     """Estimate and test every coefficient, and test every term, or set of correlated terms."""
     check_choice(cov_type, "cov_type", [None, "robust", "nonrobust"])
+    check_choice(progress, "progress", [None, True, False])
     if correlation is not None:
         correlation = check_correlation(correlation)
     cov_type = _covariance_type(source, cov_type)
     layout = source.layout
-    with workers(1):
-        model = ModelUnderTest(source, fit, robust=cov_type != "nonrobust")
-        coefficients, tests = debias(Adjustment(model, model.design.X, layout))
+    with workers(1, progress) as team:
+        model = ModelUnderTest(source, fit, robust=cov_type != "nonrobust", bar=team.bar)
+        adjustment = adjust(model, model.design, layout)
+        coefficients, tests = debias(adjustment)
         if correlation is None:
             table = _test_table(tests, labels.moved_terms(layout), labels.term_index)
         else:
-            table = _table_of_sets(model, tests, labels, correlation)
+            table = _table_of_sets(adjustment, tests, labels, correlation)
 
     moved = labels.moved_columns
     for values in coefficients:
@@ -213,7 +216,7 @@ def infer(
         bse=labelled(coefficients.se),
         df=labelled(coefficients.df),
         cov_type=cov_type,
-        method=_describe_method(model, labels.columns[moved], of_sets=correlation is not None),
+        method=_describe_method(adjustment, labels.columns[moved], of_sets=correlation is not None),
         labels=partial(labels.pairs, layout),
         coefficients=coefficients,
     )
@@ -226,9 +229,10 @@ def term_table(
     layout = source.layout
     with workers(1):
         model = ModelUnderTest(source, fit, robust=_covariance_type(source, None) != "nonrobust")
-        tests = term_tests(Adjustment(model, model.design.X, layout))
+        adjustment = adjust(model, model.design, layout)
+        tests = term_tests(adjustment)
     table = _test_table(tests, labels.moved_terms(layout), labels.term_index)
-    return table, _describe_method(model, labels.columns[labels.moved_columns], of_sets=False)
+    return table, _describe_method(adjustment, labels.columns[labels.moved_columns], of_sets=False)
 
 
 def _covariance_type(source: Data | Moments, requested: str | None) -> str:
@@ -253,15 +257,18 @@ def _test_table(tests: FTest, is_moved: np.ndarray, index: pd.Index) -> pd.DataF
 
 
 def _table_of_sets(
-    model: ModelUnderTest, of_terms: FTest, labels: ModelLabels, correlation: float
+    adjustment: Adjustment, of_terms: FTest, labels: ModelLabels, correlation: float
 ) -> pd.DataFrame:
     """The tests of the sets of correlated terms, with their members."""
+    model = adjustment.model
     layout = model.data.layout
-    sets = TermCorrelations(model.data, model.design.X).sets(correlation)
+    # A large X has too many pairs of terms to go through them all.
+    around = np.array(adjustment.background.strong, int) if model.is_large else None
+    sets = TermCorrelations(model.data, model.design, model.bar).sets(correlation, around)
     tests = of_terms
     if len(sets) < layout.n_groups:
-        X, grouping = regroup(model.design.X, layout, sets)
-        with_minor_components = term_tests(Adjustment(model, X, grouping))
+        reader, grouping = regroup(model.design, layout, sets)
+        with_minor_components = term_tests(adjust(model, reader, grouping))
         tests = FTest(*(values[: len(sets)] for values in with_minor_components))
 
     term_is_moved = labels.moved_terms(layout)
@@ -271,8 +278,9 @@ def _table_of_sets(
     return _test_table(tests, set_is_moved, index).assign(members=members)
 
 
-def _describe_method(model: ModelUnderTest, moved_columns: pd.Index, of_sets: bool) -> str:
+def _describe_method(adjustment: Adjustment, moved_columns: pd.Index, of_sets: bool) -> str:
     """The note under the table of tests."""
+    model = adjustment.model
     if not model.robust:
         covariance = "classical covariance"
     elif model.data.clusters is None:
@@ -282,11 +290,15 @@ def _describe_method(model: ModelUnderTest, moved_columns: pd.Index, of_sets: bo
         covariance = f"sandwich covariance over {model.clusters.count:,} {clusters}"
     tested = "set of terms" if of_sets else "term"
     given = "the strong terms and a background of weak ones" if model.is_wide else "all other terms"
+    if model.is_large:
+        given = "the strong terms and the leading principal components of X"
     note = (
         f"The null hypothesis is that a {tested} affects no response, given {given} "
         f"({covariance}). The q-values allow for testing all of them. A p-value or an interval "
         "does not allow for its term having been selected."
     )
+    if model.is_large:
+        note += " A term that is correlated with a weak true one can pass as well."
     if len(moved_columns):
         note += (
             f" {text.listing(moved_columns)} would be tested where a variable is 0, far from its "

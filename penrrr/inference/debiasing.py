@@ -1,17 +1,19 @@
 """Estimates that are free of the penalty's bias, with their errors, and each term's test."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from penrrr.core.layout import Grouping
 from penrrr.inference.adjustment import Adjustment, ConditionalRegression
-from penrrr.inference.algebra import SQRT_TINY, small_matmul, times_each, weighted_sums
+from penrrr.inference.algebra import SQRT_TINY, blocks, small_matmul, weighted_sums
 from penrrr.inference.effects import TermEffects
+from penrrr.inference.score_tests import ScoreTests
+from penrrr.inference.sizes import CHUNK_ENTRIES
 from penrrr.inference.stepwise import EqualWidthTerms, by_width
 from penrrr.inference.wald import Directions, FTest, best_test, f_tail, sidak, term_test
 
-_CHUNK_ENTRIES = 500_000  # numbers in each array of the terms that are tested together
+_CACHED_ENTRIES = 500_000  # numbers in each array of the terms that are tested together
 _LEAST_CHUNK_TERMS = 64  # tall data gets so many terms a chunk, since each reads the whole design
 _MOST_CHUNK_ENTRIES = 20_000_000  # the limit on an array, however tall the data is
 _RANKS_ALPHA = 1e-3  # family-wise: the ranks must show a term so clearly for its likelihood ratio
@@ -49,7 +51,7 @@ class DebiasedFit(NamedTuple):
 
 def debias(adjustment: Adjustment) -> DebiasedFit:
     """Estimate every coefficient by one Newton step from the adjustment's fit; test every term."""
-    shape = (adjustment.X.shape[1], len(adjustment.model.testable))
+    shape = (adjustment.grouping.starts[-1], len(adjustment.model.testable))
     coefficients = CoefficientEstimates(
         *(np.full(shape, np.nan) for _ in CoefficientEstimates._fields)
     )
@@ -84,15 +86,17 @@ class _Debiasing:
         """With few columns, one regression on all of them serves every term."""
         adjustment = self.adjustment
         model = self.model
-        regression = ConditionalRegression(model, self.working, adjustment.X)
-        for terms, columns in self._chunks(self.all_terms):
+        X = adjustment.X
+        regression = ConditionalRegression(model, self.working, X)
+        chunks = self._chunks(self.all_terms, adjustment.weighted_grouping)
+        for terms, columns in model.steps(chunks):
             given = [adjustment.other_strong_terms(term) for term in terms]
             self._record(terms, regression.own_effects(columns), adjustment.directions(given))
         if model.is_least_squares or model.is_textbook:
             return
 
-        on_ranks = ConditionalRegression(model, adjustment.rank_normalized, adjustment.X)
-        for term in adjustment.strong:
+        on_ranks = ConditionalRegression(model, adjustment.rank_normalized, X)
+        for term in model.steps(adjustment.strong):
             others = adjustment.other_strong_terms(term)
             all_others = np.delete(self.all_terms, term)
             eta_without = model.fit_on(adjustment.columns(others), adjustment.columns(all_others))
@@ -103,38 +107,84 @@ class _Debiasing:
         """In wide data, adjust each term for the background and for terms chosen without it."""
         adjustment = self.adjustment
         strong = adjustment.strong
-        for term in strong:
-            self._test_strong_term(term)
+        given = {term: adjustment.other_strong_terms(term) for term in strong}
+        # A strong term that no other replaces can be tested in the regression on them all.
+        is_apart = [self.model.retests_strong_terms or len(given[t]) >= len(strong) for t in strong]
+        for term in self.model.steps(np.compress(is_apart, strong).tolist()):
+            self._test_strong_term(term, given[term])
+
         strong_X = adjustment.columns(strong)
         regression = ConditionalRegression(self.model, self.working, strong_X, self.row_whitener)
-        for terms, _ in self._chunks(np.setdiff1d(self.all_terms, strong)):
-            effects = regression.added_effects(adjustment.columns(terms), len(terms))
-            self._record(terms, effects, adjustment.directions([strong] * len(terms)))
+        strong_terms = np.array(strong, int)
+        in_regression = Grouping(adjustment.weighted_grouping.locate(strong_terms).starts)
+        for places, columns in self._chunks(
+            np.flatnonzero(np.logical_not(is_apart)), in_regression
+        ):
+            terms = strong_terms[places]
+            directions = adjustment.directions([given[term] for term in terms])
+            self._record(terms, regression.own_effects(columns), directions)
 
-    def _test_strong_term(self, term: int) -> None:
-        """Test a strong term of wide data, in a regression of its own."""
+        weak = np.setdiff1d(self.all_terms, strong_terms)
+        if self.model.is_large:
+            weak = self._test_by_scores(weak, regression)
+        self._test_added_terms(weak, regression)
+
+    def _test_by_scores(self, terms: np.ndarray, regression: ConditionalRegression) -> np.ndarray:
+        """Record the terms' score tests. The answer is those that must still be tested in full."""
+        adjustment = self.adjustment
+        is_one_column = adjustment.grouping.widths[terms] == 1
+        single = terms[is_one_column]
+        if not len(single):
+            return terms
+        scores = ScoreTests(
+            adjustment, self.working, regression, adjustment.grouping.starts[single]
+        )
+        self._record_tests(single, scores.tests)
+        if self.coefficients is not None:
+            estimate, se, df = scores.estimates()
+            for whole, part in zip(self.coefficients, (estimate, se, df, se, df, np.nan)):
+                whole[self._cells(single)] = part
+        return np.union1d(terms[~is_one_column], single[scores.are_promising()])
+
+    def _test_added_terms(self, terms: np.ndarray, regression: ConditionalRegression) -> None:
+        """Add each term alone to the regression. Several chunks are read from X at a time."""
+        adjustment = self.adjustment
+        for of_width, columns in by_width(adjustment.grouping, terms):
+            m = columns.shape[1]
+            step = self._chunk_terms(m * self.model.n_contrasts)
+            read_step = step * max(CHUNK_ENTRIES // (step * m * self.model.data.n), 1)
+            for read in self.model.steps(blocks(len(of_width), 1, read_step)):
+                X = adjustment.columns(of_width[read])
+                for chunk in blocks(len(of_width[read]), 1, step):
+                    some = of_width[read][chunk]
+                    own_X = X[:, m * chunk.start : m * chunk.stop]
+                    directions = adjustment.directions([adjustment.strong] * len(some))
+                    self._record(some, regression.added_effects(own_X, len(some)), directions)
+
+    def _test_strong_term(self, term: int, others: list[int]) -> None:
+        """Test a strong term of wide data, in a regression of its own with these others."""
         adjustment = self.adjustment
         model = self.model
-        others = adjustment.other_strong_terms(term)
         directions = adjustment.directions([others])
         X = adjustment.columns([term, *others])
         columns = np.arange(adjustment.weighted_grouping.widths[term])[None]
         regression = ConditionalRegression(model, self.working, X, self.row_whitener)
         self._record(np.array([term]), regression.own_effects(columns), directions)
-        if not model.is_least_squares:
+        del regression  # to make room for the next ones
+        if model.retests_strong_terms:
             eta_without = model.fit_on(adjustment.columns(others))
             on_ranks = ConditionalRegression(
                 model, adjustment.rank_normalized, X, adjustment.background.row_whitener
             )
             self._retest(term, columns, directions, eta_without, on_ranks)
 
-    def _chunks(self, terms: np.ndarray) -> Iterator[EqualWidthTerms]:
+    def _chunks(self, terms: np.ndarray, grouping: Grouping) -> list[EqualWidthTerms]:
         """Terms of one width that fit in an array together, with their weighted columns."""
-        for batch in by_width(self.adjustment.weighted_grouping, terms):
-            step = self._chunk_terms(m=batch.columns.shape[1])
-            for first in range(0, len(batch.terms), step):
-                chunk = slice(first, first + step)
-                yield EqualWidthTerms(batch.terms[chunk], batch.columns[chunk])
+        chunks = []
+        for of_width, columns in by_width(grouping, terms):
+            for some in blocks(len(of_width), 1, self._chunk_terms(m=columns.shape[1])):
+                chunks.append(EqualWidthTerms(of_width[some], columns[some]))
+        return chunks
 
     def _chunk_terms(self, m: int) -> int:
         """How many terms of m columns are tested together."""
@@ -143,9 +193,10 @@ class _Debiasing:
         if m == 1 and model.is_least_squares and model.clusters.are_single_rows:
             # `TermResiduals` then forms no array of q × n for each term.
             least = min(_LEAST_CHUNK_TERMS, _MOST_CHUNK_ENTRIES // max(model.n, q))
-            return max(_CHUNK_ENTRIES // max(model.n, q, d * d), least, 1)
+            return max(_CACHED_ENTRIES // max(model.n, q, d * d), least, 1)
         entries_per_term = m * max(model.n * q, m * d * d)
-        return max(_CHUNK_ENTRIES // entries_per_term, 1)
+        entries = CHUNK_ENTRIES if model.is_large else _CACHED_ENTRIES
+        return max(entries // entries_per_term, 1)
 
     def _cells(self, terms: np.ndarray) -> tuple[np.ndarray, ...]:
         """The index of these terms' coefficients on the testable responses."""
@@ -247,7 +298,7 @@ class _Debiasing:
         Y = regression.residualize(deviance_residuals.reshape(regression.Y.shape)) + fitted
         if on_ranks.row_whitener is None:
             return Y
-        return times_each(Y, on_ranks.row_whitener)
+        return on_ranks.row_whitener.apply(Y)
 
 
 def _estimates(effects: TermEffects, contrasts: np.ndarray) -> CoefficientEstimates:

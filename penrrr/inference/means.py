@@ -10,7 +10,7 @@ from penrrr.core.estimate import Estimate
 from penrrr.core.matrix import ALL, Matrix
 from penrrr.core.moments import Moments
 from penrrr.core.threads import workers
-from penrrr.inference.adjustment import Adjustment
+from penrrr.inference.adjustment import adjust
 from penrrr.inference.algebra import blocks, transpose
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.effects import Variance, VarianceModel
@@ -37,16 +37,18 @@ def corrected_means(
         model = ModelUnderTest(source, fit, robust=isinstance(source, Data))
         eta = model.null_eta
         if not model.is_least_squares:
-            eta = Adjustment(model, model.design.X, source.layout).eta
+            eta = adjust(model, model.design, source.layout).eta
         if isinstance(source, Moments):
             ends = np.cumsum([U.shape[1], X.shape[1]])
             u_shift, x_shift, y_shift = np.split(source.shift, ends)
         else:
             u_shift = source.u_shift
-            x_shift = source.x_shift
+            x_shift = model.design.whole.x_shift
             y_shift = source.shift(source.targets if model.is_least_squares else eta)
         new_design = model.design.transform(U - u_shift, X.shifted(ALL, ALL, x_shift))
-        of_testable = _predict(model.regress(model.linearized(eta), model.design.X), new_design)
+        of_testable = _predict(
+            model.regress(model.linearized(eta), model.design.whole.X), new_design
+        )
 
     def for_all_responses(values: np.ndarray) -> np.ndarray:
         if model.testable.all():

@@ -1,6 +1,8 @@
 """The data and the fit, checked and set up as the regressions in which the terms are tested."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import special
@@ -9,16 +11,20 @@ from penrrr.core.data import Data
 from penrrr.core.estimate import Estimate
 from penrrr.core.moments import MANY_RESPONSES, Moments
 from penrrr.errors import InputError
-from penrrr.inference import cell_likelihood
-from penrrr.inference.algebra import TINY, times_each
+from penrrr.inference import cell_likelihood, sizes
+from penrrr.inference.algebra import TINY
 from penrrr.inference.clusters import Clusters
 from penrrr.inference.effects import VarianceModel
 from penrrr.inference.error_model import ErrorModel
 from penrrr.inference.newton_fits import newton_fit, null_fit
+from penrrr.inference.progress import counted
 from penrrr.inference.regression import Regression
-from penrrr.inference.standardized import StandardizedDesign, as_rows, check_array_size
+from penrrr.inference.standardized import StandardizedDesign, as_rows
 from penrrr.inference.stepwise import MAX_DIRECTIONS
+from penrrr.inference.whitening import RowWhitener
 from penrrr.inference.working_model import WorkingModel, linearize
+
+T = TypeVar("T")
 
 _FEW_ROWS = 20  # beyond the covariates; with fewer, least squares is used as long as it exists
 _LEAST_CLUSTERS = 4
@@ -32,8 +38,31 @@ def _is_penalized(fit: Estimate) -> bool:
     return fit.candidate.penalty is not None or fit.candidate.ridge > 0
 
 
+def _can_vary(fit: Estimate) -> np.ndarray:
+    return (fit.null_deviance > 0) & ~fit.degenerate
+
+
+def _regression_sizes(data: Data, fit: Estimate) -> sizes.RegressionSizes:
+    likelihood = data.layout.likelihood
+    a = likelihood.free_responses if likelihood.is_multinomial else 1
+    shares_weights = likelihood.is_multinomial or data.layout.is_least_squares
+    b = 1 if shares_weights else int(_can_vary(fit).sum())
+    return sizes.RegressionSizes(*data.X.shape, a=a, b=b)
+
+
+def is_large(source: Data | Moments, fit: Estimate) -> bool:
+    """Whether X is read in blocks, since the tests on all of it would need too large an array."""
+    if isinstance(source, Moments):
+        return False
+    return not _regression_sizes(source, fit).can_be_held(_has_many_columns(source, fit))
+
+
 def is_wide(source: Data | Moments, fit: Estimate) -> bool:
     """Whether there are too many columns to adjust each term for all the others."""
+    return _has_many_columns(source, fit) or is_large(source, fit)
+
+
+def _has_many_columns(source: Data | Moments, fit: Estimate) -> bool:
     p = source.layout.starts[-1]
     n_covariates = source.U.shape[1] if isinstance(source, Data) else source.c
     df = source.n - n_covariates
@@ -64,28 +93,38 @@ class ModelUnderTest:
     """A fitted model, ready to be linearized about any linear predictor and regressed.
 
     `robust` says whether the jackknife is used. Only the `testable` responses are in its
-    regressions.
+    regressions. A progress `bar` is moved on by `steps`.
     """
 
-    def __init__(self, source: Data | Moments, fit: Estimate, robust: bool) -> None:
+    def __init__(
+        self, source: Data | Moments, fit: Estimate, robust: bool, bar: Any = None
+    ) -> None:
         data = as_rows(source)
         likelihood = data.layout.likelihood
         self.data = data
         self.fit = fit
         self.robust = robust
+        self.bar = bar
+        self.sizes = _regression_sizes(data, fit)
+        self.is_large = is_large(source, fit)
         self.is_wide = is_wide(source, fit)
         self.is_least_squares = data.layout.is_least_squares
         self.is_multinomial = likelihood.is_multinomial
         #: Whether to give the textbook's tests, at the maximum of the likelihood.
         self.is_textbook = not (robust or self.is_wide or _is_penalized(fit))
+        #: Whether each strong term gets a fit without it. Gaussian responses with gaps can do
+        #: without, and on large data they do.
+        self.retests_strong_terms = not (
+            self.is_least_squares or (self.is_large and likelihood.is_gaussian.all())
+        )
 
         #: A mask of the responses that can be tested.
-        self.testable = (fit.null_deviance > 0) & ~fit.degenerate
+        self.testable = _can_vary(fit)
         if self.is_textbook:
             self.testable &= ~fit.separated
 
         #: The a of `WorkingModel`: how many rows of a regression stand for each row of the data.
-        self.n_contrasts = likelihood.free_responses if self.is_multinomial else 1
+        self.n_contrasts = self.sizes.a
         #: The number of rows of a regression.
         self.n = source.n * self.n_contrasts
         self._has_clusters = robust and data.clusters is not None
@@ -93,10 +132,10 @@ class ModelUnderTest:
         #: The rows of a regression that the jackknife leaves out together.
         self.clusters = Clusters(np.repeat(labels, self.n_contrasts))
 
-        self._last_whitened: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+        self._last_whitened: tuple[np.ndarray, RowWhitener, np.ndarray] | None = None
 
         self._check(source)
-        self.design = StandardizedDesign.of(data, "infer()")
+        self.design = StandardizedDesign(data, is_held=not self.is_large)
         #: The linear predictor of the fit on the covariates alone.
         self.null_eta = null_fit(data, fit, self.design.U)
 
@@ -122,11 +161,13 @@ class ModelUnderTest:
                 "infer() cannot test responses or classes that never vary. Those that an "
                 "unpenalized fit predicts perfectly need the default cov_type."
             )
-        n, p = (size * self.n_contrasts for size in self.data.X.shape)
-        b = 1 if self.is_multinomial or self.is_least_squares else self.testable.sum()
-        # The largest array is X, or else the b row whiteners or the b weighted copies of X.
-        weighted_columns = b * (n if self.is_wide else p)
-        check_array_size(n * max(p, weighted_columns), "infer()")
+        if self.is_large:
+            widest = int(self.data.layout.widths.max())
+            self.sizes.check_blocks(self.data.U.shape[1], widest, len(self.testable))
+
+    def steps(self, items: Sequence[T]) -> Iterator[T]:
+        """The items, each of which counts as a task of the progress bar."""
+        return counted(items, self.bar)
 
     # Linear predictors, and the working models about them
 
@@ -186,20 +227,19 @@ class ModelUnderTest:
     # Regressions
 
     def regress(
-        self, working: WorkingModel, X: np.ndarray, row_whitener: np.ndarray | None = None
+        self, working: WorkingModel, X: np.ndarray, row_whitener: RowWhitener | None = None
     ) -> VarianceModel:
         """The working model's regression on the covariates and X, with its errors estimated.
 
-        A `row_whitener`, b × n × n, undoes the correlations that a background gives the rows.
+        A `row_whitener` undoes the correlations that a background gives the rows.
         """
         design = working.weigh(np.vstack([self.design.U.T, X.T]).T)  # stored column by column
         Y = working.Y
         family_variance, is_fixed, uses_z_test = self._variance_rules()
         if row_whitener is not None:
-            design = design @ row_whitener
+            design = row_whitener.apply(design)
             Y = self._whitened(Y, row_whitener)
-            whitener_squares = np.einsum("bij,bij->b", row_whitener, row_whitener)
-            family_variance = family_variance * whitener_squares / self.n
+            family_variance = family_variance * row_whitener.squares / self.n
             is_fixed = np.zeros_like(is_fixed)  # the background adds to the errors' variance
         n_missing = np.sum(~working.observed, axis=1)
         regression = Regression(design, Y, self.clusters, self.n - n_missing)
@@ -208,11 +248,11 @@ class ModelUnderTest:
             regression, errors, self.robust, family_variance, is_fixed, uses_z_test
         )
 
-    def _whitened(self, Y: np.ndarray, row_whitener: np.ndarray) -> np.ndarray:
+    def _whitened(self, Y: np.ndarray, row_whitener: RowWhitener) -> np.ndarray:
         """Y on the whitened rows. In least squares, every strong term asks for the same."""
         last = self._last_whitened
         if last is None or last[0] is not Y or last[1] is not row_whitener:
-            last = self._last_whitened = Y, row_whitener, times_each(Y, row_whitener)
+            last = self._last_whitened = Y, row_whitener, row_whitener.apply(Y)
         return last[2]
 
     def _variance_rules(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Resampling tests of any association, of successive components, and of each term."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from penrrr.inference.permutation_statistics import (
 )
 from penrrr.inference.resampling import Resampling
 from penrrr.inference.result_table import Inference
-from penrrr.inference.standardized import StandardizedDesign
+from penrrr.inference.standardized import StandardizedDesign, check_array_size
 from penrrr.text import listing
 
 _STOPPING_PVALUE = 0.5  # past a component with a larger p-value, the later ones are not tested
@@ -100,11 +101,13 @@ def permutation_test(resampling: Resampling, by: str, strata: np.ndarray | None)
     data = resampling.data
     clusters = Clusters.to_resample(data)
     schemes, description = choose_schemes(data, clusters, strata)
-    design = StandardizedDesign.of(data, "permutation_test()")
+    remedy = "infer() tests the terms of larger data. Or use a sample of the rows, or fewer terms."
+    check_array_size(math.prod(data.X.shape), "permutation_test()", remedy)
+    design = StandardizedDesign(data, is_held=True)
     for scheme in schemes:
         if isinstance(scheme, StratifiedPermutations):
             _check_terms_vary(data, scheme.strata, design.x_scale, resampling.labels)
-    if by == "term" and design.X.shape[1] + design.U.shape[1] >= data.n:
+    if by == "term" and design.shape[1] + design.U.shape[1] >= data.n:
         raise InputError(
             "by='term' tests each term given all the others, which needs more rows than columns. "
             "infer() tests the terms of wider data."
@@ -157,7 +160,7 @@ class _PermutationTests:
         null_design = np.hstack([self.design.U, self.scores[:, :n_earlier]])
         earlier = self.fit.A[:, :n_earlier] * self.fit.y_scale[:, None]
         null = self._null(null_design)
-        return AssociationStatistics(self.data, null, null_design, self.design.X, earlier)
+        return AssociationStatistics(self.data, null, null_design, self.design.whole.X, earlier)
 
     def component_table(self, first: list[_NullDistribution]) -> pd.DataFrame:
         """Test the components in turn. `first` has the first one's distribution by each scheme.
@@ -186,7 +189,7 @@ class _PermutationTests:
         """Test each term, given all the others."""
         layout = self.data.layout
         labels = self.resampling.labels
-        X = self.design.X
+        X = self.design.whole.X
         rows = []
         for term, is_moved in enumerate(labels.moved_terms(layout)):
             columns = layout.span(term)

@@ -1,27 +1,33 @@
-"""The rows as inference takes them: in memory, with X dense, net of the covariates and scaled."""
+"""The rows as inference takes them: with X net of the covariates and scaled."""
 
-from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from penrrr.core.data import Data
-from penrrr.core.matrix import ALL, as_matrix
+from penrrr.core.matrix import ALL, Index, as_matrix
 from penrrr.core.moments import Moments
 from penrrr.core.scaling import ROUNDING, orthonormalizer
 from penrrr.errors import InputError
-from penrrr.inference.algebra import gram_square_root
+from penrrr.inference.algebra import blocks, gram_square_root
 from penrrr.inference.cell_likelihood import row_weights
 
-_LARGEST_ARRAY = 150_000_000  # numbers in any dense array that inference makes: 1.2 GB
-_BLOCK_ENTRIES = 100_000  # so many numbers of X are centred at a time, which spares a second copy
+#: The most numbers in any dense array that inference makes: 1.2 GB.
+LARGEST_ARRAY = 150_000_000
+
+_READ_ENTRIES = 4_000_000  # so many numbers of X are read at a time, where it is not held whole
+_CACHED_ENTRIES = 100_000  # so many are centred at a time, which spares a second copy
 
 
-def check_array_size(size: float, what: str) -> None:
+def check_array_size(
+    size: float, what: str, remedy: str = "Use a sample of the rows, or fewer terms."
+) -> None:
     """Refuse to make an array of so many numbers if it is too large. `what` starts the message."""
-    if size > _LARGEST_ARRAY:
+    if size > LARGEST_ARRAY:
         raise InputError(
             f"{what} would need a dense array of {size:,.0f} numbers, and the limit is "
-            f"{_LARGEST_ARRAY:,}. Use a sample of the rows, or fewer terms."
+            f"{LARGEST_ARRAY:,}. {remedy}"
         )
 
 
@@ -38,47 +44,91 @@ def as_rows(source: Data | Moments) -> Data:
     return Data(Y, as_matrix(X), U, source.layout, shifted_already=True)
 
 
-@dataclass(frozen=True)
-class StandardizedDesign:
-    """The covariates, and X less its fit on them.
+class StandardizedColumns(NamedTuple):
+    """k columns of X, less their fit on the covariates, and how they were made."""
 
-    Unlike the core's `Predictors`, it holds all of X at once, and scales each column on its own,
-    so that each coefficient can be tested.
+    X: np.ndarray  # n × k: columns of unit variance, or of zeros if the covariates explain them
+    x_shift: np.ndarray  # what each column lost first
+    x_on_u: np.ndarray  # c × k: the coefficients of the fit that it lost then
+    x_scale: np.ndarray  # 1 / its SD, or 0
+
+
+class StandardizedDesign:
+    """The covariates, and X less its fit on them, which is read as it is asked for.
+
+    Unlike the core's `Predictors`, it scales each column on its own, so that each coefficient can
+    be tested. If it `is_held`, all of X is read once and kept.
     """
 
-    X: np.ndarray  # n × p: columns of unit variance, or of zeros if the covariates explain them
-    U: np.ndarray  # n × c: orthogonal columns of unit mean square
-    x_on_u: np.ndarray  # c × p: the coefficients of the fit that X lost
-    u_transform: np.ndarray  # from the data's covariates to U
-    x_scale: np.ndarray  # for each column of X, 1 / its SD, or 0
-
-    @classmethod
-    def of(cls, data: Data, what: str) -> "StandardizedDesign":
-        """`what` names the method that asks, for the message if X is too large."""
-        n, p = data.X.shape
-        check_array_size(n * p, what)
-        weights = row_weights(data)[:, 0] / n
+    def __init__(self, data: Data, is_held: bool) -> None:
+        data.X.check_unchanged()
+        self._is_held = is_held
+        self._data = data
+        self._weights = row_weights(data)[:, 0] / data.n
         shifted_U = data.U - data.u_shift
-        u_transform = orthonormalizer(shifted_U.T * weights @ shifted_U)
-        U = shifted_U @ u_transform
+        self._u_transform = orthonormalizer(shifted_U.T * self._weights @ shifted_U)
+        self.shape = data.X.shape
+        #: n × c: orthogonal columns of unit mean square.
+        self.U = shifted_U @ self._u_transform
 
-        X = data.X.shifted(ALL, ALL, data.x_shift)
-        x_on_u = U.T * weights @ X
-        variance = np.empty(p)
-        step = max(_BLOCK_ENTRIES // n, 1)
-        for first in range(0, p, step):
-            columns = slice(first, first + step)
-            X.T[columns] -= np.dot(x_on_u.T[columns], U.T)
-            variance[columns] = X.T[columns] ** 2 @ weights
+    def columns(self, columns: Index) -> np.ndarray:
+        """n × any: these standardized columns."""
+        if self._is_held:
+            return self.whole.X[:, columns]
+        return self._standardize(columns).X
 
-        mean_square = variance + (x_on_u**2).sum(axis=0)
-        varies = variance > ROUNDING * mean_square
-        x_scale = np.divide(1.0, np.sqrt(variance), out=np.zeros(p), where=varies)
+    @cached_property
+    def whole(self) -> StandardizedColumns:
+        """All the columns at once. The caller must have checked that they are not too many."""
+        return self._standardize(ALL)
+
+    def _standardize(self, columns: Index) -> StandardizedColumns:
+        X = self._data.X.dense(ALL, columns)
+        n, k = X.shape
+        # Each kind of matrix has its own typical row. This one rounds alike for all of them.
+        shift = self._data.shift(X)
+        X -= shift
+        x_on_u = self.U.T * self._weights @ X
+        variance = np.empty(k)
+        step = max(_CACHED_ENTRIES // n, 1)
+        for first in range(0, k, step):
+            some = slice(first, first + step)
+            X.T[some] -= np.dot(x_on_u.T[some], self.U.T)
+            variance[some] = X.T[some] ** 2 @ self._weights
+        x_scale = _inverse_sd(variance, variance + (x_on_u**2).sum(axis=0))
         X *= x_scale
-        return cls(X, U, x_on_u, u_transform, x_scale)
+        return StandardizedColumns(X, shift, x_on_u, x_scale)
+
+    def spans(self, count: int) -> list[slice]:
+        """Slices of `count` columns, each of which is worth one read."""
+        return blocks(count, self.shape[0], _READ_ENTRIES)
+
+    @cached_property
+    def x_scale(self) -> np.ndarray:
+        """For each column, 1 / its SD, or 0. It takes one pass."""
+        if self._is_held:
+            return self.whole.x_scale
+        data = self._data
+        moments = data.X.column_moments(np.arange(data.n), data.x_shift, self.U.T, self._weights)
+        return _inverse_sd(moments.variance, moments.mean_square)
+
+    def left_times(self, R: np.ndarray) -> np.ndarray:
+        """R·(the standardized X), for R of any × n, in one pass."""
+        if self._is_held:
+            return R @ self.whole.X
+        # X's fit on the covariates can as well be taken from R.
+        net = R - R @ self.U @ (self.U.T * self._weights)
+        products = self._data.X.left_times(net)
+        products *= self.x_scale
+        return products
 
     def transform(self, U: np.ndarray, X: np.ndarray) -> np.ndarray:
         """The standardized [U X] of other rows, which have had the training rows' shifts taken."""
-        new_U = U @ self.u_transform
-        new_X = (X - new_U @ self.x_on_u) * self.x_scale
+        new_U = U @ self._u_transform
+        new_X = (X - new_U @ self.whole.x_on_u) * self.whole.x_scale
         return np.hstack([new_U, new_X])
+
+
+def _inverse_sd(variance: np.ndarray, mean_square: np.ndarray) -> np.ndarray:
+    varies = variance > ROUNDING * mean_square
+    return np.divide(1.0, np.sqrt(variance), out=np.zeros(len(variance)), where=varies)

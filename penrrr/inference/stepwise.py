@@ -17,10 +17,11 @@ from penrrr.inference.screening import FEW_RESPONSES, AddedTerms, SearchScreen
 
 #: The most principal components of Y in which the joint tests are made.
 MAX_DIRECTIONS = 20
+#: The most strong terms, unless a search is told otherwise. Any more are left to the background.
+MAX_STRONG = 40
 
 _ROWS_PER_DIRECTION = 4  # with fewer, the directions' covariance is too noisy to whiten by
 _LEAST_COMPONENT = 1e-10  # of the first component's variance; any less is rounding error
-_MAX_STRONG = 40  # terms; any more are left to the background
 _SPARE_ROWS = 8  # of the rest, strong terms may take half; more of them would fit chance
 _STRONG_EVALUE = 1.0  # a term is strong if its E-value is less
 _LOOK_AHEAD = 8  # steps past the last strong term, since several can hide one another
@@ -106,12 +107,20 @@ class StepwiseSearch:
     """Stepwise regression of Y (n × q) on the terms of X (n × p), both net of the covariates.
 
     `df` is the degrees of freedom that the covariates leave, and `axes` is from `leading_axes`.
+    If X has only the best of some terms, `n_terms` is the number of them all.
     """
 
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, grouping: Grouping, df: int, axes: np.ndarray
+        self,
+        X: np.ndarray,
+        Y: np.ndarray,
+        grouping: Grouping,
+        df: int,
+        axes: np.ndarray,
+        n_terms: int | None = None,
     ) -> None:
         self.grouping = grouping
+        self._n_terms = n_terms or grouping.n_groups
         self.axes = axes
         self._X = X
         self._df = df
@@ -126,11 +135,11 @@ class StepwiseSearch:
         self._products_of_term: dict[int, np.ndarray] = {}
         self._y_products_of_term: dict[int, np.ndarray] = {}
 
-    def strong_terms(self, start: list[int]) -> list[int]:
+    def strong_terms(self, start: list[int], most: int = MAX_STRONG) -> list[int]:
         """Add terms while they are strong, then drop those that the later ones made needless."""
         terms = list(start)
         n_strong = len(start)
-        while len(terms) < min(n_strong + _LOOK_AHEAD, _MAX_STRONG):
+        while len(terms) < min(n_strong + _LOOK_AHEAD, most):
             evalue, term = self._best_term(terms, self._all_but(terms))
             if term == _NO_TERM:
                 break
@@ -233,7 +242,7 @@ class StepwiseSearch:
         tests = self._joint_tests(given.effects)
         df = self._df - len(given.effects)
         q = len(self._y_squares)
-        to_evalue = len(allowed) * min(tests.sets.shape[1] + 1, q)
+        to_evalue = self._n_terms * min(tests.sets.shape[1] + 1, q)
         batches = self._added_terms(given, allowed)
 
         entries = [_Entry(np.inf, 0.0, _NO_TERM)]

@@ -67,14 +67,17 @@ def term_test(effects: TermEffects, directions: Directions) -> FTest:
     test = test._replace(pvalue=sidak(test.pvalue, q))
     if q > 1:
         along_shared = joint.test(n_shared.clip(1, joint.d))
-        along_all = joint.test(n_all)
-        are_distinct = (n_shared > 0) & (n_shared < joint.d)
-        shares = np.where(are_distinct, _THREE_TESTS, _TWO_TESTS)
-        test = best_test([along_shared, along_all, test], shares)
+        test = best_of_three([along_shared, joint.test(n_all), test], n_shared, joint.d)
 
     is_estimable = effects.terms.to_coefficients.any(axis=(0, 2, 3))
     has_variance = (effects.dispersion > 0).any(axis=(0, 2))
     return FTest(*(np.where(is_estimable & has_variance, field, np.nan) for field in test))
+
+
+def best_of_three(tests: list[FTest], n_shared: np.ndarray, d: int) -> FTest:
+    """The best of the tests along `n_shared` directions, along all d, and on one response."""
+    are_distinct = (n_shared > 0) & (n_shared < d)
+    return best_test(tests, np.where(are_distinct, _THREE_TESTS, _TWO_TESTS))
 
 
 def _best_response_test(effects: TermEffects, rank: np.ndarray, box_df: np.ndarray) -> FTest:
@@ -121,7 +124,7 @@ class _JointTest:
         on_axes = directions.on_axes[:, : self.d]
         covariance = on_axes @ (of_residuals + self.underdispersion) @ transpose(on_axes)
         #: terms × directions × axes: turns effects along the axes into whitened directions.
-        self.whitener = _inverse_cholesky(covariance) @ on_axes
+        self.whitener = inverse_cholesky(covariance) @ on_axes
 
         classical = (effects.mean_squares + effects.underdispersion) * effects.jackknife.rank
         ratios = divide_or_zero(effects.variances.model.value, classical)
@@ -237,7 +240,7 @@ class _JointTest:
         return np.maximum(1 / self._jackknife_df - 1 / self._whitener_df, 0.0)
 
 
-def _inverse_cholesky(covariance: np.ndarray) -> np.ndarray:
+def inverse_cholesky(covariance: np.ndarray) -> np.ndarray:
     """A whitener for each covariance, whose first k rows involve only the first k variables."""
     trace = np.einsum("...dd->...", covariance)[..., None, None]
     jitter = _RELATIVE_JITTER * trace + _ABSOLUTE_JITTER

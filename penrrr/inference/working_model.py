@@ -50,6 +50,23 @@ class WorkingModel:
         weighted = self.sqrt_w.transpose(0, 3, 1, 2)[:, None] * M.T[:, None, :, None]
         return weighted.reshape(b, -1, n * a)
 
+    def by_data_row(self, M: np.ndarray) -> np.ndarray:
+        """M, (b or q) × … × na, as … × a × n, such that M·weigh(x) is its product with x."""
+        b, n, a, _ = self.sqrt_w.shape
+        rows = M.reshape(b, -1, n, a)
+        if a == 1:
+            weighted = rows * self.sqrt_w[:, None, :, 0]
+        else:
+            weighted = np.einsum("bkni,bnij->bknj", rows, self.sqrt_w, optimize=True)
+        return transpose(weighted).reshape(*M.shape[:-1], a, n)
+
+    def from_data_rows(self, M: np.ndarray) -> np.ndarray:
+        """The transpose of `by_data_row`: b × any × a × n values, weighted, as b × any × na."""
+        if M.shape[2] == 1:
+            return M[:, :, 0] * self.sqrt_w[:, None, :, 0, 0]
+        weighted = np.einsum("bkjn,bnij->bkni", M, self.sqrt_w, optimize=True)
+        return weighted.reshape(*M.shape[:2], -1)
+
     def take(self, responses: np.ndarray) -> "WorkingModel":
         """The model of the responses that this mask marks. Of classes, it must mark all."""
         if responses.all():

@@ -499,7 +499,11 @@ class Results:
         return validation.cross_validate(self.record, cv, repeats, seed, n_jobs, progress)
 
     def infer(
-        self, cov_type: str | None = None, *, correlation: float | None = None
+        self,
+        cov_type: str | None = None,
+        *,
+        correlation: float | None = None,
+        progress: bool | None = None,
     ) -> inference.CoefTest:
         """Corrected estimates, standard errors, intervals, p-values and q-values.
 
@@ -513,6 +517,8 @@ class Results:
             default is the sandwich, except on Dask data, whose sums give only the classical.
         correlation : float, optional
             Test sets of terms that are all correlated above this, in place of single terms.
+        progress : bool, optional
+            Whether to show a progress bar. By default it appears on a terminal after two seconds.
 
         Examples
         --------
@@ -522,7 +528,7 @@ class Results:
         >>> bool(found.terms.loc["X3", "qvalue"] < 0.01), found.bse.shape
         (True, (30, 10))
         """
-        return term_tests.infer(self.record, self._cache, cov_type, correlation)
+        return term_tests.infer(self.record, self._cache, cov_type, correlation, progress)
 
     def proxies(self, correlation: float = 0.8) -> pd.DataFrame:
         """The dropped terms that could stand in for each selected one.

@@ -7,8 +7,8 @@ from penrrr.core.data import Data
 from penrrr.errors import InputError
 from penrrr.inference.algebra import TINY, orthonormal_basis
 from penrrr.inference.cell_likelihood import row_weights
-from penrrr.inference.correlated import TermCorrelations
-from penrrr.inference.standardized import StandardizedDesign, as_rows
+from penrrr.inference.correlated import TermCorrelations, design_for_correlations
+from penrrr.inference.standardized import as_rows
 from penrrr.record import FitRecord, Twins
 
 DISCOVERY_Q = 0.1  # the q-value up to which a term passes its test
@@ -26,8 +26,8 @@ class _Neighbours:
 
     def __init__(self, record: FitRecord, terms: np.ndarray, least: float) -> None:
         self.data: Data = as_rows(record.require_source("proxies()"))
-        self.design = StandardizedDesign.of(self.data, "proxies()")
-        self._correlations = TermCorrelations(self.data, self.design.X)
+        self.design = design_for_correlations(self.data)
+        self._correlations = TermCorrelations(self.data, self.design)
         self._high = sparse.csr_array(self._correlations.above(terms, least))
 
     def nearest(self, place: int, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +41,7 @@ class _Neighbours:
 
     def one_set(self, terms: np.ndarray) -> np.ndarray:
         """The first term, and each later one that is near all those taken before it."""
-        is_near = self._correlations.above(terms, _NEAR).tocsc()[:, terms].toarray() != 0
+        is_near = np.abs(self._correlations.between(terms, terms)) > _NEAR
         taken = [0]
         for place in range(1, len(terms)):
             if is_near[place, taken].all():
@@ -50,7 +50,7 @@ class _Neighbours:
 
 
 def _neighbours(record: FitRecord, terms: np.ndarray, least: float) -> _Neighbours | None:
-    """None without the rows, or if they are too large to be made dense."""
+    """None without the rows, or if their file has changed."""
     try:
         return _Neighbours(record, terms, least)
     except InputError:
@@ -108,11 +108,11 @@ def hidden_by_twin(record: FitRecord, qvalues: np.ndarray) -> Twins | None:
 def _is_strong(record: FitRecord, neighbours: _Neighbours, term: int, others: np.ndarray) -> bool:
     """Whether the term adds clearly to the `others` for some response, by a linear F test."""
     data = neighbours.data
-    X = neighbours.design.X
+    design = neighbours.design
     if not data.Y.size:  # the sums of Dask data with very many responses
         return False
     sqrt_weights = np.sqrt(row_weights(data))
-    adjusted_for = np.hstack([neighbours.design.U, X[:, data.layout.columns(others)]])
+    adjusted_for = np.hstack([design.U, design.columns(data.layout.columns(others))])
     basis = orthonormal_basis(adjusted_for * sqrt_weights)
 
     def net(values: np.ndarray) -> np.ndarray:
@@ -121,7 +121,7 @@ def _is_strong(record: FitRecord, neighbours: _Neighbours, term: int, others: np
 
     Y = data.targets if record.layout.is_least_squares else data.Y
     residuals = net(np.where(np.isnan(Y), np.nanmean(Y, axis=0), Y))[:, record.has_slopes]
-    own = orthonormal_basis(net(X[:, data.layout.span(term)]))
+    own = orthonormal_basis(net(design.columns(data.layout.span(term))))
     free_rows = record.fit.nobs - basis.shape[1] - own.shape[1]
     if free_rows < 1 or not own.size:
         return False

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from penrrr import inference
+from penrrr.core.data import Data
 from penrrr.errors import InputError
 from penrrr.inference import correlated, model_under_test
 from penrrr.inference.coefficients import TERM_COLUMNS
@@ -49,13 +50,17 @@ def infer(
     cache: FitCache,
     cov_type: str | None = None,
     correlation: float | None = None,
+    progress: bool | None = None,
 ) -> inference.CoefTest:
     """See `Results.infer`. The caller gets tables of its own, and cannot change the cached ones."""
     is_default = cov_type is None and correlation is None
+    if isinstance(record.source, Data):
+        record.source.X.check_unchanged()
     if is_default and cache.tests is not None:
         return cache.tests.copy()
     source = _source_to_test(record, cov_type)
-    tests = inference.infer(source, record.fit, _model_names(record), cov_type, correlation)
+    labels = _model_names(record)
+    tests = inference.infer(source, record.fit, labels, cov_type, correlation, progress)
     if is_default:
         cache.tests = tests.copy()
     return tests
@@ -90,6 +95,8 @@ def automatic_tests(record: FitRecord, cache: FitCache) -> SavedInference:
 def _takes_too_long(record: FitRecord) -> bool:
     if record.source is None:
         return False
+    if model_under_test.is_large(record.source, record.fit):
+        return True
     allowances = max(len(record.design.responses) / _RESPONSES_AN_ALLOWANCE, 1)
     return model_under_test.infer_cost(record.source, record.fit) > allowances * _MAX_AUTOMATIC_COST
 
