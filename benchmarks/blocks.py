@@ -9,7 +9,6 @@ import time
 import tracemalloc
 import warnings
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -93,7 +92,9 @@ def cost(n: int, p: int, kind: str) -> dict[str, Any]:
 
 def main() -> None:
     kinds = ["complete", "gaps", "binomial"]
-    cli = parser(__doc__, True, parts=["level", "cost"], settings=SETTINGS, routes=ROUTES, kinds=kinds)
+    cli = parser(
+        __doc__, True, parts=["level", "cost"], settings=SETTINGS, routes=ROUTES, kinds=kinds
+    )
     cli.add_argument("--reps", type=int, default=20)
     cli.add_argument("--rows-a-component", type=int, default=50)
     cli.add_argument("--shape", type=int, nargs=2, default=[10_000, 30_000], help="for the cost")

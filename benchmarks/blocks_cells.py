@@ -122,7 +122,7 @@ def draw(setting: str, rep: int, folder: Path) -> Study:
         Y[rng.random(Y.shape) < 0.1] = np.nan
         options["missing"] = "observed"
     if "binomial" in setting:
-        Y, options["family"] = 1.0 * (Y > special.ndtri(0.9)), "binomial"
+        Y, options["family"] = 1.0 * (special.ndtri(0.9) < Y), "binomial"
     if "poisson" in setting:
         Y, options["family"] = rng.poisson(np.exp(0.7 * Y)), "poisson"
     if "multinomial" in setting:

@@ -292,6 +292,7 @@ def _describe_method(adjustment: Adjustment, moved_columns: pd.Index, of_sets: b
     given = "the strong terms and a background of weak ones" if model.is_wide else "all other terms"
     if model.is_large:
         given = "the strong terms and the leading principal components of X"
+        covariance += ", with genomic control"
     note = (
         f"The null hypothesis is that a {tested} affects no response, given {given} "
         f"({covariance}). The q-values allow for testing all of them. A p-value or an interval "

@@ -1,5 +1,6 @@
 """Estimates that are free of the penalty's bias, with their errors, and each term's test."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from penrrr.core.layout import Grouping
 from penrrr.inference.adjustment import Adjustment, ConditionalRegression
 from penrrr.inference.algebra import SQRT_TINY, blocks, small_matmul, weighted_sums
-from penrrr.inference.effects import TermEffects
+from penrrr.inference.effects import GenomicControl, TermEffects
 from penrrr.inference.score_tests import ScoreTests
 from penrrr.inference.sizes import CHUNK_ENTRIES
 from penrrr.inference.stepwise import EqualWidthTerms, by_width
@@ -72,6 +73,7 @@ class _Debiasing:
         self.all_terms = np.arange(adjustment.grouping.n_groups)
         self.working = self.model.linearized(adjustment.eta)
         self.row_whitener = adjustment.row_whitener(self.working)
+        self.control: GenomicControl | None = None
         self.coefficients = coefficients
         self.tests = FTest(*(np.full(len(self.all_terms), np.nan) for _ in FTest._fields))
 
@@ -109,25 +111,25 @@ class _Debiasing:
         strong = adjustment.strong
         given = {term: adjustment.other_strong_terms(term) for term in strong}
         # A strong term that no other replaces can be tested in the regression on them all.
-        is_apart = [self.model.retests_strong_terms or len(given[t]) >= len(strong) for t in strong]
-        for term in self.model.steps(np.compress(is_apart, strong).tolist()):
-            self._test_strong_term(term, given[term])
+        is_apart = np.array([len(given[term]) >= len(strong) for term in strong], bool)
+        is_apart |= self.model.retests_strong_terms
 
         strong_X = adjustment.columns(strong)
         regression = ConditionalRegression(self.model, self.working, strong_X, self.row_whitener)
         strong_terms = np.array(strong, int)
-        in_regression = Grouping(adjustment.weighted_grouping.locate(strong_terms).starts)
-        for places, columns in self._chunks(
-            np.flatnonzero(np.logical_not(is_apart)), in_regression
-        ):
-            terms = strong_terms[places]
-            directions = adjustment.directions([given[term] for term in terms])
-            self._record(terms, regression.own_effects(columns), directions)
-
         weak = np.setdiff1d(self.all_terms, strong_terms)
         if self.model.is_large:
             weak = self._test_by_scores(weak, regression)
         self._test_added_terms(weak, regression)
+
+        in_regression = Grouping(adjustment.weighted_grouping.locate(strong_terms).starts)
+        for places, columns in self._chunks(np.flatnonzero(~is_apart), in_regression):
+            terms = strong_terms[places]
+            directions = adjustment.directions([given[term] for term in terms])
+            self._record(terms, regression.own_effects(columns), directions)
+        del regression, strong_X  # to make room for the next ones
+        for term in self.model.steps(strong_terms[is_apart].tolist()):
+            self._test_strong_term(term, given[term])
 
     def _test_by_scores(self, terms: np.ndarray, regression: ConditionalRegression) -> np.ndarray:
         """Record the terms' score tests. The answer is those that must still be tested in full."""
@@ -139,6 +141,7 @@ class _Debiasing:
         scores = ScoreTests(
             adjustment, self.working, regression, adjustment.grouping.starts[single]
         )
+        self.control = scores.control
         self._record_tests(single, scores.tests)
         if self.coefficients is not None:
             estimate, se, df = scores.estimates()
@@ -206,7 +209,11 @@ class _Debiasing:
         for whole, part in zip(self.tests, tests):
             whole[terms] = part
 
+    def _controlled(self, effects: TermEffects) -> TermEffects:
+        return replace(effects, control=self.control)
+
     def _record(self, terms: np.ndarray, effects: TermEffects, directions: Directions) -> None:
+        effects = self._controlled(effects)
         self._record_tests(terms, term_test(effects, directions))
         if self.coefficients is None:
             return
@@ -240,11 +247,11 @@ class _Debiasing:
         contrasts = self.working.contrasts
         working = self.model.linearized(eta_without)
         regression = ConditionalRegression(self.model, working, on_ranks.X, self.row_whitener)
-        score_effects = regression.own_effects(columns)
+        score_effects = self._controlled(regression.own_effects(columns))
         score_test = term_test(score_effects, directions)
         score_pvalues = _estimates(score_effects, contrasts).pvalues
 
-        rank_effects = on_ranks.own_effects(columns)
+        rank_effects = self._controlled(on_ranks.own_effects(columns))
         alpha = _RANKS_ALPHA / len(self.all_terms)
         term_is_clear = term_test(rank_effects, directions).pvalue.item() < alpha
         cell_is_clear = _estimates(rank_effects, contrasts).pvalues < alpha

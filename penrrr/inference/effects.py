@@ -31,6 +31,13 @@ class Variances(NamedTuple):
     jackknife: Variance | None  # None under cov_type="nonrobust"
 
 
+class GenomicControl(NamedTuple):
+    """By how much the typical term's effects vary more than they should. Each is at least 1."""
+
+    of_responses: np.ndarray  # q
+    of_directions: float  # along those of the joint tests
+
+
 @dataclass(frozen=True)
 class VarianceModel:
     """A regression, with all that is assumed of its errors. Each array has q entries."""
@@ -75,6 +82,8 @@ class TermEffects:
     #: The jackknife on the rows before they were whitened against a background, since only that
     #: shows how few rows decide a term. Without a background it is `jackknife` itself.
     unwhitened_jackknife: Jackknife
+    #: It multiplies the error model's variance. Only an X that is read in blocks has one.
+    control: GenomicControl | None = None
 
     def with_responses(self, Y: np.ndarray) -> "TermEffects":
         """The effects on other responses, q × n, in the same design."""
@@ -143,6 +152,8 @@ class TermEffects:
 
     def _variances(self, jackknife: Jackknife, unwhitened: Jackknife) -> Variances:
         by_model = self.dispersion * jackknife.model_variance
+        if self.control is not None:
+            by_model = by_model * self.control.of_responses[:, None, None]
         if not self.model.robust:
             classical_df = np.where(self.model.uses_z_test[:, None, None], np.inf, self.df_resid)
             return Variances(Variance(by_model, classical_df), None)

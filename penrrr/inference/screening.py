@@ -97,7 +97,8 @@ class SearchScreen:
 
 def can_screen(effects: TermEffects) -> bool:
     """Whether the responses are many, and differ in nothing but their values."""
-    return len(effects.model.regression.Y) > FEW_RESPONSES and effects.model.responses_are_alike
+    are_many = len(effects.model.regression.Y) > FEW_RESPONSES
+    return are_many and effects.control is None and effects.model.responses_are_alike
 
 
 def on_responses(effects: TermEffects, Y: np.ndarray) -> TermEffects:

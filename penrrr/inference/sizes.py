@@ -2,14 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from penrrr.inference import standardized
-from penrrr.inference.standardized import check_array_size
-from penrrr.inference.stepwise import MAX_STRONG
+from penrrr.inference.standardized import LARGEST_ARRAY, check_array_size
+from penrrr.inference.stepwise import MAX_DIRECTIONS, MAX_STRONG
 
 #: X is held whole if no array of the tests then has more numbers than this.
-LARGEST_WHOLE = standardized.LARGEST_ARRAY
+LARGEST_WHOLE = LARGEST_ARRAY
 #: The numbers in each array of the terms that are read, or tested, together.
 CHUNK_ENTRIES = 4_000_000
 #: A shortlist keeps so many rivals of each strong term.
@@ -42,6 +39,8 @@ class RegressionSizes(NamedTuple):
         remedy = "Use a sample of the rows, or fit fewer responses at a time."
         check_array_size(self.a**2 * self.n * held, "infer()", remedy)
         check_array_size(self.p * q, "infer()", "Fit fewer responses at a time.")
+        of_joint_test = (self.a * widest_term * min(q, MAX_DIRECTIONS)) ** 2
+        check_array_size(of_joint_test, "infer()", "Merge levels of the widest term.")
 
     @property
     def shortlist_columns(self) -> int:
@@ -55,4 +54,4 @@ class RegressionSizes(NamedTuple):
             return MAX_STRONG
         in_shortlist = _KEPT_SHARE * self.shortlist_columns / (1 + RIVALS)
         in_design = _DESIGN_ENTRIES / (self.b * self.n)
-        return int(np.maximum(min(in_shortlist, in_design), MAX_STRONG))
+        return int(max(min(in_shortlist, in_design), MAX_STRONG))

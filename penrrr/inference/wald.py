@@ -130,6 +130,9 @@ class _JointTest:
         ratios = divide_or_zero(effects.variances.model.value, classical)
         #: The error model's variance over the classical one.
         self.design_effect = np.maximum(ratios.mean(axis=(0, 2)), TINY)
+        if effects.control is not None:
+            of_responses, of_directions = effects.control
+            self.design_effect *= max(of_directions / of_responses.mean(), 1.0)
 
     def test(self, count: np.ndarray) -> FTest:
         df = self.rank * count
