@@ -81,13 +81,13 @@ def column_sums(
         if has_clusters:
             sandwich[:, span] = _by_cluster(X, row_scores, model.clusters.index[::a])
 
-    sums = sums.reshape(b, a, a, k).transpose(0, 3, 1, 2)
+    totals = sums.reshape(b, a, a, k).transpose(0, 3, 1, 2)
     information = information.reshape(b, a, a, k).transpose(0, 3, 1, 2)
     sandwich = divide_or_zero(sandwich, np.einsum("bkaa->bk", information))
     if not model.robust:
         sandwich[:] = 0.0
     if model.data.layout.intercept:  # a column can be constant where one response is observed
-        information = information - sums @ symmetric_power(W.sum(axis=1), -1)[:, None] @ sums
+        information = information - totals @ symmetric_power(W.sum(axis=1), -1)[:, None] @ totals
     effective_rows = divide_or_zero(plain_squares**2, fourths)
     return ColumnSums(information, pooled_squares, sandwich, effective_rows)
 

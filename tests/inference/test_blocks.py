@@ -181,7 +181,7 @@ def test_relatives_that_the_components_miss_are_met_by_genomic_control(monkeypat
 
 def test_a_large_effect_in_five_carriers_is_found_and_one_in_a_single_row_is_not():
     Y, X = study()
-    X[:, 7] = np.arange(len(X)) < 5
+    X[:, 7] = np.arange(len(X)) % 48 == 0
     X[:, 8] = np.arange(len(X)) == 9
     X[:, 9] = 1.0
     Y[:, 1] += 10 * X[:, 7] + 10 * X[:, 8]
@@ -225,6 +225,7 @@ def test_x_is_never_held_whole(monkeypatch, capsys):
 
 def test_ctrl_c_stops_it_between_two_blocks(monkeypatch):
     res = default_fit(*study(), **GIVEN)
+    expected = res.infer("robust")
     dense, reads = DenseMatrix.dense, []
 
     def interrupted(*arguments):
@@ -237,7 +238,7 @@ def test_ctrl_c_stops_it_between_two_blocks(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         res.infer()
     assert len(reads) == 6
-    assert res.infer().terms["qvalue"].iloc[3] < 1e-10
+    assert_allclose(res.infer().terms, expected.terms)
 
 
 def test_what_cannot_be_offered_is_refused(monkeypatch):
