@@ -20,7 +20,7 @@ from penrrr.inference.shortlist import ShortlistSearch
 from penrrr.inference.sizes import CHUNK_ENTRIES
 from penrrr.inference.stepwise import StepwiseSearch, by_width, leading_axes
 from penrrr.inference.wald import Directions, term_test
-from penrrr.inference.whitening import DenseWhitener, RowWhitener
+from penrrr.inference.whitening import DenseWhitener, RowWhitener, whitening_matrix
 from penrrr.inference.working_model import WorkingModel
 
 _CONFIRMED_EVALUE = 2.0  # a term stays strong if by the robust test chance would give fewer like it
@@ -176,12 +176,14 @@ class _WholeAdjustment(Adjustment):
         if self.model.is_least_squares or self.background.row_whitener is None:
             return self.background.row_whitener
         n = self.model.n
-        sqrt_w = working.sqrt_w
-        weighted_products = np.einsum("biac,bjdc,ij->biajd", sqrt_w, sqrt_w, self._row_products)
-        eigenvalues, eigenvectors = np.linalg.eigh(weighted_products.reshape(-1, n, n))
-        # With weights of mean 1, one variance of the background suits every response.
-        eigenvalues = eigenvalues / working.relative_weights[:, None]
-        return DenseWhitener(self.background.variance, eigenvalues, eigenvectors)
+        matrices = np.empty((len(working.sqrt_w), n, n))
+        for own, sqrt_w in enumerate(self.model.steps(list(working.sqrt_w))):
+            weighted_products = np.einsum("iac,jdc,ij->iajd", sqrt_w, sqrt_w, self._row_products)
+            eigenvalues, eigenvectors = np.linalg.eigh(weighted_products.reshape(n, n))
+            # With weights of mean 1, one variance of the background suits every response.
+            eigenvalues = eigenvalues / working.relative_weights[own]
+            matrices[own] = whitening_matrix(self.background.variance, eigenvalues, eigenvectors)
+        return DenseWhitener(matrices)
 
     @cached_property
     def _row_products(self) -> np.ndarray:

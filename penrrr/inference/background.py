@@ -8,7 +8,7 @@ import numpy as np
 from penrrr.core.layout import Grouping
 from penrrr.inference.algebra import TINY, project_out
 from penrrr.inference.stepwise import CanonicalDirections, StepwiseSearch
-from penrrr.inference.whitening import DenseWhitener, RowWhitener
+from penrrr.inference.whitening import DenseWhitener, RowWhitener, whitening_matrix
 
 #: The ratios that are tried, of the variance that the weak terms give a row to that of its error.
 RATIOS = np.r_[0.0, np.geomspace(1e-2, 1e3, 16)]
@@ -81,7 +81,7 @@ def estimate_background(
 
     if variance == 0:
         return Background(search, strong)
-    whitener = DenseWhitener(variance, eigenvalues[None], eigenvectors[None])
+    whitener = DenseWhitener(whitening_matrix(variance, eigenvalues, eigenvectors)[None])
     return Background(search, strong, variance, whitener)
 
 

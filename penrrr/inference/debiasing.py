@@ -198,8 +198,12 @@ class _Debiasing:
             least = min(_LEAST_CHUNK_TERMS, _MOST_CHUNK_ENTRIES // max(model.n, q))
             return max(_CACHED_ENTRIES // max(model.n, q, d * d), least, 1)
         entries_per_term = m * max(model.n * q, m * d * d)
-        entries = CHUNK_ENTRIES if model.is_large else _CACHED_ENTRIES
-        return max(entries // entries_per_term, 1)
+        if model.is_large:
+            return max(CHUNK_ENTRIES // entries_per_term, 1)
+        least = 1
+        if self.row_whitener is not None:  # each chunk reads all of it
+            least = min(_LEAST_CHUNK_TERMS // 2, CHUNK_ENTRIES // entries_per_term)
+        return max(_CACHED_ENTRIES // entries_per_term, least, 1)
 
     def _cells(self, terms: np.ndarray) -> tuple[np.ndarray, ...]:
         """The index of these terms' coefficients on the testable responses."""

@@ -25,12 +25,19 @@ class RowWhitener(Protocol):
         """M, which is (b or q) × … × n, on the whitened rows."""
 
 
-class DenseWhitener:
-    """(I + variance·XXᵀ)^−½, from the eigendecomposition of each of b matrices XXᵀ."""
+def whitening_matrix(
+    variance: float, eigenvalues: np.ndarray, eigenvectors: np.ndarray
+) -> np.ndarray:
+    """(I + variance·XXᵀ)^−½, from the eigendecomposition of XXᵀ."""
+    scale = (1 + variance * np.maximum(eigenvalues, 0.0)) ** -0.5
+    return eigenvectors * scale @ eigenvectors.T
 
-    def __init__(self, variance: float, eigenvalues: np.ndarray, eigenvectors: np.ndarray) -> None:
-        scale = (1 + variance * np.maximum(eigenvalues, 0.0)) ** -0.5
-        self._matrices = eigenvectors * scale[:, None] @ transpose(eigenvectors)
+
+class DenseWhitener:
+    """The matrices themselves, b × n × n."""
+
+    def __init__(self, matrices: np.ndarray) -> None:
+        self._matrices = matrices
         self.squares = np.einsum("bij,bij->b", self._matrices, self._matrices)
 
     def apply(self, M: np.ndarray) -> np.ndarray:
