@@ -17,6 +17,14 @@ The steps of `infer()`, from the top down:
     regression        least squares, and a term's columns net of the others
     residuals         sums over the residuals of the fit with each term
 
+Where X is too large to be held, and is read in blocks:
+
+    sizes             when that is, and how much of X is then held
+    components        X's leading principal components, which stand for it in the background
+    shortlist         the search for the strong terms, among the best of each pass
+    score_tests       a first test of every other term, and genomic control
+    column_sums       the passes that those need
+
 Prediction intervals:
 
     prediction        `Prediction`, and the folds that its residuals come from
@@ -35,7 +43,10 @@ What they share:
     cell_likelihood   each cell's loss, gradient and information
     working_model     a likelihood as weighted least squares
     newton_fits       unpenalized fits by Newton's method
-    standardized      X, dense, net of the covariates and scaled
+    standardized      X, net of the covariates and scaled
+    readers           its columns, kept or combined
+    whitening         the rows, freed of a background's correlations
+    progress          the tasks of the progress bar
     clusters          sums over related rows, and their blocks of the hat matrix
     algebra           products and powers of stacks of matrices
     model_labels      the names of the terms, columns and responses

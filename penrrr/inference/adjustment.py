@@ -172,6 +172,9 @@ class Adjustment(ABC):
 class _WholeAdjustment(Adjustment):
     """X is held whole."""
 
+    def columns(self, terms: list[int] | np.ndarray) -> np.ndarray:
+        return self.X[:, self.grouping.columns(np.array(terms, int))]
+
     def row_whitener(self, working: WorkingModel) -> RowWhitener | None:
         if self.model.is_least_squares or self.background.row_whitener is None:
             return self.background.row_whitener

@@ -216,7 +216,7 @@ def infer(
         bse=labelled(coefficients.se),
         df=labelled(coefficients.df),
         cov_type=cov_type,
-        method=_describe_method(adjustment, labels.columns[moved], of_sets=correlation is not None),
+        method=_describe_method(model, labels.columns[moved], of_sets=correlation is not None),
         labels=partial(labels.pairs, layout),
         coefficients=coefficients,
     )
@@ -229,10 +229,9 @@ def term_table(
     layout = source.layout
     with workers(1):
         model = ModelUnderTest(source, fit, robust=_covariance_type(source, None) != "nonrobust")
-        adjustment = adjust(model, model.design, layout)
-        tests = term_tests(adjustment)
+        tests = term_tests(adjust(model, model.design, layout))
     table = _test_table(tests, labels.moved_terms(layout), labels.term_index)
-    return table, _describe_method(adjustment, labels.columns[labels.moved_columns], of_sets=False)
+    return table, _describe_method(model, labels.columns[labels.moved_columns], of_sets=False)
 
 
 def _covariance_type(source: Data | Moments, requested: str | None) -> str:
@@ -278,9 +277,8 @@ def _table_of_sets(
     return _test_table(tests, set_is_moved, index).assign(members=members)
 
 
-def _describe_method(adjustment: Adjustment, moved_columns: pd.Index, of_sets: bool) -> str:
+def _describe_method(model: ModelUnderTest, moved_columns: pd.Index, of_sets: bool) -> str:
     """The note under the table of tests."""
-    model = adjustment.model
     if not model.robust:
         covariance = "classical covariance"
     elif model.data.clusters is None:
