@@ -11,9 +11,15 @@ from penrrr.core.predictors import Predictors
 
 T = TypeVar("T")
 
-# With more columns than both of these, a sweep is cheaper on Z than on its Gram matrix.
+# With so many columns for each row, a sweep is cheaper on Z than on its Gram matrix. It takes more
+# while that matrix stays in cache, and a small one is always best.
 _WIDE_COLUMNS_A_ROW = 1.5
+_CACHED_COLUMNS_A_ROW = 3.5
+_CACHED_COLUMNS = 640
 _WIDE_COLUMNS = 256
+# G is light up to so many entries, or to one for so many of X's. Six then weigh about as packed X.
+_LIGHT_ENTRIES = 1_500_000
+_X_ENTRIES_A_KEPT_ONE = 200
 
 
 class WorkingSet:
@@ -48,10 +54,27 @@ class WorkingSet:
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
-        kept: dict[Hashable, Any] = {}
-        if self.split.data.X.is_compact and "gram" in self._cache:
-            kept["gram"] = self.gram  # which is dearer than such columns
-        self._cache = kept
+        self._cache.clear()
+
+    def pause(self) -> None:
+        """`release`, for a set that will be used again. Packed columns cost far less than G."""
+        self.lighten()
+        gram = self._cache.get("gram")
+        self.release()
+        if gram is not None and self._is_of_large_packed_x:
+            self._cache["gram"] = gram
+
+    def lighten(self) -> None:
+        """Let go of a heavy G that counting bits gives back, before all the folds wait with one."""
+        n, p = self.split.data.X.shape
+        is_heavy = len(self.columns) ** 2 > max(n * p / _X_ENTRIES_A_KEPT_ONE, _LIGHT_ENTRIES)
+        if is_heavy and self._is_of_large_packed_x and np.ptp(self.split.train.w) == 0:
+            self._cache.pop("gram", None)
+
+    @property
+    def _is_of_large_packed_x(self) -> bool:
+        X = self.split.data.X
+        return X.is_compact and X.shares_passes
 
     @property
     def train(self) -> Columns:
@@ -64,7 +87,9 @@ class WorkingSet:
     @property
     def uses_root(self) -> bool:
         """Whether the solver should work on `gram_root`, and not on `gram`."""
-        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * self.split.n, _WIDE_COLUMNS)
+        n = self.split.n
+        cached = min(_CACHED_COLUMNS_A_ROW * n, _CACHED_COLUMNS)
+        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * n, cached, _WIDE_COLUMNS)
 
     @property
     def gram(self) -> Array:
@@ -77,9 +102,30 @@ class WorkingSet:
         """L such that G = L·Lᵀ, k × n."""
         return self.cached("root", lambda: self.train.transposed * np.sqrt(self.split.train.w))
 
+    def of(self, groups: Array) -> "WorkingSet":
+        """A set of these groups on the same rows, with nothing computed yet."""
+        return WorkingSet(self.predictors, groups, self._ridge_factors)
+
+    def only(self, keep: Array) -> "WorkingSet":
+        """The set of the groups that this mask marks. It keeps what is already computed."""
+        smaller = self.of(self.groups[keep])
+        columns = self.columns_of(keep)
+        train = self._cache.get("train")
+        if isinstance(train, DenseColumns):
+            smaller.cached("train", lambda: DenseColumns(train.transposed[columns]))
+        if "gram" in self._cache:
+            smaller.cached("gram", lambda: self.gram[columns].take(columns, axis=1))
+        return smaller
+
+    def columns_of(self, marked: Array) -> Array:
+        """The places of the columns of the groups that this mask marks."""
+        if len(self.groups) < len(self.columns):
+            marked = marked.repeat(np.diff(self.starts))
+        return np.flatnonzero(marked)
+
     def extended(self, groups: Array) -> "WorkingSet":
         """The set with these groups at its end. It keeps what is already computed."""
-        grown = WorkingSet(self.predictors, np.append(self.groups, groups), self._ridge_factors)
+        grown = self.of(np.append(self.groups, groups))
         w = self.split.train.w
         size = len(grown.columns)
         old = self._cache.get("train")

@@ -1,6 +1,6 @@
 """Candidates solved in step on all the rows and in every fold, until their grid ends."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from penrrr.core.candidate import WEAK_RIDGE, Candidate
 from penrrr.core.fitting import stages
+from penrrr.core.fitting.convex import ConvexPath, is_convex
 from penrrr.core.fitting.path import Path, Start, starting_penalty
 from penrrr.core.fitting.ridges import RidgeProblem
 from penrrr.core.kernels.jit import Array
@@ -19,7 +20,7 @@ from penrrr.core.threads import Workers
 from penrrr.tuning import grid
 from penrrr.tuning.budget import Budget
 from penrrr.tuning.criteria import CRITERIA, NEARLY_ALL, Criterion
-from penrrr.tuning.evaluations import Assessment, Evaluations, grouped, join
+from penrrr.tuning.evaluations import Assessment, Evaluations, grouped, join, lowest_error
 from penrrr.tuning.plan import Plan
 
 _WHOLE = 0  # the place of the problem on all the rows; the folds' problems follow it
@@ -51,6 +52,9 @@ class Evaluator:
         #: Each split's share of the held-out cells.
         self.weights = weights / weights.sum()
         self.found: list[Evaluations] = []
+        #: The path on all the rows that has led to the lowest error, for the chosen fit to use.
+        self.best_path: Path | None = None
+        self._best_error = np.inf
         self.criterion: Criterion | None = None
         if plan.select in CRITERIA:
             self.criterion = team.run(lambda: Criterion.of(plan.select, self.whole))
@@ -142,22 +146,34 @@ class Evaluator:
 
         `density` is the share of the usual number of λ that the grid has.
         """
-        settings = self.plan.settings
-        paths = _Paths(self.problems, together[0].solved, self.plan)
-        if self.plan.lams is not None:
+        paths = _Paths(self.problems, [each.solved for each in together], self.plan)
+        if self.plan.lams is None:
+            self._follow_grid(paths, together, density, budget)
+        else:
             lams = np.array([lam for lam in self.plan.lams if lam > 0])
-            lasso_lams = settings.to_lasso_lam(_penalty(together[0]), lams)
+            lasso_lams = self.plan.settings.to_lasso_lam(_penalty(together[0]), lams)
             self._advance(paths, together, lasso_lams, [lams] * len(together), guided=False)
-            return
+        error = lowest_error(together)
+        if error < self._best_error:
+            self._best_error = error
+            path = paths[_WHOLE]
+            self.best_path = path if isinstance(path, Path) else None
 
+    def _follow_grid(
+        self, paths: "_Paths", together: list[Evaluations], density: float, budget: Budget | None
+    ) -> None:
+        settings = self.plan.settings
         per_decade = max(round(density * settings.control.per_decade), 1)
         lam_max = self.team.run(lambda: paths[_WHOLE].lam_max)
         lasso_errors = []
-        batches = grid.batches(self.whole, lam_max, per_decade)
+        batches = deque(grid.batches(self.whole, lam_max, per_decade))
         largest = min(self.whole.predictors.grouping.n_groups, self.whole.split.n)
-        if budget is not None and not budget.affords_path(largest, together[0].solved.rank):
-            batches = list(np.concatenate(batches)[:, None])  # or one batch could far exceed it
-        for batch in batches:
+        is_tight = budget is not None and not budget.affords_path(largest, together[0].solved.rank)
+        while batches and together:
+            batch = batches.popleft()
+            if len(batch) > 1 and (is_tight or any(map(grid.selects_many, together))):
+                batches.appendleft(batch[1:])  # the grid may end before those, which are dear
+                batch = batch[:1]
             own_lams = [settings.from_lasso_lam(_penalty(each), batch) for each in together]
             guided = any(not _penalty(each).convex or each.solved.refit for each in together)
             lasso_errors.append(self._advance(paths, together, batch, own_lams, guided))
@@ -169,8 +185,6 @@ class Evaluator:
                 elif ending is grid.Ending.INTERPOLATES:
                     evaluations.cut(grid.first_interpolating(evaluations))
             together = going_on
-            if not together:
-                break
 
     def _advance(
         self,
@@ -191,8 +205,8 @@ class Evaluator:
             for start in path.starts(lasso_lams):
                 for k, evaluations in enumerate(together):
                     own_ranks = None if ranks is None else ranks[k]
-                    parts[k] += self._from_start(
-                        i, path, start, evaluations, own_lams[k], own_ranks
+                    parts[k].append(
+                        self._from_start(i, path, start, evaluations, own_lams[k], own_ranks)
                     )
                 lowest_lasso = start.fits[-1:]
             lasso_error = self._error(i, path.problem, lowest_lasso) if guided else np.inf
@@ -210,28 +224,23 @@ class Evaluator:
     def _from_start(
         self,
         i: int,
-        path: Path,
+        path: Path | ConvexPath,
         start: Start,
         evaluations: Evaluations,
         lams: Array,
         ranks: Array | None,
-    ) -> list[Assessment]:
+    ) -> Assessment:
         """Solve one candidate on problem i from these starts, and assess its fits.
 
         `lams` and `ranks` have an entry for every λ of the batch, of which `start` has some.
         """
         lams = lams[start.which]
-        if ranks is not None:
-            ranks = ranks[start.which]
-        assessments = []
-        for which, fits in stages.solve(path, start, evaluations.solved, lams):
-            if i == _WHOLE:
-                assessment = self._on_all_rows(evaluations, path, lams[which], fits)
-            else:
-                own_ranks = None if ranks is None else ranks[which]
-                assessment = evaluations.in_fold(path.problem, fits, own_ranks)
-            assessments.append(assessment)
-        return assessments
+        fits = stages.solve(path, start, evaluations.solved, lams)
+        if i == _WHOLE:
+            return self._on_all_rows(evaluations, path, lams, fits)
+        return evaluations.in_fold(
+            path.problem, fits, None if ranks is None else ranks[start.which]
+        )
 
     def _on_each_problem(
         self, assess: Callable[[int, _Ranks], _Answer], together: list[Evaluations]
@@ -253,7 +262,7 @@ class Evaluator:
         return np.inf
 
     def _on_all_rows(
-        self, evaluations: Evaluations, path: Path, lams: Array, fits: Solutions
+        self, evaluations: Evaluations, path: Path | ConvexPath, lams: Array, fits: Solutions
     ) -> Assessment:
         unshrunk = _unshrunk_columns(path, evaluations.solved, lams, fits)
         interpolates = self._interpolates(evaluations.solved.ridge, unshrunk)
@@ -271,17 +280,19 @@ class Evaluator:
 
 
 class _Paths:
-    """One candidate's path on each problem, begun by the thread that first needs it."""
+    """The path that some candidates share on each problem, begun by the thread that needs it."""
 
-    def __init__(self, problems: list[Problem], candidate: Candidate, plan: Plan) -> None:
+    def __init__(self, problems: list[Problem], candidates: list[Candidate], plan: Plan) -> None:
         self._problems = problems
-        self._candidate = candidate
+        self._candidates = candidates
         self._settings = plan.settings
-        self._paths: dict[int, Path] = {}
+        self._paths: dict[int, Path | ConvexPath] = {}
 
-    def __getitem__(self, i: int) -> Path:
+    def __getitem__(self, i: int) -> Path | ConvexPath:
         if i not in self._paths:
-            self._paths[i] = stages.path_of(self._problems[i], self._candidate, self._settings)
+            path = stages.path_of(self._problems[i], self._candidates[0], self._settings)
+            needs_no_ladder = is_convex(path.penalized, self._candidates)
+            self._paths[i] = ConvexPath(path.penalized) if needs_no_ladder else path
         return self._paths[i]
 
 
@@ -290,7 +301,9 @@ def _penalty(evaluations: Evaluations) -> Penalty:
     return evaluations.solved.penalty
 
 
-def _unshrunk_columns(path: Path, candidate: Candidate, lams: Array, fits: Solutions) -> Array:
+def _unshrunk_columns(
+    path: Path | ConvexPath, candidate: Candidate, lams: Array, fits: Solutions
+) -> Array:
     """How many of each fit's columns lie where the last stage's penalty is flat."""
     penalty = candidate.penalty
     if candidate.refit is not None:

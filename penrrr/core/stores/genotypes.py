@@ -11,10 +11,15 @@ INT8_GAP = -127
 #: What the four codes stand for. The gap's entry is not used.
 FIRST_ALLELE = np.array([2.0, 0.0, 1.0, 0.0])
 SECOND_ALLELE = np.array([0.0, 0.0, 1.0, 2.0])
+_ONE = 2  # the code of a 1, under both
+# A word of four codes, times this, has them side by side in its top byte.
+_INTO_TOP_BYTE = np.uint32(2**24 + 2**18 + 2**12 + 2**6)
+_LOW_BITS = 0x5555555555555555
 
 #: Columns that the product should have at a time. With fewer, its tables cost more than they save.
 TILE_COLUMNS = 1024
 _MOST_ROWS_OF_R = 96  # at a time, for the same cache
+_MOST_PAIRED = 512  # columns at a time, so that Ctrl-C is soon heard
 _PACKED_ENTRIES = 2**19  # at a time
 _PACKED_ROWS = 1024  # of an array that is stored by rows; a multiple of 4
 
@@ -87,6 +92,22 @@ class GenotypeBlock(MatrixBlock):
         observed -= levels[:, [kernels.GAP_STAND_IN]] * gaps
         return Products(observed, gaps)
 
+    def column_products(self, fill: Array, out: Array) -> None:
+        """Fill `out` with as many of the last rows of XᵀX, up to its diagonal."""
+        p = self.shape[1]
+        first = p - len(out)
+        low, high = _bit_planes(self._codes)
+        is_row, _ = _bit_planes(_all_ones(self.shape[0]))
+        has_code = [is_row & a & b for a in (~high, high) for b in (~low, low)]
+        gap = has_code[kernels.GAP]
+        two = has_code[self._levels.argmax()]
+        some = two | has_code[_ONE]
+        has_gaps = gap.any()
+        for rows in slices(len(out), _MOST_PAIRED):
+            last = first + rows.stop
+            own_gaps = gap[: last if has_gaps else 0]
+            kernels.column_products(some[:last], two[:last], own_gaps, fill, out[rows])
+
     def survey(self, counts: Array) -> Survey:
         n, p = self.shape
         # Sums of whole numbers are exact, so they tell how often each genotype occurs.
@@ -105,6 +126,20 @@ class GenotypeBlock(MatrixBlock):
         return Survey(low, high, gaps.astype(int), row_gaps[:n].astype(int))
 
 
+def _bit_planes(codes: Array) -> tuple[Array, Array]:
+    """The codes' low bits and their high bits, 64 rows to a word, and not in the rows' order."""
+    words = np.pad(codes, [(0, 0), (0, -codes.shape[1] % 16)]).view(np.int64)
+    even, odd = words[:, 0::2], words[:, 1::2]
+    low = even & _LOW_BITS | (odd & _LOW_BITS) << 1
+    high = even >> 1 & _LOW_BITS | odd & ~_LOW_BITS
+    return low, high
+
+
+def _all_ones(n: int) -> Array:
+    """The codes of one column of n rows that have both their bits set."""
+    return np.packbits(np.ones((1, 2 * n), bool), axis=1, bitorder="little")
+
+
 def pack(values: Array) -> GenotypeBlock | None:
     """The array at two bits a number; or None unless all are 0, 1, 2 or gaps."""
     n, p = values.shape
@@ -116,11 +151,19 @@ def pack(values: Array) -> GenotypeBlock | None:
             part = _as_codes(values[rows, columns])
             if part is None:
                 return None
-            part = np.pad(part, [(0, -len(part) % 4), (0, 0)])
-            packed = part[0::4] | part[1::4] << 2 | part[2::4] << 4 | part[3::4] << 6
+            packed = _four_to_a_byte(part)
             first = rows.start // 4
-            codes[columns, first : first + len(packed)] = packed.T
+            codes[columns, first : first + packed.shape[1]] = packed
     return GenotypeBlock(codes, n, FIRST_ALLELE, values.dtype)
+
+
+def _four_to_a_byte(codes: Array) -> Array:
+    """Rows × columns of codes, as columns × bytes. Each order has its own fast way."""
+    if len(codes) % 4:
+        codes = np.pad(codes, [(0, -len(codes) % 4), (0, 0)])
+    if codes.flags.f_contiguous:
+        return codes.T.view("<u4") * _INTO_TOP_BYTE >> 24
+    return (codes[0::4] + 4 * codes[1::4] + 16 * codes[2::4] + 64 * codes[3::4]).T
 
 
 def _as_codes(values: Array) -> Array | None:
