@@ -36,16 +36,18 @@ def scores(study: Study, found: CoefTest) -> dict[str, float]:
         "p < 0.05": np.mean(null < 0.05),
         "p < 0.001": np.mean(null < 0.001),
         "Any at 0.05 / p": np.any(null < 0.05 / len(null)),
-        "Null share": is_discovery[study.first_null :].sum() / max(is_discovery.sum(), 1),
+        "Share of the discoveries": is_discovery[study.first_null :].sum()
+        / max(is_discovery.sum(), 1),
         "Coverage": np.mean(null_cells[~np.isnan(null_cells)] >= 0.05),
-        "Found": is_discovery[study.causal].mean(),
+        "Causes found": is_discovery[study.causal].mean(),
     }
     return {name: 100 * float(share) for name, share in shares.items()}
 
 
 def calibrate(setting: str, args: Namespace) -> list[dict[str, Any]]:
     found: dict[str, list[dict[str, float]]] = {route: [] for route in args.routes}
-    for rep in range(args.reps):
+    reps = max(3 * args.reps // 10, 1) if "stock" in setting else args.reps
+    for rep in range(reps):
         study = draw(setting, rep, args.data / "real")
         res = penrrr.PenalizedRRR(study.Y, study.X, **study.options).fit(**FIT)
         n_components = len(study.X) // args.rows_a_component
@@ -95,7 +97,7 @@ def main() -> None:
     cli = parser(
         __doc__, True, parts=["level", "cost"], settings=SETTINGS, routes=ROUTES, kinds=kinds
     )
-    cli.add_argument("--reps", type=int, default=20)
+    cli.add_argument("--reps", type=int, default=40, help="the stock settings get 30%% of them")
     cli.add_argument("--rows-a-component", type=int, default=50)
     cli.add_argument("--shape", type=int, nargs=2, default=[10_000, 30_000], help="for the cost")
     args = cli.parse_args()
