@@ -249,7 +249,7 @@ def test_what_cannot_be_offered_is_refused(monkeypatch):
     monkeypatch.setattr(correlated, "_MOST_PRODUCTS", 24_000)
     with pytest.raises(penrrr.InputError, match=r"limit is 5,000. infer\(\) tests the terms"):
         res.permutation_test()
-    with pytest.raises(penrrr.InputError, match="limit is 5,000. Use a sample of the rows"):
+    with pytest.raises(penrrr.InputError, match=r"limit is 5,000\. Use a sample of the rows"):
         res.infer()
     with pytest.raises(penrrr.InputError, match="at most 1 selected"):
         res.proxies()
