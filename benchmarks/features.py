@@ -5,8 +5,8 @@ fits:    SCAD at rank 3 with five folds and Y unscaled, but for what the row nam
 methods: on that SCAD fit; at(rank=2) is on a fit that tried ranks 2 and 3.
 
 Unless --interfaces is given, the small shape runs through the three interfaces in memory, the long
-one through the formula and Dask, and the wide one through the formula. A dash is a feature that the
-interface does not have.
+one through the formula and Dask, and the wide one through the formula, a PLINK file and a Dask
+array. A dash is a feature that the interface does not have.
 """
 
 import io
@@ -15,7 +15,6 @@ import time
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
-from copy import deepcopy
 from functools import cache, partial
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
@@ -36,11 +35,13 @@ from penrrr.datasets import simulate
 USUAL = {
     "small": ["formula", "arrays", "scikit-learn"],
     "long": ["formula", "dask"],
-    "wide": ["formula"],
+    "wide": ["formula", "plink", "dask array"],
 }
 SCAD = {"rank": 3, "penalty": "scad", "standardize_y": False, "cv": 5}
 QUIET = {"n_jobs": 1, "progress": False}
-IN_MEMORY = ("formula", "arrays", "scikit-learn")
+FORMULAS = ("formula", "dask", "plink")
+ARRAYS = ("arrays", "dask array")
+WITH_ROWS = ("formula", "plink", *ARRAYS, "scikit-learn")
 BUDGET = 0.3  # seconds of timed work after which a call is not repeated
 
 
@@ -57,7 +58,7 @@ def scad(data: str = "gaussian", on: tuple[str, ...] = tuple(INTERFACES), **chan
 FITS = {
     "auto": Fit({}),
     "auto, rank=3": Fit({"rank": 3}),
-    **{f"auto, {k}": Fit({"family": k}, k, IN_MEMORY) for k in ("binomial", "poisson")},
+    **{f"auto, {k}": Fit({"family": k}, k, WITH_ROWS) for k in ("binomial", "poisson")},
     "auto, n_selected=10": Fit({"n_selected": 10}),
     "auto, per_response": Fit({"per_response": True}),
     **{k: scad(penalty=k) for k in ("lasso", "scad", "hard", "mcp", "bridge", "adaptive")},
@@ -66,22 +67,22 @@ FITS = {
     "standardize_y": scad(standardize_y=True),
     "whiten": scad(whiten=True),
     "shrink": scad(shrink=[0, 0.05, 0.2]),
-    "repeats=2": scad(on=IN_MEMORY, repeats=2),
+    "repeats=2": scad(on=WITH_ROWS, repeats=2),
     "refit=scad": scad(penalty="hard", refit="scad"),
     "refit=ols": scad(penalty="lasso", refit="ols"),
     "refit=ridge": scad(penalty="lasso", refit="ridge"),
     **{k: scad(select=k) for k in ("cv1se", "bic", "gcv")},
-    "penalty_factor": scad(on=("formula", "dask"), penalty_factor={"X1": 0}),
+    "penalty_factor": scad(on=FORMULAS, penalty_factor={"X1": 0}),
     "select_responses": scad(select_responses=True),
-    "factor and spline": scad("sites", ("formula", "dask"), terms=" - X1 + bs(X1, df=5)"),
-    "covariates": scad(on=("formula", "arrays", "dask"), covariates=["X20", "X21"]),
+    "factor and spline": scad("sites", FORMULAS, terms=" - X1 + bs(X1, df=5)"),
+    "covariates": scad(on=(*FORMULAS, *ARRAYS), covariates=["X20", "X21"]),
     "weights, groups": scad("weighted", weights="weight", groups="group"),
-    "missing=observed": scad("holes in Y", IN_MEMORY, missing="observed"),
-    "missing=impute": scad("holes in X", IN_MEMORY, missing="impute"),
-    **{k: scad(k, IN_MEMORY, family=k) for k in ("binomial", "poisson", "negbin", "multinomial")},
-    "huber": scad(on=IN_MEMORY, family="huber"),
-    "offset": scad("exposed", ("formula", "arrays"), family="poisson", offset="exposure"),
-    "trials": scad("trials", IN_MEMORY, family="binomial", trials="trials"),
+    "missing=observed": scad("holes in Y", WITH_ROWS, missing="observed"),
+    "missing=impute": scad("holes in X", WITH_ROWS, missing="impute"),
+    **{k: scad(k, WITH_ROWS, family=k) for k in ("binomial", "poisson", "negbin", "multinomial")},
+    "huber": scad(on=WITH_ROWS, family="huber"),
+    "offset": scad("exposed", ("formula", "plink", *ARRAYS), family="poisson", offset="exposure"),
+    "trials": scad("trials", WITH_ROWS, family="binomial", trials="trials"),
 }
 
 
@@ -139,7 +140,7 @@ FROM_ROWS: dict[str, Callable[[Any], Any]] = {
     "infer(correlation=0.8)": lambda res: res.infer(correlation=0.8).terms,
     "proxies": methodcaller("proxies", 0.8),
     "influence": methodcaller("influence"),
-    **plots("biplot", "diagnostics", "intervals", "predictions"),
+    **plots("genome", "biplot", "diagnostics", "intervals", "predictions"),
     "bootstrap(10)": methodcaller("bootstrap", 10, **QUIET),
     "split_test(10)": methodcaller("split_test", 10, **QUIET),
     "permutation_test(99)": methodcaller("permutation_test", 99, **QUIET),
@@ -166,14 +167,18 @@ def fitted(shape: str, interface: str, two_ranks: bool) -> tuple[Calls, Any]:
 
 
 def method_call(name: str, shape: str, interface: str) -> Callable[[], Any] | None:
-    if name not in ("predict", *FROM_MOMENTS) and interface not in IN_MEMORY:
+    if name not in ("predict", *FROM_MOMENTS) and interface not in WITH_ROWS:
+        return None
+    if name == "plot_genome" and interface != "plink":
         return None
     if "by=term" in name and SHAPES[shape]["p"] > SHAPES[shape]["n"]:
         return None
     calls, fit = fitted(shape, interface, name == "at(rank=2)")
     if name == "predict":
         return lambda: dask.compute(fit.predict(calls.new))
-    res = deepcopy(calls.results(fit))  # or a call could read what an earlier one cached
+    res = penrrr.Results(
+        calls.results(fit).record
+    )  # or a call could read what an earlier one cached
     if name == "get_prediction":
         return lambda: res.get_prediction(calls.new).summary_frame(0.05)
     return partial((FROM_MOMENTS | FROM_ROWS)[name], res)
