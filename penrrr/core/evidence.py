@@ -29,16 +29,47 @@ class Evidence(NamedTuple):
     @classmethod
     def of(cls, axes: Axes, squares: Array, variances: Array) -> "Evidence":
         """`squares` are each response's squared products with the axes, and `variances` its own."""
-        weights = axes.ridge_weights
-        is_shrunk = weights > 0
-        ridges = 10**_DECADES / (weights[is_shrunk].min() if is_shrunk.any() else 1.0)
-        lost = ridges[:, None] * weights / (1 + ridges[:, None] * weights)
+        lost = _lost_shares(axes)
         outside = np.maximum(variances - squares.sum(axis=1), 0.0)
-        rows = max(axes.split.free_rows - int(np.sum(~is_shrunk)), 1)
-        noise = (squares @ lost.T + outside[:, None]) * (axes.split.n / rows)
-        log_determinants = np.log(lost[:, is_shrunk]).sum(axis=1)
+        return cls._of_squares(axes, squares @ lost.T + outside[:, None], 0, 0.0)
+
+    @classmethod
+    def with_gaps(cls, axes: Axes, left: Array, is_missing: Array) -> "Evidence":
+        """`left`, responses × G, is twice the objective of each ridge on the response's own rows.
+
+        With H the hat matrix of all the rows, the gaps divide the determinant by that of their
+        block of I − H. The product of its diagonal stands in for that.
+        """
+        train = axes.split.train
+        leverages = axes.train.transposed**2 * train.w  # axes × n
+        outside = np.maximum(1 - leverages.sum(axis=0) - np.sum(train.Q**2, axis=0) * train.w, 0.0)
+        diagonals = np.maximum(outside + _lost_shares(axes) @ leverages, 1e-300)
+        gaps = np.count_nonzero(is_missing, axis=1)[:, None]
+        return cls._of_squares(axes, left, gaps, is_missing @ np.log(diagonals).T)
+
+    @classmethod
+    def _of_squares(
+        cls, axes: Axes, left: Array, gaps: Array | int, log_of_gaps: Array | float
+    ) -> "Evidence":
+        is_shrunk = axes.ridge_weights > 0
+        lost = _lost_shares(axes)
+        rows = np.maximum(axes.split.free_rows - int(np.sum(~is_shrunk)) - gaps, 1)
+        noise = left * (axes.split.n / rows)
+        log_determinants = np.log(lost[:, is_shrunk]).sum(axis=1) - log_of_gaps
         log_likelihood = 0.5 * (log_determinants - rows * np.log(noise + 1e-300))
-        return cls(ridges, 1 - lost, noise, log_likelihood)
+        return cls(ridge_grid(axes), 1 - lost, noise, log_likelihood)
+
+
+def ridge_grid(axes: Axes) -> Array:
+    """The G ridges at which the marginal likelihood is taken."""
+    weights = axes.ridge_weights[axes.ridge_weights > 0]
+    return 10**_DECADES / (weights.min() if len(weights) else 1.0)
+
+
+def _lost_shares(axes: Axes) -> Array:
+    """G × axes: 1 − h."""
+    penalties = np.outer(ridge_grid(axes), axes.ridge_weights)
+    return penalties / (1 + penalties)
 
 
 class ResponseRidges(NamedTuple):
@@ -49,17 +80,16 @@ class ResponseRidges(NamedTuple):
     support: float
 
 
-def response_ridges(axes: Axes, S: Array, variances: Array) -> ResponseRidges:
+def response_ridges(evidence: Evidence, variances: Array) -> ResponseRidges:
     """Each response's ridge, from its posterior under a prior that all the responses estimate.
 
     It is the ridge whose degrees of freedom are the posterior's mean.
     """
-    evidence = Evidence.of(axes, S**2, variances)
     varies = variances > 0
     relative = evidence.log_likelihood - evidence.log_likelihood.max(axis=1, keepdims=True)
     likelihood = np.exp(relative)
     # An even sample of very many responses tells the prior as well.
-    informative = likelihood[varies][:: len(S) // _PRIOR_RESPONSES + 1].copy()
+    informative = likelihood[varies][:: len(variances) // _PRIOR_RESPONSES + 1].copy()
 
     prior = np.full(len(evidence.ridges), 1 / len(evidence.ridges))
     for _ in range(_EM_ROUNDS if varies.any() else 0):

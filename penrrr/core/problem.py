@@ -10,6 +10,7 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
 from penrrr.core.losses.base import Loss
 from penrrr.core.losses.cells import CellLoss
+from penrrr.core.losses.gapped import GappedLoss
 from penrrr.core.losses.net_responses import NetResponses
 from penrrr.core.losses.squares import SquaredLoss
 from penrrr.core.predictors import Predictors
@@ -18,6 +19,7 @@ from penrrr.core.reports.cells import CellReporter
 from penrrr.core.reports.squares import SquaresReporter
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver
+from penrrr.core.solvers.gapped import GappedSolver
 from penrrr.core.solvers.reweighted import ReweightedSolver
 from penrrr.core.solvers.squares import SquaresSolver
 from penrrr.core.split import Split
@@ -28,10 +30,12 @@ T = TypeVar("T")
 # This file alone knows which losses there are.
 _SOLVERS: dict[type[Loss], Callable[[Any], Solver]] = {
     SquaredLoss: SquaresSolver,
+    GappedLoss: GappedSolver,
     CellLoss: ReweightedSolver,
 }
 _REPORTERS: dict[type[Loss], Callable[[Any], Reporter]] = {
     SquaredLoss: SquaresReporter,
+    GappedLoss: CellReporter,
     CellLoss: CellReporter,
 }
 _BATCH_ENTRIES = 2_000_000  # in the gradients that are computed at a time
@@ -40,6 +44,8 @@ _BATCH_ENTRIES = 2_000_000  # in the gradients that are computed at a time
 def _loss_for(split: Split, whole: Loss | None) -> Loss:
     if split.layout.is_least_squares:
         return SquaredLoss(split, NetResponses.of(split), whole)
+    if split.layout.likelihood.is_gaussian.all():
+        return GappedLoss(split, whole)
     return CellLoss(split, whole)
 
 

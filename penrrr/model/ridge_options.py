@@ -20,8 +20,8 @@ def check_per_response(
         penalty is not None and (plan.lams != (0.0,) or isinstance(penalty, Forward))
         for penalty, _ in plan.pairs
     )
-    if not layout.is_least_squares:
-        cause = "needs complete Gaussian responses. Leave it out"
+    if not layout.likelihood.is_gaussian.all():
+        cause = "needs Gaussian responses. Leave it out"
     elif plan.select in CRITERIA:
         cause = "is judged by cross-validation alone. Give select='cv'"
     elif selects or wants_list or plan.responses != (0,):

@@ -103,7 +103,7 @@ class _Search:
         if self.fixed.per_responses is not None:
             return True in self.fixed.per_responses
         is_open = self.selects_freely and not self.fixed.ridges and not self.templates[0].whiten
-        if not (is_open and whole.solver.has_closed_form and whole.predictors.has_axes):
+        if not (is_open and whole.solver.ridges is not None and whole.predictors.has_axes):
             return False
         found = self.evaluator.team.run(lambda: own_ridges(whole, self.plan.settings))
         # The log-likelihood is −½·log(error) a cell, so the support tells what they would gain.

@@ -20,7 +20,7 @@ _COMPONENT_OPERATIONS = 3  # times the cube of the rank, to find and score one f
 def is_dear(problems: list[Problem], n_terms: int) -> bool:
     """Whether a ridge on so many terms takes solves that are large enough to be sparing with."""
     whole = problems[0]
-    if whole.solver.has_closed_form:
+    if whole.solver.ridges is not None:
         return False
     n_terms = min(n_terms, whole.split.n)
     return fit_operations(problems, n_terms, min(max(n_terms, 1), whole.full_rank)) > _DEAR

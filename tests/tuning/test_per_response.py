@@ -94,7 +94,7 @@ def test_other_fits_and_files(tmp_path):
         ({"n_selected": 3}, "select nothing"),
         ({"whiten": True}, "Leave one out"),
         ({"select": "bic"}, "Give select='cv'"),
-        ({"family": "huber"}, "complete Gaussian responses"),
+        ({"family": "huber"}, "needs Gaussian responses"),
         ({"penalty": None, "ridge": 0}, "positive ridge"),
         ({"per_response": "yes"}, "True, False or a list"),
     ],

@@ -12,7 +12,6 @@ from penrrr.core.fitting.forward import forward_terms
 from penrrr.core.fitting.path import Path
 from penrrr.core.fitting.responses import prepare
 from penrrr.core.kernels.jit import Array
-from penrrr.core.losses.squares import SquaredLoss
 from penrrr.core.penalties import Forward
 from penrrr.core.problem import Problem
 from penrrr.core.solutions import Solutions
@@ -63,8 +62,8 @@ class _Selector:
 
 def own_ridges(problem: Problem, settings: Settings) -> ResponseRidges:
     """Each response's factor on the ridge, under `per_response`."""
-    loss = problem.loss
-    assert isinstance(loss, SquaredLoss)
+    solver = problem.solver.ridges
+    assert solver is not None
     if not problem.predictors.has_axes:
         raise InputError(
             "per_response=True needs the principal axes of X, and this X has too many rows and "
@@ -72,7 +71,7 @@ def own_ridges(problem: Problem, settings: Settings) -> ResponseRidges:
         )
     axes = problem.axes(ridge_factors=settings.ridge_factors)
     return problem.cached(
-        "own ridges", lambda: response_ridges(axes, loss.cross(axes), loss.null_variances)
+        "own ridges", lambda: response_ridges(solver.evidence(axes), problem.loss.null_variances)
     )
 
 
@@ -109,7 +108,9 @@ class RidgeProblem:
         """
         if self.factors is not None:
             (ridge,) = ridges
-            return self._solve_each_response(ridge)
+            assert self._problem.solver.ridges is not None
+            loss, fit = self._problem.solver.ridges.solve(self.axes, ridge, self.factors)
+            return self._problem.with_loss(loss), fit
         control = self._settings.control
         tol = control.tol * self._problem.loss.gradient_scale
         fits = self._solve(ridges, tol)
@@ -134,43 +135,10 @@ class RidgeProblem:
     def held_out(self, ridges: Array) -> Array:
         """The held-out error with each ridge, closely enough to choose among them."""
         loss = self._problem.loss
-        axes = self.axes
-        if self.factors is not None:
-            assert isinstance(loss, SquaredLoss)
-            return np.array([loss.held_out_on_axes(axes, self._own_fit(ridge)) for ridge in ridges])
-        if isinstance(loss, SquaredLoss) and loss.q * len(ridges) > len(axes.groups):
-            # Take each axis as a component of the unpenalized fit, which a ridge only scales.
-            count = len(axes.groups)
-            by_axis = Solutions.zero(axes, count, loss.q, np.zeros((1, 0, 0)), loss.null_loss)
-            by_axis.A[0] = loss.cross(axes).T
-            by_axis.B[0] = np.eye(count)
-            kept = 1 / (1 + np.outer(ridges, axes.ridge_weights))
-            return loss.held_out_scaled(by_axis, kept[None])[0]
+        solver = self._problem.solver.ridges
+        if solver is not None:
+            return solver.held_out(self.axes, ridges, self.factors)
         return loss.held_out(self._solve(ridges, _ROUGH_TOL * loss.gradient_scale))
-
-    def _own_fit(self, ridge: float) -> Array:
-        """q × axes: the coefficients, where each response has its own multiple of the ridge."""
-        loss = self._problem.loss
-        assert isinstance(loss, SquaredLoss) and self.factors is not None
-        divisors = np.outer(ridge * self.factors, self.axes.ridge_weights)
-        divisors += 1
-        return np.divide(loss.cross(self.axes), divisors, out=divisors)
-
-    def _solve_each_response(self, ridge: float) -> tuple[Problem, Solutions]:
-        loss = self._problem.loss
-        assert isinstance(loss, SquaredLoss)
-        S = loss.cross(self.axes)
-        C = self._own_fit(ridge)
-        seen, B = loss.spanning(self.axes, C)
-        fit = Solutions.zero(self.axes, seen.q, seen.q, np.zeros((1, 0, 0)), loss.null_loss)
-        fit.A[0] = np.eye(seen.q)
-        fit.B[0] = B
-        fit.rank[:] = seen.q
-        explained = float(np.vdot(C, S))
-        squares = float(np.vdot(C, C))
-        fit.loss[:] = max(loss.null_loss - explained + 0.5 * squares, 0.0)
-        fit.penalty[:] = 0.5 * (explained - squares)  # as ridge·weight·C is S − C at the optimum
-        return self._problem.with_loss(seen), fit
 
 
 def _axes(problem: Problem, candidate: Candidate, settings: Settings, exact: bool) -> Axes:

@@ -102,18 +102,18 @@ class _Schedule(NamedTuple):
     earlier_residual: float  # in the round after the last review
 
 
-@entry(QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
+@entry(QUADRATIC, STACK, RUN, STACK, STACK, MATRIX)
 def alternate(
-    quadratic: Quadratic, S: Array, run: Run, all_B: Array, all_A: Array, report: Array
+    quadratic: Quadratic, all_S: Array, run: Run, all_B: Array, all_A: Array, report: Array
 ) -> None:
     """Solve each problem of the run, and fill its entry of `all_B`, `all_A` and `report`.
 
     `all_B` (problems × r × k) comes with the starts; `all_A` is problems × r × q. Nothing but a
     start is carried from one problem to the next, so that none depends on which others are in the
-    run.
+    run. `all_S` has one S for all the problems, or one for each.
     """
     _, r, k = all_B.shape
-    q = len(S)
+    q = all_S.shape[1]
     n_grams, _, width = quadratic.grams.shape
     point_size = r * k + r * width  # B and H, of which B alone decides the extrapolation
     history = anderson.new_history(np.int64(_HISTORY_DEPTH), point_size, r * k, r, k)
@@ -122,6 +122,7 @@ def alternate(
     for problem in range(first_unsolved(run), len(all_B)):
         if is_interrupted(run):
             return
+        S = all_S[problem % len(all_S)]
         A = all_A[problem]
         set_start(work.B, all_B, problem, run.stride)
         set_identity(work.vectors.V)

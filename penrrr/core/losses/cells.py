@@ -1,4 +1,4 @@
-"""A loss with a family and a weight for each cell: likelihoods, Huber's, and missing responses."""
+"""A loss with a family and a weight for each cell: a likelihood, or Huber's."""
 
 import copy
 
@@ -55,22 +55,25 @@ class CellLoss(Loss):
     def null_residuals(self) -> Array:
         return self._null_residuals
 
-    def _fit_null_model(self) -> tuple[Cells, NullModel]:
+    def _kernel_cells(self) -> Cells:
         train = self.train
-        shares = train.response_shares()
-        bounds = np.log(self.likelihood.theta_bounds(train.y, shares))
+        bounds = np.log(self.likelihood.theta_bounds(train.y, train.response_shares()))
         has_slopes = self.standardization.has_slopes.astype(float)
         addresses = self.likelihood.addresses
         coupled = self.likelihood.is_multinomial
-        cells = Cells(train.y, train.w, train.offset, addresses, bounds, has_slopes, coupled)
+        return Cells(train.y, train.w, train.offset, addresses, bounds, has_slopes, coupled)
+
+    def _fit_null_model(self) -> tuple[Cells, NullModel]:
+        train = self.train
+        cells = self._kernel_cells()
         null = fit_null_model(train, cells, self.standardization.typical_mean)
 
         # The ties that would take a robust scale to zero may show only net of the covariates.
         if self.split.has_covariates:
             residuals = train.y - train.linear_predictor(null.nuisance[0])
-            net_bounds = np.log(self.likelihood.theta_bounds(residuals, shares))
-            if (net_bounds > bounds).any():
-                cells = cells._replace(bounds=np.maximum(bounds, net_bounds))
+            net_bounds = np.log(self.likelihood.theta_bounds(residuals, train.response_shares()))
+            if (net_bounds > cells.bounds).any():
+                cells = cells._replace(bounds=np.maximum(cells.bounds, net_bounds))
                 null = fit_null_model(train, cells, self.standardization.typical_mean)
         return cells, null
 
@@ -84,6 +87,12 @@ class CellLoss(Loss):
     def _test_cells_a_row(self) -> float:
         """The mean number of observed cells in a held-out row. Classes count as one."""
         return 1.0 if self.likelihood.is_multinomial else float(self._test.w.sum())
+
+    @cached_property
+    def _test_weights(self) -> Array:
+        """q × n: those that turn the held-out cells' errors into their mean, in common units."""
+        weights = self._test.w * ((self.y_scale / self.error_scale) ** 2)[:, None]
+        return weights / self._test_cells_a_row if self._test_cells_a_row else weights
 
     @property
     def test_weight(self) -> float:
@@ -124,16 +133,20 @@ class CellLoss(Loss):
         return self
 
     def whitened(self, pilot: Pilot) -> "CellLoss":
-        # A sum over cells cannot be rotated, so only the variances are evened out. What the loss
-        # reports, and its held-out errors, stay unweighted.
+        # A sum over cells cannot be rotated, so only the variances are evened out.
+        return self.weighted(self._whitening_weights(pilot))
+
+    def _whitening_weights(self, pilot: Pilot) -> Array:
         fit = pilot.fit()
         residuals = self.train.y - self.linear_predictor(fit)[0]
         shares = self.train.response_shares()
         sds = self.likelihood.residual_spread(residuals, shares, theta_of(fit.nuisance[0]))
         largest = np.max(sds**2) if sds.any() else 1.0
         weights = 1 / np.maximum(sds**2, VARIANCE_FLOOR * largest)
-        weights /= np.median(weights)
+        return weights / np.median(weights)
 
+    def weighted(self, weights: Array) -> "CellLoss":
+        """With each response's loss times its weight. Reports and held-out errors ignore that."""
         null_deviance = self.train.mean_deviance(self.null_predictor(), self.null.theta)
         other = copy.copy(self)
         other.response_weights = weights
@@ -181,9 +194,7 @@ class CellLoss(Loss):
         eta = test.linear_predictor(fits.nuisance, fits.A.swapaxes(1, 2) @ fits.test_scores())
         # One theta, the null model's, serves all candidates: another would flatter some of them.
         errors = self.likelihood.error(test.y, eta, self.null.theta)
-        weights = test.w * ((self.y_scale / self.error_scale) ** 2)[:, None]
-        per_row = np.maximum(np.tensordot(errors, weights, 2), 0.0)
-        return per_row / self._test_cells_a_row if self._test_cells_a_row else per_row
+        return np.maximum(np.tensordot(errors, self._test_weights, 2), 0.0)
 
     # Of fits whose components are scaled
 

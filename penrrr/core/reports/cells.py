@@ -70,7 +70,7 @@ class CellReporter(Reporter):
         if not split.has_covariates:
             return self.loss.null_predictor()
         data = replace(split.data, U=split.data.U[:, : int(split.layout.intercept)])
-        return CellLoss(Split(Rows.of(data, split.train.index))).null_predictor()
+        return type(self.loss)(Split(Rows.of(data, split.train.index))).null_predictor()
 
     def _log_scales(self) -> float:
         """What a log-likelihood loses when it goes from standardized responses to their units."""
@@ -111,6 +111,8 @@ class CellReporter(Reporter):
 
     def separated(self, loose: Callable[[], Solutions], tight: Solutions) -> Array:
         loss = self.loss
+        if self._likelihood.has_units.all():  # their range has no end
+            return np.zeros(loss.q, bool)
         return loss.null.separated | is_separated(
             self._train,
             loss.linear_predictor(loose())[0],

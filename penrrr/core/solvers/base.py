@@ -8,6 +8,7 @@ from penrrr.core.kernels.curvature import LocalCurvature
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import Loss
 from penrrr.core.solutions import Solutions
+from penrrr.core.solvers.ridges import RidgeSolver
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.working_set import WorkingSet
 
@@ -25,6 +26,8 @@ class Solver(ABC):
     has_closed_form: bool
     #: The share of the tolerance that `polish` goes on to.
     polish_share: float
+    #: What fits the responses apart, each under a ridge of its own, if the loss has such a thing.
+    ridges: RidgeSolver | None = None
 
     @abstractmethod
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:

@@ -12,16 +12,15 @@ from penrrr.core.losses.null_model import overall_curvature
 from penrrr.core.losses.observed import theta_of
 from penrrr.core.matrix.columns import check_size
 from penrrr.core.solutions import Solutions
-from penrrr.core.solvers.base import Solver, leading_directions
+from penrrr.core.solvers.base import Solver
 from penrrr.core.solvers.quasi_newton import approach
+from penrrr.core.solvers.starts import best_of_starts
 from penrrr.core.subproblem import NO_CURVATURE, Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
 
 _MOST_UNLIMITED = 256  # responses, up to which a limit that cannot bind is dropped, as it is slower
 _WIDE_COLUMNS_A_ROW = 0.6  # from here on, the components' Gram matrices cost more than they save
-_ROUGH = 100.0  # times the tolerance, for a fit that is only another's start
-_OTHER_CUTS = 2  # weak components of the full-rank fit that are each swapped for the next one
 _CELL_OPERATIONS = 300  # of one cell's formulas
 _COLUMN_OPERATIONS = 20  # of a round's products and sweeps, for each entry of X and component
 
@@ -129,31 +128,5 @@ class ReweightedSolver(Solver):
                     approach(start, self.loss, regressors.transposed, ridge, tol)
                 fits[[i]] = self.minimize(start, subproblem)
             else:
-                fits[[i]] = self._best_of_starts(axes, fits.r, subproblem)
+                fits[[i]] = best_of_starts(self, axes, fits.r, subproblem)
         return fits
-
-    def _best_of_starts(self, axes: WorkingSet, rank: int, subproblem: Subproblem) -> Solutions:
-        """A rank limit has local optima, so come at it from below and from above."""
-        rough = subproblem._replace(tols=_ROUGH * subproblem.tols)
-        from_below = self.null_fit(axes, 1)
-        for r in range(2, rank + 1):
-            from_below = self._truncated(self.minimize(from_below, rough), r, leave_out=r)
-        starts = [from_below]
-
-        full = self.minimize(self.null_fit(axes, min(self.loss.q, len(axes.groups))), rough)
-        for component in range(max(rank - _OTHER_CUTS, 0), rank + 1):
-            starts.append(self._truncated(full, rank, leave_out=component))
-
-        ends = [self.minimize(start, subproblem) for start in starts]
-        return min(ends, key=lambda fit: self.loss.objective(fit)[0])
-
-    def _truncated(self, fit: Solutions, rank: int, leave_out: int) -> Solutions:
-        """A start of this rank: the fit's first rank + 1 components, less the one `leave_out`."""
-        C = fit.A[0].T @ fit.B[0]
-        directions = leading_directions(C, rank + 1)
-        directions = directions[np.arange(len(directions)) != leave_out]
-        start = self.null_fit(fit.working_set, rank)
-        start.A[0, : len(directions)] = directions
-        start.B[0] = start.A[0] @ C
-        start.nuisance[:] = fit.nuisance
-        return start

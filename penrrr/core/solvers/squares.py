@@ -5,9 +5,11 @@ import numpy as np
 from penrrr.core.kernels.alternation import alternate
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.quadratic import Quadratic
+from penrrr.core.losses.base import Loss
 from penrrr.core.losses.squares import SquaredLoss
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver, leading_directions
+from penrrr.core.solvers.ridges import CompleteRidges
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
@@ -22,40 +24,16 @@ class SquaresSolver(Solver):
 
     def __init__(self, loss: SquaredLoss) -> None:
         self.loss: SquaredLoss = loss
+        self.ridges = CompleteRidges(loss)
 
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
         q = self.loss.q
-        split = self.loss.split
-        # A limit that cannot bind is dropped, which spares the A-step: A is then the identity.
-        highest = min(q, working_set.predictors.p, split.free_rows)
-        unlimited = rank >= highest and q <= len(split.train.w)
-        r = q if unlimited else rank
+        r = components_for(rank, q, working_set)
         return Solutions.zero(working_set, r, q, np.zeros((1, 0, 0)), self.loss.null_loss)
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
-        working_set = fits.working_set
-        is_root = working_set.uses_root
-        gram = working_set.gram_root if is_root else working_set.gram
-        ridges = subproblem.ridge * working_set.ridge_weights
-        curvatures = working_set.curvatures
-        quadratic = Quadratic(gram[None], is_root, curvatures[None], ridges, working_set.starts)
-
-        # The kernel takes fourth powers, so it gets Y in units near its own size. Dividing by a
-        # power of two changes no digit.
-        unit = 2.0 ** round(np.log2(self.loss.gradient_scale))
-        _, _, power = subproblem.shape
-        lams = subproblem.lams * unit ** (power - 2)
-        run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run()
-        fits.B[:] /= unit
-        alternate(quadratic, self.loss.cross(working_set) / unit, run, fits.B, fits.A, fits.status)
-        raise_if_stopped()
+        alternate_on(self.loss.cross(fits.working_set)[None], fits, subproblem, self.loss)
         self._count(fits, subproblem)
-        fits.B[:] *= unit
-
-        solved = subproblem.solved
-        fits.penalty[solved] *= unit**2
-        fits.loss[solved] *= unit**2
-        fits.loss[solved] += self.loss.null_loss  # the kernel's loss is 0 at B = 0
         return fits
 
     def unpenalized(self, fits: Solutions, ridges: Array, tol: float, max_iter: int) -> Solutions:
@@ -74,14 +52,61 @@ class SquaresSolver(Solver):
         return fits
 
     def operations(self, columns: float, rank: int, rounds: float) -> float:
-        rows = len(self.loss.split.train.w)
-        q = min(self.loss.q, rows)
-        sweep = 4 * rank * columns * min(columns, 2 * rows)
-        a_step = 4 * rank * columns * q if rank < q else 0.0
-        return rounds * (sweep + a_step)
+        return rounds * round_operations(self.loss, columns, rank)
 
     def local_curvature(self, fit: Solutions) -> None:
         return None  # G is the same everywhere
+
+
+def components_for(rank: int, q: int, working_set: WorkingSet) -> int:
+    """How many a fit has room for. A limit that cannot bind is dropped, which spares the A-step."""
+    split = working_set.split
+    highest = min(q, working_set.predictors.p, split.free_rows)
+    return q if rank >= highest and q <= len(split.train.w) else rank
+
+
+def alternate_on(
+    S: Array,
+    fits: Solutions,
+    subproblem: Subproblem,
+    loss: Loss,
+    gram_scale: float = 1.0,
+    progress: float = 0.0,
+) -> None:
+    """Run the kernel in place, on G times `gram_scale`, with one S for all the fits or one each."""
+    working_set = fits.working_set
+    is_root = working_set.uses_root
+    gram = working_set.gram_root if is_root else working_set.gram
+    if gram_scale != 1:
+        gram = gram * (np.sqrt(gram_scale) if is_root else gram_scale)
+    ridges = subproblem.ridge * working_set.ridge_weights
+    curvatures = gram_scale * working_set.curvatures
+    quadratic = Quadratic(gram[None], is_root, curvatures[None], ridges, working_set.starts)
+
+    # The kernel takes fourth powers, so it gets Y in units near its own size. Dividing by a
+    # power of two changes no digit.
+    unit = 2.0 ** round(np.log2(loss.gradient_scale))
+    _, _, power = subproblem.shape
+    lams = subproblem.lams * unit ** (power - 2)
+    run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run(progress)
+    fits.B[:] /= unit
+    alternate(quadratic, np.divide(S, unit, order="C"), run, fits.B, fits.A, fits.status)
+    raise_if_stopped()
+    fits.B[:] *= unit
+
+    solved = subproblem.solved
+    fits.penalty[solved] *= unit**2
+    fits.loss[solved] *= unit**2
+    fits.loss[solved] += loss.null_loss  # the kernel's loss is 0 at B = 0
+
+
+def round_operations(loss: Loss, columns: float, rank: int) -> float:
+    """About how many operations one round of the kernel takes."""
+    rows = len(loss.split.train.w)
+    q = min(loss.q, rows)
+    sweep = 4 * rank * columns * min(columns, 2 * rows)
+    a_step = 4 * rank * columns * q if rank < q else 0.0
+    return sweep + a_step
 
 
 def ridge_fit(S: Array, axes: WorkingSet, ridges: Array, rank: int) -> tuple[Array, Array]:
