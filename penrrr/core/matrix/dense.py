@@ -68,6 +68,8 @@ class DenseMatrix(Matrix):
             # Short rows are first laid end to end, so many at a time, and compared as long ones.
             used = n - n % joined
             low, high = column_extremes(values[:used].reshape(-1, joined * p))
+            only_gaps = low > high
+            low[only_gaps] = high[only_gaps] = np.nan
             values = np.vstack([low.reshape(joined, p), high.reshape(joined, p), values[used:]])
         return column_extremes(values)
 
