@@ -37,6 +37,8 @@ class WorkingSet:
         self.ridge_weights = np.ones(len(groups))
         if ridge_factors is not None:
             self.ridge_weights = ridge_factors[groups]
+        #: Whether its matrices are small beside its training columns, and so outlast `release`.
+        self.lasts = False
         self._ridge_factors = ridge_factors
         self._cache: dict[Hashable, Any] = {}
 
@@ -48,6 +50,9 @@ class WorkingSet:
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
+        if self.lasts:
+            self._cache.pop("train", None)
+            return
         kept: dict[Hashable, Any] = {}
         if self.split.data.X.is_compact and "gram" in self._cache:
             kept["gram"] = self.gram  # which is dearer than such columns

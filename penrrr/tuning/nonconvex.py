@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from penrrr.core.candidate import Candidate
-from penrrr.core.fitting.responses import whitening_columns
+from penrrr.core.fitting.responses import gains_from_whitening, whitening_columns
 from penrrr.core.penalties import MCP, SCAD, Penalty
 from penrrr.tuning.budget import Budget
 from penrrr.tuning.evaluations import lowest_error
@@ -49,12 +49,14 @@ class NonconvexSearch:
         self._shrinks = fixed.shrinks or (0.0,)
 
     def _can_whiten(self) -> bool:
-        """Whether the responses allow it, and the budget affords its pilot."""
+        """Whether the responses allow it, the budget affords its pilot, and it is worth its time."""
         whole = self._evaluator.whole
         has_units = bool(whole.split.layout.likelihood.has_units.all())
         columns = min(whitening_columns(whole), whole.predictors.p)
         is_affordable = self._budget.affords(columns, whole.full_rank, _PILOT_FITS)
-        return has_units and 1 < whole.loss.q <= _MOST_WHITENED and is_affordable
+        if not (has_units and 1 < whole.loss.q <= _MOST_WHITENED and is_affordable):
+            return False
+        return self._evaluator.team.run(partial(gains_from_whitening, whole))
 
     @property
     def error(self) -> float:

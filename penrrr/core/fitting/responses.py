@@ -48,6 +48,11 @@ def _whitened(problem: Problem) -> Problem:
     return problem.cached("whitened", compute)
 
 
+def gains_from_whitening(problem: Problem) -> bool:
+    """Whether whitening is worth any time that it adds to the fits."""
+    return problem.loss.gains_from_whitening(_WhiteningPilot(problem))
+
+
 def whitening_columns(problem: Problem) -> float:
     """The most columns that the pilot of whitening has."""
     return min(_WHITENING_SHARE * problem.split.free_rows, _WHITENING_COLUMNS)

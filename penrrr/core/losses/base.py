@@ -92,6 +92,10 @@ class Loss(ABC):
     def whitened(self, pilot: Pilot) -> "Loss":
         """The loss in a metric where the pilot's residuals are as nearly white as it allows."""
 
+    def gains_from_whitening(self, pilot: Pilot) -> bool:
+        """Whether `whitened` is worth any time that it adds to the fits."""
+        return True
+
     @abstractmethod
     def to_responses(self, A: Array) -> Array:
         """A for the standardized responses themselves, from A for those that the solver sees."""

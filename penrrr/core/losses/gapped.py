@@ -13,8 +13,8 @@ from penrrr.core.solutions import Solutions
 from penrrr.core.split import Split
 from penrrr.core.working_set import WorkingSet
 
-# One Gram matrix must serve the heaviest response, so the rounds slow down as the weights differ.
-_MOST_WEIGHT_RATIO = 4.0
+# Weights are worth their slower solver where they cut the variance of estimates by this factor.
+_WORTH_WEIGHTING = 1.1
 
 
 class GappedLoss(CellLoss):
@@ -48,17 +48,18 @@ class GappedLoss(CellLoss):
 
     def cross(self, working_set: WorkingSet) -> Array:
         """S, q × k: the products of `null_gradient` with these columns."""
-        unweighted = working_set.cached(
+        of_all_responses = working_set.cached(
             self._cross_key, lambda: working_set.train.left_times(self.null.gradient)
         )
-        return unweighted * (self.response_weights * self.cells.kept)[:, None]
+        return of_all_responses * self.cells.kept[:, None]
 
     def whitened(self, pilot: Pilot) -> CellLoss:
-        weights = self._whitening_weights(pilot)
-        in_use = weights[self.cells.kept > 0]
-        if in_use.max(initial=0.0) > _MOST_WEIGHT_RATIO * in_use.min(initial=np.inf):
-            return CellLoss(self.split, self._whole).weighted(weights)
-        return self.weighted(weights)
+        # Responses of different weights cannot share a Gram matrix.
+        return CellLoss(self.split, self._whole).weighted(self._whitening_weights(pilot))
+
+    def gains_from_whitening(self, pilot: Pilot) -> bool:
+        weights = self._whitening_weights(pilot)[self.cells.kept > 0]
+        return len(weights) > 1 and weights.mean() * np.mean(1 / weights) > _WORTH_WEIGHTING
 
     def _moves(self, fits: Solutions) -> Array:
         """L × r × c × q: what each component adds to the covariates' coefficients."""

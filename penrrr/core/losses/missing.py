@@ -6,22 +6,20 @@ where P_k inverts Q's Gram matrix on its own rows. And K_k·c = Zᵀ·(f + Qᵀ�
 is what XᵀY / n gains if the gaps are filled from that fit.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from penrrr.core.kernels import row_sets
 from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
-from penrrr.core.matrix.columns import Columns, stacked_rows
+from penrrr.core.matrix.columns import Columns, DenseColumns, stacked_rows
 from penrrr.core.split import Rows
 from penrrr.core.working_set import WorkingSet
 
 _UNSEEN = 1e-11  # a response does not see a covariate that has less of its square on its rows
-# The missing rows are copied out only while Z, and the copies, have at most so many entries.
-_MOST_ENTRIES = 8_000_000
-# Responses are taken together while each has this share of the most gaps among them, plus a few.
-_ALIKE = 0.6
-_FEW_GAPS = 24
+_MOST_ENTRIES = 8_000_000  # in all the K_k together, or in compact columns that are written out
+_LASTING_ENTRIES = 2_000_000  # of products that every fold can keep
 
 
 class LostProducts(Protocol):
@@ -34,14 +32,6 @@ class LostProducts(Protocol):
         """L × r × q × c: each response's δ, if its coefficients were a row of B, L × r × k."""
 
 
-class _Batch(NamedTuple):
-    """Responses with about as many gaps. Those with fewer are padded with rows of weight 0."""
-
-    responses: Array
-    rows: Array  # responses × gaps
-    sqrt_w: Array
-
-
 class MissingCells:
     """The gaps of the training rows. `seen` is q × n."""
 
@@ -49,51 +39,51 @@ class MissingCells:
         self.Q = rows.Q
         self.is_missing = ~seen
         self.counts = np.count_nonzero(self.is_missing, axis=1)
+        self.sqrt_w = np.sqrt(rows.w)
         #: q × n: the row's weight in a gap, and 0 elsewhere.
         self.w = self.is_missing * rows.w
-        #: q × c × c: each response's P_k.
-        self.inverses = _inverse_grams(rows.Q, seen * rows.w)
+        #: q × c × c: for each response, an R such that P_k = RᵀR.
+        self.roots = _inverse_roots(rows.Q, seen * rows.w)
+        self._inverses = self.roots.swapaxes(1, 2) @ self.roots
         self._key = object()  # under which working sets keep their products
 
     def on_covariates(self, products: Array) -> Array:
         """any × q × c: coefficients on Q, from each response's products with Q."""
-        return np.einsum("qcd,...qd->...qc", self.inverses, products)
+        return np.einsum("qcd,...qd->...qc", self._inverses, products)
 
     @cached_property
-    def _batches(self) -> list[_Batch]:
-        batches = []
-        left = np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)]
-        while len(left):
-            sizes = self.counts[left] + _FEW_GAPS
-            responses, left = np.split(left, [np.count_nonzero(sizes >= _ALIKE * sizes[0])])
-            counts = self.counts[responses]
-            is_real = np.arange(counts[0]) < counts[:, None]
-            rows = np.zeros(is_real.shape, int)
-            rows[is_real] = np.nonzero(self.is_missing[responses])[1]
-            sqrt_w = np.sqrt(self.w[responses[:, None], rows]) * is_real
-            batches.append(_Batch(responses, rows, sqrt_w))
-        return batches
+    def row_sets(self) -> tuple[Array, Array]:
+        """Each response's missing rows and then c of its own past Z's, as `row_sets` takes them."""
+        q, n = self.w.shape
+        c = len(self.Q)
+        responses, places = np.nonzero(np.hstack([self.is_missing, np.ones((q, c), bool)]))
+        rows = np.where(places < n, places, places + c * responses)
+        return rows, np.append(0, np.cumsum(self.counts + c))
 
     def products(self, working_set: WorkingSet) -> LostProducts:
         """The cheapest form for which there is room."""
 
         def compute() -> LostProducts:
-            copied_rows = sum(batch.rows.size for batch in self._batches)
-            if len(working_set.columns) * max(copied_rows, self.w.shape[1]) > _MOST_ENTRIES:
-                return _ThroughAllRows(self, working_set.train)
-            return _CopiedRows(self, self._batches, working_set.train.transposed)
+            columns = working_set.train
+            entries = len(working_set.columns) * self.w.shape[1]
+            if not entries or (entries > _MOST_ENTRIES and not isinstance(columns, DenseColumns)):
+                return _ThroughAllRows(self, columns)
+            products = _OnMissingRows(self, columns.transposed)
+            if working_set.has_all_groups and products.size <= _LASTING_ENTRIES:
+                working_set.lasts = True
+            return products
 
         return working_set.cached(self._key, compute)
 
 
-def _inverse_grams(Q: Array, w: Array) -> Array:
-    """q × c × c: the pseudo-inverse of Q·diag(w_k)·Qᵀ for each row of w."""
+def _inverse_roots(Q: Array, w: Array) -> Array:
+    """For each row of w, an R such that RᵀR is the pseudo-inverse of Q·diag(w)·Qᵀ."""
     grams = np.empty((len(w), len(Q), len(Q)))
     for i, covariate in enumerate(Q):
         grams[:, i] = w @ (Q * covariate).T
     values, vectors = np.linalg.eigh(grams)
-    inverse_values = np.divide(1.0, values, out=np.zeros_like(values), where=values > _UNSEEN)
-    return vectors * inverse_values[:, None] @ vectors.swapaxes(1, 2)
+    sds = np.sqrt(np.where(values > _UNSEEN, values, np.inf))
+    return vectors.swapaxes(1, 2) / sds[:, :, None]
 
 
 class _ThroughAllRows:
@@ -119,40 +109,39 @@ class _ThroughAllRows:
         return missing.on_covariates(products)
 
 
-class _CopiedRows:
-    """`LostProducts` from a copy of each response's missing rows D, or from K_k where it is smaller.
+class _OnMissingRows:
+    """`LostProducts` from each response's missing rows alone, or from K_k where that is smaller.
 
-    K_k = DᵀD + NᵀP_k·N, where N holds the products of Q and Z on those rows.
+    K_k is the Gram matrix of those rows and of c more, R·N, where N has Q's products with them.
     """
 
-    def __init__(self, missing: MissingCells, batches: list[_Batch], transposed: Array) -> None:
-        k = len(transposed)
-        self._moves = np.zeros((len(missing.w), len(missing.Q), k))  # P_k·N
-        #: For each batch, its responses and the factors of their K_k, in the order of their use.
-        self._factors: list[tuple[Array, list[Array]]] = []
-        Z = np.ascontiguousarray(transposed.T)
-        for responses, rows, sqrt_w in batches:
-            D = Z[rows]
-            D *= sqrt_w[:, :, None]
-            N = (missing.Q[:, rows] * sqrt_w).swapaxes(0, 1) @ D
-            moves = self._moves[responses] = missing.inverses[responses] @ N
-            if 2 * rows.shape[1] > k:
-                factors = [D.swapaxes(1, 2) @ D + N.swapaxes(1, 2) @ moves]
-            else:  # K_k = EᵀE, where E has some rows more than D
-                values, vectors = np.linalg.eigh(missing.inverses[responses])
-                roots = (vectors * np.sqrt(values.clip(0))[:, None]).swapaxes(1, 2)
-                E = np.concatenate([D, roots @ N], axis=1)
-                factors = [E.swapaxes(1, 2), E]
-            self._factors.append((responses, factors))
+    def __init__(self, missing: MissingCells, transposed: Array) -> None:
+        k, n = transposed.shape
+        q, c, _ = missing.roots.shape
+        N = np.empty((q, c, k))
+        for i, covariate in enumerate(missing.Q):
+            N[:, i] = missing.w * covariate @ transposed.T
+        more_rows = missing.roots @ N
+        self._moves = missing.roots.swapaxes(1, 2) @ more_rows  # P_k·N
+        Z = np.empty((n + q * c, k))
+        np.multiply(transposed.T, missing.sqrt_w[:, None], out=Z[:n])
+        Z[n:] = stacked_rows(more_rows)
+
+        self._rows, self._starts = missing.row_sets
+        self._has_grams = q * k < 2 * len(self._rows) and q * k * k <= _MOST_ENTRIES
+        self._values = Z
+        if self._has_grams:
+            self._values = np.empty((q, k, k))
+            row_sets.grams(Z, self._rows, self._starts, self._values)
+        self.size = self._values.size
 
     def times(self, C: Array) -> Array:
-        by_response = C.swapaxes(0, 1)
-        out = np.zeros(C.shape)
-        for responses, factors in self._factors:
-            product = by_response[responses]
-            for factor in factors:
-                product = product @ factor
-            out[:, responses] = product.swapaxes(0, 1)
+        out = np.empty(C.shape)
+        if self._has_grams:
+            np.matmul(C.swapaxes(0, 1), self._values, out=out.swapaxes(0, 1))
+        else:
+            C = np.ascontiguousarray(C)
+            row_sets.times_grams(self._values, self._rows, self._starts, C, out)
         return out
 
     def moves(self, B: Array) -> Array:

@@ -20,6 +20,7 @@ from penrrr.core.working_set import WorkingSet
 
 _ROUNDS_SHARE = 0.5  # of the tolerance is for the rounds, and the rest for the change in the fill
 _PROGRESS = 0.03  # the rounds on one fill end at this share of their first residual
+_PLAIN_FILLS = 2  # which mostly suffice, before any is extrapolated
 _HISTORY_DEPTH = 5  # the fills that are extrapolated from
 _JITTER = 1e-10  # of the trace, for a Gram matrix of nearly parallel moves
 _ROUNDING = 1e-13  # of the null model's loss
@@ -36,64 +37,52 @@ class GappedSolver(Solver):
     def __init__(self, loss: GappedLoss) -> None:
         self.loss: GappedLoss = loss
         self.ridges: GappedRidges = GappedRidges(loss)
-        # Where the responses have weights, G must be curved enough for the heaviest.
-        weights = loss.response_weights[loss.cells.kept > 0]
-        self._heaviest = float(weights.max()) if len(weights) else 1.0
 
     def null_fit(self, working_set: WorkingSet, rank: int) -> Solutions:
         loss = self.loss
         r = components_for(rank, loss.q, working_set)
         return Solutions.zero(working_set, r, loss.q, loss.null.nuisance.copy(), loss.null_loss)
 
-    def _gain_in_S(self, working_set: WorkingSet, C: Array) -> Array:
-        """L × q × k: what S gains when the gaps are filled from these coefficients."""
-        gain = self.loss.missing.products(working_set).times(C)
-        weights = self.loss.response_weights[:, None]
-        if (weights == 1).all():
-            return gain
-        if working_set.uses_root:
-            CG = C @ working_set.gram_root @ working_set.gram_root.T
-        else:
-            CG = C @ working_set.gram
-        return weights * gain + (self._heaviest - weights) * CG
+    def _filled(self, working_set: WorkingSet, S: Array, C: Array) -> Array:
+        """L × q × k: the null model's S, once the gaps are filled from these coefficients."""
+        filled = self.loss.missing.products(working_set).times(C)
+        filled += S
+        return filled
 
-    def _first_gains(self, fits: Solutions, subproblem: Subproblem) -> Array:
-        """Those of the starts, which along a path are foreseen from the two fits that are given."""
-        if not subproblem.stride:
-            return self._gain_in_S(fits.working_set, _coefficients(fits))
-        before, last = self._gain_in_S(fits.working_set, _coefficients(fits[:2]))
-        strides = np.cumsum(subproblem.stride ** np.arange(1, len(fits) - 1))
-        return last + np.append([-1.0, 0.0], strides)[:, None, None] * (last - before)
-
-    def _alternate(self, fits: Solutions, subproblem: Subproblem, S: Array) -> None:
-        stricter = subproblem._replace(tols=_ROUNDS_SHARE * subproblem.tols)
-        alternate_on(S, fits, stricter, self.loss, self._heaviest, _PROGRESS)
-        fits.residual[subproblem.solved] *= _ROUNDS_SHARE
+    def _first_fill(self, fits: Solutions, S: Array, stride: float) -> Array:
+        """That of the starts, which along a path is foreseen from the two fits that are given."""
+        if not stride:
+            return self._filled(fits.working_set, S, _coefficients(fits))
+        before, last = self._filled(fits.working_set, S, _coefficients(fits[:2]))
+        strides = np.append([-1.0, 0.0], np.cumsum(stride ** np.arange(1, len(fits) - 1)))
+        return last + strides[:, None, None] * (last - before)
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
         working_set = fits.working_set
         S = self.loss.cross(working_set)
-        used = self._first_gains(fits, subproblem)
-        self._alternate(fits, subproblem, S + used)
+        used = self._first_fill(fits, S, subproblem.stride)
+        stricter = subproblem._replace(tols=_ROUNDS_SHARE * subproblem.tols)
+        alternate_on(used, fits, stricter, self.loss, _PROGRESS)
 
         places = np.arange(len(fits))[subproblem.solved]  # of the fits that go on
         going = fits[places]
-        used = used[places]
+        used = used[subproblem.solved]
         history = _FillHistory(len(places))
         rounds = np.zeros(len(places))
         while True:
-            # The rounds reported on the fill that they used. Now judge them on their own.
+            # The kernel reported on the fill that it used. Now judge the fits on their own.
             C = _coefficients(going)
-            gains = self._gain_in_S(working_set, C)
-            changes = gains - used
-            going.loss[:] += np.einsum("lqk,lqk->l", C, used - 0.5 * gains)
-            largest_changes = working_set.norms(changes).max(axis=1, initial=0.0)
-            going.residual[:] += largest_changes / subproblem.tols[places]
-
-            limits = fits.objective[places] + _ROUNDING * self.loss.null_loss
-            misled = history.is_extrapolated & ~(going.objective <= limits)
+            filled = self._filled(working_set, S, C)
+            going.loss[:] += _products(C, used) - 0.5 * (_products(C, filled) + _products(C, S))
+            changes = np.subtract(filled, used, out=used)
+            largest = working_set.norms(changes).max(axis=1, initial=0.0)
+            going.residual[:] = _ROUNDS_SHARE * going.residual + largest / subproblem.tols[places]
             rounds += np.maximum(going.rounds, 1)
+
+            misled = history.is_extrapolated
             if misled.any():
+                limits = fits.objective[places] + _ROUNDING * self.loss.null_loss
+                misled = misled & ~(going.objective <= limits)
                 going[misled] = fits[places[misled]]
             going.rounds[:] = rounds
             fits[places] = going
@@ -101,12 +90,11 @@ class GappedSolver(Solver):
             if not goes_on.any():
                 break
 
-            used = history.next_gains(gains, changes, misled, goes_on)
+            used = history.next_fill(filled, changes, misled, goes_on)
             places, going, rounds = places[goes_on], going[goes_on], rounds[goes_on]
-            rest = subproblem._replace(
-                lams=subproblem.lams[places], tols=subproblem.tols[places], stride=0.0
-            )
-            self._alternate(going, rest, S + used)
+            lams, tols = stricter.lams[places], stricter.tols[places]
+            rest = subproblem._replace(lams=lams, tols=tols, stride=0.0)
+            alternate_on(used, going, rest, self.loss, _PROGRESS)
         self.loss.fit_covariates(fits)
         self._count(fits, subproblem)
         return fits
@@ -150,44 +138,47 @@ def _coefficients(fits: Solutions) -> Array:
     return fits.A.swapaxes(1, 2) @ fits.B
 
 
+def _products(C: Array, S: Array) -> Array:
+    """Each fit's inner product of C with its S, or with the one S."""
+    return np.einsum("...qk,...qk->...", C, S)
+
+
 class _FillHistory:
-    """Anderson extrapolation of the gain in S, for each of some fits apart."""
+    """Anderson extrapolation of the filled S, for each of some fits apart."""
 
     def __init__(self, count: int) -> None:
-        #: Which fits were last given a gain that no fit had made.
+        #: Which fits were last given a fill that no fit had made.
         self.is_extrapolated = np.zeros(count, bool)
-        # For each of the last fills, fits × entries: the gain, and by how much it had changed.
-        self._gains: list[Array] = []
+        # For each of the last fills, fits × entries: S, and by how much it had changed.
+        self._fills: list[Array] = []
         self._changes: list[Array] = []
 
-    def next_gains(self, gains: Array, changes: Array, misled: Array, keep: Array) -> Array:
-        """The gains to use next, for the fits to `keep`. The `misled` go back to their last one."""
-        shape = np.count_nonzero(keep), *gains.shape[1:]
-        self._gains = self._extended(self._gains, gains, misled, keep)
-        self._changes = self._extended(self._changes, changes, misled, keep)
-        *earlier_gains, gain = self._gains
+    def next_fill(self, filled: Array, changes: Array, misled: Array, keep: Array) -> Array:
+        """The S to use next, for the fits to `keep`. The `misled` go back to their last one."""
+        shape = -1, *filled.shape[1:]
+        self._fills = _extended(self._fills, filled, misled, keep)
+        self._changes = _extended(self._changes, changes, misled, keep)
+        *earlier_fills, fill = self._fills
         *earlier_changes, change = self._changes
-        if not earlier_gains:
+        if len(earlier_fills) < _PLAIN_FILLS:
             self.is_extrapolated = self.is_extrapolated[keep]
-            return gain.reshape(shape)
+            return fill.reshape(shape).copy()
 
         # The mix of the fills whose changes cancel best
-        moves = np.stack([change - earlier for earlier in earlier_changes], axis=1)
+        moves = change[:, None] - np.stack(earlier_changes, axis=1)
         gram = moves @ moves.swapaxes(1, 2)
         jitter = _JITTER * np.einsum("lii->l", gram) + 1e-300
-        gram += jitter[:, None, None] * np.eye(len(earlier_gains))
+        gram += jitter[:, None, None] * np.eye(len(earlier_fills))
         mix = np.linalg.solve(gram, moves @ change[:, :, None])
         self.is_extrapolated = mix.any(axis=(1, 2))
-        mixed = gain * (1 - mix.sum(axis=1))
-        for i, earlier in enumerate(earlier_gains):
-            mixed += mix[:, i] * earlier
-        return mixed.reshape(shape)
+        steps = np.stack(earlier_fills, axis=1) - fill[:, None]
+        return (fill[:, None] + mix.swapaxes(1, 2) @ steps).reshape(shape)
 
-    @staticmethod
-    def _extended(history: list[Array], new: Array, misled: Array, keep: Array) -> list[Array]:
-        history = [*history[1 - _HISTORY_DEPTH :], new.reshape(len(new), -1)]
-        if misled.any():  # equal entries give nothing to extrapolate from
-            last_good = history[-2][misled]
-            for entry in history:
-                entry[misled] = last_good
-        return history if keep.all() else [entry[keep] for entry in history]
+
+def _extended(history: list[Array], new: Array, misled: Array, keep: Array) -> list[Array]:
+    history = [*history[1 - _HISTORY_DEPTH :], new.reshape(len(new), -1)]
+    if misled.any():  # equal entries give nothing to extrapolate from
+        last_good = history[-2][misled]
+        for entry in history:
+            entry[misled] = last_good
+    return history if keep.all() else [entry[keep] for entry in history]

@@ -30,7 +30,7 @@ class _Ridges(NamedTuple):
     """The fits of q responses under L ridges each."""
 
     C: Array  # L × q × axes
-    gains: Array  # L × q: the null model's objective less the fit's, without the response's weight
+    gains: Array  # L × q: the null model's objective less the fit's
     residuals: Array  # L: the largest, as a multiple of the tolerance
     steps: int
 
@@ -47,10 +47,9 @@ class GappedRidges(RidgeSolver):
 
     def _conjugate_gradients(self, axes: Axes, ridges: Array, tol: float, most: int) -> _Ridges:
         """`ridges` are L × q or L × 1. All the responses and ridges take their steps together."""
-        weights = self._loss.response_weights
-        S = self._loss.cross(axes) / weights[:, None]
+        S = self._loss.cross(axes)
         lost = self._loss.missing.products(axes)
-        D = 1 + (ridges / weights)[:, :, None] * axes.ridge_weights
+        D = 1 + ridges[:, :, None] * axes.ridge_weights
         C = S / D
         residual = lost.times(C)
         direction = residual / D
@@ -90,7 +89,7 @@ class GappedRidges(RidgeSolver):
             fits.A[:, : len(axes.groups)] = span.swapaxes(1, 2)
             fits.B[:, : len(axes.groups)] = triangle
         fits.penalty[:] = 0.5 * np.sum(ridges * (found.C**2 @ axes.ridge_weights), axis=1)
-        objectives = loss.null_loss - found.gains @ loss.response_weights
+        objectives = loss.null_loss - found.gains.sum(axis=1)
         fits.loss[:] = np.maximum(objectives - fits.penalty, 0.0)
         fits.rank[:] = r
         fits.residual[:] = found.residuals

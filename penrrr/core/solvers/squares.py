@@ -66,21 +66,14 @@ def components_for(rank: int, q: int, working_set: WorkingSet) -> int:
 
 
 def alternate_on(
-    S: Array,
-    fits: Solutions,
-    subproblem: Subproblem,
-    loss: Loss,
-    gram_scale: float = 1.0,
-    progress: float = 0.0,
+    S: Array, fits: Solutions, subproblem: Subproblem, loss: Loss, progress: float = 0.0
 ) -> None:
-    """Run the kernel in place, on G times `gram_scale`, with one S for all the fits or one each."""
+    """Run the kernel on these fits in place, with one S for all of them or one for each."""
     working_set = fits.working_set
     is_root = working_set.uses_root
     gram = working_set.gram_root if is_root else working_set.gram
-    if gram_scale != 1:
-        gram = gram * (np.sqrt(gram_scale) if is_root else gram_scale)
     ridges = subproblem.ridge * working_set.ridge_weights
-    curvatures = gram_scale * working_set.curvatures
+    curvatures = working_set.curvatures
     quadratic = Quadratic(gram[None], is_root, curvatures[None], ridges, working_set.starts)
 
     # The kernel takes fourth powers, so it gets Y in units near its own size. Dividing by a
