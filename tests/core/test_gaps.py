@@ -1,0 +1,202 @@
+"""Least squares on the observed cells, against plain numpy and the solver for any cells."""
+
+import numpy as np
+import plain
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import linalg, sparse
+
+import penrrr
+from penrrr.core import problem
+from penrrr.core.candidate import Settings
+from penrrr.core.data import Data
+from penrrr.core.families import Gaussian, Likelihood
+from penrrr.core.fitting.ridges import own_ridges
+from penrrr.core.layout import Layout
+from penrrr.core.losses import missing
+from penrrr.core.losses.cells import CellLoss
+from penrrr.core.matrix import as_matrix
+from penrrr.core.split import Rows, Split
+
+TIGHT = penrrr.Control(tol=1e-8)
+
+
+def draw(n=80, p=12, q=5, share=0.2, seed=0):
+    """Y with more gaps in some responses than in others, X, two covariates, and weights."""
+    rng = np.random.default_rng([seed, 1])
+    Y, X = plain.draw(n, p, q, seed=seed)
+    U = rng.normal(size=(n, 2)) + X[:, :2]
+    Y = Y + U @ rng.normal(size=(2, q))
+    Y[rng.random(Y.shape) < np.linspace(0, 2 * share, q)] = np.nan
+    return Y, X, U, rng.uniform(0.5, 2, n)
+
+
+def fit(Y, X, **options):
+    return plain.fit(Y, X, missing="observed", **options)
+
+
+def standardized(X, U, w):
+    """X net of the covariates, and its SDs."""
+    design = np.column_stack([np.ones(len(X)), U])
+    root = np.sqrt(w)[:, None]
+    net = X - design @ np.linalg.lstsq(design * root, X * root, rcond=None)[0]
+    sd = np.sqrt(w @ net**2 / w.sum())
+    return net / sd, sd
+
+
+def own_rows_ridge(Y, Z, U, w, ridges):
+    """p × q: each response's ridge on its own rows, with the covariates not penalized."""
+    design = np.column_stack([np.ones(len(Z)), U, Z])
+    c = design.shape[1] - Z.shape[1]
+    C = []
+    for y, ridge in zip(Y.T, ridges):
+        seen = ~np.isnan(y)
+        weighted = design[seen].T * w[seen] / w.sum()
+        penalty = np.diag([0.0] * c + [ridge] * Z.shape[1])
+        C.append(np.linalg.solve(weighted @ design[seen] + penalty, weighted @ y[seen])[c:])
+    return np.transpose(C)
+
+
+@given(
+    st.integers(0, 1000),
+    st.sampled_from([(80, 12, 5), (300, 6, 4), (30, 60, 6)]),
+    st.sampled_from(["lasso", "scad", "mcp"]),
+    st.integers(1, 4),
+    st.floats(0.05, 0.35),
+)
+def test_a_fit_is_optimal_on_the_observed_cells(seed, shape, penalty, rank, share):
+    Y, X, U, w = draw(*shape, share, seed)
+    res = fit(Y, X, covariates=U, weights=w, penalty=penalty, rank=rank, lam=0.3, control=TIGHT)
+    Z, sd = standardized(X, U, w)
+    gradient = np.nan_to_num(Y - res.fittedvalues.to_numpy()) * w[:, None] / w.sum()
+    C = res.coef.to_numpy() * sd[:, None]
+
+    def slope(t):
+        return plain.DERIVATIVES[penalty](t, 0.3)
+
+    assert res.converged
+    assert np.abs(np.column_stack([np.ones(len(U)), U]).T @ gradient).max() < 1e-9
+    assert plain.violation(Z.T @ gradient, C, rank, slope, 0.3) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": "lasso", "rank": 2},
+        {"penalty": "lasso", "rank": 5, "ridge": 0.1, "shrink": [0.0, 0.05]},
+        {"penalty": "lasso", "rank": 2, "select_responses": 3},
+        {"penalty": None, "rank": 2, "ridge": [0.0, 0.3]},
+        {"n_selected": 3, "ridge": [0.01, 0.1]},
+    ],
+    ids=str,
+)
+def test_it_is_the_estimator_of_the_solver_for_any_cells(options, monkeypatch):
+    Y, X, U, w = draw()
+    options = options | {"covariates": U, "weights": w, "standardize_y": True, "cv": 3}
+    options["control"] = penrrr.Control(tol=1e-8, per_decade=5)
+    if "n_selected" in options:
+        options["penalty"] = "auto"
+    ours = fit(Y, X, **options)
+    monkeypatch.setattr(problem, "GappedLoss", CellLoss)
+    theirs = fit(Y, X, **options)
+    assert_allclose(ours.cv_curve["cv_error"], theirs.cv_curve["cv_error"], rtol=1e-6)
+    assert_allclose(ours.params, theirs.params, atol=1e-6)
+    assert_allclose([ours.objective, ours.llf], [theirs.objective, theirs.llf], rtol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(300, 6, 4), (80, 40, 5), (30, 90, 4), (40, 3, 9)])
+@pytest.mark.parametrize(("ridge", "per_response"), [(1e-5, False), (0.5, False), (1.0, True)])
+def test_a_ridge_is_each_responses_own_on_its_own_rows(shape, ridge, per_response):
+    Y, X, U, w = draw(*shape)
+    options = {"penalty": None, "rank": min(shape[1:]), "per_response": per_response}
+    res = fit(Y, X, covariates=U, weights=w, ridge=ridge, **options)
+    Z, sd = standardized(X, U, w)
+    ridges = res.response_ridges.to_numpy()
+    C = own_rows_ridge(Y, Z, U, w, ridges)
+    assert_allclose(res.coef.to_numpy() * sd[:, None], C, atol=1e-7)
+    squares = w @ np.nan_to_num(Y - res.fittedvalues.to_numpy()) ** 2 / w.sum()
+    assert_allclose(2 * res.objective, squares.sum() + ridges @ np.sum(C**2, axis=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("p", [20, 200])
+def test_a_responses_evidence_is_nearly_that_of_its_own_rows(p):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, p))
+    Y = X @ rng.normal(size=(p, 3)) * [0.2, 1.0, 3.0] / np.sqrt(p) + rng.normal(size=(120, 3))
+    Y[rng.random(Y.shape) < [0.0, 0.3, 0.3]] = np.nan
+    layout = Layout(np.arange(p + 1), True, Likelihood((Gaussian(),) * 3), False)
+    data = Data(Y, as_matrix(X), np.ones((120, 1)), layout)
+    whole = problem.Problem.of(Split(Rows.of(data, np.arange(120))))
+    evidence = whole.solver.ridges.evidence(whole.axes())
+
+    Z = plain.standardized(X)
+    for y, ours in zip(Y.T, evidence.log_likelihood):
+        seen = ~np.isnan(y)
+        contrasts = linalg.null_space(np.ones((1, seen.sum()))).T
+        left, right = contrasts @ y[seen], contrasts @ Z[seen]
+        exact = []
+        for ridge in evidence.ridges:
+            covariance = np.eye(len(left)) + right @ right.T / (120 * ridge)
+            squares = left @ np.linalg.solve(covariance, left)
+            exact.append(-0.5 * (np.linalg.slogdet(covariance)[1] + len(left) * np.log(squares)))
+        posteriors = [np.exp(each - np.max(each)) for each in (ours, np.array(exact))]
+        assert_allclose(*[each / each.sum() for each in posteriors], atol=0.03)
+    assert (np.diff(own_ridges(whole, Settings()).ridges) < 0).all()
+
+
+def test_the_default_gives_responses_with_gaps_their_own_ridges():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 60))
+    Y = rng.normal(size=(150, 20))
+    Y[:, :3] += X @ rng.normal(size=(60, 3)) / 4
+    Y[rng.random(Y.shape) < 0.2] = np.nan
+    res = plain.default_fit(Y, X, missing="observed", shrink=0.0, rank=20)
+    assert res.per_response
+    assert res.response_ridges[:3].max() < res.response_ridges[3:].min() / 10
+
+
+@pytest.mark.parametrize("hold", [np.int8, sparse.csc_array])
+def test_compact_columns_give_the_dense_fit(hold, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.binomial(2, 0.1, (90, 450)).astype(float)
+    Y = X[:, :4] @ rng.normal(size=(4, 4)) + 0.5 * rng.normal(size=(90, 4))
+    Y[rng.random(Y.shape) < 0.15] = np.nan
+    options = {"penalty": "lasso", "rank": 2, "lam": [0.3, 0.15], "control": TIGHT, "cv": 3}
+    options["covariates"] = rng.normal(size=(90, 2))
+    dense = fit(Y, X, **options)
+    monkeypatch.setattr(missing, "_MOST_ENTRIES", 0)
+    compact = fit(Y, hold(X), **options)
+    assert_allclose(compact.cv_curve["cv_error"], dense.cv_curve["cv_error"], rtol=1e-7)
+    assert_allclose(compact.params, dense.params, atol=1e-7)
+
+
+def test_a_response_that_never_meets_a_covariate_is_fitted_on_its_own_rows():
+    Y, X, _, _ = draw()
+    male = (np.arange(len(Y)) % 2 == 0) * 1.0
+    Y[male > 0, 1] = np.nan
+    res = fit(Y, X, covariates=male, penalty=None, rank=5)
+    seen = ~np.isnan(Y[:, 1])
+    design = np.column_stack([np.ones(seen.sum()), X[seen]])
+    fitted = design @ np.linalg.lstsq(design, Y[seen, 1], rcond=None)[0]
+    assert_allclose(res.fittedvalues.to_numpy()[seen, 1], fitted, atol=1e-7)
+    assert np.isfinite(res.params.to_numpy()).all()
+
+
+def test_a_score_does_not_depend_on_the_other_lams():
+    Y, X, _, _ = draw(p=40)
+    lams = np.geomspace(1.5, 0.05, 21)
+    every, some = (fit(Y, X, rank=2, lam=each).cv_curve["cv_error"] for each in (lams, lams[3::7]))
+    assert_allclose(some, every[3::7], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("noise", "whitens"), [(1.0, False), (np.geomspace(0.2, 3, 6), True)])
+def test_the_default_weights_the_responses_only_where_their_noise_differs(noise, whitens):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 20))
+    Y = X[:, :2].sum(axis=1, keepdims=True) + noise * rng.normal(size=(200, 6))
+    Y[rng.random(Y.shape) < 0.1] = np.nan
+    curve = plain.default_fit(Y, X, missing="observed", rank=1, cv=3).cv_curve
+    nonconvex = curve[curve["penalty"].astype(str) == "scad"]
+    assert set(nonconvex["whiten"]) == {whitens}
