@@ -88,7 +88,7 @@ def test_a_fit_is_optimal_on_the_observed_cells(seed, shape, penalty, rank, shar
         {"penalty": "lasso", "rank": 5, "ridge": 0.1, "shrink": [0.0, 0.05]},
         {"penalty": "lasso", "rank": 2, "select_responses": 3},
         {"penalty": None, "rank": 2, "ridge": [0.0, 0.3]},
-        {"n_selected": 3, "ridge": [0.01, 0.1]},
+        {"penalty": penrrr.Forward(3), "lam": 0, "rank": 3, "ridge": [0.01, 0.1]},
     ],
     ids=str,
 )
@@ -96,8 +96,6 @@ def test_it_is_the_estimator_of_the_solver_for_any_cells(options, monkeypatch):
     Y, X, U, w = draw()
     options = options | {"covariates": U, "weights": w, "standardize_y": True, "cv": 3}
     options["control"] = penrrr.Control(tol=1e-8, per_decade=5)
-    if "n_selected" in options:
-        options["penalty"] = "auto"
     ours = fit(Y, X, **options)
     monkeypatch.setattr(problem, "GappedLoss", CellLoss)
     theirs = fit(Y, X, **options)

@@ -99,7 +99,8 @@ class Path:
         while done < len(lams):
             while self._depth == 0 or self._depth < depths[done]:
                 count = self._spacing.rungs_a_set
-                if not self.penalized.screens:  # one working set serves all, so go all the way
+                if not self.penalized.screens and self.problem.solver.solves_in_turn:
+                    # One working set serves all, so go all the way.
                     count = int(np.clip(np.ceil(depths[-1]) - self._depth, 1, batch_size))
                 self._descend(count)
             descent, curvature = self._first_to_reach(depths[done])

@@ -63,8 +63,7 @@ class GappedLoss(CellLoss):
 
     def _moves(self, fits: Solutions) -> Array:
         """L × r × c × q: what each component adds to the covariates' coefficients."""
-        moves = self.missing.products(fits.working_set).moves(fits.B)
-        return moves.swapaxes(2, 3) * fits.A[:, :, None]
+        return self.missing.covariate_moves(fits.working_set, fits.B) * fits.A[:, :, None]
 
     def fit_covariates(self, fits: Solutions) -> None:
         """Give these fits the covariates' coefficients that suit their slopes, in place."""

@@ -8,6 +8,7 @@ the objective, and a fit is optimal once the gaps that it fills give it back.
 import numpy as np
 
 from penrrr.core.axes import Axes
+from penrrr.core.kernels.gaps import compare_fills
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.gapped import GappedLoss
 from penrrr.core.solutions import Solutions
@@ -33,6 +34,7 @@ class GappedSolver(Solver):
     few_columns = 400
     has_closed_form = False
     polish_share = 1e-6
+    solves_in_turn = False
 
     def __init__(self, loss: GappedLoss) -> None:
         self.loss: GappedLoss = loss
@@ -43,42 +45,46 @@ class GappedSolver(Solver):
         r = components_for(rank, loss.q, working_set)
         return Solutions.zero(working_set, r, loss.q, loss.null.nuisance.copy(), loss.null_loss)
 
-    def _filled(self, working_set: WorkingSet, S: Array, C: Array) -> Array:
-        """L × q × k: the null model's S, once the gaps are filled from these coefficients."""
-        filled = self.loss.missing.products(working_set).times(C)
-        filled += S
-        return filled
-
     def _first_fill(self, fits: Solutions, S: Array, stride: float) -> Array:
-        """That of the starts, which along a path is foreseen from the two fits that are given."""
+        """S with the gaps filled from the starts. Along a path, two given fits foretell that."""
+        gains = self.loss.missing.times(
+            fits.working_set, _coefficients(fits[:2] if stride else fits)
+        )
+        gains += S
         if not stride:
-            return self._filled(fits.working_set, S, _coefficients(fits))
-        before, last = self._filled(fits.working_set, S, _coefficients(fits[:2]))
+            return gains
+        before, last = gains
         strides = np.append([-1.0, 0.0], np.cumsum(stride ** np.arange(1, len(fits) - 1)))
         return last + strides[:, None, None] * (last - before)
 
-    def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
+    def _refill(self, fits: Solutions, S: Array, used: Array, tols: Array) -> Array:
+        """S with the gaps filled from these fits. Their status was on the `used` S; correct it."""
         working_set = fits.working_set
-        S = self.loss.cross(working_set)
+        C = _coefficients(fits)
+        filled = self.loss.missing.times(working_set, C)
+        squares = np.empty((len(fits), S.shape[1]))
+        corrections = np.empty(len(fits))
+        compare_fills(C, S, used, filled, squares, corrections)
+        fits.loss[:] += corrections
+        # No group's gradient is further from the one that the rounds saw than its change in S.
+        largest_changes = working_set.norms_from_squares(squares).max(axis=1, initial=0.0)
+        fits.residual[:] = _ROUNDS_SHARE * fits.residual + largest_changes / tols
+        return filled
+
+    def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
+        S = np.ascontiguousarray(self.loss.cross(fits.working_set))
         used = self._first_fill(fits, S, subproblem.stride)
         stricter = subproblem._replace(tols=_ROUNDS_SHARE * subproblem.tols)
         alternate_on(used, fits, stricter, self.loss, _PROGRESS)
 
         places = np.arange(len(fits))[subproblem.solved]  # of the fits that go on
-        going = fits[places]
+        going = fits[subproblem.solved]
         used = used[subproblem.solved]
         history = _FillHistory(len(places))
         rounds = np.zeros(len(places))
         while True:
-            # The kernel reported on the fill that it used. Now judge the fits on their own.
-            C = _coefficients(going)
-            filled = self._filled(working_set, S, C)
-            going.loss[:] += _products(C, used) - 0.5 * (_products(C, filled) + _products(C, S))
-            changes = np.subtract(filled, used, out=used)
-            largest = working_set.norms(changes).max(axis=1, initial=0.0)
-            going.residual[:] = _ROUNDS_SHARE * going.residual + largest / subproblem.tols[places]
+            filled = self._refill(going, S, used, subproblem.tols[places])
             rounds += np.maximum(going.rounds, 1)
-
             misled = history.is_extrapolated
             if misled.any():
                 limits = fits.objective[places] + _ROUNDING * self.loss.null_loss
@@ -90,7 +96,7 @@ class GappedSolver(Solver):
             if not goes_on.any():
                 break
 
-            used = history.next_fill(filled, changes, misled, goes_on)
+            used = history.next_fill(used, filled, misled, goes_on)
             places, going, rounds = places[goes_on], going[goes_on], rounds[goes_on]
             lams, tols = stricter.lams[places], stricter.tols[places]
             rest = subproblem._replace(lams=lams, tols=tols, stride=0.0)
@@ -138,47 +144,40 @@ def _coefficients(fits: Solutions) -> Array:
     return fits.A.swapaxes(1, 2) @ fits.B
 
 
-def _products(C: Array, S: Array) -> Array:
-    """Each fit's inner product of C with its S, or with the one S."""
-    return np.einsum("...qk,...qk->...", C, S)
-
-
 class _FillHistory:
     """Anderson extrapolation of the filled S, for each of some fits apart."""
 
     def __init__(self, count: int) -> None:
         #: Which fits were last given a fill that no fit had made.
         self.is_extrapolated = np.zeros(count, bool)
-        # For each of the last fills, fits × entries: S, and by how much it had changed.
-        self._fills: list[Array] = []
-        self._changes: list[Array] = []
+        # For each of the last fills, fits × entries: the S that was used, and the one that it gave.
+        self._used: list[Array] = []
+        self._filled: list[Array] = []
 
-    def next_fill(self, filled: Array, changes: Array, misled: Array, keep: Array) -> Array:
+    def next_fill(self, used: Array, filled: Array, misled: Array, keep: Array) -> Array:
         """The S to use next, for the fits to `keep`. The `misled` go back to their last one."""
-        shape = -1, *filled.shape[1:]
-        self._fills = _extended(self._fills, filled, misled, keep)
-        self._changes = _extended(self._changes, changes, misled, keep)
-        *earlier_fills, fill = self._fills
-        *earlier_changes, change = self._changes
-        if len(earlier_fills) < _PLAIN_FILLS:
+        shape = np.count_nonzero(keep), *filled.shape[1:]
+        self._used = _extended(self._used, used, misled, keep)
+        self._filled = _extended(self._filled, filled, misled, keep)
+        if len(self._filled) <= _PLAIN_FILLS:
             self.is_extrapolated = self.is_extrapolated[keep]
-            return fill.reshape(shape).copy()
+            return self._filled[-1].reshape(shape)
 
         # The mix of the fills whose changes cancel best
-        moves = change[:, None] - np.stack(earlier_changes, axis=1)
+        fills = np.stack(self._filled, axis=1)
+        changes = fills - np.stack(self._used, axis=1)
+        last_change = changes[:, -1:]
+        moves = last_change - changes[:, :-1]
         gram = moves @ moves.swapaxes(1, 2)
         jitter = _JITTER * np.einsum("lii->l", gram) + 1e-300
-        gram += jitter[:, None, None] * np.eye(len(earlier_fills))
-        mix = np.linalg.solve(gram, moves @ change[:, :, None])
+        gram += jitter[:, None, None] * np.eye(gram.shape[1])
+        mix = np.linalg.solve(gram, moves @ last_change.swapaxes(1, 2)).swapaxes(1, 2)
         self.is_extrapolated = mix.any(axis=(1, 2))
-        steps = np.stack(earlier_fills, axis=1) - fill[:, None]
-        return (fill[:, None] + mix.swapaxes(1, 2) @ steps).reshape(shape)
+        return (fills[:, -1:] + mix @ (fills[:, :-1] - fills[:, -1:])).reshape(shape)
 
 
 def _extended(history: list[Array], new: Array, misled: Array, keep: Array) -> list[Array]:
     history = [*history[1 - _HISTORY_DEPTH :], new.reshape(len(new), -1)]
     if misled.any():  # equal entries give nothing to extrapolate from
-        last_good = history[-2][misled]
-        for entry in history:
-            entry[misled] = last_good
+        history = [np.where(misled[:, None], history[-2], entry) for entry in history]
     return history if keep.all() else [entry[keep] for entry in history]

@@ -1,7 +1,7 @@
 """Ridges on the observed cells, by conjugate gradients on one set of principal axes.
 
-There G = I, so response k solves (D − K_k)·c = S_k, where D is diagonal. See `losses.missing` for
-K_k. D alone gives the ridge on complete data, which is the preconditioner. The first step fills
+There G = I, so response s solves (D − K_s)·c = S_s, where D is diagonal. See `losses.missing` for
+K_s. D alone gives the ridge on complete data, which is the preconditioner. The first step fills
 the gaps from the fit, and the later ones stay fast where filling alone would stall, as when p > n.
 """
 
@@ -48,10 +48,10 @@ class GappedRidges(RidgeSolver):
     def _conjugate_gradients(self, axes: Axes, ridges: Array, tol: float, most: int) -> _Ridges:
         """`ridges` are L × q or L × 1. All the responses and ridges take their steps together."""
         S = self._loss.cross(axes)
-        lost = self._loss.missing.products(axes)
+        missing = self._loss.missing
         D = 1 + ridges[:, :, None] * axes.ridge_weights
         C = S / D
-        residual = lost.times(C)
+        residual = missing.times(axes, C)
         direction = residual / D
         squares = _row_products(residual, direction)
         goals = np.maximum(tol**2 * squares, _ROUNDING**2 * _row_products(C * D, C)) + 1e-300
@@ -60,7 +60,7 @@ class GappedRidges(RidgeSolver):
             raise_if_stopped()
             product = D * direction
             least_curvatures = _FLAT * _row_products(direction, product)
-            product -= lost.times(direction)
+            product -= missing.times(axes, direction)
             curvatures = _row_products(direction, product)
             moves = (squares > goals) & (curvatures > least_curvatures)
             lengths = np.divide(squares, curvatures, out=np.zeros_like(squares), where=moves)

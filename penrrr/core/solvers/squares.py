@@ -1,5 +1,7 @@
 """The solver for least squares, which sees only G = ZᵀZ / n and S = YᵀZ / n."""
 
+import math
+
 import numpy as np
 
 from penrrr.core.kernels.alternation import alternate
@@ -13,6 +15,8 @@ from penrrr.core.solvers.ridges import CompleteRidges
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.threads import raise_if_stopped
 from penrrr.core.working_set import WorkingSet
+
+_SAFE_EXPONENT = 20  # of two, in the size of a Y that the kernel can take as it is
 
 
 class SquaresSolver(Solver):
@@ -69,6 +73,7 @@ def alternate_on(
     S: Array, fits: Solutions, subproblem: Subproblem, loss: Loss, progress: float = 0.0
 ) -> None:
     """Run the kernel on these fits in place, with one S for all of them or one for each."""
+    S = np.ascontiguousarray(S)
     working_set = fits.working_set
     is_root = working_set.uses_root
     gram = working_set.gram_root if is_root else working_set.gram
@@ -76,20 +81,23 @@ def alternate_on(
     curvatures = working_set.curvatures
     quadratic = Quadratic(gram[None], is_root, curvatures[None], ridges, working_set.starts)
 
-    # The kernel takes fourth powers, so it gets Y in units near its own size. Dividing by a
-    # power of two changes no digit.
-    unit = 2.0 ** round(np.log2(loss.gradient_scale))
-    _, _, power = subproblem.shape
-    lams = subproblem.lams * unit ** (power - 2)
-    run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run(progress)
-    fits.B[:] /= unit
-    alternate(quadratic, np.divide(S, unit, order="C"), run, fits.B, fits.A, fits.status)
-    raise_if_stopped()
-    fits.B[:] *= unit
-
+    # The kernel takes fourth powers, so an extreme Y is put in units near its own size. Dividing
+    # by a power of two changes no digit.
     solved = subproblem.solved
-    fits.penalty[solved] *= unit**2
-    fits.loss[solved] *= unit**2
+    exponent = round(math.log2(loss.gradient_scale))
+    if abs(exponent) <= _SAFE_EXPONENT:
+        alternate(quadratic, S, subproblem.as_run(progress), fits.B, fits.A, fits.status)
+    else:
+        unit = 2.0**exponent
+        _, _, power = subproblem.shape
+        lams = subproblem.lams * unit ** (power - 2)
+        run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run(progress)
+        fits.B[:] /= unit
+        alternate(quadratic, S / unit, run, fits.B, fits.A, fits.status)
+        fits.B[:] *= unit
+        fits.penalty[solved] *= unit**2
+        fits.loss[solved] *= unit**2
+    raise_if_stopped()
     fits.loss[solved] += loss.null_loss  # the kernel's loss is 0 at B = 0
 
 
