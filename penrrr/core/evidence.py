@@ -15,6 +15,8 @@ from penrrr.core.kernels.jit import Array
 _DECADES = np.arange(2.0, -7.01, -0.25)  # the grid of ridges, from the largest axis's variance
 _EM_ROUNDS = 30
 _PRIOR_RESPONSES = 5000
+_SADDLE_STEPS = 12
+_LEAST_DIAGONAL = 1e-14  # of I − H, which is 0 in a row that a covariate singles out
 _SMOOTHING = np.array([0.25, 0.5, 0.25])  # of the prior over the grid, after each round
 
 
@@ -38,24 +40,32 @@ class Evidence(NamedTuple):
         """`left`, responses × G, is twice the objective of each ridge on the response's own rows.
 
         With H the hat matrix of all the rows, the gaps divide the determinant by that of their
-        block of I − H. The product of its diagonal stands in for that.
+        block of I − H. That is taken as the product of the block's diagonal, times what the other
+        entries make of it in a typical block of its size.
         """
         train = axes.split.train
+        lost = _lost_shares(axes)
         leverages = axes.train.transposed**2 * train.w  # axes × n
         outside = np.maximum(1 - leverages.sum(axis=0) - np.sum(train.Q**2, axis=0) * train.w, 0.0)
-        diagonals = np.maximum(outside + _lost_shares(axes) @ leverages, 1e-300)
-        gaps = np.count_nonzero(is_missing, axis=1)[:, None]
-        return cls._of_squares(axes, left, gaps, is_missing @ np.log(diagonals).T)
+        log_diagonals = np.log(np.maximum(outside + lost @ leverages, _LEAST_DIAGONAL))
+        log_diagonals -= log_diagonals.mean(axis=1, keepdims=True)
+
+        gaps = np.count_nonzero(is_missing, axis=1)
+        sizes, which = np.unique(gaps, return_inverse=True)
+        ones = max(axes.split.free_rows - len(axes.groups), 0)
+        typical = np.array([_log_mean_minor(lost, ones, size) for size in sizes])
+        log_minors = typical[which] + is_missing @ log_diagonals.T
+        return cls._of_squares(axes, left, gaps[:, None], log_minors)
 
     @classmethod
     def _of_squares(
-        cls, axes: Axes, left: Array, gaps: Array | int, log_of_gaps: Array | float
+        cls, axes: Axes, left: Array, gaps: Array | int, log_minors: Array | float
     ) -> "Evidence":
         is_shrunk = axes.ridge_weights > 0
         lost = _lost_shares(axes)
         rows = np.maximum(axes.split.free_rows - int(np.sum(~is_shrunk)) - gaps, 1)
         noise = left * (axes.split.n / rows)
-        log_determinants = np.log(lost[:, is_shrunk]).sum(axis=1) - log_of_gaps
+        log_determinants = np.log(lost[:, is_shrunk]).sum(axis=1) - log_minors
         log_likelihood = 0.5 * (log_determinants - rows * np.log(noise + 1e-300))
         return cls(ridge_grid(axes), 1 - lost, noise, log_likelihood)
 
@@ -64,6 +74,24 @@ def ridge_grid(axes: Axes) -> Array:
     """The G ridges at which the marginal likelihood is taken."""
     weights = axes.ridge_weights[axes.ridge_weights > 0]
     return 10**_DECADES / (weights.min() if len(weights) else 1.0)
+
+
+def _log_mean_minor(values: Array, ones: int, size: int) -> Array:
+    """For each of some matrices, the log of the mean determinant of its diagonal blocks of a size.
+
+    Its eigenvalues λ are a row of `values`, and so many ones. The determinants sum to the
+    coefficient of t^size in Π(1 + tλ), which is taken at the saddle point, up to a constant.
+    """
+    count = np.count_nonzero(values[0]) + ones
+    size = min(size, count - 1)
+    if size <= 0:
+        return np.zeros(len(values))
+    t = np.ones(len(values))
+    for _ in range(_SADDLE_STEPS):  # toward Σ tλ / (1 + tλ) = size
+        scaled = t[:, None] * values
+        shares = np.sum(scaled / (1 + scaled), axis=1) + ones * t / (1 + t)
+        t *= size / (count - size) * (count - shares) / shares
+    return np.log1p(t[:, None] * values).sum(axis=1) + ones * np.log1p(t) - size * np.log(t)
 
 
 def _lost_shares(axes: Axes) -> Array:

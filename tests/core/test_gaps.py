@@ -104,7 +104,7 @@ def test_it_is_the_estimator_of_the_solver_for_any_cells(options, monkeypatch):
     assert_allclose([ours.objective, ours.llf], [theirs.objective, theirs.llf], rtol=1e-8)
 
 
-@pytest.mark.parametrize("shape", [(300, 6, 4), (80, 40, 5), (30, 90, 4), (40, 3, 9)])
+@pytest.mark.parametrize("shape", [(300, 6, 4), (80, 40, 5), (30, 90, 4), (40, 4, 9)])
 @pytest.mark.parametrize(("ridge", "per_response"), [(1e-5, False), (0.5, False), (1.0, True)])
 def test_a_ridge_is_each_responses_own_on_its_own_rows(shape, ridge, per_response):
     Y, X, U, w = draw(*shape)

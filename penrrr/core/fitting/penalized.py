@@ -11,6 +11,7 @@ The path follows a lasso whose groups enter where the penalty's would. So its `p
 the penalty's own, except under a bridge below 1, where they are its entry thresholds at λ = 1.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -109,7 +110,11 @@ class PenalizedProblem:
         groups = self._in_sweep_order(
             self.free if self.screens else np.arange(len(self.path_weights))
         )
-        working_set = WorkingSet(problem.predictors, groups, self.settings.ridge_factors)
+        factors = self.settings.ridge_factors
+        working_set = WorkingSet(problem.predictors, groups, factors)
+        if not self.screens:  # the problem's other paths may have its matrices already
+            key = "all groups", groups.tobytes(), None if factors is None else factors.tobytes()
+            working_set = problem.cached(key, partial(working_set.of, groups))
         fit = problem.solver.null_fit(working_set, self.rank)
         if not len(self.free):
             return fit, self._null_norms

@@ -19,7 +19,7 @@ from penrrr.core.solvers.starts import best_of_starts
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.working_set import WorkingSet
 
-_ROUNDS_SHARE = 0.5  # of the tolerance is for the rounds, and the rest for the change in the fill
+_ROUNDS_SHARE = 0.3  # of the tolerance is for the rounds, and the rest for the change in the fill
 _PROGRESS = 0.03  # the rounds on one fill end at this share of their first residual
 _PLAIN_FILLS = 2  # which mostly suffice, before any is extrapolated
 _HISTORY_DEPTH = 5  # the fills that are extrapolated from
