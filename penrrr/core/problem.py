@@ -19,7 +19,7 @@ from penrrr.core.reports.cells import CellReporter
 from penrrr.core.reports.squares import SquaresReporter
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver
-from penrrr.core.solvers.gapped import GappedSolver
+from penrrr.core.solvers.gapped import solver_for_gaps
 from penrrr.core.solvers.reweighted import ReweightedSolver
 from penrrr.core.solvers.squares import SquaresSolver
 from penrrr.core.split import Split
@@ -30,7 +30,7 @@ T = TypeVar("T")
 # This file alone knows which losses there are.
 _SOLVERS: dict[type[Loss], Callable[[Any], Solver]] = {
     SquaredLoss: SquaresSolver,
-    GappedLoss: GappedSolver,
+    GappedLoss: solver_for_gaps,
     CellLoss: ReweightedSolver,
 }
 _REPORTERS: dict[type[Loss], Callable[[Any], Reporter]] = {

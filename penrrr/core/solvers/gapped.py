@@ -14,11 +14,13 @@ from penrrr.core.losses.gapped import GappedLoss
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver
 from penrrr.core.solvers.gapped_ridges import GappedRidges
+from penrrr.core.solvers.reweighted import ReweightedSolver
 from penrrr.core.solvers.squares import alternate_on, components_for, round_operations
 from penrrr.core.solvers.starts import best_of_starts
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.working_set import WorkingSet
 
+_MOST_MISSING = 2 / 3  # of the cells; a fill leaves about this share of the error
 _ROUNDS_SHARE = 0.3  # of the tolerance is for the rounds, and the rest for the change in the fill
 _PROGRESS = 0.03  # the rounds on one fill end at this share of their first residual
 _PLAIN_FILLS = 2  # which mostly suffice, before any is extrapolated
@@ -26,6 +28,15 @@ _HISTORY_DEPTH = 5  # the fills that are extrapolated from
 _JITTER = 1e-10  # of the trace, for a Gram matrix of nearly parallel moves
 _ROUNDING = 1e-13  # of the null model's loss
 _FILL_OPERATIONS = 0.5  # in a round, for each gap and column
+
+
+def solver_for_gaps(loss: GappedLoss) -> Solver:
+    """Filling, unless so little is seen that reweighting is faster and has room for X's columns."""
+    if loss.missing.is_missing.mean() <= _MOST_MISSING or loss.split.data.X.is_compact:
+        return GappedSolver(loss)
+    solver = ReweightedSolver(loss)
+    solver.ridges = GappedRidges(loss)
+    return solver
 
 
 class GappedSolver(Solver):
