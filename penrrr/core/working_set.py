@@ -37,7 +37,7 @@ class WorkingSet:
         self.ridge_weights = np.ones(len(groups))
         if ridge_factors is not None:
             self.ridge_weights = ridge_factors[groups]
-        #: Whether its matrices are small beside its training columns, and so outlast `release`.
+        #: Whether its matrices are small beside its training columns, and so outlast a `pause`.
         self.lasts = False
         self._ridge_factors = ridge_factors
         self._cache: dict[Hashable, Any] = {}
@@ -50,13 +50,17 @@ class WorkingSet:
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
+        self._cache.clear()
+
+    def pause(self) -> None:
+        """`release`, for a set that will be used again. Compact columns cost far less than G."""
         if self.lasts:
             self._cache.pop("train", None)
             return
-        kept: dict[Hashable, Any] = {}
-        if self.split.data.X.is_compact and "gram" in self._cache:
-            kept["gram"] = self.gram  # which is dearer than such columns
-        self._cache = kept
+        gram = self._cache.get("gram")
+        self.release()
+        if gram is not None and self.split.data.X.is_compact:
+            self._cache["gram"] = gram
 
     @property
     def train(self) -> Columns:

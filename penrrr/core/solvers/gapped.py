@@ -20,7 +20,9 @@ from penrrr.core.solvers.starts import best_of_starts
 from penrrr.core.subproblem import Subproblem
 from penrrr.core.working_set import WorkingSet
 
-_MOST_MISSING = 2 / 3  # of the cells; a fill leaves about this share of the error
+# A fill leaves about as large a share of a response's error as it has of gaps.
+_MOST_MISSING = 2 / 3  # of all the cells
+_MOST_MISSING_OF_ONE = 0.9  # of any response's
 _ROUNDS_SHARE = 0.3  # of the tolerance is for the rounds, and the rest for the change in the fill
 _PROGRESS = 0.03  # the rounds on one fill end at this share of their first residual
 _PLAIN_FILLS = 2  # which mostly suffice, before any is extrapolated
@@ -32,7 +34,9 @@ _FILL_OPERATIONS = 0.5  # in a round, for each gap and column
 
 def solver_for_gaps(loss: GappedLoss) -> Solver:
     """Filling, unless so little is seen that reweighting is faster and has room for X's columns."""
-    if loss.missing.is_missing.mean() <= _MOST_MISSING or loss.split.data.X.is_compact:
+    shares = loss.missing.counts / loss.split.n * loss.cells.kept
+    fills_fast = shares.mean() <= _MOST_MISSING and shares.max() <= _MOST_MISSING_OF_ONE
+    if fills_fast or loss.split.data.X.is_compact:
         return GappedSolver(loss)
     solver = ReweightedSolver(loss)
     solver.ridges = GappedRidges(loss)
