@@ -29,7 +29,8 @@ _PLAIN_FILLS = 2  # which mostly suffice, before any is extrapolated
 _HISTORY_DEPTH = 5  # the fills that are extrapolated from
 _JITTER = 1e-10  # of the trace, for a Gram matrix of nearly parallel moves
 _ROUNDING = 1e-13  # of the null model's loss
-_FILL_OPERATIONS = 0.5  # in a round, for each gap and column
+_FILL_OPERATIONS = 1.0  # in a round, for each gap and column
+_PASSES_OVER_S = 8  # cost as much as so many gaps more in each response
 
 
 def solver_for_gaps(loss: GappedLoss) -> Solver:
@@ -145,8 +146,10 @@ class GappedSolver(Solver):
         return fits
 
     def operations(self, columns: float, rank: int, rounds: float) -> float:
-        fill = _FILL_OPERATIONS * columns * np.minimum(self.loss.missing.counts, columns).sum()
-        return rounds * (round_operations(self.loss, columns, rank) + float(fill))
+        loss = self.loss
+        rows_of_gaps = float(np.sum(np.minimum(loss.missing.counts, columns) + _PASSES_OVER_S))
+        fill = _FILL_OPERATIONS * columns * rows_of_gaps
+        return rounds * (round_operations(loss.split.n, loss.q, columns, rank) + fill)
 
     def local_curvature(self, fit: Solutions) -> None:
         return None  # G is the same everywhere

@@ -56,7 +56,8 @@ class SquaresSolver(Solver):
         return fits
 
     def operations(self, columns: float, rank: int, rounds: float) -> float:
-        return rounds * round_operations(self.loss, columns, rank)
+        rows = len(self.loss.split.train.w)
+        return rounds * round_operations(rows, min(self.loss.q, rows), columns, rank)
 
     def local_curvature(self, fit: Solutions) -> None:
         return None  # G is the same everywhere
@@ -101,10 +102,8 @@ def alternate_on(
     fits.loss[solved] += loss.null_loss  # the kernel's loss is 0 at B = 0
 
 
-def round_operations(loss: Loss, columns: float, rank: int) -> float:
+def round_operations(rows: int, q: int, columns: float, rank: int) -> float:
     """About how many operations one round of the kernel takes."""
-    rows = len(loss.split.train.w)
-    q = min(loss.q, rows)
     sweep = 4 * rank * columns * min(columns, 2 * rows)
     a_step = 4 * rank * columns * q if rank < q else 0.0
     return sweep + a_step
