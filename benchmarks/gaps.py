@@ -203,12 +203,20 @@ def stock(args: Namespace, targets: Targets) -> None:
         squares[name] = np.nansum((mice.traits.to_numpy() - predictions) ** 2, axis=0)
         slowest[name] = max(times)
 
+    # Each trait counts alike. Sex explains much of some, so both denominators are shown.
     baseline = squares.pop("Sex alone")
+    totals = np.nansum((mice.traits - mice.traits.mean()) ** 2, axis=0)
     rsquared = {name: float(np.mean(1 - each / baseline)) for name, each in squares.items()}
     rows = [
-        {"Fit": name, "R²": rsquared[name], "Slowest fold: s": slowest[name]} for name in squares
+        {
+            "Fit": name,
+            "Of what sex leaves": rsquared[name],
+            "Of all the variance": float(np.mean((baseline - each) / totals)),
+            "Slowest fold: s": slowest[name],
+        }
+        for name, each in squares.items()
     ]
-    table("stock: the traits' mean held-out R², beyond that of sex", rows)
+    table("stock: the share that the genotypes explain in new cages, over the traits", rows)
     ratio = rsquared["Default"] / rsquared["A ridge for each trait"]
     targets.add("stock: the default's R² / the ridges'", ratio, "≥", 0.98)
     on_all_mice, _ = timed(lambda: by_default(mice, mice))

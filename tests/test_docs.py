@@ -3,9 +3,11 @@
 import gzip
 import re
 import shlex
+import shutil
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import penrrr
@@ -17,6 +19,7 @@ PAGES = {
 }
 # The real data that pages read as "NAME.csv", and what starts the responses' names there.
 REAL = {"mite": "", "tcga": "y_", "haxby": "y_"}
+STOCK_MICE = 200  # of 1,814, which keeps that page quick
 
 
 def provide_data(code, request, monkeypatch):
@@ -30,6 +33,11 @@ def provide_data(code, request, monkeypatch):
             source = request.getfixturevalue("shared") / "data" / "real" / f"{name}.csv.gz"
             header, rows = gzip.decompress(source.read_bytes()).decode().split("\n", 1)
             Path(f"{name}.csv").write_text(re.sub(r"\by_", prefix, header) + "\n" + rows, "utf-8")
+    if '"stock.bed"' in code:
+        folder = request.getfixturevalue("shared") / "data" / "real"
+        for suffix in "bed", "bim", "fam":
+            shutil.copyfile(folder / f"stock.{suffix}", f"stock.{suffix}")
+        pd.read_csv(folder / "stock.csv.gz")[:STOCK_MICE].to_csv("stock.csv", index=False)
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
