@@ -82,7 +82,7 @@ def _log_mean_minor(values: Array, ones: int, size: int) -> Array:
     Its eigenvalues λ are a row of `values`, and so many ones. The determinants sum to the
     coefficient of t^size in Π(1 + tλ), which is taken at the saddle point, up to a constant.
     """
-    count = np.count_nonzero(values[0]) + ones
+    count = int(np.count_nonzero(values[0])) + ones
     size = min(size, count - 1)
     if size <= 0:
         return np.zeros(len(values))

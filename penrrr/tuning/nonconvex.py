@@ -49,7 +49,7 @@ class NonconvexSearch:
         self._shrinks = fixed.shrinks or (0.0,)
 
     def _can_whiten(self) -> bool:
-        """Whether the responses allow it, the budget affords its pilot, and it is worth its time."""
+        """Whether the responses allow it, the budget affords its pilot, and it is worth it."""
         whole = self._evaluator.whole
         has_units = bool(whole.split.layout.likelihood.has_units.all())
         columns = min(whitening_columns(whole), whole.predictors.p)

@@ -5,8 +5,8 @@ give K_s their products, D_sᵀD_s. And Z is orthogonal to the covariates Q only
 c more rows E_s = R_s·N_s count too. N_s has Q's products with Z on the missing rows, and R_sᵀR_s
 inverts Q's Gram matrix on the others.
 
-For slopes b, the covariates' coefficients move from the null model's by R_sᵀE_s·b, and K_s·b is what
-S = YᵀZ / n gains when the gaps are filled from that fit.
+For slopes b, the covariates' coefficients move from the null model's by R_sᵀE_s·b. And K_s·b is
+what S = YᵀZ / n gains when the gaps are filled from that fit.
 """
 
 from collections.abc import Callable

@@ -167,7 +167,7 @@ class _FillHistory:
 
     def __init__(self, count: int) -> None:
         #: Which fits were last given a fill that no fit had made.
-        self.is_extrapolated = np.zeros(count, bool)
+        self.is_extrapolated: Array = np.zeros(count, bool)
         # For each of the last fills, fits × entries: the S that was used, and the one that it gave.
         self._used: list[Array] = []
         self._filled: list[Array] = []
@@ -190,7 +190,7 @@ class _FillHistory:
         jitter = _JITTER * np.einsum("lii->l", gram) + 1e-300
         gram += jitter[:, None, None] * np.eye(gram.shape[1])
         mix = np.linalg.solve(gram, moves @ last_change.swapaxes(1, 2)).swapaxes(1, 2)
-        self.is_extrapolated = mix.any(axis=(1, 2))
+        self.is_extrapolated = np.count_nonzero(mix, axis=(1, 2)) > 0
         return (fills[:, -1:] + mix @ (fills[:, :-1] - fills[:, -1:])).reshape(shape)
 
 
