@@ -3,12 +3,12 @@
 import gzip
 import re
 import shlex
-import shutil
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from bed_reader import open_bed, to_bed
 
 import penrrr
 
@@ -19,7 +19,6 @@ PAGES = {
 }
 # The real data that pages read as "NAME.csv", and what starts the responses' names there.
 REAL = {"mite": "", "tcga": "y_", "haxby": "y_"}
-STOCK_MICE = 200  # of 1,814, which keeps that page quick
 
 
 def provide_data(code, request, monkeypatch):
@@ -34,10 +33,17 @@ def provide_data(code, request, monkeypatch):
             header, rows = gzip.decompress(source.read_bytes()).decode().split("\n", 1)
             Path(f"{name}.csv").write_text(re.sub(r"\by_", prefix, header) + "\n" + rows, "utf-8")
     if '"stock.bed"' in code:
-        folder = request.getfixturevalue("shared") / "data" / "real"
-        for suffix in "bed", "bim", "fam":
-            shutil.copyfile(folder / f"stock.{suffix}", f"stock.{suffix}")
-        pd.read_csv(folder / "stock.csv.gz")[:STOCK_MICE].to_csv("stock.csv", index=False)
+        provide_stock(request.getfixturevalue("shared") / "data" / "real")
+
+
+def provide_stock(folder):
+    """Only a few of the mice and their variants, which keeps that page quick."""
+    mice, variants = slice(500), slice(None, None, 250)
+    pd.read_csv(folder / "stock.csv.gz")[mice].to_csv("stock.csv", index=False)
+    bed = open_bed(folder / "stock.bed")
+    to_bed(
+        "stock.bed", bed.read((mice, variants)), {"iid": bed.iid[mice], "sid": bed.sid[variants]}
+    )
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
