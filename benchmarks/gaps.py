@@ -50,7 +50,8 @@ def objective_gap(res: penrrr.Results, penalty: str, Y: np.ndarray, X: np.ndarra
     """Each round fills the gaps, and takes one proximal gradient step in B and the best A."""
     n = len(X)
     Z = (X - X.mean(axis=0)) / X.std(axis=0)
-    C = res.coef.to_numpy() * X.std(axis=0)[:, None]
+    C = res.coef.to_numpy() * X.std(axis=0)[:, None] / np.nanstd(Y, axis=0)
+    Y = Y / np.nanstd(Y, axis=0)
     step = n / np.linalg.norm(Z, 2) ** 2
 
     def residuals(C: np.ndarray) -> np.ndarray:
