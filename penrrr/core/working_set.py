@@ -11,8 +11,11 @@ from penrrr.core.predictors import Predictors
 
 T = TypeVar("T")
 
-# With more columns than both of these, a sweep is cheaper on Z than on its Gram matrix.
+# With so many columns for each row, a sweep is cheaper on Z than on its Gram matrix. It takes more
+# while that matrix stays in cache, and a small one is always best.
 _WIDE_COLUMNS_A_ROW = 1.5
+_CACHED_COLUMNS_A_ROW = 3.5
+_CACHED_COLUMNS = 640
 _WIDE_COLUMNS = 256
 # G is light up to so many entries, or to one for so many of X's. Six then weigh about as packed X.
 _LIGHT_ENTRIES = 1_500_000
@@ -89,7 +92,9 @@ class WorkingSet:
     @property
     def uses_root(self) -> bool:
         """Whether the solver should work on `gram_root`, and not on `gram`."""
-        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * self.split.n, _WIDE_COLUMNS)
+        n = self.split.n
+        cached = min(_CACHED_COLUMNS_A_ROW * n, _CACHED_COLUMNS)
+        return len(self.columns) > max(_WIDE_COLUMNS_A_ROW * n, cached, _WIDE_COLUMNS)
 
     @property
     def gram(self) -> Array:
@@ -105,6 +110,23 @@ class WorkingSet:
     def of(self, groups: Array) -> "WorkingSet":
         """A set of these groups on the same rows, with nothing computed yet."""
         return WorkingSet(self.predictors, groups, self._ridge_factors)
+
+    def only(self, keep: Array) -> "WorkingSet":
+        """The set of the groups that this mask marks. It keeps what is already computed."""
+        smaller = self.of(self.groups[keep])
+        columns = self.columns_of(keep)
+        train = self._cache.get("train")
+        if isinstance(train, DenseColumns):
+            smaller.cached("train", lambda: DenseColumns(train.transposed[columns]))
+        if "gram" in self._cache:
+            smaller.cached("gram", lambda: self.gram[columns].take(columns, axis=1))
+        return smaller
+
+    def columns_of(self, marked: Array) -> Array:
+        """The places of the columns of the groups that this mask marks."""
+        if len(self.groups) < len(self.columns):
+            marked = marked.repeat(np.diff(self.starts))
+        return np.flatnonzero(marked)
 
     def extended(self, groups: Array) -> "WorkingSet":
         """The set with these groups at its end. It keeps what is already computed."""
