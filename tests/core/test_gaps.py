@@ -198,3 +198,15 @@ def test_the_default_weights_the_responses_only_where_their_noise_differs(noise,
     curve = plain.default_fit(Y, X, missing="observed", rank=1, cv=3).cv_curve
     nonconvex = curve[curve["penalty"].astype(str) == "scad"]
     assert set(nonconvex["whiten"]) == {whitens}
+
+
+def test_gaps_do_not_count_as_infinite_values():
+    Y = np.random.default_rng(0).normal(size=(300, 30))
+    Y[Y > 0.5] = np.nan
+    assert_allclose(as_matrix(Y).extremes(), [np.nanmin(Y, axis=0), np.nanmax(Y, axis=0)])
+
+
+def test_a_response_that_is_hardly_seen_slows_no_candidate_to_a_halt():
+    Y, X, _, _ = draw(n=80, p=100, q=6, share=0.05)
+    Y[4:, 0] = np.nan
+    assert fit(Y, X, rank=3, cv=3, control=penrrr.Control(per_decade=8)).cv_curve["converged"].all()
