@@ -6,7 +6,9 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from bed_reader import open_bed, to_bed
 
 import penrrr
 
@@ -30,6 +32,18 @@ def provide_data(code, request, monkeypatch):
             source = request.getfixturevalue("shared") / "data" / "real" / f"{name}.csv.gz"
             header, rows = gzip.decompress(source.read_bytes()).decode().split("\n", 1)
             Path(f"{name}.csv").write_text(re.sub(r"\by_", prefix, header) + "\n" + rows, "utf-8")
+    if '"stock.bed"' in code:
+        provide_stock(request.getfixturevalue("shared") / "data" / "real")
+
+
+def provide_stock(folder):
+    """Only a few of the mice and their variants, which keeps that page quick."""
+    mice, variants = slice(500), slice(None, None, 250)
+    pd.read_csv(folder / "stock.csv.gz")[mice].to_csv("stock.csv", index=False)
+    bed = open_bed(folder / "stock.bed")
+    to_bed(
+        "stock.bed", bed.read((mice, variants)), {"iid": bed.iid[mice], "sid": bed.sid[variants]}
+    )
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")

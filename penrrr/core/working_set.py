@@ -43,6 +43,8 @@ class WorkingSet:
         self.ridge_weights = np.ones(len(groups))
         if ridge_factors is not None:
             self.ridge_weights = ridge_factors[groups]
+        #: Whether its matrices are small beside its training columns, and so outlast a `pause`.
+        self.lasts = False
         self._ridge_factors = ridge_factors
         self._cache: dict[Hashable, Any] = {}
 
@@ -58,6 +60,9 @@ class WorkingSet:
 
     def pause(self) -> None:
         """`release`, for a set that will be used again. Packed columns cost far less than G."""
+        if self.lasts:
+            self._cache.pop("train", None)
+            return
         self.lighten()
         gram = self._cache.get("gram")
         self.release()

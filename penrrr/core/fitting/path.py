@@ -115,10 +115,12 @@ class Path:
 
     def _count_to_solve(self, deepest: float) -> int:
         """How many rungs the next descent takes, on the way to this depth."""
-        if not self.penalized.screens:  # one working set serves all, so go all the way
+        solver = self.problem.solver
+        if not self.penalized.screens and solver.solves_in_turn:
+            # One working set serves all, so go all the way.
             return int(np.clip(np.ceil(deepest) - self._depth, 1, self.penalized.batch_size))
         has_many_terms = np.count_nonzero(self._rungs[-1:].norms) > _MANY_TERMS
-        if has_many_terms and self.problem.solver.has_closed_form:
+        if has_many_terms and solver.has_closed_form:
             return min(self._spacing.rungs_a_set, _FEW_RUNGS)
         return self._spacing.rungs_a_set
 
