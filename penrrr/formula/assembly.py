@@ -78,6 +78,7 @@ class Assembler:
             trials=trials,
             gaps=gaps,
             time=inputs.timeline.times_of(keep),
+            subjects=_subjects(rows),
         )
 
     def _learn_fills(
@@ -129,6 +130,7 @@ class Assembler:
         filled = matrix.filled(np.ones(matrix.shape[0]) if weights is None else weights)
         assert filled.fill is not None
         self.design.x.fills.update(zip(run.names, filled.fill.tolist()))
+        self.design.x.has_genotypes |= run.table.holds_genotypes
         return filled if n_gaps else matrix
 
     def _array(self, part: Part, rows: UsableRows, index: pd.Index, is_sparse: bool = False) -> Any:
@@ -174,6 +176,16 @@ class Assembler:
         if sample.weights is not None:
             matrices.append(_unmeasured("weights", sample.weights[:, None]))
         return summarize_values(matrices, sample.index)
+
+
+def _subjects(rows: UsableRows) -> np.ndarray | None:
+    """A number for each kept row's genotypes, if several rows were matched to the same."""
+    for run in rows.split.runs:
+        if run.table.holds_genotypes and run.table.matched_rows is not None:
+            distinct, subjects = np.unique(run.table.matched_rows[rows.keep], return_inverse=True)
+            if len(distinct) < len(subjects):
+                return subjects
+    return None
 
 
 def _kept(matrix: Matrix, keep: np.ndarray) -> Matrix:

@@ -51,6 +51,7 @@ class Sample:
     trials: np.ndarray | None = None  # n × q: behind each proportion in Y, and 1 for other families
     gaps: Gaps | None = None  # for `core.imputation.refill`
     time: np.ndarray | None = None  # each row's rank in time; None for the rows' own order
+    subjects: np.ndarray | None = None  # rows with one number have one id in a file of genotypes
 
     def as_data(self, layout: Layout) -> Data:
         """The same rows without their names, as the core takes them."""

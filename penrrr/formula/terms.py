@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import chain, groupby, product
 from operator import mul
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from penrrr.core.stores.genotypes import INT8_GAP
 from penrrr.formula.factor import Factor, Value
 from penrrr.formula.internals import pick_contrasts
 from penrrr.formula.parse import Term
@@ -51,6 +52,8 @@ class Terms:
     lag_spans : list
         A term of the formula with several lags is here a span of terms, one for each lag. If there
         is such a term, this has the label of each of the formula's terms and its span's length.
+    has_genotypes : bool
+        Whether a column with a fill may mark a gap as int8 genotypes do, whatever its dtype.
     """
 
     terms: list[Term]
@@ -59,6 +62,7 @@ class Terms:
     origins: dict[int, tuple[str, float]] = field(default_factory=dict)
     fills: dict[str, Any] = field(default_factory=dict)
     lag_spans: list[tuple[str, int]] = field(default_factory=list)
+    has_genotypes: bool = False
 
     # What the terms are made of
 
@@ -118,7 +122,7 @@ class Terms:
         codings = {new: self.codings[old] for new, old in enumerate(numbers) if old in self.codings}
         origins = {new: self.origins[old] for new, old in enumerate(numbers) if old in self.origins}
         fills = {label: self.fills[label] for label in used if label in self.fills}
-        return Terms(terms, factors, codings, origins, fills)
+        return Terms(terms, factors, codings, origins, fills, has_genotypes=self.has_genotypes)
 
     def only(self, numbers: Sequence[int]) -> "Terms":
         """The same terms, of which only these can still be computed."""
@@ -128,7 +132,7 @@ class Terms:
             for label, factor in self.factors.items()
         }
         origins = {k: each for k, each in self.origins.items() if k in numbers}
-        return Terms(self.terms, factors, self.codings, origins, kept.fills, self.lag_spans)
+        return replace(self, factors=factors, origins=origins, fills=kept.fills)
 
     # The columns
 
@@ -231,7 +235,10 @@ class Terms:
             return block
         means = np.array([self.fills.get(name, np.nan) for name in names])
         if not compressed:
-            return np.where(np.isnan(block), means, block)
+            is_gap = np.isnan(block)
+            if self.has_genotypes:
+                is_gap |= (block == INT8_GAP) & ~np.isnan(means)
+            return np.where(is_gap, means, block)
         mean_of_each_entry = means.repeat(np.diff(block.indptr))
         block.data = np.where(np.isnan(block.data), mean_of_each_entry, block.data)
         return block

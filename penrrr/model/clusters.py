@@ -97,6 +97,10 @@ def with_clusters(
     """
     if data.clusters is not None or series is False:
         return data, []
+    if sample.subjects is not None:
+        count = sample.subjects.max() + 1
+        note = f"Ids repeat, so tests and folds keep together the rows of each of {count:,}. {UNDO}"
+        return replace(data, clusters=sample.subjects), [note]
     order = np.arange(data.n) if sample.time is None else np.argsort(sample.time, kind="stable")
     copies = first_equal_rows(data)
     first = np.arange(data.n)  # the first row that equals each

@@ -65,15 +65,8 @@ class NewValues(NamedTuple):
 
 
 def _original_matrices(record: FitRecord) -> dict[str, Any]:
-    """The fit's own matrices with ids, unless they have changed."""
-    sample = record.sample
-    if not isinstance(sample, Sample) or not sample.matrices:
-        return {}
-    try:
-        sample.X.check_unchanged()
-    except InputError:
-        return {}
-    return sample.matrices
+    """The fit's own matrices with ids."""
+    return record.sample.matrices if isinstance(record.sample, Sample) else {}
 
 
 def _frame(values: np.ndarray, index: pd.Index, columns: pd.Index) -> pd.DataFrame:

@@ -327,7 +327,7 @@ SAMPLE = SavedClass(
         Field("response_reads", ListOf(TEXT)),
     ],
     assembled=("design", "index"),
-    not_saved=("frame", "wanted", "matrices"),
+    not_saved=("frame", "wanted", "matrices", "subjects"),
 )
 
 DATA = SavedClass(
@@ -514,6 +514,7 @@ TERMS = SavedClass(
         Field("codings", DictOf(INTEGER, CODING)),
         Field("origins", Converted(codec.encode_origins, codec.decode_origins), default={}),
         Field("fills", DictOf(TEXT, FILL), default={}),
+        Field("has_genotypes", BOOLEAN, default=False),
         Field("lag_spans", ListOf(PairOf(TEXT, INTEGER)), default=[]),
     ],
     assembled=("factors",),

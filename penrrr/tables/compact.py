@@ -34,6 +34,8 @@ class CompactTable(MatrixTable):
         self._dtype = dtype
         #: What the summary says of how it was read.
         self.notes: list[str] = []
+        #: Where rows were matched by id, the one of the user's matrix that each is.
+        self.matched_rows: np.ndarray | None = None
 
     @property
     def holds_genotypes(self) -> bool:
@@ -139,7 +141,9 @@ def _frame_table(frame: pd.DataFrame, option: str, rows: pd.DataFrame | None) ->
     matrix = as_matrix(values)
     if positions is not None:
         matrix = matrix.take_rows(positions)
-    return CompactTable(matrix, values.dtype, frame.columns, index)
+    table = CompactTable(matrix, values.dtype, frame.columns, index)
+    table.matched_rows = positions
+    return table
 
 
 def _plink_table(bed: Any, option: str, rows: pd.DataFrame | None) -> CompactTable:
@@ -154,6 +158,7 @@ def _plink_table(bed: Any, option: str, rows: pd.DataFrame | None) -> CompactTab
         raise InputError(f"The .fam or .bim file of {option} cannot be read: {error}") from error
 
     notes = []
+    positions = None
     if rows is None:
         index = pd.RangeIndex(n) if file_ids is None else ids.shortest_ids(file_ids)
     else:
@@ -168,4 +173,5 @@ def _plink_table(bed: Any, option: str, rows: pd.DataFrame | None) -> CompactTab
         notes.append(f"Variants named by site, for want of a name of their own: {n_renamed:,}.")
     table = CompactTable(matrix, np.dtype(np.int8), pd.Index(names, dtype=object), index, variants)
     table.notes = notes
+    table.matched_rows = positions
     return table

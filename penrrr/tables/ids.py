@@ -14,6 +14,7 @@ from penrrr.tables.checks import names_rows
 from penrrr.text import listing
 
 _ID_NAMES = ("iid", "id", "eid", "sample", "sample_id", "subject", "subject_id")
+_KNOWN_SHARE = 0.5  # of a column's numbers, that must be ids for it to look like them
 _SEARCHED_COLUMNS = 200  # an id stands among the first, and a frame may be very wide
 
 
@@ -117,8 +118,12 @@ def _id_column(frame: pd.DataFrame, ids: pd.Index) -> Any:
         if _plain_name(label) in _ID_NAMES:
             return label
         kind = column.dtype.kind
-        is_distinct = kind in "iuO" and names_rows(column.astype(str).nunique(), len(frame))
-        if is_distinct and (kind == "O" or _as_text(pd.Index(column)).isin(known).all()):
+        if kind == "f" and (column.dropna() % 1).any():
+            continue
+        is_distinct = kind in "iufO" and names_rows(column.astype(str).nunique(), len(frame))
+        if is_distinct and (
+            kind == "O" or _as_text(pd.Index(column)).isin(known).mean() > _KNOWN_SHARE
+        ):
             return label
     return None
 

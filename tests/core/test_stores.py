@@ -29,6 +29,7 @@ def check_against_numpy(matrix, X, rng):
     rows, columns = rng.integers(n, size=n - 2), rng.integers(p, size=3)
     assert_array_equal(matrix.dense(rows, columns), X[rows][:, columns])
     assert_array_equal(matrix.dense(rows[:2]), X[rows[:2]])
+    assert_array_equal(matrix.dense(rows[:1], columns), X[rows[:1]][:, columns])
 
     matrix, X = matrix.take_rows(rows), X[rows]
     assert_array_equal(matrix.gap_counts().rows, np.isnan(X).sum(axis=1))
@@ -118,6 +119,13 @@ def test_a_plink_file_of_the_wrong_size_is_refused(tmp_path):
     os.truncate(tmp_path / "x.bed", 103)
     with pytest.raises(InputError, match=r"does not belong with its \.fam"):
         as_matrix(bed)
+
+
+def test_a_truncated_map_is_refused_in_a_view_too(tmp_path):
+    matrix = as_matrix(mapped(genotypes(4000, 9), tmp_path)[3000:])
+    os.truncate(tmp_path / "x.npy", 150_000)
+    with pytest.raises(InputError, match="truncated"):
+        matrix.dense()
 
 
 def rewrite_plink(_, folder):

@@ -334,7 +334,7 @@ def test_a_changed_file_is_refused_but_new_rows_can_still_be_predicted(plain, tm
     for call in [*calls, lambda: res.save(tmp_path / "fit")]:
         with pytest.raises(penrrr.InputError, match=r"g\.bed has changed"):
             call()
-    with pytest.raises(penrrr.InputError, match="matrices="):
+    with pytest.raises(penrrr.InputError, match=r"g\.bed has changed"):
         res.predict(FRAME)
     new = plink(tmp_path, name="new.bed")
     for each in res, pickle.loads(pickle.dumps(res)):
@@ -342,9 +342,50 @@ def test_a_changed_file_is_refused_but_new_rows_can_still_be_predicted(plain, tm
         assert "has changed" in " ".join(str(each.summary()).split())
 
 
+def test_an_opened_file_is_refused_once_it_has_been_rewritten(tmp_path):
+    G = plink(tmp_path)
+    penrrr.fit("a + b + c ~ G", FRAME, **LASSO)
+    reopened = plink(tmp_path, HOLED[::-1], iid=IID[::-1])
+    os.utime(tmp_path / "g.bed", (0, 0))  # for a coarse clock
+    with pytest.raises(penrrr.InputError, match=r"has changed.*Open it again"):
+        penrrr.fit("a + b + c ~ G", FRAME, eval_env={"G": G}, **LASSO)
+    res = penrrr.fit("a + b + c ~ G", FRAME, eval_env={"G": reopened}, **LASSO)
+    assert {"rs1", "rs5", "rs9"} <= set(res.selected)
+
+
+def test_visits_with_one_id_stay_in_one_fold(tmp_path):
+    rng = np.random.default_rng(1)
+    to_bed(tmp_path / "w.bed", rng.integers(0, 3, (N, 200), np.int8), {"iid": IID})
+    noise = pd.DataFrame(rng.normal(size=(N, 2)), IID, ["a", "b"])
+    visits = pd.concat([noise + 0.2 * rng.normal(size=(N, 2)) for _ in range(3)])
+    options = {"eval_env": {"G": open_bed(tmp_path / "w.bed")}, "penalty": None, "ridge": [1, 99]}
+    res = penrrr.fit("a + b ~ G", visits, **options)
+    assert res.cv_rsquared.max() < 0.1 and "Ids repeat" in str(res.summary())
+    assert penrrr.fit("a + b ~ G", visits, time=False, **options).cv_rsquared.min() > 0.5
+
+
+@pytest.mark.parametrize("ids", [np.arange(1.0, N + 1), np.arange(2, N + 2)])
+def test_a_column_that_mostly_holds_the_ids_rules_out_positions(ids, tmp_path):
+    G = plink(tmp_path, iid=[str(i) for i in range(1, N + 1)])
+    frame = FRAME.reset_index(drop=True).assign(animal=ids[::-1])
+    with pytest.raises(penrrr.InputError, match=r"set_index\('animal'\)"):
+        penrrr.fit("a + b + c ~ G", frame, eval_env={"G": G}, **LASSO)
+
+
+def test_a_missing_genotype_is_one_in_any_new_rows(tmp_path):
+    row = np.flatnonzero(np.isnan(HOLED[:, 5]))[0]
+    res = penrrr.PenalizedRRR(Y, int8(HOLED)).fit(**LASSO)
+    assert_allclose(res.predict(int8(HOLED)[row]), res.fittedvalues[row : row + 1])
+    res = penrrr.fit("a + b + c ~ G + age", FRAME, eval_env={"G": plink(tmp_path)}, **LASSO)
+    res.save(tmp_path / "fit")
+    joined = FRAME.join(pd.DataFrame(int8(HOLED), IID, SID))
+    for each in res, penrrr.load(tmp_path / "fit"):
+        assert_allclose(each.predict(joined), res.fittedvalues)
+
+
 def test_predict_reads_only_the_selected_columns_of_a_stored_array(tmp_path, monkeypatch):
-    res = penrrr.PenalizedRRR(Y, int8(HOLED)).fit(rank=2, penalty="lasso", lam=0.3)
-    new = h5py.File(tmp_path / "x.h5", "w").create_dataset("x", data=int8(HOLED))
+    res = penrrr.PenalizedRRR(Y, int8(COMPLETE)).fit(rank=2, penalty="lasso", lam=0.3)
+    new = h5py.File(tmp_path / "x.h5", "w").create_dataset("x", data=int8(COMPLETE))
     read = []
     get = h5py.Dataset.__getitem__
     monkeypatch.setattr(

@@ -1,5 +1,6 @@
 """X as an array on disk that gives numpy arrays when it is indexed: a memory map, zarr or HDF5."""
 
+import mmap
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -57,7 +58,7 @@ class ArrayStore(Store):
         """One of the two must be a slice, and numbers must increase."""
         container = self.container
         with _reading():
-            if isinstance(container, np.memmap):
+            if isinstance(container, np.memmap) and container.filename is not None:
                 _check_mapped_size(container)
             return np.array(container[rows, columns], self.dtype)
 
@@ -157,9 +158,13 @@ def _reading() -> Iterator[None]:
 
 def _check_mapped_size(mapped: np.memmap) -> None:
     """To read beyond the end of a mapped file would end the process."""
-    path = Path(str(mapped.filename))
-    if path.exists() and path.stat().st_size < mapped.offset + mapped.nbytes:
-        raise InputError(f"{path.name} has been truncated since it was mapped.")
+    memory: Any = mapped
+    while isinstance(memory, np.ndarray):  # it may be a view of a part
+        memory = memory.base
+    start = mapped.offset - mapped.offset % mmap.ALLOCATIONGRANULARITY
+    if isinstance(memory, mmap.mmap) and memory.size() < start + len(memory):
+        name = Path(str(mapped.filename)).name
+        raise InputError(f"{name} has been truncated since it was mapped.")
 
 
 def with_checksum(values: Array, function: Callable[..., T], *arguments: Any) -> tuple[int, T]:

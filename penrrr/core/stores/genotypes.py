@@ -29,12 +29,12 @@ class GenotypeBlock(MatrixBlock):
 
     def __init__(self, codes: Array, n: int, levels: Array, dtype: np.dtype) -> None:
         self.shape = n, len(codes)
-        self._codes = codes
+        self.codes = codes
         self._levels = levels
         self.dtype = dtype
 
     def view(self, columns: slice) -> "GenotypeBlock":
-        return GenotypeBlock(self._codes[columns], self.shape[0], self._levels, self.dtype)
+        return GenotypeBlock(self.codes[columns], self.shape[0], self._levels, self.dtype)
 
     def take(self, rows: Index, columns: Index) -> "GenotypeBlock":
         n, p = self.shape
@@ -42,7 +42,7 @@ class GenotypeBlock(MatrixBlock):
         if isinstance(rows, slice):
             start, stop, step = rows.indices(n)
             if step == 1 and start % 4 == 0:  # whole bytes can be copied
-                codes = self._codes[columns, start // 4 : -(-stop // 4)]
+                codes = self.codes[columns, start // 4 : -(-stop // 4)]
                 return GenotypeBlock(codes, stop - start, self._levels, self.dtype)
         rows = numbers(rows, n)
         if np.array_equal(rows, np.arange(n)):
@@ -52,7 +52,7 @@ class GenotypeBlock(MatrixBlock):
         padded = np.pad(rows, (0, -len(rows) % 4))
         codes = np.empty((len(columns), len(padded) // 4), np.uint8)
         for some in slices(len(columns), TILE_COLUMNS):
-            kernels.take(self._codes, padded, columns[some], codes[some])
+            kernels.take(self.codes, padded, columns[some], codes[some])
         return GenotypeBlock(codes, len(rows), self._levels, self.dtype)
 
     def dense(self, rows: Index, columns: Index, fill: Array | None = None) -> Array:
@@ -63,7 +63,7 @@ class GenotypeBlock(MatrixBlock):
         levels[:] = self._levels
         levels[:, kernels.GAP] = np.nan if fill is None else fill
         transposed = np.empty((len(columns), self.shape[0]))
-        kernels.decode(self._codes, columns, levels, transposed)
+        kernels.decode(self.codes, columns, levels, transposed)
         return transposed.T
 
     def as_array(self) -> Array:
@@ -85,7 +85,7 @@ class GenotypeBlock(MatrixBlock):
         has_gaps = False
         for some in slices(len(R), _MOST_ROWS_OF_R):
             has_gaps = kernels.products(
-                self._codes, R[some], levels[some], observed[some], gaps[some]
+                self.codes, R[some], levels[some], observed[some], gaps[some]
             )
         if not has_gaps:
             return Products(observed, None)
@@ -96,7 +96,7 @@ class GenotypeBlock(MatrixBlock):
         """Fill `out` with as many of the last rows of XᵀX, up to its diagonal."""
         p = self.shape[1]
         first = p - len(out)
-        low, high = _bit_planes(self._codes)
+        low, high = _bit_planes(self.codes)
         is_row, _ = _bit_planes(_all_ones(self.shape[0]))
         has_code = [is_row & a & b for a in (~high, high) for b in (~low, low)]
         gap = has_code[kernels.GAP]
@@ -120,9 +120,9 @@ class GenotypeBlock(MatrixBlock):
         values = np.arange(3.0)[:, None]
         low = np.where(occurs, values, np.inf).min(axis=0)
         high = np.where(occurs, values, -np.inf).max(axis=0)
-        row_gaps = np.zeros(4 * self._codes.shape[1])
+        row_gaps = np.zeros(4 * self.codes.shape[1])
         if gaps.any():
-            kernels.count_gaps(self._codes, row_gaps)
+            kernels.count_gaps(self.codes, row_gaps)
         return Survey(low, high, gaps.astype(int), row_gaps[:n].astype(int))
 
 

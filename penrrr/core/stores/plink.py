@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from penrrr.core.stores.base import Arguments, Store, Tile, is_instance, one_pass
-from penrrr.core.stores.blocks import ALL, Index, slices
+from penrrr.core.stores.blocks import ALL, Index, numbers, slices
 from penrrr.core.stores.genotypes import FIRST_ALLELE, SECOND_ALLELE, TILE_COLUMNS, GenotypeBlock
 from penrrr.errors import InputError
 
 T = TypeVar("T")
 
 _HEADER = b"\x6c\x1b\x01"  # the last byte says that the file is stored variant by variant
+# bed-reader keeps the ids that it first read, so each of its objects belongs to the file as it was.
+_FINGERPRINTS: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
 
 
 class PlinkStore(Store):
@@ -30,13 +33,15 @@ class PlinkStore(Store):
         self._levels = FIRST_ALLELE if container.count_A1 else SECOND_ALLELE
         try:
             self.shape = container.shape
-            self._fingerprint = self._stat()
+            self._fingerprint = _FINGERPRINTS.get(container) or self._stat()
             with self._path.open("rb") as file:
                 header = file.read(len(_HEADER))
         except OSError as error:
             raise InputError(f"The PLINK files cannot be read: {error}.") from None
         self._column_bytes = -(-self.shape[0] // 4)
+        self.check_unchanged()
         self._check_format(header)
+        _FINGERPRINTS[container] = self._fingerprint
 
     @staticmethod
     def accepts(container: Any) -> bool:
@@ -76,22 +81,33 @@ class PlinkStore(Store):
         tiles = [Tile(ALL, columns) for columns in slices(self.shape[1], TILE_COLUMNS)]
         return one_pass(tiles, lambda tile: function(self._read(tile.columns), *arguments(tile)))
 
-    def _as_block(self, codes: np.ndarray) -> GenotypeBlock:
-        codes = codes.reshape(-1, self._column_bytes)
-        return GenotypeBlock(codes, self.shape[0], self._levels, self.dtype)
+    def _read(self, columns: Index, rows: slice = ALL) -> GenotypeBlock:
+        """A copy of these columns. `rows` must start at a multiple of 4.
 
-    def _read(self, columns: slice) -> GenotypeBlock:
-        # This is a copy, because to read a map of a file that has just shrunk ends the process.
+        The file is not mapped, since to read a map of a file that has just shrunk ends the process.
+        """
+        start, stop, _ = rows.indices(self.shape[0])
+        columns = numbers(columns, self.shape[1])
+        codes = np.empty((len(columns), -(-(stop - start) // 4)), np.uint8)
+        offsets = len(_HEADER) + columns * self._column_bytes + start // 4
+        is_one_run = (np.diff(offsets) == codes.shape[1]).all()
         self.check_unchanged()
-        first = columns.start * self._column_bytes
-        count = columns.stop * self._column_bytes - first
-        codes = np.fromfile(self._path, np.uint8, count, offset=len(_HEADER) + first)
-        self.check_unchanged()
-        return self._as_block(codes)
+        with self._path.open("rb") as file:
+            for offset, piece in zip(offsets.tolist(), [codes] if is_one_run else codes):
+                file.seek(offset)
+                file.readinto(piece.data)
+        self.check_unchanged()  # which a short read would not pass
+        return GenotypeBlock(codes, stop - start, self._levels, self.dtype)
 
     def take(self, rows: Index, columns: Index) -> GenotypeBlock:
-        self.check_unchanged()
-        mapped = np.memmap(self._path, np.uint8, "r", offset=len(_HEADER))
-        taken = self._as_block(np.asarray(mapped)).take(rows, columns)
-        self.check_unchanged()
-        return taken
+        n, p = self.shape
+        rows = numbers(rows, n)
+        columns = numbers(columns, p)
+        first = int(rows.min()) // 4 * 4 if len(rows) else 0
+        span = slice(first, int(rows.max(initial=0)) + 1)
+        if 2 * (span.stop - first) > n:  # whole columns are then quicker, as they lie end to end
+            first, span = 0, ALL
+        codes = np.empty((len(columns), -(-len(rows) // 4)), np.uint8)
+        for some in slices(len(columns), TILE_COLUMNS):
+            codes[some] = self._read(columns[some], span).take(rows - first, ALL).codes
+        return GenotypeBlock(codes, len(rows), self._levels, self.dtype)
