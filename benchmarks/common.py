@@ -75,6 +75,20 @@ def environment(threads: int = 1) -> dict[str, str]:
     return os.environ | {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
 
 
+def two_workers(megabytes: int) -> Any:
+    """A Dask cluster on this machine, whose workers each have one thread and so much memory."""
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        memory_limit=f"{megabytes}MB",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+    )
+
+
 def memory(field: str = "VmHWM") -> float:
     """This process's peak resident memory in MB, or with "VmRSS" its present one."""
     kib = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]

@@ -27,11 +27,20 @@ import numpy as np
 import pandas as pd
 import zarr
 from bed_reader import open_bed, to_bed
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import penrrr
 from benchmarks import linkage
-from benchmarks.common import ROOT, Targets, environment, memory, parser, run_parts, table
+from benchmarks.common import (
+    ROOT,
+    Targets,
+    environment,
+    memory,
+    parser,
+    run_parts,
+    table,
+    two_workers,
+)
 
 FIT = {"rank": linkage.RANK, "cv": 5, "n_jobs": 1, "progress": False}
 BIOBANK = 500_000, 800_000
@@ -181,14 +190,7 @@ def dask(args: Namespace, targets: Targets) -> None:
     local = measure(partial(fit, Y[:, :4] > 0, X, **options))
     with (
         tempfile.TemporaryDirectory() as name,
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            memory_limit=f"{WORKER_MB}MB",
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-        ) as cluster,
+        two_workers(WORKER_MB) as cluster,
         Client(cluster) as client,
     ):
         lazy = da.from_zarr(in_zarr(X, Path(name)))

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import dask.dataframe as dd
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import penrrr
-from benchmarks.common import Targets, formula, memory, parser, squared_error, table
+from benchmarks.common import Targets, formula, memory, parser, squared_error, table, two_workers
 from penrrr.datasets import Truth, simulate
 
 P, Q, RANK = 100, 20, 4
@@ -43,17 +43,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         size = write(Path(folder), args.gb, args.file_rows, truth)
-        with (
-            LocalCluster(
-                n_workers=2,
-                threads_per_worker=1,
-                memory_limit=f"{LIMIT_MB}MB",
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-            ) as cluster,
-            Client(cluster) as client,
-        ):
+        with two_workers(LIMIT_MB) as cluster, Client(cluster) as client:
             before = set(client.run(os.getpid).values())
             start = time.perf_counter()
             res = penrrr.fit(formula(Q), data=dd.read_parquet(folder), **options)
