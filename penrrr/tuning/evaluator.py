@@ -171,7 +171,8 @@ class Evaluator:
         is_tight = budget is not None and not budget.affords_path(largest, together[0].solved.rank)
         while batches and together:
             batch = batches.popleft()
-            if len(batch) > 1 and (is_tight or any(map(grid.selects_many, together))):
+            is_dear = is_tight or any(grid.has_dear_fits(each, self.whole) for each in together)
+            if is_dear and len(batch) > 1:
                 batches.appendleft(batch[1:])  # the grid may end before those, which are dear
                 batch = batch[:1]
             own_lams = [settings.from_lasso_lam(_penalty(each), batch) for each in together]

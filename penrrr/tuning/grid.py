@@ -15,9 +15,12 @@ _DECADES = 7  # the grid never runs further below λ_max
 # the problem is so small that the calls cost more.
 _STEPS = 0.4, 0.16
 _SMALL_STEPS = 0.6, 0.2
+# Beyond so many terms, and so many entries in their columns, λ is solved one at a time.
+_DEAR_TERMS = 100
+_DEAR_ENTRIES = 1_000_000
 _PAST = 4.0  # see `well_past`
 # With so many terms, each fit costs far more than the last, and the errors lie on a smooth curve.
-_MANY_TERMS = 500
+_MANY_TERMS = 1000
 _PAST_WITH_MANY = 2.0
 _FEW_TERMS = 10  # added to both sizes of the selection, so that the first few terms count little
 _TIE = 1e-4  # errors this close, as a share, count as equal
@@ -36,9 +39,10 @@ def batches(whole: Problem, lam_max: float, per_decade: int) -> list[Array]:
     return np.split(lams, range(first, len(lams), later))
 
 
-def selects_many(evaluations: Evaluations) -> bool:
-    """Whether the last fit has so many terms that no λ should be solved in vain."""
-    return len(evaluations.lams) > 0 and evaluations.selection.n_selected[-1] > _MANY_TERMS
+def has_dear_fits(evaluations: Evaluations, whole: Problem) -> bool:
+    """Whether the last fit is so large that no λ should be solved in vain."""
+    n_terms = evaluations.selection.n_selected[-1] if len(evaluations.lams) else 0
+    return n_terms > _DEAR_TERMS and n_terms * len(whole.split.train.w) > _DEAR_ENTRIES
 
 
 class Ending(Enum):
@@ -102,5 +106,5 @@ def well_past(lams: Array, errors: Array, n_selected: Array, most: float) -> boo
             since += 1
     fall = lams[since] / lams[-1]
     growth = (n_selected[-1] + _FEW_TERMS) / (n_selected[best] + _FEW_TERMS)
-    is_smooth = n_selected[-1] > 2 * _MANY_TERMS and (np.diff(errors[best:]) > 0).all()
+    is_smooth = n_selected[-1] > _MANY_TERMS and (np.diff(errors[best:]) > 0).all()
     return bool(fall * growth >= (_PAST_WITH_MANY if is_smooth else _PAST))
