@@ -37,11 +37,15 @@ class DaskStore(ArrayStore):
     ) -> Iterator[tuple[Tile, tuple[int, T]]]:
         import dask  # which is optional
 
+        def sent_once(argument: Any) -> Any:
+            """All the chunks of some rows take the same part of R."""
+            return dask.delayed(argument, pure=True) if np.ndim(argument) == 2 else argument
+
         chunks = self.container.to_delayed().ravel()
         filled = [each for each in zip(self._tiles(), chunks) if _has_entries(each[0])]
         for some in slices(len(filled), _TILES_AT_A_TIME):
             tasks = [
-                dask.delayed(_on_chunk)(chunk, function, *arguments(tile))
+                dask.delayed(_on_chunk)(chunk, function, *map(sent_once, arguments(tile)))
                 for tile, chunk in filled[some]
             ]
             yield from zip([tile for tile, _ in filled[some]], dask.compute(*tasks))
