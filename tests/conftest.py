@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pandas as pd
@@ -20,3 +21,11 @@ def shared():
 def yeast(shared):
     frame = pd.read_csv(shared / "data" / "yeast.csv", index_col="gene")
     return frame.rename(columns={name: f"Y{k + 1}" for k, name in enumerate(frame.columns[:18])})
+
+
+@pytest.fixture
+def ctrl_c():
+    """Python's own answer to Ctrl-C, which a process that was started in the background lacks."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -197,8 +197,9 @@ def test_a_failure_leaves_no_task_waiting(failing):
         together(service, i)
         return together(service, 1 / i)
 
-    before = threading.active_count()
+    before = set(threading.enumerate())
     with pytest.raises(ZeroDivisionError), workers(1) as team:
         team.in_step = True
         team.each(task, range(20))
-    assert threading.active_count() <= before
+    left = [thread.name for thread in set(threading.enumerate()) - before]
+    assert not [name for name in left if name.startswith("ThreadPool")]  # tqdm keeps its own

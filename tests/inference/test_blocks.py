@@ -223,6 +223,7 @@ def test_x_is_never_held_whole(monkeypatch, capsys):
     assert "tasks" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_it_between_two_blocks(monkeypatch):
     res = default_fit(*study(), **GIVEN)
     expected = res.infer("robust")

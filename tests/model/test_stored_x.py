@@ -96,6 +96,7 @@ def test_folds_share_their_passes_and_threads_change_nothing(tmp_path, monkeypat
     assert_array_equal(fits[1].params, fits[2].params)
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_a_shared_pass(tmp_path, monkeypatch):
     Y, X = draw("gaussian")
     monkeypatch.setattr("penrrr.core.stores.arrays._TILE_ENTRIES", 1)  # which makes 72 tiles
@@ -112,11 +113,12 @@ def test_ctrl_c_stops_a_shared_pass(tmp_path, monkeypatch):
         return products(*given)
 
     monkeypatch.setattr(base, "_products", slowly)
-    before = threading.active_count()
+    before = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         fitted.fit(**FIT, n_jobs=1)
     assert len(tiles) < 20
-    assert threading.active_count() <= before
+    left = [thread.name for thread in set(threading.enumerate()) - before]
+    assert not [name for name in left if name.startswith("ThreadPool")]  # tqdm keeps its own
 
 
 def test_a_wide_binomial_fit_on_a_cluster():
