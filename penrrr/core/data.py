@@ -63,9 +63,15 @@ class Data:
         return int(np.count_nonzero(np.bincount(self.clusters)))
 
     @cached_property
-    def targets(self) -> Array:
-        """What least squares fits: Y less the offset."""
+    def _less_offset(self) -> Array:
         return self.Y if self.offset is None else self.Y - self.offset
+
+    @cached_property
+    def targets(self) -> Array:
+        """What least squares fits: Y less the offset. Once shifted, it is 0 in any gaps."""
+        if self.layout.is_least_squares:
+            return self._less_offset
+        return np.where(np.isnan(self._less_offset), self.y_shift, self._less_offset)
 
     # Sums are taken about a typical value of each column, which keeps the digits of a column that
     # lies far from zero. The intercept makes up for it.
@@ -85,7 +91,11 @@ class Data:
 
     @cached_property
     def y_shift(self) -> Array:
-        return self.shift(self.targets)
+        Y = self._less_offset
+        shift = self.shift(Y)
+        unseen = np.flatnonzero(np.isnan(shift))  # in most of the typical rows
+        shift[unseen] = np.nan_to_num(Y[np.isnan(Y[:, unseen]).argmin(axis=0), unseen])
+        return shift
 
     @cached_property
     def u_shift(self) -> Array:

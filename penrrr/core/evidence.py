@@ -16,7 +16,6 @@ _DECADES = np.arange(2.0, -7.01, -0.25)  # the grid of ridges, from the largest 
 _EM_ROUNDS = 30
 _PRIOR_RESPONSES = 5000
 _SADDLE_STEPS = 12
-_LEAST_DIAGONAL = 1e-14  # of I − H, which is 0 in a row that a covariate singles out
 _SMOOTHING = np.array([0.25, 0.5, 0.25])  # of the prior over the grid, after each round
 
 
@@ -31,30 +30,24 @@ class Evidence(NamedTuple):
     @classmethod
     def of(cls, axes: Axes, squares: Array, variances: Array) -> "Evidence":
         """`squares` are each response's squared products with the axes, and `variances` its own."""
-        lost = _lost_shares(axes)
+        lost = lost_shares(axes)
         outside = np.maximum(variances - squares.sum(axis=1), 0.0)
         return cls._of_squares(axes, squares @ lost.T + outside[:, None], 0, 0.0)
 
     @classmethod
-    def with_gaps(cls, axes: Axes, left: Array, is_missing: Array) -> "Evidence":
+    def with_gaps(cls, axes: Axes, left: Array, gaps: Array, log_diagonals: Array) -> "Evidence":
         """`left`, responses × G, is twice the objective of each ridge on the response's own rows.
 
         With H the hat matrix of all the rows, the gaps divide the determinant by that of their
         block of I − H. That is taken as the product of the block's diagonal, times what the other
-        entries make of it in a typical block of its size.
+        entries make of it in a typical block of its size. `gaps` are counted for each response, and
+        `log_diagonals` are the logs of those products, over a typical block's.
         """
-        train = axes.split.train
-        lost = _lost_shares(axes)
-        leverages = axes.train.transposed**2 * train.w  # axes × n
-        outside = np.maximum(1 - leverages.sum(axis=0) - np.sum(train.Q**2, axis=0) * train.w, 0.0)
-        log_diagonals = np.log(np.maximum(outside + lost @ leverages, _LEAST_DIAGONAL))
-        log_diagonals -= log_diagonals.mean(axis=1, keepdims=True)
-
-        gaps = np.count_nonzero(is_missing, axis=1)
+        lost = lost_shares(axes)
         sizes, which = np.unique(gaps, return_inverse=True)
         ones = max(axes.split.free_rows - len(axes.groups), 0)
         typical = np.array([_log_mean_minor(lost, ones, size) for size in sizes])
-        log_minors = typical[which] + is_missing @ log_diagonals.T
+        log_minors = typical[which] + log_diagonals
         return cls._of_squares(axes, left, gaps[:, None], log_minors)
 
     @classmethod
@@ -62,7 +55,7 @@ class Evidence(NamedTuple):
         cls, axes: Axes, left: Array, gaps: Array | int, log_minors: Array | float
     ) -> "Evidence":
         is_shrunk = axes.ridge_weights > 0
-        lost = _lost_shares(axes)
+        lost = lost_shares(axes)
         rows = np.maximum(axes.split.free_rows - int(np.sum(~is_shrunk)) - gaps, 1)
         noise = left * (axes.split.n / rows)
         log_determinants = np.log(lost[:, is_shrunk]).sum(axis=1) - log_minors
@@ -94,7 +87,7 @@ def _log_mean_minor(values: Array, ones: int, size: int) -> Array:
     return np.log1p(t[:, None] * values).sum(axis=1) + ones * np.log1p(t) - size * np.log(t)
 
 
-def _lost_shares(axes: Axes) -> Array:
+def lost_shares(axes: Axes) -> Array:
     """G × axes: 1 − h."""
     penalties = np.outer(ridge_grid(axes), axes.ridge_weights)
     return penalties / (1 + penalties)

@@ -14,10 +14,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from penrrr.core.data import Data
+from penrrr.core.gap_moments import GapMoments
 from penrrr.core.kernels.jit import Array
 from penrrr.core.layout import Layout
 from penrrr.core.matrix import as_matrix
-from penrrr.core.split import Rows, Shifts, Split
+from penrrr.core.scaling import ROW_ROUNDING
+from penrrr.core.split import Rows, Shifts, Split, StandInGaps
 
 #: Beyond so many responses, only the diagonal of YᵀY is kept.
 MANY_RESPONSES = 500
@@ -26,12 +28,28 @@ _NEARLY_DEPENDENT = 1e-10  # and with less than this, the products keep too few 
 _CLEARLY_INDEPENDENT = 1e-4  # with more than this, the order of the columns is of no account
 
 
+class _Factor(NamedTuple):
+    """Rows of [U X Y] from a Cholesky factorization of the regressors' products."""
+
+    rows: Array
+    pivots: Array  # the independent regressors, in which the rows are a triangle
+
+    def to_coefficients(self, m: int) -> Array:
+        """V such that values on the rows, times V, are coefficients that give those values."""
+        V = np.zeros((len(self.rows), m))
+        if len(self.pivots):
+            inverse, _ = lapack.dtrtri(self.rows[:, self.pivots])
+            V[:, self.pivots] = inverse.T
+        return V
+
+
 class _StandIns(NamedTuple):
     """Rows of [U X Y] whose products with the regressors are the mean products of real rows."""
 
     rows: Array
     y_rest: Array  # what they lack of Y's own products: q × q, or its diagonal
     totals: Array  # of the real rows, as in `Moments`
+    gaps: StandInGaps | None
 
 
 @dataclass(frozen=True)
@@ -93,7 +111,7 @@ class Moments:
         m = self.n_regressors
         triangles = self.triangles
         if triangles is None:  # these rows lost nothing by squaring
-            triangles = np.array([triangle(_cholesky_rows(M, m), m) for M in self.products])
+            triangles = np.array([triangle(_pivoted_factor(M, m).rows, m) for M in self.products])
         return triangles + triangles[:, :, :1] * (self.shift - shift)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -136,15 +154,19 @@ class Moments:
         mean = shares @ self.products.reshape(len(blocks), -1)
         return mean.reshape(self.products.shape[1:])
 
-    def _stand_ins(self, blocks: Array) -> _StandIns:
+    def _stand_ins(self, blocks: Array, gaps: GapMoments | None) -> _StandIns:
         m = self.n_regressors
         totals = self.totals[blocks].sum(axis=0)
         weight = totals[1]
         products = self.mean_products(blocks)
+        own_gaps = None
         if self.triangles is None:
-            rows = _independent_rows(products, m) if totals[0] >= m else None
-            if rows is None:
-                rows = _cholesky_rows(products, m)
+            factor = _plain_factor(products, m) if totals[0] >= m else None
+            if factor is None:
+                factor = _pivoted_factor(products, m)
+            rows = factor.rows
+            if gaps is not None:
+                own_gaps = gaps.behind(blocks, totals, factor.to_coefficients(m))
         else:
             stacked = self.triangles[blocks].reshape(-1, products.shape[1])
             rows = triangle(stacked, m) / np.sqrt(weight)
@@ -153,13 +175,18 @@ class Moments:
             y_rest = products[m:, m:] - Y.T @ Y
         else:
             y_rest = blocks / weight @ self.squares[:, m:] - (Y**2).sum(axis=0)
-        return _StandIns(rows, y_rest, totals)
+        return _StandIns(rows, y_rest, totals, own_gaps)
 
-    def split(self, train: Array, test: Array | None = None) -> Split:
-        """A split whose rows stand in for those of the blocks that `train` and `test` mark."""
-        parts = [self._stand_ins(train)]
+    def split(
+        self, train: Array, test: Array | None = None, gaps: GapMoments | None = None
+    ) -> Split:
+        """A split whose rows stand in for those of the blocks that `train` and `test` mark.
+
+        With `gaps`, the moments must have no `triangles`.
+        """
+        parts = [self._stand_ins(train, gaps)]
         if test is not None:
-            parts.append(self._stand_ins(test))
+            parts.append(self._stand_ins(test, gaps))
         edges = [self.c, self.n_regressors]
         stacked = np.asfortranarray(np.vstack([part.rows for part in parts]))
         U, X, Y = np.split(stacked, edges, axis=1)
@@ -182,25 +209,26 @@ def _as_rows(data: Data, stand_ins: _StandIns, first: int) -> Rows:
         observations=n,
         log_weights=log_weights - n * np.log(weight / n),
         y_rest=stand_ins.y_rest,
+        gaps=stand_ins.gaps,
     )
 
 
-def _independent_rows(products: Array, m: int) -> Array | None:
-    """`_cholesky_rows` without the cost of pivoting; or None unless no column needs it."""
+def _plain_factor(products: Array, m: int) -> _Factor | None:
+    """`_pivoted_factor` without the cost of pivoting; or None unless no column needs it."""
     lower, failed = lapack.dpotrf(products[:m, :m].T, lower=True)
     if failed or (np.diag(lower) ** 2 <= _CLEARLY_INDEPENDENT * np.diag(products)[:m]).any():
         return None
     with_y, _ = lapack.dtrtrs(lower, products[:m, m:], lower=True)
-    return np.hstack([lower.T, with_y])
+    return _Factor(np.hstack([lower.T, with_y]), np.arange(m))
 
 
-def _cholesky_rows(products: Array, m: int) -> Array:
+def _pivoted_factor(products: Array, m: int) -> _Factor:
     """Rows whose cross-products agree with the first m rows of `products`, by pivoted Cholesky."""
     size = np.sqrt(np.diag(products)[:m])
     size[size == 0] = 1.0
     R, pivots, rank, _ = lapack.dpstrf(products[:m, :m] / size / size[:, None], _DEPENDENT)
     if not rank:
-        return np.zeros((1, products.shape[1]))
+        return _Factor(np.zeros((1, products.shape[1])), np.zeros(0, int))
     R = np.triu(R[:rank])
     order = pivots - 1  # LAPACK counts from 1
     independent = order[:rank]
@@ -208,7 +236,7 @@ def _cholesky_rows(products: Array, m: int) -> Array:
     rows[:, order] = R * size[order]
     with_y = products[independent, m:] / size[independent, None]
     rows[:, m:], _ = lapack.dtrtrs(R[:, :rank], with_y, trans=1)
-    return rows
+    return _Factor(rows, independent)
 
 
 def triangle(rows: Array, m: int) -> Array:
@@ -223,6 +251,17 @@ def is_nearly_dependent(products: Array, m: int) -> bool:
     size = np.diag(gram)
     R, failed = lapack.dpotrf(gram + np.diag(size == 0), clean=False)  # zeros lose nothing
     return bool(failed or (np.diag(R) ** 2 < _NEARLY_DEPENDENT * size).any())
+
+
+def keeps_digits_without_triangles(moments: Moments) -> bool:
+    """Whether any column that nearly repeats the others does so exactly, as a copy does."""
+    if moments.triangles is None:
+        return True
+    m = moments.n_regressors
+    rows = moments.triangles[:, :, :m].reshape(-1, m)
+    rows = rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-300)
+    variances = np.linalg.svd(rows, compute_uv=False) ** 2
+    return not ((variances > ROW_ROUNDING) & (variances < _NEARLY_DEPENDENT)).any()
 
 
 def _need_triangles(parts: list[Moments], products: Array) -> bool:

@@ -16,10 +16,11 @@ from penrrr.core.losses.squares import SquaredLoss
 from penrrr.core.predictors import Predictors
 from penrrr.core.reports.base import Reporter
 from penrrr.core.reports.cells import CellReporter
+from penrrr.core.reports.gapped import GappedReporter
 from penrrr.core.reports.squares import SquaresReporter
 from penrrr.core.solutions import Solutions
 from penrrr.core.solvers.base import Solver
-from penrrr.core.solvers.gapped import solver_for_gaps
+from penrrr.core.solvers.gapped import GappedSolver
 from penrrr.core.solvers.reweighted import ReweightedSolver
 from penrrr.core.solvers.squares import SquaresSolver
 from penrrr.core.split import Split
@@ -30,12 +31,12 @@ T = TypeVar("T")
 # This file alone knows which losses there are.
 _SOLVERS: dict[type[Loss], Callable[[Any], Solver]] = {
     SquaredLoss: SquaresSolver,
-    GappedLoss: solver_for_gaps,
+    GappedLoss: GappedSolver,
     CellLoss: ReweightedSolver,
 }
 _REPORTERS: dict[type[Loss], Callable[[Any], Reporter]] = {
     SquaredLoss: SquaresReporter,
-    GappedLoss: CellReporter,
+    GappedLoss: GappedReporter,
     CellLoss: CellReporter,
 }
 _BATCH_ENTRIES = 2_000_000  # in the gradients that are computed at a time

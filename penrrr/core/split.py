@@ -10,6 +10,18 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.scaling import covariate_basis
 
 
+class StandInGaps(NamedTuple):
+    """The gaps in Y of the real rows behind some stand-ins. [U X] has m columns."""
+
+    products: Array  # q × m × m: those of [U X], summed over each response's gaps
+    #: stand-ins × m: from values on the stand-ins to the coefficients of [U X] that give them.
+    #: It is divided by the root of the rows' weight, which turns the sums in `products` into means.
+    to_coefficients: Array
+    counts: Array  # of each response's gaps
+    seen_shares: Array  # of the rows' weight, that each response has in its observed cells
+    log_weights: float  # Σ log w over all the gaps, with the weights scaled to a mean of one
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows of `data`. They may be stand-ins, which only share the real rows' moments."""
@@ -23,6 +35,8 @@ class Rows:
     log_weights: float  # Σ log w over the real rows, with the weights scaled to a mean of one
     #: What stand-ins lack of Y's second moments: q × q, or only its diagonal.
     y_rest: Array | None = None
+    #: What stand-ins lack of Y's gaps, if it has any.
+    gaps: StandInGaps | None = None
     #: c × rows: the covariates, orthonormal on the training rows. `Split` fills it in.
     Q: Array = field(default_factory=lambda: np.zeros((0, 0)))
 
@@ -42,6 +56,10 @@ class Rows:
             w = w * trials
         weight = float(w.sum())
         return cls(data, index, w / weight, n, weight, observations, log_weights)
+
+    def net_of_covariates(self, R: Array) -> Array:
+        """Weighted residuals, less the part along the covariates, which X itself would pick up."""
+        return R - ((R @ self.Q.T) @ self.Q) * self.w
 
     @property
     def y_rest_squares(self) -> Array | float:

@@ -39,7 +39,7 @@ class Subproblem(NamedTuple):
         """The fits that are solved, and are not just given."""
         return slice(2 if self.stride else 0, None)
 
-    def as_run(self, progress: float = 0.0) -> Run:
+    def as_run(self) -> Run:
         """The same, as the kernels take it."""
         stop = stop_flag()
-        return Run(self.lams, self.shape, self.tols, progress, self.max_iter, self.stride, stop)
+        return Run(self.lams, self.shape, self.tols, 0.0, self.max_iter, self.stride, stop)

@@ -116,7 +116,7 @@ class Path:
     def _count_to_solve(self, deepest: float) -> int:
         """How many rungs the next descent takes, on the way to this depth."""
         solver = self.problem.solver
-        if not self.penalized.screens and solver.solves_in_turn:
+        if not self.penalized.screens:
             # One working set serves all, so go all the way.
             return int(np.clip(np.ceil(deepest) - self._depth, 1, self.penalized.batch_size))
         has_many_terms = np.count_nonzero(self._rungs[-1:].norms) > _MANY_TERMS

@@ -6,7 +6,9 @@ They minimize a `quadratic` plus a `group_penalty`, whose formulas are in `thres
 `reweighting` solves every other loss. Its steps are in `cells`, `newton` and `curvature`. Both
 solvers take a `run` of problems, and extrapolate with `anderson`.
 
-`genotypes` multiplies with a packed X, in `lanes`. `gaps` fills those in Y.
+`filling` runs `alternation` on responses with gaps, whose products are in `gaps`.
+
+`genotypes` multiplies with a packed X, in `lanes`.
 
 `linalg`, `tiles`, `cholesky`, `lapack` and `elementary` are arithmetic.
 `jit`, `callbacks` and `cache` deal with numba.

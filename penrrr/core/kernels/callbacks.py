@@ -3,12 +3,15 @@
 The solver reaches each family's formulas in this way. So it is compiled once for all families and
 mixtures of them, and a family is compiled only if it is used.
 
-A callback takes (task, n, theta, y, weights, eta, slopes, W) and returns a number. The last five
-are pointers to n floats. `cells` says what the tasks are.
+A family's callback takes (task, n, theta, y, weights, eta, slopes, W) and returns a number. The
+last five are pointers to n floats. `cells` says what the tasks are.
+
+What cannot be compiled is called in the same way, through `python_callback`.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -46,13 +49,35 @@ def callback(function: Callable[..., float]) -> int:
     return compiled.address
 
 
+@contextmanager
+def python_callback(function: Callable[[], None]) -> Iterator[int]:
+    """An address at which kernels can call this function, with no arguments.
+
+    An exception cannot pass through a kernel. So that call returns 1 and not 0, and the exception
+    is raised at the end of the block.
+    """
+    errors: list[BaseException] = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_double)
+    def wrapped() -> float:
+        try:
+            function()
+        except BaseException as error:
+            errors.append(error)
+        return float(bool(errors))
+
+    yield ctypes.c_size_t.from_buffer(wrapped).value
+    if errors:
+        raise errors[0]
+
+
 def call(address: int, arguments: tuple[Any, ...]) -> float:
     """Call the callback at `address`. The arrays among the arguments are given by address too.
 
     This body runs in Python. In a kernel, `_call_address` takes its place.
     """
-    addresses = [ctypes.c_size_t] * _POINTERS
-    prototype = ctypes.CFUNCTYPE(ctypes.c_double, *_C_SCALARS, *addresses)
+    c_types = [ctypes.c_double if isinstance(each, float) else ctypes.c_int64 for each in arguments]
+    prototype = ctypes.CFUNCTYPE(ctypes.c_double, *c_types)
     return prototype(int(address))(*arguments)
 
 

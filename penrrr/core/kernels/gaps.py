@@ -1,12 +1,24 @@
-"""The loops that fill the gaps in Y. See `losses.missing` for the matrices K.
+"""The matrices K_s that the gaps in Y take from G, and their products. See `losses.gapped`.
 
 Here Z is rows × k, so that each row is contiguous. Response s has the rows
 `rows[starts[s] : starts[s + 1]]`, and K_s is the sum of z·zᵀ over those.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from penrrr.core.kernels.jit import INDICES, MATRIX, STACK, VECTOR, Array, entry, inner, uintp
+import numpy as np
+from numba import types
+
+from penrrr.core.kernels.jit import (
+    INDICES,
+    MATRIX,
+    STACK,
+    Array,
+    entry,
+    inlined,
+    inner,
+    uintp,
+)
 from penrrr.core.kernels.lapack import add_gram
 from penrrr.core.kernels.linalg import (
     add_product,
@@ -19,17 +31,41 @@ from penrrr.core.kernels.linalg import (
 _CACHED_ROWS = 12  # of Z, that stay in cache from their first product to their second
 
 
+class GapMatrices(NamedTuple):
+    """The K_s themselves, or else their rows. The other form is empty."""
+
+    grams: Array  # q × k × k
+    Z: Array
+    rows: Array
+    starts: Array
+
+    @classmethod
+    def of_grams(cls, grams: Array) -> "GapMatrices":
+        return cls(grams, np.zeros((0, 0)), np.zeros(0, int), np.zeros(0, int))
+
+    @classmethod
+    def of_rows(cls, Z: Array, rows: Array, starts: Array) -> "GapMatrices":
+        return cls(np.zeros((0, 0, 0)), Z, rows, starts)
+
+
+GAP_MATRICES = types.NamedTuple((STACK, MATRIX, INDICES, INDICES), GapMatrices)
+
+
 @entry(MATRIX, INDICES, INDICES, STACK)
-def form_grams(Z: Array, rows: Array, starts: Array, out: Array) -> None:
-    """out[s] ← K_s."""
+def add_grams(Z: Array, rows: Array, starts: Array, out: Array) -> None:
+    """Add K_s to the upper triangle of out[s]."""
     for s in range(len(out)):
         own = np.empty((starts[s + 1] - starts[s], Z.shape[1]))
         for i in range(len(own)):
             copy_vector(own[i], Z[rows[starts[s] + i]])
-        K = out[s]
-        clear(K)
         if len(own):
-            add_gram(K, own, of_rows=np.bool_(False))
+            add_gram(out[s], own, of_rows=np.bool_(False))
+
+
+@entry(STACK)
+def mirror_grams(grams: Array) -> None:
+    """Complete symmetric matrices from their upper triangles."""
+    for K in grams:
         for a in range(len(K)):
             for b in range(a):
                 K[a, b] = K[b, a]
@@ -49,9 +85,9 @@ def _put_response(out: Array, s: int, values: Array) -> None:
         copy_vector(out[fit, s], values[fit])
 
 
-@entry(STACK, STACK, STACK)
-def times_grams(grams: Array, C: Array, out: Array) -> None:
-    """out[l, s] ← K_s·C[l, s]. Columns that are zero in every fit cost nothing."""
+@inlined
+def _times_grams(grams: Array, C: Array, out: Array) -> None:
+    """Columns that are zero in every fit cost nothing."""
     L, q, k = C.shape
     own = np.empty((L, k))
     sums = np.empty((L, k))
@@ -62,9 +98,8 @@ def times_grams(grams: Array, C: Array, out: Array) -> None:
         _put_response(out, s, sums)
 
 
-@entry(MATRIX, INDICES, INDICES, STACK, STACK)
-def times_rows(Z: Array, rows: Array, starts: Array, C: Array, out: Array) -> None:
-    """out[l, s] ← K_s·C[l, s], without forming K_s."""
+@inlined
+def _times_rows(Z: Array, rows: Array, starts: Array, C: Array, out: Array) -> None:
     L, q, k = C.shape
     own = np.empty((L, k))
     sums = np.empty((L, k))
@@ -83,23 +118,10 @@ def times_rows(Z: Array, rows: Array, starts: Array, C: Array, out: Array) -> No
         _put_response(out, s, sums)
 
 
-@entry(STACK, MATRIX, STACK, STACK, MATRIX, VECTOR)
-def compare_fills(
-    C: Array, S: Array, used: Array, filled: Array, squares: Array, corrections: Array
-) -> None:
-    """For fits C that were made on the `used` S, and whose own fill gives S + `filled`.
-
-    `filled` ← S + `filled`. `squares` (fits × k) ← each column's squared change from `used`.
-    `corrections` ← what turns the loss on the `used` S into that over the observed cells.
-    """
-    clear(squares)
-    for fit in range(len(C)):
-        correction = 0.0
-        for s in range(len(S)):
-            for j in range(S.shape[1]):
-                gain = filled[fit, s, j]
-                change = S[s, j] + gain - used[fit, s, j]
-                filled[fit, s, j] = S[s, j] + gain
-                squares[fit, j] += change * change
-                correction += C[fit, s, j] * (0.5 * gain - change)
-        corrections[fit] = correction
+@entry(GAP_MATRICES, STACK, STACK)
+def times(matrices: GapMatrices, C: Array, out: Array) -> None:
+    """out[l, s] ← K_s·C[l, s]."""
+    if len(matrices.grams):
+        _times_grams(matrices.grams, C, out)
+    else:
+        _times_rows(matrices.Z, matrices.rows, matrices.starts, C, out)

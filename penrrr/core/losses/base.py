@@ -9,7 +9,7 @@ import numpy as np
 from penrrr.core.axes import Axes
 from penrrr.core.kernels.jit import Array
 from penrrr.core.solutions import Solutions
-from penrrr.core.split import Split
+from penrrr.core.split import Rows, Split
 from penrrr.core.working_set import WorkingSet
 
 #: Takes any × r × n weighted residuals R to each group's ‖R·Z‖².
@@ -134,3 +134,19 @@ class Loss(ABC):
     @abstractmethod
     def held_out_scaled(self, fits: Solutions, multipliers: Array) -> Array:
         """L × S: the held-out errors of the fits under each of S sets of multipliers, L × S × r."""
+
+
+def squares_by_rank(
+    fits: Solutions, gradient: Array, train: Rows, squares: GradientSquares, null: Array
+) -> Array:
+    """`Loss.gradient_squares`, from each fit's gradient in the cells, L × q × n."""
+    has_terms = fits.B.any(axis=(1, 2))
+    full = has_terms & (fits.rank >= fits.r)
+    spare = has_terms & (fits.rank < fits.r)
+
+    found = np.tile(null, (len(fits), 1))
+    if full.any():
+        found[full] = squares(train.net_of_covariates(fits.A[full] @ gradient[full]))
+    if spare.any():
+        found[spare] = squares(train.net_of_covariates(gradient[spare]))
+    return found

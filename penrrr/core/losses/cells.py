@@ -8,7 +8,7 @@ from penrrr.core.axes import Axes
 from penrrr.core.kernels.cells import Cells
 from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
-from penrrr.core.losses.base import GradientSquares, Loss, Pilot
+from penrrr.core.losses.base import GradientSquares, Loss, Pilot, squares_by_rank
 from penrrr.core.losses.null_model import (
     NullModel,
     fit_nuisance,
@@ -133,20 +133,15 @@ class CellLoss(Loss):
         return self
 
     def whitened(self, pilot: Pilot) -> "CellLoss":
-        # A sum over cells cannot be rotated, so only the variances are evened out.
-        return self.weighted(self._whitening_weights(pilot))
-
-    def _whitening_weights(self, pilot: Pilot) -> Array:
+        # A sum over cells cannot be rotated, so only the variances are evened out, by weights.
         fit = pilot.fit()
         residuals = self.train.y - self.linear_predictor(fit)[0]
         shares = self.train.response_shares()
         sds = self.likelihood.residual_spread(residuals, shares, theta_of(fit.nuisance[0]))
         largest = np.max(sds**2) if sds.any() else 1.0
         weights = 1 / np.maximum(sds**2, VARIANCE_FLOOR * largest)
-        return weights / np.median(weights)
+        weights /= np.median(weights)
 
-    def weighted(self, weights: Array) -> "CellLoss":
-        """With each response's loss times its weight. Reports and held-out errors ignore that."""
         null_deviance = self.train.mean_deviance(self.null_predictor(), self.null.theta)
         other = copy.copy(self)
         other.response_weights = weights
@@ -175,19 +170,8 @@ class CellLoss(Loss):
 
     def gradient_squares(self, fits: Solutions, squares: GradientSquares, null: Array) -> Array:
         slopes = self.train.slopes(self.linear_predictor(fits), theta_of(fits.nuisance))
-        gradient = slopes * self.cells.weights
-        has_terms = fits.B.any(axis=(1, 2))
-        full = has_terms & (fits.rank >= fits.r)
-        spare = has_terms & (fits.rank < fits.r)
-
-        found = np.tile(null, (len(fits), 1))
-        if full.any():
-            in_span = fits.A[full] @ gradient[full]
-            found[full] = squares(self.train.net_of_covariates(in_span))
-        if spare.any():
-            every_direction = gradient[spare][:, self.cells.kept > 0]
-            found[spare] = squares(self.train.net_of_covariates(every_direction))
-        return found
+        gradient = slopes * (self.cells.weights * self.cells.kept[:, None])
+        return squares_by_rank(fits, gradient, self.split.train, squares, null)
 
     def held_out(self, fits: Solutions) -> Array:
         test = self._test

@@ -27,7 +27,7 @@ class NetResponses:
     @classmethod
     def of(cls, split: Split) -> "NetResponses":
         train = split.train
-        Y = _shifted(train)
+        Y = shifted_targets(train)
         along = train.Q * train.w @ Y.T
         _subtract_fit(Y, along, train.Q)
 
@@ -68,12 +68,13 @@ class NetResponses:
 
     def unscaled(self, rows: Rows) -> Array:
         """q × rows: Y less the training rows' fit on the covariates."""
-        Y = _shifted(rows)
+        Y = shifted_targets(rows)
         _subtract_fit(Y, self.along, rows.Q)
         return Y
 
 
-def _shifted(rows: Rows) -> Array:
+def shifted_targets(rows: Rows) -> Array:
+    """q × rows: the data's `targets`, less their shift."""
     data = rows.data
     return as_matrix(data.targets).shifted(rows.index, ALL, data.y_shift).T
 

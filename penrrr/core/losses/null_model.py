@@ -80,7 +80,7 @@ def fit_null_model(train: ObservedCells, cells: Cells, typical_mean: Array) -> N
     tight = train.linear_predictor(nuisance[0])
 
     theta = theta_of(nuisance[0])
-    gradient = train.net_of_covariates(-train.slopes(tight, theta) * train.w)
+    gradient = train.rows.net_of_covariates(-train.slopes(tight, theta) * train.w)
     return NullModel(
         nuisance,
         loss=0.5 * float(train.mean_deviance(tight, theta).sum()),

@@ -117,11 +117,6 @@ class ObservedCells:
         cells = self.likelihood.deviance(self.y, eta, theta)
         return np.maximum(np.einsum("...qn,qn->...q", cells, self.w), 0.0)
 
-    def net_of_covariates(self, R: Array) -> Array:
-        """Weighted residuals, less the part along the covariates, which X itself would pick up."""
-        Q = self.rows.Q
-        return R - ((R @ Q.T) @ Q) * self.rows.w
-
 
 def theta_of(nuisance: Array) -> Array:
     """any × q × 1: the families' own parameters, from the `nuisance` of some `Solutions`."""

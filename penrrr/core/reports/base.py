@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.base import Loss
 from penrrr.core.solutions import Solutions
@@ -35,6 +37,14 @@ class Overdispersion(NamedTuple):
     deviances: Array
     ratios: Array  # of each one's variance to that which its family allows
     df: Array  # of the chi-square that each ratio follows, by Satterthwaite's rule
+
+
+def shares_by_variance(components: Components, deviance: Array, covariate_deviance: Array) -> Array:
+    """`FitStatistics.shares` where the deviance has no parts: by the variances of the scores."""
+    variances = components.variances
+    if not (variances.any() and covariate_deviance.any()):
+        return np.zeros(len(variances))
+    return variances / variances.sum() * (1 - deviance.sum() / covariate_deviance.sum())
 
 
 class Reporter(ABC):

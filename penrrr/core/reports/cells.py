@@ -5,13 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from penrrr.core.families import Gaussian
 from penrrr.core.kernels.jit import Array
 from penrrr.core.lazy import cached_property
 from penrrr.core.losses.cells import CellLoss
 from penrrr.core.losses.null_model import is_separated
 from penrrr.core.losses.observed import theta_of
-from penrrr.core.reports.base import Components, FitStatistics, Overdispersion, Reporter
+from penrrr.core.reports.base import (
+    Components,
+    FitStatistics,
+    Overdispersion,
+    Reporter,
+    shares_by_variance,
+)
 from penrrr.core.solutions import Solutions
 from penrrr.core.split import Rows, Split
 
@@ -47,13 +52,6 @@ class CellReporter(Reporter):
         covariate_deviance = self._train.mean_deviance(loss.null_predictor(), theta)
         null_deviance = self._train.mean_deviance(self._intercept_predictor(), theta)
 
-        # The deviance has no parts, so what is explained is shared out by the scores' variances.
-        explained = 0.0
-        if covariate_deviance.any():
-            explained = 1 - deviance.sum() / covariate_deviance.sum()
-        variances = components.variances
-        shares = variances / variances.sum() * explained if variances.any() else variances
-
         to_sums = self._observations * loss.y_scale**2  # from standardized means, to Y's units
         return FitStatistics(
             deviance=to_sums * deviance,
@@ -61,7 +59,7 @@ class CellReporter(Reporter):
             null_deviance=to_sums * null_deviance,
             llf=self._llf(eta, theta, df_model),
             n_thetas=int(self._likelihood.estimates_theta.sum()),
-            shares=shares,
+            shares=shares_by_variance(components, deviance, covariate_deviance),
         )
 
     def _intercept_predictor(self) -> Array:
@@ -70,7 +68,7 @@ class CellReporter(Reporter):
         if not split.has_covariates:
             return self.loss.null_predictor()
         data = replace(split.data, U=split.data.U[:, : int(split.layout.intercept)])
-        return type(self.loss)(Split(Rows.of(data, split.train.index))).null_predictor()
+        return CellLoss(Split(Rows.of(data, split.train.index))).null_predictor()
 
     def _log_scales(self) -> float:
         """What a log-likelihood loses when it goes from standardized responses to their units."""
@@ -79,12 +77,8 @@ class CellReporter(Reporter):
     def _loglike(self, eta: Array, theta: Array, dispersions: Array | float = 1.0) -> float:
         """The log-likelihood in the responses' own units."""
         train = self._train
-        arrays = [train.y, eta, theta, train.w * self._observations, train.trials]
-        if self._likelihood.is_gaussian.all():
-            # As in least squares they share one variance, and so count as one long response.
-            each = Gaussian().loglike(*(array.reshape(1, -1) for array in arrays))
-        else:
-            each = self._likelihood.loglike(*arrays) / dispersions
+        w = train.w * self._observations
+        each = self._likelihood.loglike(train.y, eta, theta, w, train.trials) / dispersions
         return float(each.sum() - self._log_scales())
 
     def _llf(self, eta: Array, theta: Array, df_model: int) -> float:
@@ -105,7 +99,7 @@ class CellReporter(Reporter):
 
     def net_responses(self) -> tuple[Array, Array]:
         w = self.loss.split.train.w
-        Y = self._train.net_of_covariates(self._train.y * w) / w
+        Y = self.loss.split.train.net_of_covariates(self._train.y * w) / w
         Y *= self.loss.cells.kept[:, None]
         return Y, np.sqrt(Y**2 @ w)
 

@@ -15,7 +15,24 @@ from penrrr.core.solutions import Solutions
 _SMALL_RESPONSE = 1e-4
 
 
-class SquaresReporter(Reporter):
+class GaussianReporter(Reporter):
+    """A Gaussian response has no end to its range, and its variance is estimated."""
+
+    def theta(self, fit: Solutions) -> Array:
+        return np.ones(len(self.loss.y_scale))
+
+    def separated(self, loose: Callable[[], Solutions], tight: Solutions) -> Array:
+        return np.zeros(len(self.loss.y_scale), bool)
+
+    @property
+    def fixed_dispersion(self) -> Array:
+        return np.zeros(len(self.loss.y_scale), bool)
+
+    def overdispersion(self, fit: Solutions, columns: float) -> Overdispersion:
+        return Overdispersion(np.zeros(0), np.zeros(0), np.zeros(0))
+
+
+class SquaresReporter(GaussianReporter):
     """The deviance is the residual sum of squares."""
 
     observed_share = 1.0
@@ -26,9 +43,6 @@ class SquaresReporter(Reporter):
     def gamma(self, fit: Solutions) -> Array:
         split = self.loss.split
         return split.y_on_covariates(self.loss.responses.along, split.data.y_shift)
-
-    def theta(self, fit: Solutions) -> Array:
-        return np.ones(len(self.loss.y_scale))
 
     def covariances(self, fit: Solutions, scores: Array) -> Array:
         axes = fit.working_set
@@ -78,15 +92,3 @@ class SquaresReporter(Reporter):
 
     def net_responses(self) -> tuple[Array, Array]:
         return self.loss.responses.values, np.sqrt(self.loss.responses.variance)
-
-    # A Gaussian response has no end to its range, and its variance is estimated.
-
-    def separated(self, loose: Callable[[], Solutions], tight: Solutions) -> Array:
-        return np.zeros(len(self.loss.y_scale), bool)
-
-    @property
-    def fixed_dispersion(self) -> Array:
-        return np.zeros(len(self.loss.y_scale), bool)
-
-    def overdispersion(self, fit: Solutions, columns: float) -> Overdispersion:
-        return Overdispersion(np.zeros(0), np.zeros(0), np.zeros(0))

@@ -26,8 +26,6 @@ class Solver(ABC):
     has_closed_form: bool
     #: The share of the tolerance that `polish` goes on to.
     polish_share: float
-    #: Whether each fit along a path is the same, however many are solved in one call.
-    solves_in_turn: bool = True
     #: What fits the responses apart, each under a ridge of its own, if the loss has such a thing.
     ridges: RidgeSolver | None = None
 

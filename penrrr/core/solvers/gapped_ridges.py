@@ -1,6 +1,6 @@
 """Ridges on the observed cells, by conjugate gradients on one set of principal axes.
 
-There G = I, so response s solves (D − K_s)·c = S_s, where D is diagonal. See `losses.missing` for
+There G = I, so response s solves (D − K_s)·c = S_s, where D is diagonal. See `losses.gapped` for
 K_s. D alone gives the ridge on complete data, which is the preconditioner. The first step fills
 the gaps from the fit, and the later ones stay fast where filling alone would stall, as when p > n.
 """
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core.axes import Axes
-from penrrr.core.evidence import Evidence, ridge_grid
+from penrrr.core.evidence import Evidence, lost_shares, ridge_grid
 from penrrr.core.kernels.jit import Array
 from penrrr.core.losses.gapped import GappedLoss
 from penrrr.core.solutions import Solutions
@@ -48,10 +48,9 @@ class GappedRidges(RidgeSolver):
     def _conjugate_gradients(self, axes: Axes, ridges: Array, tol: float, most: int) -> _Ridges:
         """`ridges` are L × q or L × 1. All the responses and ridges take their steps together."""
         S = self._loss.cross(axes)
-        missing = self._loss.missing
         D = 1 + ridges[:, :, None] * axes.ridge_weights
         C = S / D
-        residual = missing.times(axes, C)
+        residual = self._loss.times_gaps(axes, C)
         direction = residual / D
         squares = _row_products(residual, direction)
         goals = np.maximum(tol**2 * squares, _ROUNDING**2 * _row_products(C * D, C)) + 1e-300
@@ -60,7 +59,7 @@ class GappedRidges(RidgeSolver):
             raise_if_stopped()
             product = D * direction
             least_curvatures = _FLAT * _row_products(direction, product)
-            product -= missing.times(axes, direction)
+            product -= self._loss.times_gaps(axes, direction)
             curvatures = _row_products(direction, product)
             moves = (squares > goals) & (curvatures > least_curvatures)
             lengths = np.divide(squares, curvatures, out=np.zeros_like(squares), where=moves)
@@ -80,7 +79,7 @@ class GappedRidges(RidgeSolver):
         """The fits with L × q or L × 1 ridges. r is at least q, or the number of axes."""
         loss = self._loss
         found = self._conjugate_gradients(axes, ridges, tol, min(max_iter, _MOST_STEPS))
-        fits = Solutions.zero(axes, r, loss.q, loss.null.nuisance, 0.0).repeated(len(ridges))
+        fits = Solutions.zero(axes, r, loss.q, loss.null_nuisance, 0.0).repeated(len(ridges))
         if r == loss.q:
             fits.A[:] = np.eye(r)
             fits.B[:] = found.C
@@ -126,4 +125,5 @@ class GappedRidges(RidgeSolver):
             for batch in self._in_batches(axes, ridges[:, None])
         ]
         left = np.maximum(loss.null_variances - 2 * np.concatenate(gains), 0.0)
-        return Evidence.with_gaps(axes, left.T, loss.missing.is_missing)
+        log_diagonals = loss.missing.log_diagonals(axes, lost_shares(axes))
+        return Evidence.with_gaps(axes, left.T, loss.missing.counts, log_diagonals)

@@ -1,6 +1,7 @@
 """The solver for least squares, which sees only G = ZᵀZ / n and S = YᵀZ / n."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -71,9 +72,13 @@ def components_for(rank: int, q: int, working_set: WorkingSet) -> int:
 
 
 def alternate_on(
-    S: Array, fits: Solutions, subproblem: Subproblem, loss: Loss, progress: float = 0.0
+    S: Array,
+    fits: Solutions,
+    subproblem: Subproblem,
+    loss: Loss,
+    kernel: Callable[..., None] = alternate,
 ) -> None:
-    """Run the kernel on these fits in place, with one S for all of them or one for each."""
+    """Run `alternate`, or a kernel that takes the same arguments, on these fits in place."""
     S = np.ascontiguousarray(S)
     working_set = fits.working_set
     is_root = working_set.uses_root
@@ -87,14 +92,14 @@ def alternate_on(
     solved = subproblem.solved
     exponent = round(math.log2(loss.gradient_scale))
     if abs(exponent) <= _SAFE_EXPONENT:
-        alternate(quadratic, S, subproblem.as_run(progress), fits.B, fits.A, fits.status)
+        kernel(quadratic, S, subproblem.as_run(), fits.B, fits.A, fits.status)
     else:
         unit = 2.0**exponent
         _, _, power = subproblem.shape
         lams = subproblem.lams * unit ** (power - 2)
-        run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run(progress)
+        run = subproblem._replace(lams=lams, tols=subproblem.tols / unit).as_run()
         fits.B[:] /= unit
-        alternate(quadratic, S / unit, run, fits.B, fits.A, fits.status)
+        kernel(quadratic, S / unit, run, fits.B, fits.A, fits.status)
         fits.B[:] *= unit
         fits.penalty[solved] *= unit**2
         fits.loss[solved] *= unit**2

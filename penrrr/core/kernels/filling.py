@@ -1,0 +1,193 @@
+"""Least squares with gaps: the alternation of complete data, with the gaps filled from the fit.
+
+Filled gaps change only S, so one G serves all the responses. The loss with filled gaps is never
+below that over the observed cells, and equals it at the fit that filled them. So no fill can raise
+the objective, and a fit is optimal once the gaps that it fills give it back.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from penrrr.core.kernels import anderson, gaps
+from penrrr.core.kernels.alternation import alternate
+from penrrr.core.kernels.anderson import History
+from penrrr.core.kernels.callbacks import call
+from penrrr.core.kernels.gaps import GAP_MATRICES, GapMatrices
+from penrrr.core.kernels.group_penalty import group_norms
+from penrrr.core.kernels.jit import MATRIX, STACK, Array, allocating, entry, inlined, inner
+from penrrr.core.kernels.linalg import (
+    add_scaled,
+    copy,
+    dot,
+    max_or_nan,
+    multiply,
+    transpose,
+)
+from penrrr.core.kernels.quadratic import QUADRATIC, Quadratic
+from penrrr.core.kernels.run import (
+    LOSS,
+    PENALTY,
+    RESIDUAL,
+    ROUNDS,
+    RUN,
+    Run,
+    first_unsolved,
+    is_interrupted,
+    set_start,
+)
+
+_ROUNDS_SHARE = 0.3  # of the tolerance is for the rounds, and the rest for the change in the fill
+_PROGRESS = 0.03  # the rounds on one fill end at this share of their first residual
+_HISTORY_DEPTH = 5  # the fills that are extrapolated from
+_ROUNDING = 1e-13  # of the objective, as a share of the loss
+
+_alternate = alternate.kernel
+_times_gaps = gaps.times.kernel
+
+
+class Filler(NamedTuple):
+    """What gives S its gain from a fit's fill, K_s·C_s for each response s."""
+
+    matrices: GapMatrices
+    #: If not 0, a callback that takes the place of `matrices`, and uses the two arrays below.
+    address: int
+    C: Array  # 1 × q × k
+    gain: Array  # 1 × q × k
+
+
+FILLER = types.NamedTuple((GAP_MATRICES, types.int64, STACK, STACK), Filler)
+
+
+@entry(FILLER, QUADRATIC, STACK, RUN, STACK, STACK, MATRIX)
+def fill_and_alternate(
+    filler: Filler,
+    quadratic: Quadratic,
+    all_S: Array,
+    run: Run,
+    all_B: Array,
+    all_A: Array,
+    report: Array,
+) -> None:
+    """`alternate` on the observed cells, with one S. Here `all_A` comes with the starts too."""
+    S = all_S[0]
+    q, k = S.shape
+    history = anderson.new_history(np.int64(_HISTORY_DEPTH), q * k, q * k, np.int64(0), np.int64(0))
+    used = history.point.reshape((1, q, k))  # S with the gaps filled, which the rounds see
+    gains = np.empty((3, q, k))  # of the last two fits along a path, and room for the next
+    for given in range(first_unsolved(run)):
+        if not _fill(filler, all_A[given], all_B[given]):
+            return
+        copy(gains[given], filler.gain[0])
+
+    for problem in range(first_unsolved(run), len(all_B)):
+        if run.stride == 0.0:
+            if not _fill(filler, all_A[problem], all_B[problem]):
+                return
+            copy(used[0], filler.gain[0])
+        else:  # the gain is linear in the fit, so it is extrapolated as that is
+            set_start(all_B[problem], all_B, problem, run.stride)
+            set_start(used[0], gains, np.int64(2), run.stride)
+        add_scaled(used[0], 1.0, S)
+        one = slice(problem, problem + 1)
+        own = Run(
+            run.lams[one],
+            run.shape,
+            _ROUNDS_SHARE * run.tols[one],
+            _PROGRESS,
+            run.max_iter,
+            0.0,
+            run.stop,
+        )
+        if not _solve(filler, quadratic, S, own, history, all_B[one], all_A[one], report[one]):
+            return
+        copy(gains[0], gains[1])
+        copy(gains[1], filler.gain[0])
+
+
+@inlined
+def _solve(
+    filler: Filler,
+    quadratic: Quadratic,
+    S: Array,
+    run: Run,
+    history: History,
+    B: Array,
+    A: Array,
+    report: Array,
+) -> bool:
+    """Solve and fill in turn, for a run of one problem. False if the call has to end."""
+    q, k = S.shape
+    used = history.point.reshape((1, q, k))
+    change = np.empty((q, k))
+    last_B = np.empty(B.shape[1:])
+    status = report[0]
+    tol = run.tols[0] / _ROUNDS_SHARE
+    objective_to_beat = np.inf  # finite while the fill is an extrapolated one
+    rounds = 0.0
+    anderson.forget(history)
+    while True:
+        _alternate(quadratic, used, run, B, A, report)
+        if is_interrupted(run) or not _fill(filler, A[0], B[0]):
+            return False
+        rounds += max(status[ROUNDS], 1.0)
+
+        copy(change, S)
+        add_scaled(change, 1.0, filler.gain[0])
+        add_scaled(change, -1.0, used[0])
+        status[LOSS] += _loss_correction(filler.C[0], filler.gain[0], change)
+        objective = status[LOSS] + status[PENALTY]
+        if objective > objective_to_beat + _ROUNDING * abs(status[LOSS]):
+            anderson.undo_extrapolation(history)
+            copy(B[0], last_B)
+            objective_to_beat = np.inf
+            continue
+
+        # No group's gradient is further from the one that the rounds saw than its change in S.
+        largest_change = _largest_norm(change, quadratic.starts)
+        status[RESIDUAL] = _ROUNDS_SHARE * status[RESIDUAL] + largest_change / tol
+        status[ROUNDS] = rounds
+        if not status[RESIDUAL] > 1.0 or rounds >= run.max_iter:
+            return True
+
+        copy(last_B, B[0])
+        anderson.begin_round(history)
+        add_scaled(used[0], 1.0, change)
+        objective_to_beat = objective if anderson.extrapolate(history) else np.inf
+
+
+@allocating
+def _fill(filler: Filler, A: Array, B: Array) -> bool:
+    """Bring the filler's C and gain up to date with this fit. False if its callback has failed."""
+    r, q = A.shape
+    if r == q:  # without a rank limit A is I, or will be once `alternate` has seen the fit
+        copy(filler.C[0], B)
+    else:
+        At = np.empty((q, r))
+        transpose(At, A)
+        multiply(filler.C[0], At, B)
+    if filler.address:
+        return call(filler.address, ()) == 0.0
+    _times_gaps(filler.matrices, filler.C, filler.gain)
+    return True
+
+
+@inner
+def _loss_correction(C: Array, gain: Array, change: Array) -> float:
+    """What turns the loss on the S that was used into that over the observed cells."""
+    total = 0.0
+    for s in range(len(C)):
+        total += 0.5 * dot(C, s, gain, s) - dot(C, s, change, s)
+    return total
+
+
+@inlined
+def _largest_norm(X: Array, starts: Array) -> float:
+    """Of any group of X's columns."""
+    norms = np.empty(X.shape[1])
+    group_norms(norms, X, starts)
+    largest = 0.0
+    for g in range(len(starts) - 1):
+        largest = max_or_nan(largest, norms[g])
+    return largest
