@@ -19,14 +19,17 @@ from penrrr.core.kernels.jit import (
     inner,
     uintp,
 )
-from penrrr.core.kernels.lapack import add_gram
 from penrrr.core.kernels.linalg import (
     add_product,
     add_rows,
     clear,
+    consecutive,
     copy_vector,
+    multiply,
     products_with_rows,
+    transpose,
 )
+from penrrr.core.kernels.tiles import BUFFER_SIZE, TILE_HEIGHT, index_buffer
 
 _CACHED_ROWS = 12  # of Z, that stay in cache from their first product to their second
 
@@ -54,12 +57,41 @@ GAP_MATRICES = types.NamedTuple((STACK, MATRIX, INDICES, INDICES), GapMatrices)
 @entry(MATRIX, INDICES, INDICES, STACK)
 def add_grams(Z: Array, rows: Array, starts: Array, out: Array) -> None:
     """Add K_s to the upper triangle of out[s]."""
+    k = Z.shape[1]
+    own = np.empty((BUFFER_SIZE, k))
+    transposed = np.empty((k, BUFFER_SIZE))
+    buffer = index_buffer()
     for s in range(len(out)):
-        own = np.empty((starts[s + 1] - starts[s], Z.shape[1]))
-        for i in range(len(own)):
-            copy_vector(own[i], Z[rows[starts[s] + i]])
-        if len(own):
-            add_gram(out[s], own, of_rows=np.bool_(False))
+        for first in range(starts[s], starts[s + 1], BUFFER_SIZE):
+            places = consecutive(buffer, np.int64(0), starts[s + 1] - first)
+            for i in places:
+                copy_vector(own[i], Z[rows[first + i]])
+            transpose(transposed, own[: len(places)])
+            for top in range(0, k, TILE_HEIGHT):
+                tile = slice(top, top + TILE_HEIGHT)
+                add_rows(out[s, tile], transposed[tile], own, places, top)
+
+
+@entry(STACK, MATRIX, STACK, STACK)
+def transform_grams(grams: Array, W: Array, E: Array, out: Array) -> None:
+    """out[s] ← W·grams[s]·Wᵀ + E[s]ᵀ·E[s]. It is fast where W is mostly zeros."""
+    k, m = W.shape
+    half = np.empty((k, m))
+    half_transposed = np.empty((m, k))
+    Et = np.empty((k, E.shape[1]))
+    for s in range(len(grams)):
+        _multiply_by_tiles(half, W, grams[s])
+        transpose(half_transposed, half)
+        _multiply_by_tiles(out[s], W, half_transposed)
+        transpose(Et, E[s])
+        add_product(out[s], Et, E[s])
+
+
+@inlined
+def _multiply_by_tiles(out: Array, X: Array, Y: Array) -> None:
+    """out ← X·Y, for a few rows at a time, so that each skips the zeros of its own."""
+    for top in range(0, len(X), TILE_HEIGHT):
+        multiply(out[top : top + TILE_HEIGHT], X[top : top + TILE_HEIGHT], Y)
 
 
 @entry(STACK)

@@ -20,6 +20,7 @@ from penrrr.core.products import product, row_products
 from penrrr.core.split import Rows, StandInGaps
 
 _MOST_ENTRIES = 8_000_000  # in all the K_s together, or in compact columns that are written out
+_ROUNDING = 1e-14
 _LEAST_DIAGONAL = 1e-14  # of I − H, which is 0 in a row that a covariate singles out
 
 
@@ -150,14 +151,21 @@ class _OfStandIns(MissingCells):
         squares = np.sum((fitted - Y) ** 2 - fitted * self.part(fitted), axis=-1)
         return np.maximum(squares + self.rows.y_rest_squares, 0.0)
 
+    def _grams(self, columns: Columns, E: Array) -> Array:
+        summed = self._summed
+        W = columns.left_times(summed.to_coefficients.T).T  # k × m: Z from the regressors
+        # A term's columns come from its own and the covariates alone. The rest is rounding error.
+        parts = np.abs(W) * np.sqrt(np.einsum("qmm->m", summed.products))
+        W = np.where(parts > _ROUNDING * parts.max(axis=1, keepdims=True), W, 0.0)
+        grams = np.empty((len(E), len(W), len(W)))
+        gaps.transform_grams(summed.products, np.ascontiguousarray(W), E, grams)
+        return grams
+
     def products(self, columns: Columns, E: Array) -> GapProducts:
-        W = columns.left_times(self._summed.to_coefficients.T)  # m × k: Z from the regressors
-        grams = W.T @ self._summed.products @ W
-        grams += E.swapaxes(1, 2) @ E
-        return GapMatrices.of_grams(grams)
+        return GapMatrices.of_grams(self._grams(columns, E))
 
     def log_diagonals(self, axes: Axes, lost: Array) -> Array:
         # Tall data has small leverages h, for which log(1 − h) is −h.
-        W = axes.train.left_times(self._summed.to_coefficients.T)
-        in_gaps = np.einsum("mk,qmk->qk", W, self._summed.products @ W)
+        no_rows = np.zeros((len(self.counts), 0, len(axes.groups)))
+        in_gaps = np.einsum("qkk->qk", self._grams(axes.train, no_rows))
         return (self.counts[:, None] / self.rows.n - in_gaps) @ (1 - lost).T
