@@ -24,7 +24,8 @@ def is_convex(penalized: PenalizedProblem, candidates: list[Candidate]) -> bool:
     is_unlimited = penalized.top_fit.r == problem.loss.q
     is_lasso = penalized.penalty.convex and penalized.penalty.power == 1
     is_all = all(each.penalty == penalized.penalty and each.refit is None for each in candidates)
-    return is_unlimited and is_lasso and is_all and problem.solver.has_closed_form
+    is_gaussian = bool(problem.split.layout.likelihood.is_gaussian.all())
+    return is_unlimited and is_lasso and is_all and is_gaussian
 
 
 class ConvexPath:

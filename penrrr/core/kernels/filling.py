@@ -5,6 +5,7 @@ below that over the observed cells, and equals it at the fit that filled them. S
 the objective, and a fit is optimal once the gaps that it fills give it back.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,12 @@ from penrrr.core.kernels.alternation import alternate
 from penrrr.core.kernels.anderson import History
 from penrrr.core.kernels.callbacks import call
 from penrrr.core.kernels.gaps import GAP_MATRICES, GapMatrices
-from penrrr.core.kernels.group_penalty import group_norms
+from penrrr.core.kernels.group_penalty import sum_by_group
 from penrrr.core.kernels.jit import MATRIX, STACK, Array, allocating, entry, inlined, inner
 from penrrr.core.kernels.linalg import (
     add_scaled,
     copy,
-    dot,
+    fill_vector,
     max_or_nan,
     multiply,
     transpose,
@@ -42,6 +43,7 @@ _ROUNDS_SHARE = 0.3  # of the tolerance is for the rounds, and the rest for the 
 _PROGRESS = 0.03  # the rounds on one fill end at this share of their first residual
 _HISTORY_DEPTH = 5  # the fills that are extrapolated from
 _ROUNDING = 1e-13  # of the objective, as a share of the loss
+_SPARSE_COST = 3  # of a product with scattered rows, over that with all of them
 
 _alternate = alternate.kernel
 _times_gaps = gaps.times.kernel
@@ -75,7 +77,7 @@ def fill_and_alternate(
     q, k = S.shape
     history = anderson.new_history(np.int64(_HISTORY_DEPTH), q * k, q * k, np.int64(0), np.int64(0))
     used = history.point.reshape((1, q, k))  # S with the gaps filled, which the rounds see
-    gains = np.empty((3, q, k))  # of the last two fits along a path, and room for the next
+    gains = np.empty((2, q, k))  # of the last two fits along a path
     for given in range(first_unsolved(run)):
         if not _fill(filler, all_A[given], all_B[given]):
             return
@@ -85,11 +87,11 @@ def fill_and_alternate(
         if run.stride == 0.0:
             if not _fill(filler, all_A[problem], all_B[problem]):
                 return
-            copy(used[0], filler.gain[0])
+            _add(used[0], S, filler.gain[0])
         else:  # the gain is linear in the fit, so it is extrapolated as that is
             set_start(all_B[problem], all_B, problem, run.stride)
             set_start(used[0], gains, np.int64(2), run.stride)
-        add_scaled(used[0], 1.0, S)
+            add_scaled(used[0], 1.0, S)
         one = slice(problem, problem + 1)
         own = Run(
             run.lams[one],
@@ -102,8 +104,9 @@ def fill_and_alternate(
         )
         if not _solve(filler, quadratic, S, own, history, all_B[one], all_A[one], report[one]):
             return
-        copy(gains[0], gains[1])
-        copy(gains[1], filler.gain[0])
+        if run.stride != 0.0:
+            copy(gains[0], gains[1])
+            copy(gains[1], filler.gain[0])
 
 
 @inlined
@@ -120,7 +123,7 @@ def _solve(
     """Solve and fill in turn, for a run of one problem. False if the call has to end."""
     q, k = S.shape
     used = history.point.reshape((1, q, k))
-    change = np.empty((q, k))
+    squares = np.empty(k)
     last_B = np.empty(B.shape[1:])
     status = report[0]
     tol = run.tols[0] / _ROUNDS_SHARE
@@ -133,10 +136,7 @@ def _solve(
             return False
         rounds += max(status[ROUNDS], 1.0)
 
-        copy(change, S)
-        add_scaled(change, 1.0, filler.gain[0])
-        add_scaled(change, -1.0, used[0])
-        status[LOSS] += _loss_correction(filler.C[0], filler.gain[0], change)
+        status[LOSS] += _compare(filler.C[0], S, filler.gain[0], used[0], squares)
         objective = status[LOSS] + status[PENALTY]
         if objective > objective_to_beat + _ROUNDING * abs(status[LOSS]):
             anderson.undo_extrapolation(history)
@@ -145,7 +145,7 @@ def _solve(
             continue
 
         # No group's gradient is further from the one that the rounds saw than its change in S.
-        largest_change = _largest_norm(change, quadratic.starts)
+        largest_change = _largest_norm(squares, quadratic.starts)
         status[RESIDUAL] = _ROUNDS_SHARE * status[RESIDUAL] + largest_change / tol
         status[ROUNDS] = rounds
         if not status[RESIDUAL] > 1.0 or rounds >= run.max_iter:
@@ -153,7 +153,7 @@ def _solve(
 
         copy(last_B, B[0])
         anderson.begin_round(history)
-        add_scaled(used[0], 1.0, change)
+        _add(used[0], S, filler.gain[0])
         objective_to_beat = objective if anderson.extrapolate(history) else np.inf
 
 
@@ -169,25 +169,44 @@ def _fill(filler: Filler, A: Array, B: Array) -> bool:
         multiply(filler.C[0], At, B)
     if filler.address:
         return call(filler.address, ()) == 0.0
-    _times_gaps(filler.matrices, filler.C, filler.gain)
+    matrices = filler.matrices
+    if r * len(matrices.Z) < _SPARSE_COST * len(matrices.rows):
+        gaps.times_by_scores(matrices, A, B, filler.gain[0])
+    else:
+        _times_gaps(matrices, filler.C, filler.gain)
     return True
 
 
 @inner
-def _loss_correction(C: Array, gain: Array, change: Array) -> float:
-    """What turns the loss on the S that was used into that over the observed cells."""
-    total = 0.0
-    for s in range(len(C)):
-        total += 0.5 * dot(C, s, gain, s) - dot(C, s, change, s)
-    return total
+def _add(out: Array, X: Array, Y: Array) -> None:
+    """out ← X + Y."""
+    for s in range(len(out)):
+        for j in range(out.shape[1]):
+            out[s, j] = X[s, j] + Y[s, j]
+
+
+@inner
+def _compare(C: Array, S: Array, gain: Array, used: Array, squares: Array) -> float:
+    """For a fit C that was made on the `used` S, and whose own fill gives S + `gain`.
+
+    `squares` ← each column's squared change. Returns what turns the loss on the `used` S into that
+    over the observed cells.
+    """
+    fill_vector(squares, 0.0)
+    correction = 0.0
+    for s in range(len(S)):
+        for j in range(S.shape[1]):
+            change = S[s, j] + gain[s, j] - used[s, j]
+            squares[j] += change * change
+            correction += C[s, j] * (0.5 * gain[s, j] - change)
+    return correction
 
 
 @inlined
-def _largest_norm(X: Array, starts: Array) -> float:
-    """Of any group of X's columns."""
-    norms = np.empty(X.shape[1])
-    group_norms(norms, X, starts)
+def _largest_norm(squares: Array, starts: Array) -> float:
+    """Of any group, from each column's squares."""
+    sum_by_group(squares, starts)
     largest = 0.0
     for g in range(len(starts) - 1):
-        largest = max_or_nan(largest, norms[g])
-    return largest
+        largest = max_or_nan(largest, squares[g])
+    return math.sqrt(largest)

@@ -14,6 +14,7 @@ from penrrr.core.kernels.jit import (
     MATRIX,
     STACK,
     Array,
+    allocating,
     entry,
     inlined,
     inner,
@@ -25,6 +26,7 @@ from penrrr.core.kernels.linalg import (
     clear,
     consecutive,
     copy_vector,
+    inner_products,
     multiply,
     products_with_rows,
     transpose,
@@ -157,3 +159,21 @@ def times(matrices: GapMatrices, C: Array, out: Array) -> None:
         _times_grams(matrices.grams, C, out)
     else:
         _times_rows(matrices.Z, matrices.rows, matrices.starts, C, out)
+
+
+@allocating
+def times_by_scores(matrices: GapMatrices, A: Array, B: Array, out: Array) -> None:
+    """out[s] ← K_s·C[s] for one fit C = AᵀB, from the rows of K_s and their scores."""
+    _, Z, rows, starts = matrices
+    scores = np.empty((len(B), len(Z)))
+    inner_products(scores, B, Z)
+    fitted = np.empty((1, len(Z)))
+    clear(out)
+    for s in range(len(out)):
+        own = rows[starts[s] : starts[s + 1]]
+        for i in own:
+            total = 0.0
+            for c in range(len(B)):
+                total += A[c, s] * scores[c, uintp(i)]
+            fitted[0, uintp(i)] = total
+        add_rows(out[s : s + 1], fitted, Z, own, np.int64(0))
