@@ -117,6 +117,11 @@ class Split:
         """The training rows' degrees of freedom, once the covariates are out."""
         return max(self.n - self.u_rank, 0)
 
+    @property
+    def y_shift(self) -> Array:
+        """All that has been subtracted from the shifted Y."""
+        return self.data.y_shift + self._earlier.y
+
     def x_on_covariates(self, along: Array) -> Array:
         """The coefficients of X on U as it was given, from those of the shifted X on Q."""
         return self._on_covariates(along, self.data.x_shift + self._earlier.x)

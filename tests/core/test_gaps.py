@@ -1,5 +1,7 @@
 """Least squares on the observed cells, against plain numpy and the solver for any cells."""
 
+from unittest import mock
+
 import numpy as np
 import plain
 import pytest
@@ -10,17 +12,21 @@ from scipy import linalg, sparse
 
 import penrrr
 from penrrr.core import problem
-from penrrr.core.candidate import Settings
+from penrrr.core.candidate import Candidate, Settings
 from penrrr.core.data import Data
 from penrrr.core.families import Gaussian, Likelihood
+from penrrr.core.fitting.responses import prepare
 from penrrr.core.fitting.ridges import own_ridges
 from penrrr.core.layout import Layout
 from penrrr.core.losses import missing
 from penrrr.core.losses.cells import CellLoss
 from penrrr.core.matrix import as_matrix
-from penrrr.core.split import Rows, Split
+from penrrr.core.threads import workers
+from penrrr.tuning import problems
 
 TIGHT = penrrr.Control(tol=1e-8)
+TIGHT_AND_COARSE = penrrr.Control(tol=1e-8, per_decade=5)
+TALL = 600  # rows, which are fitted from their moments
 
 
 def draw(n=80, p=12, q=5, share=0.2, seed=0):
@@ -35,6 +41,14 @@ def draw(n=80, p=12, q=5, share=0.2, seed=0):
 
 def fit(Y, X, **options):
     return plain.fit(Y, X, missing="observed", **options)
+
+
+def problem_of(Y, X):
+    n, p = X.shape
+    layout = Layout(np.arange(p + 1), True, Likelihood((Gaussian(),) * Y.shape[1]), False)
+    with workers(1) as team:
+        (whole,) = problems.problems(Data(Y, as_matrix(X), np.ones((n, 1)), layout), None, team)
+    return whole
 
 
 def standardized(X, U, w):
@@ -95,13 +109,121 @@ def test_a_fit_is_optimal_on_the_observed_cells(seed, shape, penalty, rank, shar
 def test_it_is_the_estimator_of_the_solver_for_any_cells(options, monkeypatch):
     Y, X, U, w = draw()
     options = options | {"covariates": U, "weights": w, "standardize_y": True, "cv": 3}
-    options["control"] = penrrr.Control(tol=1e-8, per_decade=5)
+    options["control"] = TIGHT_AND_COARSE
     ours = fit(Y, X, **options)
     monkeypatch.setattr(problem, "GappedLoss", CellLoss)
     theirs = fit(Y, X, **options)
     assert_allclose(ours.cv_curve["cv_error"], theirs.cv_curve["cv_error"], rtol=1e-6)
     assert_allclose(ours.params, theirs.params, atol=1e-6)
-    assert_allclose([ours.objective, ours.llf], [theirs.objective, theirs.llf], rtol=1e-8)
+    assert_allclose(ours.objective, theirs.objective, rtol=1e-8)
+    assert_allclose(ours.deviance, theirs.deviance, rtol=1e-6)
+    assert_allclose(ours.rsquared, theirs.rsquared, rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [80, TALL])
+def test_the_log_likelihood_is_that_of_the_observed_cells(n):
+    Y, X, U, w = draw(n)
+    res = fit(Y, X, covariates=U, weights=w, penalty="lasso", rank=2, lam=0.1)
+    residuals = Y - res.fittedvalues.to_numpy()
+    w = np.where(np.isnan(Y), np.nan, w[:, None] / w.mean())
+    variance = np.nansum(w * residuals**2) / np.nansum(w)
+    llf = -0.5 * (np.nansum(w) * (np.log(2 * np.pi * variance) + 1) - np.nansum(np.log(w)))
+    assert_allclose(res.llf, llf, rtol=1e-10)
+
+
+def both_ways(monkeypatch, Y, X, **options):
+    """The fit from moments, and the one from the rows."""
+    sums = mock.Mock(wraps=problems.sum_gaps)
+    monkeypatch.setattr(problems, "sum_gaps", sums)
+    from_moments = fit(Y, X, control=TIGHT_AND_COARSE, **options)
+    assert sums.called
+    monkeypatch.setattr(problems, "_GAP_ROWS_A_COLUMN", np.inf)
+    return from_moments, fit(Y, X, control=TIGHT_AND_COARSE, **options)
+
+
+def assert_same_fits(ours, theirs):
+    scores = ours.cv_curve.columns.intersection(["cv_error", "bic"])
+    assert len(scores)
+    assert_allclose(ours.cv_curve[scores], theirs.cv_curve[scores], rtol=1e-6)
+    assert_allclose(ours.fittedvalues, theirs.fittedvalues, rtol=1e-9, atol=1e-6)
+    for name in "llf", "rsquared", "objective", "loadings":
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": "scad", "rank": 2, "standardize_y": True},
+        {"penalty": "lasso", "rank": 5, "repeats": 6},
+        {"penalty": "lasso", "rank": 2, "whiten": True},
+        {"penalty": "lasso", "rank": 5, "ridge": 0.1, "shrink": [0.0, 0.05]},
+        {"penalty": "lasso", "rank": 2, "select_responses": 3},
+        {"penalty": "lasso", "rank": 2, "select": "bic"},
+        {"penalty": None, "rank": [2, 5], "ridge": [0.0, 0.3]},
+    ],
+    ids=str,
+)
+def test_tall_data_has_the_same_fit_from_moments_as_from_its_rows(options, monkeypatch):
+    Y, X, U, w = draw(TALL)
+    if options.get("penalty") and "select" not in options:
+        options = options | {"lam": [0.5, 0.1, 0.02]}
+    options = options | {"covariates": U, "weights": w, "offset": np.linspace(0, 3, TALL)}
+    assert_same_fits(*both_ways(monkeypatch, Y, X, **options))
+
+
+@pytest.mark.filterwarnings("ignore::penrrr.errors.DataWarning")
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize("penalty", ["lasso", None])
+def test_moments_bear_copies_rare_columns_timestamps_and_rare_responses(hold, penalty, monkeypatch):
+    Y, X, _, _ = draw(TALL)
+    X[:, 3] = X[:, 0]
+    X[:, 4] = np.arange(TALL) == 7
+    X[:, 5] = 2.0
+    X[:, 6] += 1e9
+    Y[:, 0] += 1e6
+    Y[1:, 1] = np.nan
+    Y[0, 1] = 3.0
+    male = np.arange(TALL) % 2
+    Y[male > 0, 2] = np.nan
+    options = {"lam": [0.3, 0.03]} if penalty else {"ridge": [1e-3, 0.1]}
+    fits = both_ways(monkeypatch, Y, hold(X), covariates=male, penalty=penalty, rank=5, **options)
+    assert_allclose(*[each.cv_curve["cv_error"] for each in fits], rtol=1e-6)
+    assert_allclose(*[each.fittedvalues for each in fits], atol=1e-5)
+
+
+def test_columns_that_differ_in_their_seventh_digit_keep_it():
+    Y, X, _, _ = draw(TALL)
+    X[:, 1] = X[:, 0] + 3e-7 * X[:, 1]
+    res = fit(Y, X, penalty=None, rank=5, control=TIGHT)
+    for y, ours in zip(Y.T, res.fittedvalues.to_numpy().T):
+        seen = ~np.isnan(y)
+        span = linalg.orth(np.column_stack([np.ones(TALL), X])[seen])
+        assert_allclose(ours[seen], span @ (y[seen] @ span), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:The response Y1")
+@pytest.mark.parametrize("n", [80, TALL])
+def test_a_fold_that_never_sees_a_response_learns_nothing_of_it(n):
+    Y, X, _, _ = draw(n)
+    Y[1:, 0] = np.nan
+    errors = []
+    for value in 0.0, 1000.0:
+        Y[0, 0] = value
+        errors.append(fit(Y, X, penalty="lasso", rank=2, lam=[0.5, 0.1]).cv_curve["cv_error"][0])
+    assert errors[1] > 10 * errors[0]
+
+
+@pytest.mark.parametrize("n", [80, TALL])
+def test_whitening_is_the_fit_to_responses_of_equal_noise(n):
+    Y, X, _, _ = draw(n)
+    Y *= [0.1, 1.0, 1.0, 3.0, 10.0]
+    res = fit(Y, X, penalty="lasso", rank=2, lam=0.2, whiten=True, control=TIGHT)
+    whole = problem_of(Y, X)
+    metric = prepare(whole, Candidate(2, penrrr.Lasso(), 0.2, whiten=True)).problem.loss.metric
+    by_hand = fit(Y * metric, X, penalty="lasso", rank=2, lam=0.2, control=TIGHT)
+    assert_allclose(res.params * metric, by_hand.params, atol=1e-5)
+    noise = np.nanstd(Y * metric - by_hand.fittedvalues.to_numpy(), axis=0)
+    assert noise.max() < 1.5 * noise.min()
 
 
 @pytest.mark.parametrize("shape", [(300, 6, 4), (80, 40, 5), (30, 90, 4), (40, 4, 9)])
@@ -118,15 +240,13 @@ def test_a_ridge_is_each_responses_own_on_its_own_rows(shape, ridge, per_respons
     assert_allclose(2 * res.objective, squares.sum() + ridges @ np.sum(C**2, axis=0), rtol=1e-6)
 
 
-@pytest.mark.parametrize("p", [20, 200])
-def test_a_responses_evidence_is_nearly_that_of_its_own_rows(p):
+@pytest.mark.parametrize(("n", "p"), [(120, 20), (120, 200), (170, 12)])
+def test_a_responses_evidence_is_nearly_that_of_its_own_rows(n, p):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(120, p))
-    Y = X @ rng.normal(size=(p, 3)) * [0.2, 1.0, 3.0] / np.sqrt(p) + rng.normal(size=(120, 3))
+    X = rng.normal(size=(n, p))
+    Y = X @ rng.normal(size=(p, 3)) * [0.2, 1.0, 3.0] / np.sqrt(p) + rng.normal(size=(n, 3))
     Y[rng.random(Y.shape) < [0.0, 0.3, 0.3]] = np.nan
-    layout = Layout(np.arange(p + 1), True, Likelihood((Gaussian(),) * 3), False)
-    data = Data(Y, as_matrix(X), np.ones((120, 1)), layout)
-    whole = problem.Problem.of(Split(Rows.of(data, np.arange(120))))
+    whole = problem_of(Y, X)
     evidence = whole.solver.ridges.evidence(whole.axes())
 
     Z = plain.standardized(X)
@@ -136,7 +256,7 @@ def test_a_responses_evidence_is_nearly_that_of_its_own_rows(p):
         left, right = contrasts @ y[seen], contrasts @ Z[seen]
         exact = []
         for ridge in evidence.ridges:
-            covariance = np.eye(len(left)) + right @ right.T / (120 * ridge)
+            covariance = np.eye(len(left)) + right @ right.T / (n * ridge)
             squares = left @ np.linalg.solve(covariance, left)
             exact.append(-0.5 * (np.linalg.slogdet(covariance)[1] + len(left) * np.log(squares)))
         posteriors = [np.exp(each - np.max(each)) for each in (ours, np.array(exact))]
@@ -170,6 +290,14 @@ def test_compact_columns_give_the_dense_fit(hold, monkeypatch):
     assert_allclose(compact.params, dense.params, atol=1e-7)
 
 
+def test_an_error_in_a_product_with_compact_columns_reaches_the_caller(monkeypatch):
+    Y, X, _, _ = draw()
+    monkeypatch.setattr(missing, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr(missing._OfRows, "_times_all_rows", mock.Mock(side_effect=MemoryError))  # noqa: SLF001
+    with pytest.raises(MemoryError):
+        fit(Y, sparse.csc_array(X), penalty="lasso", rank=2, lam=0.1)
+
+
 def test_a_response_that_never_meets_a_covariate_is_fitted_on_its_own_rows():
     Y, X, _, _ = draw()
     male = (np.arange(len(Y)) % 2 == 0) * 1.0
@@ -179,7 +307,8 @@ def test_a_response_that_never_meets_a_covariate_is_fitted_on_its_own_rows():
     design = np.column_stack([np.ones(seen.sum()), X[seen]])
     fitted = design @ np.linalg.lstsq(design, Y[seen, 1], rcond=None)[0]
     assert_allclose(res.fittedvalues.to_numpy()[seen, 1], fitted, atol=1e-7)
-    assert np.isfinite(res.params.to_numpy()).all()
+    moved = fit(Y + 50, X, covariates=male, penalty=None, rank=5)
+    assert_allclose(moved.fittedvalues - 50, res.fittedvalues, atol=1e-7)
 
 
 def test_a_score_does_not_depend_on_the_other_lams():
@@ -190,7 +319,7 @@ def test_a_score_does_not_depend_on_the_other_lams():
 
 
 @pytest.mark.parametrize(("noise", "whitens"), [(1.0, False), (np.geomspace(0.2, 3, 6), True)])
-def test_the_default_weights_the_responses_only_where_their_noise_differs(noise, whitens):
+def test_the_default_whitens_the_responses_only_where_their_noise_differs(noise, whitens):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 20))
     Y = X[:, :2].sum(axis=1, keepdims=True) + noise * rng.normal(size=(200, 6))

@@ -34,6 +34,7 @@ from penrrr.core.kernels.linalg import (
 from penrrr.core.kernels.tiles import BUFFER_SIZE, TILE_HEIGHT, index_buffer
 
 _CACHED_ROWS = 12  # of Z, that stay in cache from their first product to their second
+_CACHED_ENTRIES = 50_000  # and so many stay in the next cache, while all the responses use them
 
 
 class GapMatrices(NamedTuple):
@@ -165,15 +166,21 @@ def times(matrices: GapMatrices, C: Array, out: Array) -> None:
 def times_by_scores(matrices: GapMatrices, A: Array, B: Array, out: Array) -> None:
     """out[s] ← K_s·C[s] for one fit C = AᵀB, from the rows of K_s and their scores."""
     _, Z, rows, starts = matrices
-    scores = np.empty((len(B), len(Z)))
-    inner_products(scores, B, Z)
+    height = max(_CACHED_ENTRIES // max(Z.shape[1], 1), _CACHED_ROWS)
+    scores = np.empty((len(B), height))
     fitted = np.empty((1, len(Z)))
+    done = starts[:-1].copy()  # each response's rows are in increasing order
     clear(out)
-    for s in range(len(out)):
-        own = rows[starts[s] : starts[s + 1]]
-        for i in own:
-            total = 0.0
-            for c in range(len(B)):
-                total += A[c, s] * scores[c, uintp(i)]
-            fitted[0, uintp(i)] = total
-        add_rows(out[s : s + 1], fitted, Z, own, np.int64(0))
+    for top in range(0, len(Z), height):
+        inner_products(scores, B, Z[top : top + height])
+        for s in range(len(out)):
+            end = done[s]
+            while end < starts[s + 1] and rows[end] < top + height:
+                total = 0.0
+                for c in range(len(B)):
+                    total += A[c, s] * scores[c, uintp(rows[end] - top)]
+                fitted[0, uintp(rows[end])] = total
+                end += 1
+            if end > done[s]:
+                add_rows(out[s : s + 1], fitted, Z, rows[done[s] : end], np.int64(0))
+            done[s] = end

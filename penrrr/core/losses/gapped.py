@@ -36,10 +36,14 @@ _WORTH_WHITENING = 1.1
 
 
 class _OwnRowsFit:
-    """Each response's fit on the first few covariates, on its own training rows."""
+    """Each response's fit on the first few covariates, on its own training rows.
 
-    def __init__(self, missing: MissingCells, Y: Array, count: int) -> None:
+    `default` is q × c. It gives the coefficients in any direction that those rows do not show.
+    """
+
+    def __init__(self, missing: MissingCells, Y: Array, default: Array) -> None:
         rows = missing.rows
+        count = default.shape[1]
         Q = rows.Q[:count]
         grams = np.empty((len(Y), count, count))
         for i, covariate in enumerate(Q):
@@ -49,14 +53,15 @@ class _OwnRowsFit:
         sds = np.sqrt(np.where(values > _UNSEEN, values, np.inf))
         #: q × c × c: each R_s.
         self.roots = vectors.swapaxes(1, 2) / sds[:, :, None]
+        products = Y @ (Q * rows.w).T - np.einsum("qcd,qd->qc", grams, default)
         #: c × q: the coefficients on Q.
-        self.gamma = np.einsum("qac,qad,qd->cq", self.roots, self.roots, Y @ (Q * rows.w).T)
+        self.gamma = default.T + np.einsum("qac,qad,qd->cq", self.roots, self.roots, products)
         self.fitted = self.gamma.T @ Q
 
         squares = missing.mean_squares(Y, self.fitted)
         rounding = ROUNDING * (Y**2 @ rows.w + rows.y_rest_squares)
         #: What is left of each response, as a mean over all the rows.
-        self.mean_squares = np.where(squares > rounding, squares, 0.0)
+        self.mean_squares = np.where((squares > rounding) & (missing.seen_shares > 0), squares, 0.0)
 
 
 class GappedLoss(Loss):
@@ -74,9 +79,13 @@ class GappedLoss(Loss):
         self.q = self.free_responses = len(self._Y)
         self.degenerate = self.missing.counts == split.n
 
-        self._null = about_mean = _OwnRowsFit(self.missing, self._Y, split.u_rank)
+        # The shift comes from all the rows, so no prediction may fall back on it.
+        unshifted = np.where(self.degenerate, -split.y_shift, 0.0)[:, None]
+        about_mean = _OwnRowsFit(self.missing, self._Y, unshifted[:, : int(split.layout.intercept)])
+        self._null = about_mean
         if split.has_covariates:
-            about_mean = _OwnRowsFit(self.missing, self._Y, int(split.layout.intercept))
+            means = np.pad(about_mean.gamma.T, [(0, 0), (0, split.u_rank - len(about_mean.gamma))])
+            self._null = _OwnRowsFit(self.missing, self._Y, means)
         #: What the intercept alone leaves of each response, in its own units.
         self.total_squares = about_mean.mean_squares
         self.y_scale = np.ones(self.q)
