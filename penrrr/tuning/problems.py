@@ -23,8 +23,8 @@ Source = Data | Moments
 
 _MOMENT_ENTRIES = 150_000_000  # in all the folds' moments together
 _LEAST_COPIES = 6  # of one block's moments that are held at once, however few the folds are
-_GAP_COPIES = 3  # of the gaps' moments in each split: a block's, their sum, and the solver's
-_GAP_ROWS_A_COLUMN = 4  # each response's matrix costs as much as so many rows for each column
+_GAP_COPIES = 2  # of the gaps' moments for each split: its own block's, and the sum of the others
+_GAP_ROWS_A_COLUMN = 1  # each response's matrix costs as much as so many rows for each column
 
 
 def problems(source: Source, folds: Folds | None, team: Workers) -> list[Problem]:
