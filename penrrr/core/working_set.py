@@ -47,12 +47,18 @@ class WorkingSet:
         self.lasts = False
         self._ridge_factors = ridge_factors
         self._cache: dict[Hashable, Any] = {}
+        self._copies: set[Hashable] = set()
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something that depends on these columns, computed once. Losses keep theirs here too."""
         if key not in self._cache:
             self._cache[key] = compute()
         return self._cache[key]
+
+    def cached_copy(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """`cached`, for a copy of the training columns, which is large but soon made again."""
+        self._copies.add(key)
+        return self.cached(key, compute)
 
     def release(self) -> None:
         """Let go of the matrices, which all the folds would otherwise hold at once."""
@@ -70,7 +76,13 @@ class WorkingSet:
             self._cache["gram"] = gram
 
     def lighten(self) -> None:
-        """Let go of a heavy G that counting bits gives back, before all the folds wait with one."""
+        """Before all the folds wait for a pass, let go of what is heavy and soon made again.
+
+        That is any copy of the columns, and a G that counting bits gives back.
+        """
+        if self.split.data.X.shares_passes:
+            for key in self._copies:
+                self._cache.pop(key, None)
         n, p = self.split.data.X.shape
         is_heavy = len(self.columns) ** 2 > max(n * p / _X_ENTRIES_A_KEPT_ONE, _LIGHT_ENTRIES)
         if is_heavy and self._is_of_large_packed_x and np.ptp(self.split.train.w) == 0:

@@ -26,6 +26,7 @@ from penrrr.formula.supports import Supports
 from penrrr.formula.terms import Terms
 from penrrr.formula.vocabulary import columns_in
 from penrrr.tables.compact import CompactTable
+from penrrr.tables.ids import id_columns
 from penrrr.tables.table import Table
 from penrrr.text import listing
 
@@ -79,10 +80,13 @@ def read_formula(
     if left.dot is None:
         skipped.update(y.reads)
     predictors, intercept = right.read_side(sides.right, skipped)
+    ids = id_columns(table.names) if any(map(_is_plink, right.matrices.values())) else set()
+    if ids and right.dot is not None:  # they match the rows, so `.` must skip them
+        predictors, intercept = right.read_side(sides.right, skipped | ids)
     if left.dot is not None:  # only now is it known which columns are left for the responses
         if right.dot is not None:
             raise InputError("A formula can have `.` on one side only. Name the responses.")
-        y = _responses_with_dot(left, sides.left, named, right.named | left_out)
+        y = _responses_with_dot(left, sides.left, named, right.named | left_out | ids)
     x = right.with_factors(predictors)
     _check_sides(y, x, named.terms[Part.U])
 
@@ -108,6 +112,10 @@ def read_formula(
     written_out = left.named | right.named
     implied = [name for name in dot if name not in written_out]
     return Reading(spec, inputs, named.columns.union(x.reads, y.reads), implied)
+
+
+def _is_plink(matrix: Table) -> bool:
+    return isinstance(matrix, CompactTable) and matrix.variants is not None
 
 
 def read_arrays(

@@ -4,6 +4,7 @@ The danger is a frame's row numbers, which look just like the ids 1, 2, 3... So 
 as ids only if something says that they are. In messages, ``option`` is the matrix's name.
 """
 
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -80,6 +81,14 @@ def frame_rows(frame: pd.DataFrame, ids: pd.Index, option: str) -> np.ndarray | 
 
 def _plain_name(label: Any) -> str:
     return str(label).lower().removeprefix("#")
+
+
+def id_columns(names: Iterable[str]) -> set[str]:
+    """Those of these columns that `stated_ids` reads."""
+    by_plain_name = {_plain_name(name): name for name in names}
+    if "iid" not in by_plain_name:
+        return set()
+    return {by_plain_name[each] for each in ("fid", "iid") if each in by_plain_name}
 
 
 def stated_ids(frame: pd.DataFrame) -> pd.Index | None:

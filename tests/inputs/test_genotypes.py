@@ -410,3 +410,15 @@ def test_the_genome_is_drawn_in_order_from_a_saved_fit(tmp_path):
         assert [each.get_text() for each in ax.texts] == list(expected.nlargest(2).index)
     with pytest.raises(penrrr.InputError, match="needs terms from a PLINK file"):
         penrrr.fit("a + b + c ~ age + sex", FRAME, **LASSO).plot_genome()
+
+
+@pytest.mark.parametrize(
+    ("formula", "covariates"), [("a + b + c ~ G + .", None), (". ~ G", "age + sex")]
+)
+def test_a_dot_skips_the_columns_that_match_the_rows(formula, covariates, tmp_path):
+    numbers = np.arange(N) + 1000
+    G = plink(tmp_path, iid=numbers.astype(str), fid=(numbers // 4).astype(str))  # noqa: F841
+    with_columns = FRAME.assign(FID=numbers // 4, IID=numbers).reset_index(drop=True)
+    indexed = FRAME.set_axis(numbers.astype(str))
+    res = penrrr.fit(formula, with_columns, covariates=covariates, **LASSO)
+    assert_same_fit(res, penrrr.fit(formula, indexed, covariates=covariates, **LASSO))

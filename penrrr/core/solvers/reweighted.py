@@ -64,7 +64,7 @@ class ReweightedSolver(Solver):
             most = max(_WIDE_COLUMNS_A_ROW * split.n, self.few_columns)
             return _Regressors(transposed, starts, len(working_set.columns) > most)
 
-        return working_set.cached("regressors", compute)
+        return working_set.cached_copy("regressors", compute)
 
     def operations(self, columns: float, rank: int, rounds: float) -> float:
         n = self.loss.split.n
