@@ -57,6 +57,9 @@ allocating = njit(_nrt=True, **_NOT_FOR_PYTHON)  # type: ignore[call-overload]
 #: again as part of every function above it.
 inlined = njit(inline="always", **_NOT_FOR_PYTHON)
 
+#: Declares an `inner` function whose arithmetic LLVM must take as it is written.
+exact = njit(_nrt=False, **(_NOT_FOR_PYTHON | {"fastmath": False}))  # type: ignore[call-overload]
+
 #: Held while a kernel is compiled or loaded, so that only one thread does it.
 compile_lock = threading.RLock()
 

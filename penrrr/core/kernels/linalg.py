@@ -229,11 +229,13 @@ def orthogonalize(X: Array, rotation: Array) -> None:
                     continue
                 if not product * product < _NEARLY_ORTHOGONAL * square_i * square_j:
                     is_settled = False
-                # The smaller of the two angles that make the rows orthogonal. Twice that angle
-                # has the cotangent `cot`.
-                cot = (square_j - square_i) / (2.0 * product)
-                tangent = math.copysign(1.0, cot) / (abs(cot) + math.sqrt(1.0 + cot * cot))
-                cosine = 1.0 / math.sqrt(1.0 + tangent * tangent)
+                # The smaller of the two angles that make the rows orthogonal. Twice that angle is
+                # one of a right triangle with these sides.
+                adjacent = abs(square_j - square_i)
+                opposite = 2.0 * product if square_j >= square_i else -2.0 * product
+                hypotenuse = math.sqrt(adjacent * adjacent + opposite * opposite)
+                tangent = opposite / (adjacent + hypotenuse)
+                cosine = math.sqrt(0.5 + 0.5 * adjacent / hypotenuse)
                 _rotate_rows(X, i, j, tangent, cosine)
                 _rotate_rows(rotation, i, j, tangent, cosine)
         if is_settled:

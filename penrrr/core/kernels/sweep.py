@@ -25,6 +25,7 @@ from penrrr.core.kernels.thresholds import (
     entry_threshold,
     is_bridge,
     piecewise_threshold,
+    reciprocal,
     threshold,
 )
 from penrrr.core.kernels.tiles import expect_short_loops, subtract_eight
@@ -33,6 +34,7 @@ _BLOCK = 8  # columns, as many as `subtract_eight` takes; a wider group is a blo
 # Where G is given by its square root, each pair of a block's columns costs a product. So with fewer
 # components than this for each G, blocks are half as wide.
 _MANY_COMPONENTS = 8
+_LEAST_SQUARE = 1e-308  # the reciprocal of a smaller one would overflow
 
 # For a group whose components differ in curvature:
 _NEAR_ZERO = 1e-6  # a zero group sets out from this share of its unpenalized norm
@@ -45,6 +47,7 @@ class SweepScratch(NamedTuple):
 
     groups: Array  # _BLOCK integers: begins with its groups
     columns: Array  # k integers: begins with its columns
+    column_groups: Array  # k integers: begins with the group of each of those
     targets: Array  # r × k or more: begins with their targets
     couplings: Array  # (1 or r) × _BLOCK × _BLOCK: each G's entries between them
     target_squares: Array  # 1 or r: one target's sum of squares, in the components of each G
@@ -58,6 +61,7 @@ def new_sweep_scratch(n_grams: int, r: int, k: int) -> SweepScratch:
     return SweepScratch(
         groups=np.empty(_BLOCK, np.int64),
         columns=np.empty(k, np.int64),
+        column_groups=np.empty(k, np.int64),
         targets=_aligned_zeros(r, k),
         couplings=_aligned_zeros(n_grams * _BLOCK, _BLOCK).reshape((n_grams, _BLOCK, _BLOCK)),
         target_squares=np.empty(n_grams),
@@ -93,7 +97,7 @@ def threshold_sweep(
     """
     expect_short_loops()
     grams, starts = quadratic.grams, quadratic.starts
-    groups, columns = scratch.groups, scratch.columns
+    groups, columns, column_groups = scratch.groups, scratch.columns, scratch.column_groups
     has_few_components = len(B) < _MANY_COMPONENTS * len(grams)
     most_columns = _BLOCK // 2 if quadratic.is_root and has_few_components else _BLOCK
     is_plain = len(grams) == 1 and not is_bridge(penalty.shape)
@@ -101,21 +105,22 @@ def threshold_sweep(
     while g < len(penalty.lams):
         n_groups = n_columns = np.int64(0)
         while g < len(penalty.lams):
-            if norms[g] != 0.0 or not violations[g] <= 0.0:
-                if n_groups > 0 and n_columns + starts[g + 1] - starts[g] > most_columns:
+            if norms[uintp(g)] != 0.0 or not violations[uintp(g)] <= 0.0:
+                first, end = starts[uintp(g)], starts[uintp(g + 1)]
+                if n_groups > 0 and n_columns + end - first > most_columns:
                     break
-                groups[n_groups] = g
+                groups[uintp(n_groups)] = g
                 n_groups += 1
-                for j in range(starts[g], starts[g + 1]):
-                    columns[n_columns] = j
+                for j in range(first, end):
+                    columns[uintp(n_columns)] = j
+                    column_groups[uintp(n_columns)] = g
                     n_columns += 1
             g += 1
 
         block = columns[:n_columns]
         _block_targets(quadratic, groups[:n_groups], block, T, B, H, scratch)
         if is_plain and n_groups == n_columns:
-            for a in range(n_groups):
-                _minimize_column(quadratic, penalty, groups[a], a, B, norms, scratch)
+            _minimize_columns(quadratic, penalty, n_groups, B, norms, scratch)
         else:
             place = np.int64(0)
             for a in range(n_groups):
@@ -139,7 +144,7 @@ def _block_targets(
     scratch: SweepScratch,
 ) -> None:
     """Fill the scratch's `couplings` for a block, and its `targets` with T − B·G + v·B."""
-    grams, is_root, curvatures, _, starts = quadratic
+    grams, is_root, curvatures, _, _ = quadratic
     targets, couplings = scratch.targets, scratch.couplings
     zero = np.int64(0)
     for gram in range(len(grams)):
@@ -154,51 +159,54 @@ def _block_targets(
                 for b in range(uintp(a + 1), uintp(len(columns))):
                     couplings[gram, a, b] = G[uintp(columns[a]), uintp(columns[b])]
 
-    is_shared = len(grams) == 1
-    a = uintp(0)
-    for g in groups:
-        for j in range(uintp(starts[g]), uintp(starts[g + 1])):
-            for c in range(len(B)):
-                BG = targets[c, a] if is_root else H[c, j]
-                v = curvatures[uintp(0 if is_shared else c), uintp(g)]
-                targets[c, a] = T[c, j] - BG + v * B[c, j]
-            a += uintp(1)
+    BG = targets if is_root else H
+    for c in range(len(B)):
+        own_curvatures = curvatures[c if len(grams) > 1 else 0]
+        for a in range(len(columns)):
+            j = uintp(columns[a])
+            v = own_curvatures[uintp(scratch.column_groups[a])]
+            targets[c, a] = T[c, j] - BG[c, uintp(a) if is_root else j] + v * B[c, j]
 
 
 @inlined
-def _minimize_column(
+def _minimize_columns(
     quadratic: Quadratic,
     penalty: GroupPenalty,
-    group: int,
-    place: int,
+    count: int,
     B: Array,
     norms: Array,
     scratch: SweepScratch,
 ) -> None:
-    """`_minimize_group` in the usual case, of one column, one G and no bridge. It is faster."""
-    starts, lams, ridges, shape = penalty
-    targets, change = scratch.targets, scratch.change
-    g, at = uintp(group), uintp(place)
-    j = uintp(starts[g])
-    total = 0.0
-    for c in range(len(B)):
-        total += targets[c, at] * targets[c, at]
-    z = math.sqrt(total)
-    if norms[g] == 0.0 and z <= lams[g]:
-        for c in range(len(B)):
-            change[c, j] = 0.0
-        return
+    """`_minimize_group` for a whole block, in the usual case: one G, no wide group and no bridge.
 
-    norm = piecewise_threshold(z, quadratic.curvatures[0, g] + ridges[g], lams[g], shape)
-    norms[g] = norm
-    multiplier = norm / z if z != 0.0 else 0.0
-    couplings = scratch.couplings[0, at]
+    Each column waits for the one before it, and that wait is most of the time. So the division is
+    done beside the square root, and the next target's squares are summed as soon as it is known.
+    """
+    _, lams, ridges, shape = penalty
+    targets, change = scratch.targets, scratch.change
+    square = 0.0
     for c in range(len(B)):
-        new = multiplier * targets[c, at]
-        step = new - B[c, j]
-        subtract_eight(targets[c], step, couplings)
-        change[c, j] = step
-        B[c, j] = new
+        square += targets[c, 0] * targets[c, 0]
+    for at in range(uintp(count)):
+        g, j = uintp(scratch.groups[at]), uintp(scratch.columns[at])
+        z = math.sqrt(square)
+        multiplier = 0.0
+        if norms[g] != 0.0 or not z <= lams[g]:
+            norm = piecewise_threshold(z, quadratic.curvatures[0, g] + ridges[g], lams[g], shape)
+            norms[g] = norm
+            multiplier = norm * (z * reciprocal(square)) if square > _LEAST_SQUARE else 0.0
+
+        couplings = scratch.couplings[0, at]
+        after = min(at + uintp(1), uintp(count - 1))  # the last column's is not used
+        square = 0.0
+        for c in range(len(B)):
+            new = multiplier * targets[c, at]
+            step = new - B[c, j]
+            next_target = targets[c, after] - step * couplings[after]
+            square += next_target * next_target
+            subtract_eight(targets[c], step, couplings)
+            change[c, j] = step
+            B[c, j] = new
 
 
 @inlined
@@ -215,7 +223,7 @@ def _minimize_group(
     """Give one group its minimizer. Its columns are at this place in the block."""
     curvatures = quadratic.curvatures
     starts, lams, ridges, shape = penalty
-    _, _, targets, couplings, target_squares, multipliers, change = scratch
+    _, _, _, targets, couplings, target_squares, multipliers, change = scratch
     is_shared = len(curvatures) == 1
     g = uintp(group)
     first = uintp(starts[g])

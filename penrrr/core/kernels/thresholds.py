@@ -18,7 +18,7 @@ import math
 
 from numba import types
 
-from penrrr.core.kernels.jit import MATRIX, Array, entry, inlined, inner
+from penrrr.core.kernels.jit import MATRIX, Array, entry, exact, inlined, inner
 
 Shape = tuple[float, float, float]
 SHAPE = types.UniTuple(types.float64, 3)
@@ -33,6 +33,12 @@ _MOST_NEWTON_STEPS = 200
 _LAST_NEWTON_STEP = 1e-13  # in log t; a shorter step is rounding error
 _SMALLEST_NORM = 1e-150  # the square of a smaller one would soon underflow
 _LEAST_CONVEXITY = 1e-9  # a bent piece with less is too nearly straight to divide by
+
+
+@exact
+def reciprocal(x: float) -> float:
+    """1 / x. Unlike a division by x, it can begin before the numerator is known."""
+    return 1.0 / x
 
 
 @inner
@@ -125,14 +131,14 @@ def piecewise_threshold(z: float, v: float, lam: float, shape: Shape) -> float:
     start, end, _ = shape
     bend_start = start * lam
     bend_end = end * lam
-    soft_threshold = (z - lam) / v if z > lam else 0.0
+    soft_threshold = (z - lam) * reciprocal(v) if z > lam else 0.0
     convexity = v * (end - start) - 1.0  # has the sign of the second derivative on the bent piece
     if convexity > _LEAST_CONVEXITY:
         if soft_threshold <= bend_start:
             return soft_threshold
         if z >= v * bend_end:
-            return z / v
-        return (z * (end - start) - bend_end) / convexity
+            return z * reciprocal(v)
+        return (z * (end - start) - bend_end) * reciprocal(convexity)
 
     # The bent piece is concave, so the minimum lies on the straight or on the flat piece.
     on_straight = soft_threshold if soft_threshold < bend_start else bend_start
