@@ -12,6 +12,7 @@ from scipy import special
 
 from penrrr.core.data import Data
 from penrrr.core.scaling import ROUNDING
+from penrrr.core.stores.blocks import ALL, slices
 from penrrr.dependence.autocorrelation import column_dots, mean_autocorrelation, unit_columns
 from penrrr.dependence.mean_structure import (
     OrderedPredictors,
@@ -39,6 +40,7 @@ _TESTED_STRETCHES = 8
 _USUAL_TESTED_ROWS = (512, 1024)  # a tenth of the rows are tested, within these bounds
 _MOST_TESTED_ENTRIES = 500_000  # of X and Y, so that wide data has fewer rows tested
 _FEWEST_TESTED_ROWS = 128  # however wide the data is
+_CACHED_ENTRIES = 16_000  # of X are tested at a time, so that no large temporary array is made
 
 
 class Autocorrelated(NamedTuple):
@@ -48,6 +50,27 @@ class Autocorrelated(NamedTuple):
     X: np.ndarray
     residuals: np.ndarray
     overall_x_autocorrelation: float  # at lag 1: the mean over X's columns, the others included
+
+
+class _Sums(NamedTuple):
+    """The sums of a matrix of terms."""
+
+    by_column: np.ndarray
+    standard_errors: np.ndarray  # of those, from their own terms: valid for skewed and uneven noise
+    by_row: np.ndarray
+
+    @classmethod
+    def of(cls, terms: np.ndarray) -> "_Sums":
+        return cls(terms.sum(axis=0), np.sqrt(column_dots(terms, terms)), terms.sum(axis=1))
+
+    @classmethod
+    def joined(cls, parts: list["_Sums"]) -> "_Sums":
+        """The sums of these matrices, side by side."""
+        by_column, standard_errors, by_row = zip(*parts)
+        return cls(np.concatenate(by_column), np.concatenate(standard_errors), sum(by_row))
+
+    def negated(self) -> "_Sums":
+        return _Sums(-self.by_column, self.standard_errors, -self.by_row)
 
 
 def is_series(data: Data, order: np.ndarray) -> bool:
@@ -77,13 +100,13 @@ def find_autocorrelated(data: Data, rows: np.ndarray) -> Autocorrelated | None:
     """The autocorrelated columns of X and of the residuals on these rows, if both have any."""
     if len(rows) < LEAST_ROWS:
         return None
-    columns = even_stretches(np.arange(data.X.shape[1]), _TESTED_STRETCHES, _MOST_COLUMNS)
-    X = data.X.dense_sample(rows, columns, _MOST_SPARSE_COLUMNS)
-    Z = unit_columns(X)
-    x_columns = _autocorrelated_columns(Z)
+    p = data.X.shape[1]
+    columns = even_stretches(np.arange(p), _TESTED_STRETCHES, _MOST_COLUMNS)
+    X = data.X.dense_sample(rows, columns if len(columns) < p else ALL, _MOST_SPARSE_COLUMNS)
+    x_columns = _autocorrelated_columns(X)
     if not len(x_columns):
         return None
-    predictors = OrderedPredictors.of(X, Z, x_columns)
+    predictors = OrderedPredictors.of(X, unit_columns(X), x_columns)
 
     Y = _responses_on_link_scale(data, rows)
     U = data.U[rows]
@@ -104,7 +127,7 @@ def _test_residuals(
     E = unit_residuals(Q, unit_columns(_filled_and_clipped(Y)))
     Z = predictors.Z[:, predictors.autocorrelated]
     terms = _terms_of_r(E, Z[:, :LEADING_COLUMNS], Q)
-    responses = _columns_with_positive_sums(terms)
+    responses = _columns_with_positive_sums(_Sums.of(terms))
     if not len(responses):
         return None
     if terms[:, responses].sum(axis=0).mean() < _LEAST_SUM_OF_R:
@@ -122,32 +145,39 @@ def _test_sorted_by_responses(
     """
     Q = basis_for_predictors(predictors, U, _filled_and_clipped(sort_keys))
     E = unit_residuals(Q, predictors.Z)
-    columns = _columns_with_positive_sums(E[1:] * E[:-1])
+    columns = _columns_with_positive_sums(_Sums.of(E[1:] * E[:-1]))
     if not len(columns):
         return None
     return Autocorrelated(rows, predictors.Z[:, columns], E[:, columns], predictors.lag_one.mean())
 
 
-def _autocorrelated_columns(Z: np.ndarray) -> np.ndarray:
+def _autocorrelated_columns(X: np.ndarray) -> np.ndarray:
     """The columns with positive autocorrelation; or else with negative, as differences have."""
+    n, p = X.shape
+    blocks = slices(p, max(_CACHED_ENTRIES // n, 1))
+    sums = _Sums.joined([_Sums.of(_lag_one_terms(X[:, columns])) for columns in blocks])
+    positive = _columns_with_positive_sums(sums)
+    if len(positive):
+        return positive
+    return _columns_with_positive_sums(sums.negated())
+
+
+def _lag_one_terms(X: np.ndarray) -> np.ndarray:
+    """The terms that sum to each column's autocorrelation at lag 1."""
+    Z = unit_columns(X)
     products = Z[1:] * Z[:-1]
     # Centring biases the sum of these by −1 / n, except in a constant column, which is all zeros.
     products += np.where(Z[0] != 0, 1 / len(Z) ** 2, 0.0)
-    positive = _columns_with_positive_sums(products)
-    if len(positive):
-        return positive
-    return _columns_with_positive_sums(-products)
+    return products
 
 
-def _columns_with_positive_sums(terms: np.ndarray) -> np.ndarray:
+def _columns_with_positive_sums(of_terms: _Sums) -> np.ndarray:
     """The columns whose sum is significantly positive, or half as large as one that is.
 
     The largest come first. If no column is significant alone but their total is, the answer is an
-    even sample of them all. A sum's standard error comes from its own terms, which holds for
-    skewed and uneven noise.
+    even sample of them all.
     """
-    sums = terms.sum(axis=0)
-    standard_errors = np.sqrt(column_dots(terms, terms))
+    sums, standard_errors, pooled = of_terms
     bonferroni_z = -special.ndtri(_ALPHA / len(sums))
     is_significant = sums > bonferroni_z * standard_errors + ROUNDING
     if is_significant.any():
@@ -156,7 +186,6 @@ def _columns_with_positive_sums(terms: np.ndarray) -> np.ndarray:
         largest_first = np.argsort(-sums[columns], kind="stable")
         return columns[largest_first][:_MOST_KEPT_COLUMNS]
 
-    pooled = terms.sum(axis=1)
     critical_z = -special.ndtri(_ALPHA)
     if pooled.sum() > critical_z * np.linalg.norm(pooled) + ROUNDING:
         varying = np.flatnonzero(standard_errors > 0)

@@ -8,9 +8,11 @@ it is. These effects are fitted and taken out before autocorrelation is tested.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from penrrr.core.matrix import as_matrix
-from penrrr.core.scaling import ROUNDING, orthonormalizer
+from penrrr.core.products import own_products, product
+from penrrr.core.scaling import ROUNDING
 from penrrr.dependence.autocorrelation import column_dots, lag_one_autocorrelations
 from penrrr.dependence.duplicates import MOST_DESIGN_CELLS, row_hashes
 
@@ -148,9 +150,16 @@ def _curved_effects(keys: np.ndarray) -> list[np.ndarray]:
 
 
 def _orthonormal_basis(parts: list[np.ndarray]) -> np.ndarray:
-    columns = np.column_stack(parts)
-    nonzero = columns[:, columns.any(axis=0)]
-    return nonzero @ orthonormalizer(nonzero.T @ nonzero)
+    """A basis of the span of these columns, of which the first must not be zero."""
+    rows = np.concatenate([np.atleast_2d(part.T) for part in parts])
+    gram = own_products(np.ascontiguousarray(rows))
+    squares = np.diag(gram)
+    scale = 1 / np.sqrt(np.where(squares > 0, squares, np.inf))
+    # With pivoting, Cholesky's factorization leaves out the columns that the others determine.
+    R, pivots, rank, _ = lapack.dpstrf(gram * scale * scale[:, None], ROUNDING * len(gram))
+    independent = pivots[:rank] - 1  # LAPACK counts from 1
+    inverse, _ = lapack.dtrtri(R[:rank, :rank])
+    return product(np.tril(inverse.T) * scale[independent], rows[independent]).T
 
 
 def _factor_columns(X: np.ndarray, smooth: np.ndarray) -> np.ndarray:
