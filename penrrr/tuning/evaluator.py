@@ -152,7 +152,8 @@ class Evaluator:
         else:
             lams = np.array([lam for lam in self.plan.lams if lam > 0])
             lasso_lams = self.plan.settings.to_lasso_lam(_penalty(together[0]), lams)
-            self._advance(paths, together, lasso_lams, [lams] * len(together), guided=False)
+            own_lams = [lams] * len(together)
+            self._advance(paths, together, lasso_lams, own_lams, guided=False, is_last=True)
         error = lowest_error(together)
         if error < self._best_error:
             self._best_error = error
@@ -194,10 +195,12 @@ class Evaluator:
         lasso_lams: Array,
         own_lams: list[Array],
         guided: bool,
+        is_last: bool = False,
     ) -> float:
         """Add the fits at these places on the path, where each candidate has its `own_lams`.
 
         If the grid is `guided` by the lasso, return the error of the last fit's start; or else inf.
+        If this `is_last` of the advances, each fold leaves its path's memory to the next fold.
         """
 
         def assess(i: int, ranks: _Ranks) -> _Answer:
@@ -211,6 +214,8 @@ class Evaluator:
                     )
                 lowest_lasso = start.fits[-1:]
             lasso_error = self._error(i, path.problem, lowest_lasso) if guided else np.inf
+            if is_last and i != _WHOLE:
+                del paths[i]
             return _Answer([join(each) for each in parts], lasso_error)
 
         answers = self._on_each_problem(assess, together)
@@ -295,6 +300,9 @@ class _Paths:
             needs_no_ladder = is_convex(path.penalized, self._candidates)
             self._paths[i] = ConvexPath(path.penalized) if needs_no_ladder else path
         return self._paths[i]
+
+    def __delitem__(self, i: int) -> None:
+        del self._paths[i]
 
 
 def _penalty(evaluations: Evaluations) -> Penalty:
