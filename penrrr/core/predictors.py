@@ -78,9 +78,7 @@ class Predictors:
         X = self.split.data.X
         stacked = stacked_rows(R)
         self.operations += self.pass_operations(len(stacked))
-        on_all_rows = np.zeros((len(stacked), X.shape[0]))
-        on_all_rows[:, self.split.train.index] = stacked
-        return X.left_times(on_all_rows).reshape(*R.shape[:-1], X.shape[1])
+        return X.rows_times(stacked, self.split.train.index).reshape(*R.shape[:-1], X.shape[1])
 
     def pass_operations(self, rows: int) -> float:
         """About how many operations `times_x` takes for an R of so many rows."""

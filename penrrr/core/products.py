@@ -29,6 +29,15 @@ def row_products(X: Array, Y: Array, out: Array | None = None) -> Array:
     return out
 
 
+def leading_products(X: Array, Y: Array) -> Array:
+    """X·Yᵀ, without the columns that Y has beyond X's."""
+    if not _suits_kernels(X, Y) or X.shape[1] > Y.shape[1]:
+        return X @ Y[:, : X.shape[1]].T
+    out = np.empty((len(X), len(Y)))
+    linalg.products(np.ascontiguousarray(X), Y, out)
+    return out
+
+
 def own_products(X: Array) -> Array:
     """X·Xᵀ."""
     if X.size > _CACHED_ENTRIES or X.shape[1] > _LONGEST_ROW:

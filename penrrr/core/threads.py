@@ -41,11 +41,12 @@ class Interrupted(Exception):
 
 
 _local = threading.local()
+_NEVER_SET = np.zeros(1, np.uint8)  # the flag of a thread that is no worker
 
 
 def stop_flag() -> Array:
     """This thread's flag, which kernels poll. It is set when the caller stops waiting."""
-    return getattr(_local, "flag", np.zeros(1, np.uint8))
+    return getattr(_local, "flag", _NEVER_SET)
 
 
 def raise_if_stopped() -> None:

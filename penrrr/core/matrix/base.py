@@ -161,6 +161,12 @@ class Matrix(ABC):
             out[:, columns] += DenseColumns(self.dense(rows, columns).T).left_times(R[:, rows])
         return out
 
+    def rows_times(self, R: Array, rows: Array) -> Array:
+        """R·X[rows], for rows that are in increasing order."""
+        on_all_rows = np.zeros((len(R), self.shape[0]))
+        on_all_rows[:, rows] = R
+        return self.left_times(on_all_rows)
+
     def column_products(self, w: Array, out: Array) -> None:
         """Fill `out` with as many of the last rows of Xᵀ·diag(w)·X."""
         p = self.shape[1]

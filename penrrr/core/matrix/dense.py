@@ -9,6 +9,7 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix.base import Matrix
 from penrrr.core.matrix.columns import DenseColumns
 from penrrr.core.matrix.scanned import ScannedMatrix
+from penrrr.core.products import leading_products
 from penrrr.core.stores.blocks import ALL, Index, PlainBlock, column_extremes, copy_part
 
 _LONG_ROW = 4096  # values in a row, from which numpy compares rows at full speed
@@ -59,6 +60,11 @@ class DenseMatrix(Matrix):
 
     def left_times(self, R: Array) -> Array:
         return DenseColumns(self.values.T).left_times(R)
+
+    def rows_times(self, R: Array, rows: Array) -> Array:
+        if len(rows) and rows[-1] == len(rows) - 1:  # the first rows, as stand-ins are
+            return leading_products(R, self.values.T)
+        return super().rows_times(R, rows)
 
     def extremes(self) -> tuple[Array, Array]:
         values = self.values
