@@ -26,7 +26,7 @@ from penrrr.core.kernels.group_penalty import (
     optimality_residual,
     total_penalty,
 )
-from penrrr.core.kernels.jit import MATRIX, STACK, Array, entry, inlined, inner
+from penrrr.core.kernels.jit import MATRIX, STACK, Array, entry, inlined, inner, merged
 from penrrr.core.kernels.linalg import (
     add_scaled,
     copy,
@@ -225,7 +225,7 @@ def _solve(
             objective_to_beat = _extrapolate(quadratic, penalty, history, T, B, H, norms)
 
 
-@inner
+@merged
 def _a_step(
     quadratic: Quadratic, S: Array, penalty: GroupPenalty, A: Array, work: _Workspace
 ) -> int:
@@ -257,7 +257,7 @@ def _complete_A(quadratic: Quadratic, S: Array, A: Array, work: _Workspace) -> N
     fill_free_directions(A, work.vectors, work.C_descent, work.limits, quadratic.starts)
 
 
-@inner
+@merged
 def _residual(quadratic: Quadratic, work: _Workspace) -> float:
     """The optimality residual, from the gradient B·G − T + B·diag(weights). Fills `violations`."""
     compute_BG(work.gradient, work.H, quadratic.grams, quadratic.is_root)
@@ -266,7 +266,7 @@ def _residual(quadratic: Quadratic, work: _Workspace) -> float:
     return optimality_residual(work.violations, work.gradient, work.limits, quadratic.starts)
 
 
-@inner
+@merged
 def _extrapolate(
     quadratic: Quadratic,
     penalty: GroupPenalty,
@@ -293,7 +293,7 @@ def _is_worse(loss: float, penalty_value: float, objective_to_beat: float) -> bo
     return not loss + penalty_value <= objective_to_beat + _ROUNDING * abs(loss)
 
 
-@inner
+@merged
 def _advance(
     schedule: _Schedule,
     quadratic: Quadratic,

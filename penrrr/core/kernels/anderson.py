@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core.kernels.group_penalty import GroupPenalty, group_squares, sum_by_group
-from penrrr.core.kernels.jit import Array, allocating, inlined, inner
+from penrrr.core.kernels.jit import Array, allocating, inlined, inner, merged
 from penrrr.core.kernels.linalg import (
     add_product,
     clear,
@@ -74,21 +74,21 @@ def _last_row(history: History) -> int:
     return (history.n_rounds[0] - 1) % len(history.ends)
 
 
-@inner
+@merged
 def begin_round(history: History) -> None:
     """Note where a round starts, in the row that will hold its move."""
     row = history.n_rounds[0] % len(history.ends)
     copy_vector(history.moves[row], history.point)
 
 
-@inner
+@merged
 def undo_extrapolation(history: History) -> None:
     """Move the point back to where the last round ended, and forget the rounds that misled."""
     copy_vector(history.point, history.ends[_last_row(history)])
     forget(history)
 
 
-@inner
+@merged
 def extrapolate(history: History) -> bool:
     """Record the end of a round, and move the point to the best mix of the rounds' ends.
 
@@ -135,7 +135,7 @@ def extrapolate(history: History) -> bool:
     return True
 
 
-@inner
+@merged
 def stop_at_zero(history: History, B: Array, penalty: GroupPenalty) -> bool:
     """Zero the groups that extrapolation has revived, or driven through the penalty's kink at zero.
 

@@ -57,6 +57,10 @@ allocating = njit(_nrt=True, **_NOT_FOR_PYTHON)  # type: ignore[call-overload]
 #: again as part of every function above it.
 inlined = njit(inline="always", **_NOT_FOR_PYTHON)
 
+#: Declares an `inner` function that LLVM copies into its callers, once it is compiled. A call
+#: passes nine words for each array, which for a whole workspace can cost more than a small step.
+merged = njit(_nrt=False, forceinline=True, **_NOT_FOR_PYTHON)  # type: ignore[call-overload]
+
 #: Declares an `inner` function whose arithmetic LLVM must take as it is written.
 exact = njit(_nrt=False, **(_NOT_FOR_PYTHON | {"fastmath": False}))  # type: ignore[call-overload]
 

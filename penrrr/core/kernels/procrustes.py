@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from penrrr.core.kernels.group_penalty import group_squares
-from penrrr.core.kernels.jit import Array, allocating, inlined, inner
+from penrrr.core.kernels.jit import Array, allocating, inlined, merged
 from penrrr.core.kernels.linalg import (
     add_product,
     copy_vector,
@@ -39,7 +39,7 @@ def new_singular_vectors(r: int, q: int) -> SingularVectors:
     return SingularVectors(U=np.empty((r, q)), V=np.empty((r, r)), Vt=np.empty((r, r)))
 
 
-@inner
+@merged
 def procrustes_step(A: Array, M: Array, vectors: SingularVectors) -> int:
     """The paper's (3.1): the A with orthonormal rows that maximizes tr(A·Mᵀ). Returns M's rank.
 
