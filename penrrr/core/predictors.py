@@ -3,7 +3,6 @@
 The result is called Z. It is never formed whole, only for the groups of a working set.
 """
 
-
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix import Centring
 from penrrr.core.matrix.columns import Columns, stacked_rows

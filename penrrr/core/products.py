@@ -4,6 +4,8 @@ BLAS first copies both factors. That pays only where both are large. The kernels
 shapes that do not fit are left to numpy, which refuses them.
 """
 
+import math
+
 import numpy as np
 
 from penrrr.core.kernels import linalg
@@ -55,6 +57,15 @@ def product(X: Array, Y: Array) -> Array:
     out = np.zeros((len(X), Y.shape[1]))
     linalg.accumulate(out, np.ascontiguousarray(X), Y)
     return out
+
+
+def scaled_squares(M: Array, scale: Array) -> Array:
+    """The sum of squares of each column of M·diag(scale), for an M of any × r × p."""
+    *stacked, r, _ = M.shape
+    stack = np.ascontiguousarray(M).reshape(math.prod(stacked), r, len(scale))
+    out = np.empty((len(stack), len(scale)))
+    linalg.scaled_squares(stack, scale, out)
+    return out.reshape(*stacked, len(scale))
 
 
 def subtract_product(out: Array, X: Array, Y: Array) -> None:

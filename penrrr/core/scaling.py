@@ -7,6 +7,7 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.layout import Grouping, Layout
+from penrrr.core.products import scaled_squares
 
 #: A variance below this share of the sums it came from is rounding error.
 ROUNDING = 1e-12
@@ -116,10 +117,10 @@ class Scaling:
 
     def group_squares(self, gradients: Array) -> Array:
         """Each group's sum of squares in Z's basis, from any × r × p gradients in X's columns."""
+        if not self.blocks:
+            return scaled_squares(gradients, self.scale)
         gradients = self.standardize(gradients)
         squares = np.einsum("...rp,...rp->...p", gradients, gradients)
-        if not self.blocks:
-            return squares
         return np.add.reduceat(squares, self.z_grouping.starts[:-1], axis=-1)
 
     def standardize(self, M: Array, groups: Array | None = None) -> Array:

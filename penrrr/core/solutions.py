@@ -7,6 +7,7 @@ import numpy as np
 
 from penrrr.core.kernels.jit import Array
 from penrrr.core.kernels.run import LOSS, PENALTY, RANK, REPORT, RESIDUAL, ROUNDS
+from penrrr.core.products import product
 from penrrr.core.working_set import WorkingSet
 
 
@@ -61,7 +62,8 @@ class Solutions:
         return len(self.B)
 
     def __getitem__(self, which: Any) -> "Solutions":
-        return Solutions(self.working_set, *[array[which] for array in self.arrays()])
+        B, A, nuisance, status = self.arrays()
+        return Solutions(self.working_set, B[which], A[which], nuisance[which], status[which])
 
     def __setitem__(self, which: Any, other: "Solutions") -> None:
         for mine, theirs in zip(self.arrays(), other.arrays()):
@@ -81,7 +83,8 @@ class Solutions:
         weights[np.arange(len(first)), first + 1] = share
 
         def mixed(every: Array) -> Array:
-            return (weights @ every.reshape(len(self), -1)).reshape(len(first), *every.shape[1:])
+            flat = product(weights, every.reshape(len(self), -1))
+            return flat.reshape(len(first), *every.shape[1:])
 
         status = self.status[first + 1]
         return Solutions(

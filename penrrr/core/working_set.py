@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from penrrr.core.kernels import linalg
 from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix.columns import Columns, DenseColumns, check_size
 from penrrr.core.predictors import Predictors
@@ -119,7 +120,7 @@ class WorkingSet:
         if isinstance(train, DenseColumns):
             smaller.cached("train", lambda: DenseColumns(train.transposed[columns]))
         if "gram" in self._cache:
-            smaller.cached("gram", lambda: self.gram[columns].take(columns, axis=1))
+            smaller.cached("gram", lambda: _square_part(self.gram, columns))
         return smaller
 
     def columns_of(self, marked: Array) -> Array:
@@ -156,3 +157,9 @@ class WorkingSet:
     def in_columns(self, B: Array) -> tuple["WorkingSet", Array]:
         """A set of X's own groups, and B on that. Only `axes` have anything to change."""
         return self, B
+
+
+def _square_part(gram: Array, columns: Array) -> Array:
+    part = np.empty((len(columns), len(columns)))
+    linalg.take_square(gram, columns, part)
+    return part

@@ -48,7 +48,7 @@ def _penalty(value: Any, option: str, *keywords: str) -> Any:
 
 
 def max_rank(design: Design, layout: Layout) -> int:
-    return min(len(design.columns), layout.likelihood.free_responses)
+    return min(int(design.starts[-1]), layout.likelihood.free_responses)
 
 
 def _ranks(rank: Any, design: Design, layout: Layout) -> tuple[int, ...] | None:

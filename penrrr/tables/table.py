@@ -43,7 +43,7 @@ def spans(count: int, size: int) -> Iterator[slice]:
 
 def _as_slice(positions: list[int]) -> slice | list[int]:
     """Adjacent positions as a slice, by which pandas can give a view. Others stay a list."""
-    start = positions[0]
+    start = positions[0] if positions else 0
     stop = start + len(positions)
     return slice(start, stop) if positions == list(range(start, stop)) else positions
 
@@ -137,7 +137,7 @@ class Table:
 
     def labelled(self, names: Sequence[str]) -> pd.Index:
         """These columns' labels as they were given."""
-        labels = self.labels[self.positions(names)]
+        labels = self.labels[_as_slice(self.positions(names))]
         if labels.dtype == object and labels.nlevels == 1:
             return labels.infer_objects()
         return labels

@@ -260,6 +260,8 @@ def _importances(evaluations: Evaluations, n_groups: int) -> sparse.csr_array:
     stored = selection.importances, selection.groups, pointers
     by_fit = sparse.csr_array(stored, shape=(selection.counts.size, n_groups))
     L, S = evaluations.error.shape
+    if S == 1:
+        return by_fit
     return by_fit[np.arange(L * S).reshape(L, S).T.ravel()]
 
 

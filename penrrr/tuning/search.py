@@ -7,7 +7,7 @@ import numpy as np
 
 from penrrr.core.candidate import Candidate
 from penrrr.core.data import Folds
-from penrrr.core.estimate import estimate
+from penrrr.core.estimate import Estimate, estimate
 from penrrr.core.fitting.forward import forward_terms
 from penrrr.core.fitting.path import Path
 from penrrr.core.kernels.jit import Array
@@ -58,7 +58,12 @@ def _fit(
 ) -> Outcome:
     """The outcome of one candidate, as if nothing had been chosen."""
     whole, *splits = every
-    fit = team.run(lambda: estimate(whole, candidate, plan.settings, known))
+
+    def fit_and_order() -> tuple[Estimate, Array | None]:
+        fit = estimate(whole, candidate, plan.settings, known)
+        return fit, _order_of_lists(whole, plan, candidate)
+
+    fit, order = team.run(fit_and_order)
     degenerate = np.zeros(len(fit.y_scale), bool)
     for split in splits:
         degenerate |= split.loss.degenerate
@@ -70,7 +75,7 @@ def _fit(
         degenerate_in_a_fold=degenerate,
         rule=None,
         splits=len(splits),
-        order=team.run(lambda: _order_of_lists(whole, plan, candidate)),
+        order=order,
     )
 
 

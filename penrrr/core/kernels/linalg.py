@@ -8,7 +8,17 @@ import math
 import numpy as np
 from numba import types
 
-from penrrr.core.kernels.jit import INDICES, MATRIX, VECTOR, Array, entry, inlined, inner, uintp
+from penrrr.core.kernels.jit import (
+    INDICES,
+    MATRIX,
+    STACK,
+    VECTOR,
+    Array,
+    entry,
+    inlined,
+    inner,
+    uintp,
+)
 from penrrr.core.kernels.tiles import BUFFER_SIZE, TILE_HEIGHT, add_tile, dot_tile, index_buffer
 
 # Jacobi's method. The thresholds are for squares: of a row's length, and of two rows' cosine.
@@ -18,6 +28,7 @@ _ORTHOGONAL = 1e-30  # rows are not rotated below this, which is rounding error 
 _NEARLY_ORTHOGONAL = 1e-14  # convergence is quadratic, so one rotation from here is the last
 
 _CACHED_ROWS = 20  # rows of Y that stay in cache while `inner_products` goes through X
+_BAND_ROWS = 8  # the same in `symmetric_products`; a wider band does more beyond the diagonal
 _TILE_ROWS = 64  # rows of a row-major X that `gather` keeps in cache
 
 
@@ -291,11 +302,31 @@ def gather_columns(X: Array, rows: Array, columns: Array, shift: Array, out: Arr
             out[a, i] = X[uintp(rows[i]), j] - centre
 
 
+@entry(MATRIX, INDICES, MATRIX)
+def take_square(K: Array, places: Array, out: Array) -> None:
+    """out ← the rows and columns of K at these places."""
+    for a in range(len(places)):
+        row = K[uintp(places[a])]
+        for b in range(len(places)):
+            out[a, b] = row[uintp(places[b])]
+
+
+@entry(STACK, VECTOR, MATRIX)
+def scaled_squares(stack: Array, scale: Array, out: Array) -> None:
+    """out[i, j] ← the sum of squares of column j of stack[i]·diag(scale)."""
+    clear(out)
+    for i in range(stack.shape[0]):
+        for c in range(stack.shape[1]):
+            for j in range(stack.shape[2]):
+                scaled = stack[i, c, j] * scale[j]
+                out[i, j] += scaled * scaled
+
+
 @entry(_READONLY_MATRIX, MATRIX)
 def symmetric_products(X: Array, out: Array) -> None:
     """out ← X·Xᵀ, of which only one half is computed."""
-    buffer = index_buffer()[:_CACHED_ROWS]
-    for first in range(0, len(X), _CACHED_ROWS):
+    buffer = index_buffer()[:_BAND_ROWS]
+    for first in range(0, len(X), _BAND_ROWS):
         rows = consecutive(buffer, first, len(X))
         products_with_rows(out[first:], first, X[first:], X, rows, np.int64(0))
         for i in range(uintp(first + 1), uintp(len(X))):

@@ -11,6 +11,8 @@ from penrrr.core.lazy import cached_property
 from penrrr.core.losses.base import GradientSquares, Loss, Pilot
 from penrrr.core.losses.net_responses import NetResponses
 from penrrr.core.losses.whitening import whitening
+from penrrr.core.matrix.columns import stacked_rows
+from penrrr.core.products import product
 from penrrr.core.scaling import orthonormalizer
 from penrrr.core.solutions import Solutions
 from penrrr.core.split import Split
@@ -36,6 +38,11 @@ class _HeldOut(NamedTuple):
 
     def times_metric(self, A: Array) -> Array:
         return A * self.metric if self.metric.ndim == 1 else A @ self.metric
+
+
+def _each_times(A: Array, M: Array) -> Array:
+    """A @ M for a stack A, in one product where numpy would make one for each matrix."""
+    return product(stacked_rows(A), M).reshape(*A.shape[:-1], M.shape[1])
 
 
 class SquaredLoss(Loss):
@@ -191,7 +198,7 @@ class SquaredLoss(Loss):
         return 0.5 * np.maximum(self.responses.variance.sum() - explained, 0.0)
 
     def gradient_squares(self, fits: Solutions, squares: GradientSquares, null: Array) -> Array:
-        null_in_span = fits.A @ self.null_gradient
+        null_in_span = _each_times(fits.A, self.null_gradient)
         in_span = null_in_span - fits.train_scores() * self.split.train.w
         spare = fits.rank < fits.r
         if not spare.any():
@@ -226,12 +233,14 @@ class SquaredLoss(Loss):
         """
         scores = fits.test_scores()
         held_out = self.held_out_form
-        linear = np.einsum("lrn,lrn->lr", fits.A @ held_out.weighted, scores)
+        linear = np.einsum("lrn,lrn->lr", _each_times(fits.A, held_out.weighted), scores)
         overlaps = held_out.times_metric(fits.A) @ fits.A.swapaxes(1, 2)
         quadratic = (scores * self.split.test.w) @ scores.swapaxes(1, 2) * overlaps
         return linear, quadratic
 
     def held_out(self, fits: Solutions) -> Array:
+        if not len(fits.working_set.groups):
+            return np.full(len(fits), self.held_out_form.null_error / len(self.y_scale))
         linear, quadratic = self._held_out_terms(fits)
         errors = self.held_out_form.null_error + quadratic.sum(axis=(1, 2)) - 2 * linear.sum(axis=1)
         return np.maximum(errors, 0.0) / len(self.y_scale)

@@ -9,6 +9,8 @@ and `tables.screening`. Every other kind takes the general route there.
 
 from typing import Any
 
+import numpy as np
+
 from penrrr.core.matrix.base import Centring, Matrix
 from penrrr.core.matrix.dense import DenseMatrix
 from penrrr.core.matrix.joined import JoinedMatrix, side_by_side
@@ -27,6 +29,8 @@ def is_matrix(values: Any) -> bool:
 
 def as_matrix(values: Any) -> Matrix:
     """A container of n × p numbers as a `Matrix`. Only genotypes in memory are copied, packed."""
+    if type(values) is np.ndarray and values.dtype == np.float64:  # by far the most frequent
+        return DenseMatrix(values)
     for kind in KINDS:
         if kind.accepts(values):
             return kind(values)

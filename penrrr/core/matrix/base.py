@@ -251,13 +251,19 @@ class Matrix(ABC):
         n = len(centring.rows)
         width = scaling.layout.widths[groups].sum()
         check_size(width, n)
+
+        def block(some: Array) -> Array:
+            centred = self._centred(centring, scaling.layout.columns(some))
+            return scaling.standardize(centred, some).T
+
+        if len(groups) <= _block_width(n):
+            return DenseColumns(np.ascontiguousarray(block(groups)))
         transposed = np.empty((width, n))
         first = 0
         for some in slices(len(groups), _block_width(n)):  # which spares copies of them all
-            block = self._centred(centring, scaling.layout.columns(groups[some]))
-            last = first + block.shape[1]
-            transposed[first:last] = scaling.standardize(block, groups[some]).T
-            first = last
+            part = block(groups[some])
+            transposed[first : first + len(part)] = part
+            first += len(part)
         return DenseColumns(transposed)
 
     def gather(self, rows: Array, shift: Array, sqrt_w: Array, out: Array) -> None:

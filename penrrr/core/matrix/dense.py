@@ -10,9 +10,10 @@ from penrrr.core.matrix.base import Matrix
 from penrrr.core.matrix.columns import DenseColumns
 from penrrr.core.matrix.scanned import ScannedMatrix
 from penrrr.core.products import leading_products
-from penrrr.core.stores.blocks import ALL, Index, PlainBlock, column_extremes, copy_part
+from penrrr.core.stores.blocks import ALL, Index, PlainBlock, column_extremes, copy_part, slices
 
 _LONG_ROW = 4096  # values in a row, from which numpy compares rows at full speed
+_CACHED_ENTRIES = 100_000
 
 
 class DenseMatrix(Matrix):
@@ -77,6 +78,10 @@ class DenseMatrix(Matrix):
             only_gaps = low > high
             low[only_gaps] = high[only_gaps] = np.nan
             values = np.vstack([low.reshape(joined, p), high.reshape(joined, p), values[used:]])
+        if p and values.flags.f_contiguous:  # a few columns stay in cache for the second pass
+            blocks = slices(p, max(_CACHED_ENTRIES // max(n, 1), 1))
+            low, high = np.hstack([column_extremes(values[:, some]) for some in blocks])
+            return low, high
         return column_extremes(values)
 
     def shifted(self, rows: Index, columns: Index, shift: Array) -> Array:
