@@ -1,5 +1,6 @@
 """A candidate's fits: its penalty from the path's starts, and then perhaps a second penalty."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -135,10 +136,11 @@ class _Stages:
         """
         if batch.fits.working_set.has_all_groups:
             return [batch]
+        every = np.arange(len(self.lams))
         complete = []
         unchecked = [batch]
         while unchecked:
-            places = np.r_[tuple(batch.which for batch in unchecked)]
+            places = np.concatenate([every[batch.which] for batch in unchecked])
             group_lams = self._group_lams(self.penalty, self.lams[places], slice(None))
             parts = [batch.fits for batch in unchecked]
             norms, excess = self.penalized.violations(parts, self.penalty, group_lams)
@@ -146,7 +148,7 @@ class _Stages:
             is_wrong = excess.max(axis=1) > tols
 
             grown = []
-            for (which, fits), first in zip(unchecked, np.cumsum([0, *map(len, parts)])):
+            for (which, fits), first in zip(unchecked, accumulate(map(len, parts), initial=0)):
                 wrong = np.flatnonzero(is_wrong[first : first + len(fits)]).tolist()
                 complete += _without(_Batch(which, fits), wrong)
                 for i in wrong:
@@ -189,6 +191,8 @@ def _shifted(which: slice, first: int, end: int) -> slice:
 
 def _without(batch: _Batch, left_out: list[int]) -> list[_Batch]:
     """The stretches of a batch that lie between these of its fits."""
+    if not left_out:
+        return [batch]
     firsts = [0] + [i + 1 for i in left_out]
     ends = [*left_out, len(batch.fits)]
     return [

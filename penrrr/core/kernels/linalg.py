@@ -29,6 +29,7 @@ _NEARLY_ORTHOGONAL = 1e-14  # convergence is quadratic, so one rotation from her
 
 _CACHED_ROWS = 20  # rows of Y that stay in cache while `inner_products` goes through X
 _BAND_ROWS = 8  # the same in `symmetric_products`; a wider band does more beyond the diagonal
+_PANEL_ROWS = 30  # of X in `accumulate`: enough to make each pass over Y worth its while
 _TILE_ROWS = 64  # rows of a row-major X that `gather` keeps in cache
 
 
@@ -342,5 +343,9 @@ def products(X: Array, Y: Array, out: Array) -> None:
 
 @entry(MATRIX, _READONLY_MATRIX, _READONLY_MATRIX)
 def accumulate(out: Array, X: Array, Y: Array) -> None:
-    """out ← out + X·Y: `add_product`, for callers in Python."""
-    add_product(out, X, Y)
+    """out ← out + X·Y: `add_product`, for callers in Python.
+
+    It goes by panels of X, since the first fits of a path have more zeros in common than all do.
+    """
+    for top in range(0, len(X), _PANEL_ROWS):
+        add_product(out[top : top + _PANEL_ROWS], X[top : top + _PANEL_ROWS], Y)
