@@ -67,7 +67,7 @@ class _Sums(NamedTuple):
     def joined(cls, parts: list["_Sums"]) -> "_Sums":
         """The sums of these matrices, side by side."""
         by_column, standard_errors, by_row = zip(*parts)
-        return cls(np.concatenate(by_column), np.concatenate(standard_errors), sum(by_row))
+        return cls(np.hstack(by_column), np.hstack(standard_errors), np.sum(by_row, axis=0))
 
     def negated(self) -> "_Sums":
         return _Sums(-self.by_column, self.standard_errors, -self.by_row)

@@ -20,6 +20,15 @@ def test_products_of_every_shape(rows, inner, columns):
     np.testing.assert_allclose(products.row_products(X, Y.T.copy()), X @ Y, atol=1e-12)
     np.testing.assert_allclose(products.own_products(X), X @ X.T, atol=1e-12)
 
+    longer = np.hstack([Y.T, np.full((columns, 3), np.nan)])
+    for order in ("C", "F"):
+        found = products.leading_products(X, longer.copy(order))
+        np.testing.assert_allclose(found, X @ Y, atol=1e-12)
+    scale = rng.random(inner)
+    for M in (X, np.stack([X, 2 * X])):
+        expected = np.sum((M * scale) ** 2, axis=-2)
+        np.testing.assert_allclose(products.scaled_squares(M, scale), expected, atol=1e-12)
+
     # Nothing is written beyond the result.
     room = np.ones((rows + 1, columns))
     products.subtract_product(room[:-1], X, Y)
@@ -31,6 +40,8 @@ def test_shapes_that_do_not_fit_are_refused():
     for multiply in (products.product, products.row_products):
         with pytest.raises(ValueError, match="mismatch"):
             multiply(np.ones((2, 3)), np.ones((4, 5)))
+    with pytest.raises(ValueError, match="mismatch"):
+        products.leading_products(np.ones((2, 5)), np.ones((4, 3)))
 
 
 @njit

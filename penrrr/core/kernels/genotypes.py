@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from penrrr.core.kernels.jit import INDICES, MATRIX, VECTOR, Array, entry, inner, uintp
-from penrrr.core.kernels.lanes import LANES, count_ones, load, store, zero_rows
+from penrrr.core.kernels.lanes import LANES, aligned_zeros, count_ones, load, store
 
 GAP = 1
 _OBSERVED = (0, 2, 3)
@@ -159,14 +159,14 @@ def products(codes: Array, R: Array, levels: Array, out: Array, gap_out: Array) 
     """
     p, n_bytes = codes.shape
     groups = (len(R) + LANES - 1) // LANES
-    lane_levels = zero_rows(4 * groups)
+    lane_levels = aligned_zeros(4 * groups, LANES)
     for k in range(len(R)):
         for code in range(4):
             lane_levels[k // LANES * 4 + code, k % LANES] = levels[k, code]
-    sums = zero_rows(groups * p)
-    gap_sums = zero_rows(groups * p)
-    weights = zero_rows(groups * _TILE_ROWS)
-    tables = zero_rows(_TABLES * _TABLE_ROWS)
+    sums = aligned_zeros(groups * p, LANES)
+    gap_sums = aligned_zeros(groups * p, LANES)
+    weights = aligned_zeros(groups * _TILE_ROWS, LANES)
+    tables = aligned_zeros(_TABLES * _TABLE_ROWS, LANES)
     tile = np.zeros((_TILE_BYTES // _WORD, p + LANES), np.int64)  # padded, as the tables are
     column = np.zeros(_TILE_BYTES, np.uint8)
     words = column.view(np.int64)

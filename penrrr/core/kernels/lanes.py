@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from penrrr.core.kernels.jit import Array, inlined
+from penrrr.core.kernels.jit import IS_INTERPRETED, Array, inlined
 
 LANES = 8
 _BYTES = 8  # of a float64
@@ -33,22 +33,23 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-def load(M: Array, row: Any) -> Any:
+def _load_in_numpy(M: Array, row: Any) -> Any:
     """M[row], for a contiguous M of any × `LANES`. The result has + and *."""
     return M[row].copy()
 
 
-def store(M: Array, row: Any, value: Any) -> None:
+def _store_in_numpy(M: Array, row: Any, value: Any) -> None:
     """M[row] ← value."""
     M[row] = value
 
 
 @inlined
-def zero_rows(count: int) -> Array:
-    """count × `LANES` zeros, with each row in one line of the processor's cache."""
-    memory = np.zeros((count + 1) * LANES)
-    first = (LANES - np.int64(memory.ctypes.data) // _BYTES % LANES) % LANES
-    return memory[first : first + count * LANES].reshape(count, LANES)
+def aligned_zeros(n_rows: int, least_width: int) -> Array:
+    """A matrix of whole lanes, each of which lies in one line of the processor's cache."""
+    width = (max(least_width - 1, 0) // LANES + 1) * LANES
+    room = np.zeros(n_rows * width + LANES)
+    first = LANES - np.int64(room.ctypes.data) // _BYTES % LANES
+    return room[first : first + n_rows * width].reshape((n_rows, width))
 
 
 def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -73,23 +74,7 @@ def _store(_: Any, M: Any, row: Any, value: Any) -> Any:
     return types.void(M, types.intp, _LANES), code
 
 
-@overload(load, inline="always")
-def _compiled_load(M: Any, row: Any) -> Any:
-    def compiled(M: Any, row: Any) -> Any:
-        return _load(M, row)  # type: ignore[call-arg]
-
-    return compiled
-
-
-@overload(store, inline="always")
-def _compiled_store(M: Any, row: Any, value: Any) -> Any:
-    def compiled(M: Any, row: Any, value: Any) -> None:
-        _store(M, row, value)  # type: ignore[call-arg]
-
-    return compiled
-
-
-def count_ones(word: Any) -> Any:
+def _count_ones_in_python(word: Any) -> Any:
     """The number of bits that are set in an int64. A loop over this can be vectorized."""
     return (int(word) % 2**64).bit_count()
 
@@ -100,14 +85,6 @@ def _count_ones(_: Any, word: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), code
-
-
-@overload(count_ones, inline="always")
-def _compiled_count_ones(word: Any) -> Any:
-    def compiled(word: Any) -> Any:
-        return _count_ones(word)  # type: ignore[call-arg]
-
-    return compiled
 
 
 def _define(operation: Callable[..., Any], instruction: str) -> None:
@@ -130,3 +107,7 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
 
 _define(operator.add, "fadd")
 _define(operator.mul, "fmul")
+
+load: Any = _load_in_numpy if IS_INTERPRETED else _load
+store: Any = _store_in_numpy if IS_INTERPRETED else _store
+count_ones: Any = _count_ones_in_python if IS_INTERPRETED else _count_ones

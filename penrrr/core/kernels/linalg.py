@@ -25,6 +25,7 @@ from penrrr.core.kernels.tiles import BUFFER_SIZE, TILE_HEIGHT, add_tile, dot_ti
 _MOST_JACOBI_SWEEPS = 40
 _NEGLIGIBLE_ROW = 1e-29  # as a share of all rows; a shorter one is rounding error
 _ORTHOGONAL = 1e-30  # rows are not rotated below this, which is rounding error too
+_UNDERFLOW = 1e-307  # nor if their squared product is below this, and so has lost digits
 _NEARLY_ORTHOGONAL = 1e-14  # convergence is quadratic, so one rotation from here is the last
 
 _CACHED_ROWS = 20  # rows of Y that stay in cache while `inner_products` goes through X
@@ -237,7 +238,7 @@ def orthogonalize(X: Array, rotation: Array) -> None:
                     product += X[i, k] * X[j, k]
                 if square_i <= negligible or square_j <= negligible:
                     continue
-                if product * product <= _ORTHOGONAL * square_i * square_j:
+                if product * product <= _ORTHOGONAL * square_i * square_j + _UNDERFLOW:
                     continue
                 if not product * product < _NEARLY_ORTHOGONAL * square_i * square_j:
                     is_settled = False

@@ -17,6 +17,7 @@ import numpy as np
 
 from penrrr.core.kernels.group_penalty import GroupPenalty
 from penrrr.core.kernels.jit import Array, allocating, inlined, inner, uintp
+from penrrr.core.kernels.lanes import aligned_zeros
 from penrrr.core.kernels.linalg import add_rows, dot_rows, fill_vector, products_with_rows
 from penrrr.core.kernels.quadratic import Quadratic, components_of
 from penrrr.core.kernels.thresholds import (
@@ -62,21 +63,12 @@ def new_sweep_scratch(n_grams: int, r: int, k: int) -> SweepScratch:
         groups=np.empty(_BLOCK, np.int64),
         columns=np.empty(k, np.int64),
         column_groups=np.empty(k, np.int64),
-        targets=_aligned_zeros(r, k),
-        couplings=_aligned_zeros(n_grams * _BLOCK, _BLOCK).reshape((n_grams, _BLOCK, _BLOCK)),
+        targets=aligned_zeros(r, k),
+        couplings=aligned_zeros(n_grams * _BLOCK, _BLOCK).reshape((n_grams, _BLOCK, _BLOCK)),
         target_squares=np.empty(n_grams),
         multipliers=np.empty(n_grams),
         change=np.empty((r, k)),
     )
-
-
-@inlined
-def _aligned_zeros(n_rows: int, least_width: int) -> Array:
-    """A matrix whose rows each begin a line of the cache, as does a block of numbers."""
-    width = (max(least_width - 1, 0) // _BLOCK + 1) * _BLOCK
-    room = np.zeros(n_rows * width + _BLOCK)
-    first = _BLOCK - np.int64(room.ctypes.data) // room.itemsize % _BLOCK
-    return room[first : first + n_rows * width].reshape((n_rows, width))
 
 
 @inner
