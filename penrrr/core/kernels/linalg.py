@@ -8,16 +8,29 @@ import math
 import numpy as np
 from numba import types
 
-from penrrr.core.kernels.jit import INDICES, MATRIX, VECTOR, Array, entry, inlined, inner, uintp
+from penrrr.core.kernels.jit import (
+    INDICES,
+    MATRIX,
+    STACK,
+    VECTOR,
+    Array,
+    entry,
+    inlined,
+    inner,
+    uintp,
+)
 from penrrr.core.kernels.tiles import BUFFER_SIZE, TILE_HEIGHT, add_tile, dot_tile, index_buffer
 
 # Jacobi's method. The thresholds are for squares: of a row's length, and of two rows' cosine.
 _MOST_JACOBI_SWEEPS = 40
 _NEGLIGIBLE_ROW = 1e-29  # as a share of all rows; a shorter one is rounding error
 _ORTHOGONAL = 1e-30  # rows are not rotated below this, which is rounding error too
+_UNDERFLOW = 1e-307  # nor if their squared product is below this, and so has lost digits
 _NEARLY_ORTHOGONAL = 1e-14  # convergence is quadratic, so one rotation from here is the last
 
 _CACHED_ROWS = 20  # rows of Y that stay in cache while `inner_products` goes through X
+_BAND_ROWS = 8  # the same in `symmetric_products`; a wider band does more beyond the diagonal
+_PANEL_ROWS = 30  # of X in `accumulate`: enough to make each pass over Y worth its while
 _TILE_ROWS = 64  # rows of a row-major X that `gather` keeps in cache
 
 
@@ -225,15 +238,17 @@ def orthogonalize(X: Array, rotation: Array) -> None:
                     product += X[i, k] * X[j, k]
                 if square_i <= negligible or square_j <= negligible:
                     continue
-                if product * product <= _ORTHOGONAL * square_i * square_j:
+                if product * product <= _ORTHOGONAL * square_i * square_j + _UNDERFLOW:
                     continue
                 if not product * product < _NEARLY_ORTHOGONAL * square_i * square_j:
                     is_settled = False
-                # The smaller of the two angles that make the rows orthogonal. Twice that angle
-                # has the cotangent `cot`.
-                cot = (square_j - square_i) / (2.0 * product)
-                tangent = math.copysign(1.0, cot) / (abs(cot) + math.sqrt(1.0 + cot * cot))
-                cosine = 1.0 / math.sqrt(1.0 + tangent * tangent)
+                # The smaller of the two angles that make the rows orthogonal. Twice that angle is
+                # one of a right triangle with these sides.
+                adjacent = abs(square_j - square_i)
+                opposite = 2.0 * product if square_j >= square_i else -2.0 * product
+                hypotenuse = math.sqrt(adjacent * adjacent + opposite * opposite)
+                tangent = opposite / (adjacent + hypotenuse)
+                cosine = math.sqrt(0.5 + 0.5 * adjacent / hypotenuse)
                 _rotate_rows(X, i, j, tangent, cosine)
                 _rotate_rows(rotation, i, j, tangent, cosine)
         if is_settled:
@@ -289,11 +304,31 @@ def gather_columns(X: Array, rows: Array, columns: Array, shift: Array, out: Arr
             out[a, i] = X[uintp(rows[i]), j] - centre
 
 
+@entry(MATRIX, INDICES, MATRIX)
+def take_square(K: Array, places: Array, out: Array) -> None:
+    """out ← the rows and columns of K at these places."""
+    for a in range(len(places)):
+        row = K[uintp(places[a])]
+        for b in range(len(places)):
+            out[a, b] = row[uintp(places[b])]
+
+
+@entry(STACK, VECTOR, MATRIX)
+def scaled_squares(stack: Array, scale: Array, out: Array) -> None:
+    """out[i, j] ← the sum of squares of column j of stack[i]·diag(scale)."""
+    clear(out)
+    for i in range(stack.shape[0]):
+        for c in range(stack.shape[1]):
+            for j in range(stack.shape[2]):
+                scaled = stack[i, c, j] * scale[j]
+                out[i, j] += scaled * scaled
+
+
 @entry(_READONLY_MATRIX, MATRIX)
 def symmetric_products(X: Array, out: Array) -> None:
     """out ← X·Xᵀ, of which only one half is computed."""
-    buffer = index_buffer()[:_CACHED_ROWS]
-    for first in range(0, len(X), _CACHED_ROWS):
+    buffer = index_buffer()[:_BAND_ROWS]
+    for first in range(0, len(X), _BAND_ROWS):
         rows = consecutive(buffer, first, len(X))
         products_with_rows(out[first:], first, X[first:], X, rows, np.int64(0))
         for i in range(uintp(first + 1), uintp(len(X))):
@@ -309,5 +344,9 @@ def products(X: Array, Y: Array, out: Array) -> None:
 
 @entry(MATRIX, _READONLY_MATRIX, _READONLY_MATRIX)
 def accumulate(out: Array, X: Array, Y: Array) -> None:
-    """out ← out + X·Y: `add_product`, for callers in Python."""
-    add_product(out, X, Y)
+    """out ← out + X·Y: `add_product`, for callers in Python.
+
+    It goes by panels of X, since the first fits of a path have more zeros in common than all do.
+    """
+    for top in range(0, len(X), _PANEL_ROWS):
+        add_product(out[top : top + _PANEL_ROWS], X[top : top + _PANEL_ROWS], Y)

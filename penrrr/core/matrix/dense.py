@@ -9,9 +9,11 @@ from penrrr.core.kernels.jit import Array
 from penrrr.core.matrix.base import Matrix
 from penrrr.core.matrix.columns import DenseColumns
 from penrrr.core.matrix.scanned import ScannedMatrix
-from penrrr.core.stores.blocks import ALL, Index, PlainBlock, column_extremes, copy_part
+from penrrr.core.products import leading_products
+from penrrr.core.stores.blocks import ALL, Index, PlainBlock, column_extremes, copy_part, slices
 
 _LONG_ROW = 4096  # values in a row, from which numpy compares rows at full speed
+_CACHED_ENTRIES = 100_000
 
 
 class DenseMatrix(Matrix):
@@ -60,6 +62,11 @@ class DenseMatrix(Matrix):
     def left_times(self, R: Array) -> Array:
         return DenseColumns(self.values.T).left_times(R)
 
+    def rows_times(self, R: Array, rows: Array) -> Array:
+        if len(rows) and rows[-1] == len(rows) - 1:  # the first rows, as stand-ins are
+            return leading_products(R, self.values.T)
+        return super().rows_times(R, rows)
+
     def extremes(self) -> tuple[Array, Array]:
         values = self.values
         n, p = values.shape
@@ -71,6 +78,10 @@ class DenseMatrix(Matrix):
             only_gaps = low > high
             low[only_gaps] = high[only_gaps] = np.nan
             values = np.vstack([low.reshape(joined, p), high.reshape(joined, p), values[used:]])
+        if p and values.flags.f_contiguous:  # a few columns stay in cache for the second pass
+            blocks = slices(p, max(_CACHED_ENTRIES // max(n, 1), 1))
+            low, high = np.hstack([column_extremes(values[:, some]) for some in blocks])
+            return low, high
         return column_extremes(values)
 
     def shifted(self, rows: Index, columns: Index, shift: Array) -> Array:
