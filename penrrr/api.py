@@ -39,7 +39,7 @@ def fit(formula: str, data: Any, *, eval_env: Any = None, **options: Any) -> Res
         share of the first one's strength, and `rank` then cuts. "auto" tunes it; otherwise 0.
     per_response : bool or list, optional
         Whether each response multiplies `ridge` by a factor of its own, which its marginal
-        likelihood gives. Only for complete Gaussian responses, where nothing is selected. "auto"
+        likelihood gives. Only for Gaussian responses, where nothing is selected. "auto"
         decides; otherwise no.
     n_selected : int, optional
         The best short list of at most so many terms. They are chosen by forward selection, or by

@@ -23,6 +23,7 @@ from penrrr.formula.usable_rows import UsableRows
 from penrrr.tables.checks import row_label
 from penrrr.tables.limits import check_size
 from penrrr.tables.screening import NamedMatrix, ValueSummary, summarize_values
+from penrrr.tables.swamping import refuse_swamped
 from penrrr.tables.table import spans
 from penrrr.text import listing
 
@@ -165,12 +166,14 @@ class Assembler:
         y = self.spec.terms[Part.Y]
         covariates = sample.U[:, 1:] if self.design.intercept else sample.U
         predictors = NamedMatrix(sample.X, x.names(), x.measured())
-        matrices = [
-            # The summaries of partitions must all have the same columns.
-            *([predictors] if self.spec.partitioned else _screened_parts(predictors)),
-            NamedMatrix(as_matrix(sample.Y), y.names(), self.spec.responses.measured()),
-            NamedMatrix(as_matrix(covariates), u.names(), u.measured()),
-        ]
+        # The summaries of partitions must all have the same columns.
+        x_parts = [predictors] if self.spec.partitioned else _screened_parts(predictors)
+        responses = NamedMatrix(as_matrix(sample.Y), y.names(), self.spec.responses.measured())
+        others = NamedMatrix(as_matrix(covariates), u.names(), u.measured())
+        if self.spec.allows_gaps(Part.Y):
+            for columns in [*x_parts, others]:
+                refuse_swamped(columns, sample.Y, responses.names)
+        matrices = [*x_parts, responses, others]
         if sample.offset is not None:
             matrices.append(_unmeasured("offset", sample.offset))
         if sample.weights is not None:

@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import plain
 import pytest
 from hypothesis import given
@@ -339,3 +340,25 @@ def test_a_response_that_is_hardly_seen_slows_no_candidate_to_a_halt():
     Y, X, _, _ = draw(n=80, p=100, q=6, share=0.05)
     Y[4:, 0] = np.nan
     assert fit(Y, X, rank=3, cv=3, control=penrrr.Control(per_decade=8)).cv_curve["converged"].all()
+
+
+@pytest.mark.parametrize("column", ["x1", "u"])
+def test_a_huge_code_in_a_responses_gaps_is_refused(column):
+    rng = np.random.default_rng(0)
+    df = pd.DataFrame(rng.normal(size=(300, 5)), columns=["y1", "y2", "x1", "x2", "u"])
+    df["y2"] += 2 * df[column]
+    df.loc[::4, "y2"] = np.nan
+    options = {"covariates": "u", "missing": "observed", "penalty": None, "rank": 2, "time": False}
+
+    df.loc[::4, column] = -9_999_999
+    with pytest.raises(
+        penrrr.InputError, match=rf"'{column}' reaches -1e\+07 where 'y2' is missing"
+    ):
+        penrrr.fit("y1 + y2 ~ x1 + x2", df, **options)
+
+    df.loc[::4, column] = -99_999  # which leaves enough digits
+    own = df.dropna()
+    columns = own[["x1", "x2", "u"]].assign(Intercept=1.0)
+    expected = np.linalg.lstsq(columns, own["y2"], rcond=None)[0]
+    res = penrrr.fit("y1 + y2 ~ x1 + x2", df, **options)
+    assert_allclose(res.params.loc[columns.columns, "y2"], expected, atol=1e-4)

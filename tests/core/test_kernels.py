@@ -73,7 +73,7 @@ def solve(quadratic, S, penalty, lam, rank, rounds, start=None):
         stride=0.0,
         stop=np.zeros(1, np.uint8),
     )
-    alternate(quadratic, S[None], run, B, A, report)
+    alternate(quadratic, S, run, B, A, report)
     return B[0], A[0], report[0]
 
 

@@ -102,29 +102,28 @@ class _Schedule(NamedTuple):
     earlier_residual: float  # in the round after the last review
 
 
-@entry(QUADRATIC, STACK, RUN, STACK, STACK, MATRIX)
+@entry(QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
 def alternate(
-    quadratic: Quadratic, all_S: Array, run: Run, all_B: Array, all_A: Array, report: Array
+    quadratic: Quadratic, S: Array, run: Run, all_B: Array, all_A: Array, report: Array
 ) -> None:
     """Solve each problem of the run, and fill its entry of `all_B`, `all_A` and `report`.
 
     `all_B` (problems × r × k) comes with the starts; `all_A` is problems × r × q. Nothing but a
     start is carried from one problem to the next, so that none depends on which others are in the
-    run. `all_S` has one S for all the problems, or one for each.
+    run.
     """
     _, r, k = all_B.shape
-    q = all_S.shape[1]
+    q = len(S)
     n_grams, _, width = quadratic.grams.shape
     point_size = r * k + r * width  # B and H, of which B alone decides the extrapolation
     history = anderson.new_history(np.int64(_HISTORY_DEPTH), point_size, r * k, r, k)
     scratch = new_sweep_scratch(n_grams, r, k)
     work = _new_workspace(quadratic, history.point, r, q)
+    if r < q:
+        transpose(work.St, S)
     for problem in range(first_unsolved(run), len(all_B)):
         if is_interrupted(run):
             return
-        S = all_S[problem % len(all_S)]
-        if r < q and (problem == first_unsolved(run) or len(all_S) > 1):
-            transpose(work.St, S)
         A = all_A[problem]
         set_start(work.B, all_B, problem, run.stride)
         set_identity(work.vectors.V)

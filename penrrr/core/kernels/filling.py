@@ -62,21 +62,20 @@ class Filler(NamedTuple):
 FILLER = types.NamedTuple((GAP_MATRICES, types.int64, STACK, STACK), Filler)
 
 
-@entry(FILLER, QUADRATIC, STACK, RUN, STACK, STACK, MATRIX)
+@entry(FILLER, QUADRATIC, MATRIX, RUN, STACK, STACK, MATRIX)
 def fill_and_alternate(
     filler: Filler,
     quadratic: Quadratic,
-    all_S: Array,
+    S: Array,
     run: Run,
     all_B: Array,
     all_A: Array,
     report: Array,
 ) -> None:
-    """`alternate` on the observed cells, with one S. Here `all_A` comes with the starts too."""
-    S = all_S[0]
+    """`alternate` on the observed cells. Here `all_A` comes with the starts too."""
     q, k = S.shape
     history = anderson.new_history(np.int64(_HISTORY_DEPTH), q * k, q * k, np.int64(0), np.int64(0))
-    used = history.point.reshape((1, q, k))  # S with the gaps filled, which the rounds see
+    used = history.point.reshape((q, k))  # S with the gaps filled, which the rounds see
     gains = np.empty((2, q, k))  # of the last two fits along a path
     for given in range(first_unsolved(run)):
         if not _fill(filler, all_A[given], all_B[given]):
@@ -87,11 +86,11 @@ def fill_and_alternate(
         if run.stride == 0.0:
             if not _fill(filler, all_A[problem], all_B[problem]):
                 return
-            _add(used[0], S, filler.gain[0])
+            _add(used, S, filler.gain[0])
         else:  # the gain is linear in the fit, so it is extrapolated as that is
             set_start(all_B[problem], all_B, problem, run.stride)
-            set_start(used[0], gains, np.int64(2), run.stride)
-            add_scaled(used[0], 1.0, S)
+            set_start(used, gains, np.int64(2), run.stride)
+            add_scaled(used, 1.0, S)
         one = slice(problem, problem + 1)
         own = Run(
             run.lams[one],
@@ -102,7 +101,8 @@ def fill_and_alternate(
             0.0,
             run.stop,
         )
-        if not _solve(filler, quadratic, S, own, history, all_B[one], all_A[one], report[one]):
+        B, A, tol = all_B[one], all_A[one], run.tols[problem]
+        if not _solve(filler, quadratic, S, own, tol, history, B, A, report[one]):
             return
         if run.stride != 0.0:
             copy(gains[0], gains[1])
@@ -115,6 +115,7 @@ def _solve(
     quadratic: Quadratic,
     S: Array,
     run: Run,
+    tol: float,
     history: History,
     B: Array,
     A: Array,
@@ -122,11 +123,10 @@ def _solve(
 ) -> bool:
     """Solve and fill in turn, for a run of one problem. False if the call has to end."""
     q, k = S.shape
-    used = history.point.reshape((1, q, k))
+    used = history.point.reshape((q, k))  # a view, which extrapolation therefore moves
     squares = np.empty(k)
     last_B = np.empty(B.shape[1:])
     status = report[0]
-    tol = run.tols[0] / _ROUNDS_SHARE
     objective_to_beat = np.inf  # finite while the fill is an extrapolated one
     rounds = 0.0
     anderson.forget(history)
@@ -136,7 +136,7 @@ def _solve(
             return False
         rounds += max(status[ROUNDS], 1.0)
 
-        status[LOSS] += _compare(filler.C[0], S, filler.gain[0], used[0], squares)
+        status[LOSS] += _compare(filler.C[0], S, filler.gain[0], used, squares)
         objective = status[LOSS] + status[PENALTY]
         if objective > objective_to_beat + _ROUNDING * abs(status[LOSS]):
             anderson.undo_extrapolation(history)
@@ -153,7 +153,7 @@ def _solve(
 
         copy(last_B, B[0])
         anderson.begin_round(history)
-        _add(used[0], S, filler.gain[0])
+        _add(used, S, filler.gain[0])
         objective_to_beat = objective if anderson.extrapolate(history) else np.inf
 
 

@@ -485,8 +485,7 @@ def _b_step(
     run = Run(lams, damped.shape, tols, _B_STEP_PROGRESS, _B_STEP_ROUNDS, 0.0, stop)
     unused_A = np.empty((1, r, r))
     unused_report = np.empty((1, REPORT))
-    all_T = T.reshape((1, r, k))
-    _alternate(quadratic, all_T, run, rotated_B.reshape((1, r, k)), unused_A, unused_report)
+    _alternate(quadratic, T, run, rotated_B.reshape((1, r, k)), unused_A, unused_report)
 
     inverse_rotation = np.empty((r, r))
     transpose(inverse_rotation, rotation)

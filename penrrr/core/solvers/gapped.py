@@ -39,10 +39,10 @@ class GappedSolver(Solver):
         return Solutions.zero(working_set, r, loss.q, loss.null_nuisance, loss.null_loss)
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
-        S = self.loss.cross(fits.working_set)[None]
+        S = self.loss.cross(fits.working_set)
         products = self.loss.gap_products(fits.working_set)
-        C = np.empty(S.shape)
-        gain = np.empty(S.shape)
+        C = np.empty((1, *S.shape))
+        gain = np.empty_like(C)
 
         def run(matrices: GapMatrices, address: int) -> None:
             kernel = partial(fill_and_alternate, Filler(matrices, address, C, gain))

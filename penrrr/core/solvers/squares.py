@@ -37,7 +37,7 @@ class SquaresSolver(Solver):
         return Solutions.zero(working_set, r, q, np.zeros((1, 0, 0)), self.loss.null_loss)
 
     def minimize(self, fits: Solutions, subproblem: Subproblem) -> Solutions:
-        alternate_on(self.loss.cross(fits.working_set)[None], fits, subproblem, self.loss)
+        alternate_on(self.loss.cross(fits.working_set), fits, subproblem, self.loss)
         self._count(fits, subproblem)
         return fits
 
