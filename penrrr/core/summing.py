@@ -16,6 +16,7 @@ from penrrr.core.products import own_products
 _CHUNK_ROWS = 2048  # that are shifted at a time, so that they stay in cache for their product
 _CHUNK_ENTRIES = 2_000_000  # wide rows are taken fewer at a time, to stay within this
 _LEAST_CHUNK_ROWS = 256
+_CHUNK_ROWS_A_COLUMN = 4  # with fewer, adding up the blocks' products costs more than making them
 _TASK_MULTIPLICATIONS = 1e9  # that a thread is given at a time
 
 #: Works like the built-in `map`, perhaps on threads.
@@ -39,8 +40,9 @@ def sum_moments(data: Data, block: Array, n_blocks: int, mapper: Mapper = map) -
     if isinstance(data.X, SparseMatrix):
         return _sum_sparse(data, data.X, block, n_blocks)
     height, width = products_shape(data)
-    chunks = max(int(_TASK_MULTIPLICATIONS / (height * width)) // _CHUNK_ROWS, 1)
-    tasks = _stretches(range(data.n), chunks * _CHUNK_ROWS)
+    size = max(_chunk_rows(data), _CHUNK_ROWS)
+    chunks = max(int(_TASK_MULTIPLICATIONS / (height * width)) // size, 1)
+    tasks = _stretches(range(data.n), chunks * size)
     moments = reduce(add, mapper(partial(_sum_dense, data, block, n_blocks), tasks))
 
     m = moments.n_regressors
@@ -51,6 +53,12 @@ def sum_moments(data: Data, block: Array, n_blocks: int, mapper: Mapper = map) -
         for label, chunk in _chunks(data, block, rows):
             triangles[label] = triangle(np.vstack([triangles[label], chunk.T]), m)
     return replace(moments, triangles=triangles)
+
+
+def _chunk_rows(data: Data) -> int:
+    height, width = products_shape(data)
+    cached = min(_CHUNK_ROWS, max(_CHUNK_ENTRIES // width, _LEAST_CHUNK_ROWS))
+    return max(cached, _CHUNK_ROWS_A_COLUMN * height)
 
 
 def _stretches(rows: range, size: int) -> list[range]:
@@ -98,8 +106,7 @@ def _chunks(data: Data, block: Array, rows: range) -> Iterator[tuple[int, Array]
         (as_matrix(data.targets), data.y_shift),
     ]
     _, width = products_shape(data)
-    size = min(_CHUNK_ROWS, max(_CHUNK_ENTRIES // width, _LEAST_CHUNK_ROWS))
-    for stretch in _stretches(rows, size):
+    for stretch in _stretches(rows, _chunk_rows(data)):
         labels = block[stretch.start : stretch.stop]
         by_block = np.argsort(labels, kind="stable")
         sqrt_w = np.sqrt(_weights(data, stretch))[by_block]
