@@ -31,7 +31,7 @@ _CLEARLY_INDEPENDENT = 1e-4  # with more than this, the order of the columns is 
 class _Factor(NamedTuple):
     """Rows of [U X Y] from a Cholesky factorization of the regressors' products."""
 
-    rows: Array
+    rows: Array  # stored by columns, as the solver takes them, since a change of order is slow
     pivots: Array  # the independent regressors, in which the rows are a triangle
 
     def to_coefficients(self, m: int) -> Array:
@@ -215,24 +215,26 @@ def _as_rows(data: Data, stand_ins: _StandIns, first: int) -> Rows:
 
 def _plain_factor(products: Array, m: int) -> _Factor | None:
     """`_pivoted_factor` without the cost of pivoting; or None unless no column needs it."""
-    lower, failed = lapack.dpotrf(products[:m, :m].T, lower=True)
-    if failed or (np.diag(lower) ** 2 <= _CLEARLY_INDEPENDENT * np.diag(products)[:m]).any():
+    R, failed = lapack.dpotrf(products[:m, :m].T)
+    if failed or (np.diag(R) ** 2 <= _CLEARLY_INDEPENDENT * np.diag(products)[:m]).any():
         return None
-    with_y, _ = lapack.dtrtrs(lower, products[:m, m:], lower=True)
-    return _Factor(np.hstack([lower.T, with_y]), np.arange(m))
+    with_y, _ = lapack.dtrtrs(R, products[:m, m:], trans=1)
+    return _Factor(np.hstack([R, with_y]), np.arange(m))
 
 
 def _pivoted_factor(products: Array, m: int) -> _Factor:
     """Rows whose cross-products agree with the first m rows of `products`, by pivoted Cholesky."""
     size = np.sqrt(np.diag(products)[:m])
     size[size == 0] = 1.0
-    R, pivots, rank, _ = lapack.dpstrf(products[:m, :m] / size / size[:, None], _DEPENDENT)
+    correlations = products[:m, :m] / size
+    correlations /= size[:, None]
+    R, pivots, rank, _ = lapack.dpstrf(correlations.T, _DEPENDENT, overwrite_a=True)
     if not rank:
         return _Factor(np.zeros((1, products.shape[1])), np.zeros(0, int))
-    R = np.triu(R[:rank])
+    R = np.tril(R[:rank].T).T
     order = pivots - 1  # LAPACK counts from 1
     independent = order[:rank]
-    rows = np.empty((rank, products.shape[1]))
+    rows = np.empty((rank, products.shape[1]), order="F")
     rows[:, order] = R * size[order]
     with_y = products[independent, m:] / size[independent, None]
     rows[:, m:], _ = lapack.dtrtrs(R[:, :rank], with_y, trans=1)
