@@ -26,6 +26,7 @@ T = TypeVar("T")
 SHAPES: dict[str, dict[str, Any]] = {
     "small": {"n": 120, "p": 25, "q": 6, "rank": 3, "p0": 8, "rho_x": 0.6},
     "long": {"n": 8_000, "p": 150, "q": 12, "rank": 3, "rho_x": 0.8, "correlation": "ar1"},
+    "tall": {"n": 200_000, "p": 100, "q": 20, "rank": 3, "rho_x": 0.5, "correlation": "ar1"},
     "medium": {"n": 1_000, "p": 300, "q": 50, "rank": 5, "rho_x": 0.5, "correlation": "ar1"},
     "wide": {"n": 300, "p": 6_000, "q": 30, "rank": 3, "p0": 15, "rho_x": 0.2},
 }

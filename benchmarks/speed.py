@@ -3,7 +3,7 @@
 Every contender gets the same standardized data, five folds and 50 λ, one thread, and its default
 tolerance. Memory is the peak above the level after imports and a warm-up, the data included.
 
-peers:      yeast, and three simulated shapes with AR(1) predictors.
+peers:      yeast, and four simulated shapes with AR(1) predictors.
 correlated: our three penalties on the simulated shapes with equicorrelation 0.9.
 
 With --checkout, the lasso of that copy of penrrr races too, and ours must be at least as fast.
@@ -31,6 +31,7 @@ SHAPES = {  # n, p, q, rank
     "medium": (1_000, 300, 50, 5),
     "wide": (200, 2_000, 20, 3),
     "tall": (20_000, 100, 20, 4),
+    "broad": (3_000, 1_000, 10, 3),
 }
 FULL_RANK_PEERS = ("glmnet", "scikit-learn", "adelie")
 PENALTIES = ("penrrr-lasso", "penrrr-scad", "penrrr-hard")
