@@ -123,9 +123,10 @@ class Loss(ABC):
 
     # Of fits whose components are scaled. See `shrinkage`.
 
-    @abstractmethod
     def strengths(self, fits: Solutions) -> Array:
         """L × r × r, whose eigenvectors order each fit's components by what they explain."""
+        scores = fits.train_scores()
+        return scores * self.split.train.w @ scores.swapaxes(1, 2)
 
     @abstractmethod
     def scaled(self, fits: Solutions, multipliers: Array) -> Solutions:

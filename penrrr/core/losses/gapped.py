@@ -270,10 +270,6 @@ class GappedLoss(Loss):
 
     # Of fits whose components are scaled
 
-    def strengths(self, fits: Solutions) -> Array:
-        scores = fits.train_scores()
-        return scores * self.split.train.w @ scores.swapaxes(1, 2)
-
     def scaled(self, fits: Solutions, multipliers: Array) -> Solutions:
         fits = fits.copy()
         fits.B[:] *= multipliers[:, :, None]
