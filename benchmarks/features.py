@@ -42,7 +42,7 @@ QUIET = {"n_jobs": 1, "progress": False}
 FORMULAS = ("formula", "dask", "plink")
 ARRAYS = ("arrays", "dask array")
 WITH_ROWS = ("formula", "plink", *ARRAYS, "scikit-learn")
-BUDGET = 0.3  # seconds of timed work after which a call is not repeated
+BUDGET = 3.0  # seconds of timed work after which a call is not repeated
 
 
 class Fit(NamedTuple):
