@@ -123,7 +123,8 @@ def extrapolate(history: History) -> bool:
         mix[a] /= total
     mix[last] -= 1.0  # so that the mix is a step from the point, which is the last end
 
-    add_product(point[None], mix[None], ends[:n_kept])
+    # In numba 0.60, point[None] would not count as contiguous.
+    add_product(point.reshape((1, len(point))), mix.reshape((1, len(mix))), ends[:n_kept])
 
     # Near a saddle the step points back at it, against the last move. Then it is turned round.
     along_last_move = 0.0
